@@ -1,1 +1,5 @@
-fn main(){}
+//! The `fatlink` program.
+
+fn main() -> std::process::ExitCode {
+    fatlink::cli::main()
+}

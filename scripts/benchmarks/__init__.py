@@ -1,0 +1,1 @@
+"""One module for each group of rows in the table of scripts/bench."""

@@ -1,0 +1,91 @@
+"""Times commands side by side and collects the rows of the table."""
+
+import json
+import os
+import shlex
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+PROJECT = Path(__file__).resolve().parents[2]
+LLVM = Path("/usr/lib/llvm-22/bin")
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+REFERENCES = Path(os.environ.get("FATLINK_REFERENCES") or CACHE / "fatlink-references")
+
+# A list is run directly. A string goes through the shell, for a peer that takes several commands.
+Command = Sequence[str | Path] | str
+
+
+@dataclass
+class Measurement:
+    seconds: float
+    peak_bytes: int
+    output_bytes: int | None
+
+
+@dataclass
+class Row:
+    work: str
+    peer_name: str
+    ours: Measurement
+    peer: Measurement
+
+
+def size_of(path: Path) -> int:
+    """Of a file, or of all the files below a directory."""
+    if path.is_dir():
+        return sum(file.stat().st_size for file in path.rglob("*") if file.is_file() and not file.is_symlink())
+    return path.stat().st_size
+
+
+def argv(command: Command) -> list[str]:
+    return ["sh", "-c", command] if isinstance(command, str) else [str(word) for word in command]
+
+
+@dataclass
+class Bench:
+    fatlink: Path
+    generator: Path
+    # An empty directory, in which every command runs.
+    scratch: Path
+    # Real Tensile kernel objects, with a subdirectory for each code object, if the user has some.
+    tensile_kernels: Path | None
+    # A real Tensile library directory with plain code objects, if the user has one.
+    tensile_library: Path | None
+    rows: list[Row] = field(default_factory=list)
+
+    def run(self, command: Command) -> str:
+        """Runs a step that is not timed, and returns what it printed."""
+        done = subprocess.run(argv(command), cwd=self.scratch, capture_output=True, check=False)
+        if done.returncode:
+            raise SystemExit(f"{shlex.join(argv(command))[:500]} failed:\n{done.stderr.decode(errors='replace')}")
+        return done.stdout.decode(errors="replace")
+
+    def measure(self, command: Command, output: str | None, prepare: str | None, runs: int) -> Measurement:
+        """The median time of `runs` runs, after a first one that warms the cache and gives the peak memory."""
+        if prepare:
+            self.run(prepare)
+        self.run(["/usr/bin/time", "--format=%M", "--output=peak.txt", *argv(command)])
+        peak_bytes = int((self.scratch / "peak.txt").read_text()) * 1024
+        preparation = ["--prepare", shlex.join(argv(prepare))] if prepare else []
+        timer = ["hyperfine", "--shell=none", f"--runs={runs}", "--export-json=times.json", *preparation]
+        self.run([*timer, shlex.join(argv(command))])
+        seconds = json.loads((self.scratch / "times.json").read_text())["results"][0]["median"]
+        return Measurement(seconds, peak_bytes, size_of(self.scratch / output) if output else None)
+
+    def compare(
+        self,
+        work: str,
+        ours: Command,
+        peer: Command,
+        *,
+        peer_name: str = "LLVM 22",
+        outputs: tuple[str, str] | None = None,
+        prepare: str | None = None,
+        runs: int = 7,
+    ) -> None:
+        """Adds a row. `outputs` are ours and the peer's, where size matters; `prepare` precedes each run."""
+        our_output, peer_output = outputs or (None, None)
+        our_result = self.measure(ours, our_output, prepare, runs)
+        self.rows.append(Row(work, peer_name, our_result, self.measure(peer, peer_output, prepare, runs)))

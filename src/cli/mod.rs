@@ -1,0 +1,119 @@
+//! The command line: which tool we are, its arguments, and what the user is told.
+
+pub mod build;
+pub mod bundler;
+mod commands;
+pub mod device_flags;
+pub mod linker;
+pub mod pack;
+pub mod progress;
+pub mod setup;
+pub mod shrink;
+pub mod stand_in;
+
+use std::ffi::{OsStr, OsString};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use crate::formats::response_file;
+use crate::io::{signals, threads};
+use crate::settings::Settings;
+
+/// How we were started.
+pub struct Call {
+    /// `argv[0]`: the path of a shim's link, or of fatlink itself.
+    pub program: PathBuf,
+    /// The arguments, without the `bundler` or `ld` of `fatlink bundler` and `fatlink ld`.
+    pub args: Vec<OsString>,
+}
+
+enum Role {
+    Bundler,
+    Linker,
+    Commands,
+}
+
+/// Runs the program on this process's arguments and environment.
+pub fn main() -> ExitCode {
+    let mut args = std::env::args_os();
+    let program = args.next().unwrap_or_else(|| "fatlink".into()).into();
+    let mut call = Call { program, args: args.collect() };
+    signals::report_faults();
+    run(&mut call).unwrap_or_else(|error| {
+        if is_closed_report(&error) {
+            return ExitCode::SUCCESS;
+        }
+        let name = match call.name() {
+            name if name.contains("clang-offload-bundler") => call.program.display().to_string(),
+            name => name,
+        };
+        let _ = writeln!(io::stderr(), "{name}: error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn run(call: &mut Call) -> Result<ExitCode> {
+    let settings = Settings::from_env()?;
+    threads::init(settings.threads);
+    match call.take_role() {
+        Role::Bundler => bundler::run(call, &settings),
+        Role::Linker => linker::run(call, &settings),
+        Role::Commands => commands::run(&call.args, &settings),
+    }
+}
+
+/// The reader of a listing has seen enough, as with `| head`. A data output that is cut short has
+/// its path in the error, and stays a failure.
+fn is_closed_report(error: &anyhow::Error) -> bool {
+    error.downcast_ref().and_then(io::Error::raw_os_error) == Some(libc::EPIPE)
+}
+
+impl Call {
+    /// The last part of the program's path.
+    pub fn name(&self) -> String {
+        self.program.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    fn take_role(&mut self) -> Role {
+        let name = self.name();
+        if name.contains("clang-offload-bundler") {
+            return Role::Bundler;
+        }
+        // A cross toolchain puts its triple first, as in `x86_64-linux-gnu-ld.gold`.
+        if name.split('-').any(|part| part == "ld" || part.starts_with("ld.")) {
+            return Role::Linker;
+        }
+        let role = match self.args.first().and_then(|first| first.to_str()) {
+            Some("bundler") => Role::Bundler,
+            Some("ld") => Role::Linker,
+            _ => return self.role_from_arguments(),
+        };
+        self.args.remove(0);
+        role
+    }
+
+    fn role_from_arguments(&self) -> Role {
+        let is_word = |arg: &OsString| {
+            let bytes = arg.as_encoded_bytes();
+            bytes.iter().all(u8::is_ascii_alphabetic) && !Path::new(arg).is_file()
+        };
+        match &self.args[..] {
+            [] => Role::Commands,
+            [only] if ["-h", "--help", "-V", "--version"].iter().any(|flag| only == flag) => Role::Commands,
+            // A mistyped command gets clap's suggestion rather than a linker's complaint.
+            [first, ..] if is_word(first) || commands::is_command(first) => Role::Commands,
+            args => match response_file::expand(args) {
+                Ok(args) if args.iter().any(|arg| is_type_option(arg)) => Role::Bundler,
+                _ => Role::Linker,
+            },
+        }
+    }
+}
+
+fn is_type_option(arg: &OsStr) -> bool {
+    let name = arg.as_encoded_bytes().split(|&byte| byte == b'=').next();
+    matches!(name, Some(b"-type" | b"--type"))
+}

@@ -1,0 +1,131 @@
+//! The binary layout, which is what a GPU runtime loads.
+//!
+//! ```text
+//! "__CLANG_OFFLOAD_BUNDLE__", u64 count
+//! for each entry: u64 offset, u64 size, u64 length of the ID, the ID
+//! the payloads, each at the next multiple of the alignment, with zeros between
+//! ```
+
+use std::io::{ErrorKind, Read};
+use std::num::NonZeroU32;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::{Entry, MAGIC};
+use crate::formats::span;
+
+const MOST_ENTRIES: u64 = 1 << 20;
+const LONGEST_ID: u64 = 4096;
+const LARGEST_TABLE: u64 = 128 << 20;
+const COUNT_END: u64 = MAGIC.len() as u64 + 8;
+const ROW_SIZE: u64 = 24;
+
+static ZEROS: [u8; 4096] = [0; 4096];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Row {
+    pub id: String,
+    /// From the start of the bundle.
+    pub offset: u64,
+    pub size: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Table {
+    pub rows: Vec<Row>,
+    /// Where the last payload ends.
+    pub bundle_size: u64,
+}
+
+impl Table {
+    /// Reads no further than the table. Every row is checked to lie within `available` bytes.
+    pub fn read(mut source: impl Read, available: u64) -> Result<Self> {
+        ensure!(read_array::<24>(&mut source)? == MAGIC.as_bytes(), "not a binary offload bundle");
+        let count = u64::from_le_bytes(read_array(&mut source)?);
+        ensure!(count <= MOST_ENTRIES, "the bundle claims {count} entries; the limit is {MOST_ENTRIES}");
+        let mut rows = Vec::new();
+        let mut table_size = COUNT_END;
+        for index in 0..count {
+            let mut integer = || read_array(&mut source).map(u64::from_le_bytes);
+            let (offset, size, id_size) = (integer()?, integer()?, integer()?);
+            ensure!((1..=LONGEST_ID).contains(&id_size), "entry {index} of {count} claims an ID of {id_size} bytes");
+            table_size += ROW_SIZE + id_size;
+            ensure!(table_size <= LARGEST_TABLE, "the bundle's table is larger than {LARGEST_TABLE} bytes");
+            let mut id = vec![0; id_size as usize];
+            read_exact(&mut source, &mut id)?;
+            let id = super::stored_id(&id)?.to_owned();
+            ensure!(
+                offset.checked_add(size).is_some_and(|end| end <= available),
+                "entry {id} claims {size} bytes at {offset:#x}, past the end of the bundle"
+            );
+            rows.push(Row { id, offset, size });
+        }
+        if let Some(row) = rows.iter().find(|row| row.size > 0 && row.offset < table_size) {
+            bail!("entry {} starts inside the bundle's table", row.id);
+        }
+        let bundle_size = rows.iter().map(|row| row.offset + row.size).fold(table_size, u64::max);
+        Ok(Self { rows, bundle_size })
+    }
+
+    /// The entries, given the plain bundle that this table was read from.
+    pub fn entries<'a>(&'a self, content: &'a [u8]) -> Result<Vec<Entry<'a>>> {
+        let entry = |row: &'a Row| {
+            let payload =
+                span(content, row.offset, row.size).with_context(|| format!("entry {} is cut short", row.id))?;
+            Ok(Entry { id: &row.id, payload })
+        };
+        self.rows.iter().map(entry).collect()
+    }
+}
+
+fn read_array<const N: usize>(source: &mut impl Read) -> Result<[u8; N]> {
+    let mut bytes = [0; N];
+    read_exact(source, &mut bytes).map(|()| bytes)
+}
+
+fn read_exact(source: &mut impl Read, bytes: &mut [u8]) -> Result<()> {
+    match source.read_exact(bytes) {
+        Err(error) if error.kind() == ErrorKind::UnexpectedEof => bail!("the bundle's table is cut short"),
+        other => Ok(other?),
+    }
+}
+
+/// A planned bundle, which borrows its payloads.
+pub struct Layout<'a> {
+    table: Vec<u8>,
+    /// Each payload with the number of zeros before it.
+    payloads: Vec<(u64, &'a [u8])>,
+    size: u64,
+}
+
+impl<'a> Layout<'a> {
+    pub fn new(entries: &[Entry<'a>], alignment: NonZeroU32) -> Self {
+        let mut table = MAGIC.as_bytes().to_vec();
+        table.extend((entries.len() as u64).to_le_bytes());
+        let mut size = COUNT_END + entries.iter().map(|entry| ROW_SIZE + entry.id.len() as u64).sum::<u64>();
+        let mut payloads = Vec::new();
+        for Entry { id, payload } in entries {
+            let offset = size.next_multiple_of(alignment.get().into());
+            table.extend([offset, payload.len() as u64, id.len() as u64].map(u64::to_le_bytes).as_flattened());
+            table.extend(id.as_bytes());
+            payloads.push((offset - size, *payload));
+            size = offset + payload.len() as u64;
+        }
+        Self { table, payloads, size }
+    }
+
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    /// The bundle is these, one after another.
+    pub fn pieces(&self) -> Vec<&[u8]> {
+        let mut pieces = vec![self.table.as_slice()];
+        for &(padding, payload) in &self.payloads {
+            let starts = (0..padding as usize).step_by(ZEROS.len());
+            pieces.extend(starts.map(|start| &ZEROS[..ZEROS.len().min(padding as usize - start)]));
+            pieces.push(payload);
+        }
+        pieces
+    }
+}

@@ -1,0 +1,20 @@
+//! The compressed container around one whole bundle.
+//!
+//! ```text
+//! "CCOB", u16 format, u16 method (0 zlib, 1 zstd), then
+//!   format 1:                 u32 raw size, hash
+//!   format 2: u32 total size, u32 raw size, hash
+//!   format 3: u64 total size, u64 raw size, hash
+//! ```
+//!
+//! Integers are little-endian, the total size includes the header, and the hash is the first 8 bytes
+//! of the content's MD5. Newer comgr keys a cache on that hash, so it must always be the real one.
+
+mod header;
+mod read;
+mod write;
+mod zstd_context;
+
+pub use header::{Format, Header, MAGIC, Method};
+pub use read::{Check, Container};
+pub use write::{DEFAULT_LEVEL, Options, SMALLEST_LEVEL, compress, compress_to_vec};

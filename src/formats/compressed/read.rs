@@ -1,0 +1,184 @@
+//! Reading a container, in pieces, so that memory does not grow with its content.
+
+use std::io::{self, Read};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use flate2::bufread::ZlibDecoder;
+use md5::{Digest, Md5};
+use zstd::zstd_safe::{find_frame_compressed_size, get_error_name};
+
+use super::header::{Format, Header, Method, truncated};
+use super::zstd_context::Decoder;
+use crate::io::{memory, threads};
+
+/// Small enough to stay in cache between the thread that inflates it and the one that hashes it.
+const CHUNK: u64 = 1 << 20;
+
+const UNREADABLE: &str = "Could not decompress embedded file contents";
+
+/// How much of the content's integrity to check.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Check {
+    /// zstd's checksums, or the much slower MD5 where a frame has none.
+    Damage,
+    /// The MD5 in any case.
+    Hash,
+}
+
+#[derive(Clone, Copy)]
+pub struct Container<'a> {
+    pub header: Header,
+    body: &'a [u8],
+}
+
+impl<'a> Container<'a> {
+    /// The container at the start of `data`. What follows its recorded size is not looked at.
+    pub fn parse(data: &'a [u8]) -> Result<Self> {
+        let mut header = Header::parse(data)?;
+        let start = header.format.header_size();
+        if header.format == Format::V1 {
+            header.total_size = (start + unrecorded_size(header.method, &data[start..])?) as u64;
+        }
+        let total = header.total_size;
+        let body = usize::try_from(total).ok().and_then(|end| data.get(start..end)).with_context(|| {
+            format!(
+                "{UNREADABLE}: Src size is incorrect (the header claims {total} bytes, and {} are there)",
+                data.len()
+            )
+        })?;
+        Ok(Self { header, body })
+    }
+
+    /// The content, inflated only as far as it is read. Nothing is checked.
+    pub fn reader(&self) -> Result<impl Read + Send + 'a> {
+        Ok(match self.header.method {
+            Method::Zlib => Inflater::Zlib(ZlibDecoder::new(self.body)),
+            Method::Zstd => Inflater::Zstd { decoder: Decoder::new()?, rest: self.body, in_frame: false },
+        })
+    }
+
+    /// Hands `consume` each piece of the content with its offset. Only success means that they were sound.
+    pub fn stream(&self, check: Check, mut consume: impl FnMut(u64, &[u8]) -> Result<()> + Send) -> Result<()> {
+        let raw_size = self.header.raw_size;
+        let mut md5 = (check == Check::Hash || !self.has_checksums()).then(Md5::new);
+        let mut reader = self.reader()?;
+        let capacity = raw_size.saturating_add(1).min(CHUNK) as usize;
+        let mut produce = |chunk: &mut Vec<u8>, offset: u64| {
+            chunk.resize(capacity, 0);
+            let filled = fill(&mut reader, chunk)?;
+            chunk.truncate(filled);
+            ensure!(offset + filled as u64 <= raw_size, "{UNREADABLE}: Destination buffer is too small");
+            if filled > 0 { consume(offset, chunk) } else { Ok(()) }
+        };
+        let (mut current, mut next) = (Vec::new(), Vec::new());
+        let mut offset = 0;
+        threads::parallel_up_to(if md5.is_some() && raw_size > CHUNK { 2 } else { 1 }, || {
+            loop {
+                match &mut md5 {
+                    Some(md5) => rayon::join(|| md5.update(&current), || produce(&mut next, offset)).1?,
+                    None => produce(&mut next, offset)?,
+                }
+                if next.is_empty() {
+                    return anyhow::Ok(());
+                }
+                offset += next.len() as u64;
+                std::mem::swap(&mut current, &mut next);
+            }
+        })?;
+        ensure!(offset == raw_size, "the content has {offset} bytes, but the header claims {raw_size}");
+        ensure!(
+            md5.is_none_or(|md5| truncated(md5) == self.header.hash),
+            "the content does not have the hash in the header: the bundle is damaged"
+        );
+        Ok(())
+    }
+
+    /// The whole content, checked.
+    pub fn decompress(&self, check: Check) -> Result<Vec<u8>> {
+        // The size is only a claim until that much has been inflated.
+        let plausible = self.header.raw_size.min(self.body.len() as u64 * 64);
+        let mut content = Vec::new();
+        content.try_reserve_exact(plausible as usize)?;
+        memory::prefer_huge_pages(content.as_ptr(), content.capacity());
+        self.stream(check, |_, chunk| {
+            content.try_reserve(chunk.len())?;
+            content.extend_from_slice(chunk);
+            Ok(())
+        })?;
+        Ok(content)
+    }
+
+    fn has_checksums(&self) -> bool {
+        const CHECKSUM_FLAG: u8 = 4;
+        let is_checked =
+            |frame: &[u8]| is_skippable(frame) || frame.get(4).is_some_and(|flags| flags & CHECKSUM_FLAG != 0);
+        self.header.method == Method::Zstd && frames(self.body).all(|frame| frame.is_ok_and(is_checked))
+    }
+}
+
+fn is_skippable(frame: &[u8]) -> bool {
+    matches!(frame, [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..])
+}
+
+/// The zstd frames at the start of `data`, found from their block headers.
+fn frames(mut data: &[u8]) -> impl Iterator<Item = Result<&[u8]>> {
+    std::iter::from_fn(move || {
+        (data.starts_with(&[0x28, 0xb5, 0x2f, 0xfd]) || is_skippable(data)).then(|| {
+            let rest = std::mem::take(&mut data);
+            let size =
+                find_frame_compressed_size(rest).map_err(|code| anyhow!("{UNREADABLE}: {}", get_error_name(code)))?;
+            data = &rest[size..];
+            Ok(&rest[..size])
+        })
+    })
+}
+
+/// Format 1 has no total size, so its end is where its compressed stream ends.
+fn unrecorded_size(method: Method, data: &[u8]) -> Result<usize> {
+    match method {
+        Method::Zstd => frames(data).map(|frame| frame.map(<[u8]>::len)).sum(),
+        Method::Zlib => {
+            let mut decoder = ZlibDecoder::new(data);
+            io::copy(&mut decoder, &mut io::sink()).context(UNREADABLE)?;
+            Ok(decoder.total_in() as usize)
+        }
+    }
+}
+
+enum Inflater<'a> {
+    Zlib(ZlibDecoder<&'a [u8]>),
+    Zstd { decoder: Decoder, rest: &'a [u8], in_frame: bool },
+}
+
+impl Inflater<'_> {
+    fn inflate(&mut self, buffer: &mut [u8]) -> Result<usize> {
+        match self {
+            Self::Zlib(decoder) => Ok(decoder.read(buffer)?),
+            Self::Zstd { decoder, rest, in_frame } => {
+                while !buffer.is_empty() && (*in_frame || !rest.is_empty()) {
+                    let step = decoder.step(rest, buffer)?;
+                    *in_frame = !step.finished;
+                    if step.written > 0 {
+                        return Ok(step.written);
+                    }
+                    ensure!(step.finished || !rest.is_empty(), "Src size is incorrect");
+                }
+                Ok(0)
+            }
+        }
+    }
+}
+
+impl Read for Inflater<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.inflate(buffer).map_err(|error| io::Error::other(format!("{UNREADABLE}: {error}")))
+    }
+}
+
+fn fill(reader: &mut impl Read, buffer: &mut [u8]) -> io::Result<usize> {
+    let mut filled = 0;
+    while let count @ 1.. = reader.read(&mut buffer[filled..])? {
+        filled += count;
+    }
+    Ok(filled)
+}

@@ -1,0 +1,169 @@
+//! The name of a bundle's entry: `kind-arch-vendor-os-env-[processor[:feature(+|-)]..]`.
+//!
+//! Clang 19, clang 22 and older ROCm libraries each leave out different fields. One parser takes them
+//! all, and treats processor names as opaque so that next year's GPU works.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+/// Offloading kinds that LLVM's own bundler knows.
+const KINDS: [&str; 4] = ["host", "hip", "hipv4", "openmp"];
+
+/// Architectures that LLVM knows. One that ends in `*` also has sub-architectures, as in `armv7`.
+const ARCHITECTURES: &str = "aarch64* amd64 amdgcn amdgpu* amdil* arc arm* avr bpf* csky dxil* hexagon hsail* \
+    i386 i486 i586 i686 i786 i886 i986 kalimba* lanai le32 le64 loongarch32 loongarch64 m68k mips* msp430 \
+    nvptx nvptx64 powerpc* ppc* ppu r600 renderscript32 renderscript64 riscv32* riscv64* s390x shave sparc* \
+    spir spir64 spirv* systemz tce tcele thumb* ve wasm32 wasm64 x86_64 x86_64h xcore xscale* xtensa";
+
+/// Operating systems that stand where the vendor should in triples such as `x86_64-linux-gnu`.
+const SYSTEMS: [&str; 5] = ["linux", "windows", "freebsd", "amdhsa", "cuda"];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct EntryId {
+    pub kind: String,
+    /// Architecture, vendor, OS and environment, as they are stored.
+    triple: [String; 4],
+    /// Such as `gfx90a`; empty for the host.
+    pub processor: String,
+    /// Such as `xnack+`, in the order given.
+    pub features: Vec<String>,
+}
+
+impl EntryId {
+    pub fn parse(text: &str) -> Self {
+        let mut parts = text.split(':');
+        let mut fields = parts.next().unwrap_or_default().splitn(5, '-');
+        let mut next = || fields.next().unwrap_or_default();
+        let (kind, arch, vendor, os, rest) = (next(), next(), next(), next(), next());
+        let (env, processor) = match rest.split_once('-') {
+            // Clang 19 leaves the environment out: `amdhsa-gfx90a`, and so `amdhsa-gfx11-generic`.
+            _ if is_processor(rest) => ("", rest),
+            None if os == "amdhsa" && rest != "unknown" => ("", rest),
+            split => split.unwrap_or((rest, "")),
+        };
+        let mut triple = [arch, vendor, os, env];
+        let processor = if processor == "-" { "" } else { processor };
+        // With five fields or more, LLVM 22 accepts the ID and fills its gaps; with fewer, we store what 19 does.
+        let has_every_field = text.split(':').next().unwrap_or_default().split('-').count() >= 5;
+        if has_every_field && !is_processor(rest) {
+            triple = shift_missing_vendor(triple).map(|field| if field.is_empty() { "unknown" } else { field });
+        }
+        if triple[2] == "amdhsa" {
+            // The HIP runtime finds an entry of a plain bundle only under `amdhsa--gfx`.
+            triple[3] = "";
+        }
+        Self {
+            kind: kind.to_owned(),
+            triple: triple.map(str::to_owned),
+            processor: processor.to_owned(),
+            features: parts.map(str::to_owned).collect(),
+        }
+    }
+
+    pub fn is_host(&self) -> bool {
+        self.kind == "host"
+    }
+
+    pub fn is_hip(&self) -> bool {
+        matches!(self.kind.as_str(), "hip" | "hipv4")
+    }
+
+    pub fn has_known_kind(&self) -> bool {
+        KINDS.contains(&self.kind.as_str())
+    }
+
+    /// The triple's first field, such as `amdgcn` or `spirv64`.
+    pub fn architecture(&self) -> &str {
+        &self.triple[0]
+    }
+
+    pub fn has_known_architecture(&self) -> bool {
+        ARCHITECTURES.split_ascii_whitespace().any(|known| match known.strip_suffix('*') {
+            Some(family) => self.architecture().starts_with(family),
+            None => self.architecture() == known,
+        })
+    }
+
+    pub fn triple(&self) -> String {
+        self.triple.join("-")
+    }
+
+    /// The processor with its features, such as `gfx90a:xnack+`.
+    pub fn target_id(&self) -> String {
+        self.features.iter().fold(self.processor.clone(), |id, feature| id + ":" + feature)
+    }
+
+    /// Equal for all spellings of one triple.
+    fn triple_meaning(&self) -> [&str; 4] {
+        shift_missing_vendor(self.triple.each_ref().map(String::as_str)).map(|field| match field {
+            "unknown" => "",
+            "amd64" => "x86_64",
+            "amdgpu" => "amdgcn",
+            _ => field,
+        })
+    }
+
+    /// Whether this stored entry answers `request`: `gfx90a` serves `gfx90a:xnack+`, never the reverse.
+    pub fn serves(&self, request: &Self, hip_is_openmp: bool) -> bool {
+        let hip_like = |id: &Self| id.is_hip() || (hip_is_openmp && id.kind == "openmp");
+        (self.kind == request.kind || (hip_like(self) && hip_like(request)))
+            && self.triple_meaning() == request.triple_meaning()
+            && self.processor == request.processor
+            && (self.features == request.features
+                || (self.has_sound_features()
+                    && request.has_sound_features()
+                    && self.features.iter().all(|feature| request.features.contains(feature))))
+    }
+
+    fn has_sound_features(&self) -> bool {
+        let names = self.feature_names();
+        names.len() == self.features.len()
+            && self.features.iter().all(|feature| feature.ends_with(['+', '-']))
+            && !names.iter().any(|name| lacks_feature(&self.processor, name))
+    }
+
+    fn feature_names(&self) -> BTreeSet<&str> {
+        self.features.iter().map(|feature| feature.trim_end_matches(['+', '-'])).collect()
+    }
+}
+
+impl fmt::Display for EntryId {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}-{}-{}", self.kind, self.triple(), self.target_id())
+    }
+}
+
+/// Two IDs for one processor of which the later names a feature that the first leaves open, so that a
+/// runtime could not tell which to load.
+pub fn find_conflict(ids: &[EntryId]) -> Option<(&EntryId, &EntryId)> {
+    let mut sorted: Vec<_> = ids.iter().collect();
+    sorted.sort_by_cached_key(|id| id.to_string());
+    let mut firsts = BTreeMap::new();
+    sorted.into_iter().find_map(|id| {
+        let first = *firsts.entry((&id.kind, id.triple_meaning(), &id.processor)).or_insert(id);
+        (!id.feature_names().is_subset(&first.feature_names())).then_some((first, id))
+    })
+}
+
+fn is_processor(field: &str) -> bool {
+    field.starts_with("gfx") || field.starts_with("sm_") || field == "amdgcnspirv"
+}
+
+fn shift_missing_vendor(triple: [&str; 4]) -> [&str; 4] {
+    match triple {
+        [arch, os, env, ""] if SYSTEMS.contains(&os) => [arch, "", os, env],
+        _ => triple,
+    }
+}
+
+/// True only where LLVM is known to lack the feature, so an unknown processor may have any.
+fn lacks_feature(processor: &str, feature: &str) -> bool {
+    const BOTH: &str = "906 908 90a 940 941 942 950 9-4-generic";
+    const XNACK_ONLY: &str = "801 810 900 902 904 909 90c 1010 1011 1012 1013 9-generic 10-1-generic";
+    const NEITHER: &str = "600 601 602 700 701 702 703 704 705 802 803 805 1030 1031 1032 1033 1034 1035 1036 \
+        1100 1101 1102 1103 1150 1151 1152 1153 1200 1201 10-3-generic 11-generic 12-generic";
+    let is_in = |list: &str| list.split_ascii_whitespace().any(|name| processor.strip_prefix("gfx") == Some(name));
+    (is_in(BOTH) && !matches!(feature, "xnack" | "sramecc"))
+        || (is_in(XNACK_ONLY) && feature != "xnack")
+        || is_in(NEITHER)
+}

@@ -1,0 +1,1 @@
+//! Linked host files and the device code in them.

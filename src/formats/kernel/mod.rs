@@ -1,0 +1,1 @@
+//! AMDGPU kernel objects and code objects.

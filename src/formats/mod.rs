@@ -1,0 +1,16 @@
+//! File formats: bytes in, bytes out. Nothing here knows of flags, paths on disk or the terminal.
+
+pub mod archive;
+pub mod bundle;
+pub mod compressed;
+pub mod entry_id;
+pub mod host;
+pub mod kernel;
+pub mod pack;
+pub mod response_file;
+
+/// The `len` bytes at `offset`, or `None` where a file claims more than it has.
+pub fn span(data: &[u8], offset: u64, len: u64) -> Option<&[u8]> {
+    let rest = data.get(usize::try_from(offset).ok()?..)?;
+    rest.get(..usize::try_from(len).ok()?)
+}

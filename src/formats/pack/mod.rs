@@ -1,0 +1,1 @@
+//! fatlink's own archive.

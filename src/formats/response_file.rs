@@ -1,0 +1,101 @@
+//! `@file` arguments, in the quoting of LLVM and the GNU tools, which is not the shell's.
+//!
+//! White space splits. `'` and `"` group, `\` takes the next byte literally even inside quotes,
+//! and there are no comments.
+
+use std::ffi::{OsStr, OsString};
+use std::io::ErrorKind;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::io::{AtPath, quoted};
+
+const MOST_NESTING: usize = 64;
+/// Of all files together, so that files which each name another twice cannot go on for ever.
+const MOST_FILES: usize = 100_000;
+
+/// Replaces each `@file` by the arguments in it. One that does not exist stays as it is.
+pub fn expand(args: &[OsString]) -> Result<Vec<OsString>> {
+    let mut expansion = Expansion { args: Vec::with_capacity(args.len()), files_read: 0 };
+    args.iter().try_for_each(|arg| expansion.push(arg.clone(), 0))?;
+    Ok(expansion.args)
+}
+
+struct Expansion {
+    args: Vec<OsString>,
+    files_read: usize,
+}
+
+impl Expansion {
+    fn push(&mut self, arg: OsString, depth: usize) -> Result<()> {
+        if let Some(name) = arg.as_bytes().strip_prefix(b"@") {
+            let path = Path::new(OsStr::from_bytes(name));
+            match std::fs::read(path) {
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                text => return self.push_file(path, &text.at(path)?, depth),
+            }
+        }
+        self.args.push(arg);
+        Ok(())
+    }
+
+    fn push_file(&mut self, path: &Path, text: &[u8], depth: usize) -> Result<()> {
+        self.files_read += 1;
+        ensure!(depth < MOST_NESTING, "recursive expansion of: {}", quoted(path));
+        ensure!(self.files_read <= MOST_FILES, "{}: more than {MOST_FILES} response files", quoted(path));
+        split(text).at(path)?.into_iter().try_for_each(|arg| self.push(arg, depth + 1))
+    }
+}
+
+/// The arguments in a response file's bytes.
+pub fn split(bytes: &[u8]) -> Result<Vec<OsString>> {
+    let text = without_byte_order_mark(bytes)?;
+    let mut args = Vec::new();
+    let mut current: Option<Vec<u8>> = None;
+    let mut open_quote = None;
+    let mut bytes = text.iter().copied();
+    while let Some(byte) = bytes.next() {
+        match (byte, open_quote) {
+            (b'\\', _) => current.get_or_insert_default().push(bytes.next().unwrap_or(b'\\')),
+            (_, Some(quote)) if byte == quote => open_quote = None,
+            (b'"' | b'\'', None) => {
+                open_quote = Some(byte);
+                current.get_or_insert_default();
+            }
+            (b' ' | b'\t' | b'\r' | b'\n', None) => args.extend(current.take().map(OsString::from_vec)),
+            (0, _) => bail!("a response file cannot hold a zero byte"),
+            _ => current.get_or_insert_default().push(byte),
+        }
+    }
+    args.extend(current.map(OsString::from_vec));
+    Ok(args)
+}
+
+/// A text file's bytes as LLVM reads them: a UTF-8 mark is dropped, and marked UTF-16 becomes UTF-8.
+pub fn without_byte_order_mark(bytes: &[u8]) -> Result<Vec<u8>> {
+    let (units, decode): (_, fn([u8; 2]) -> u16) = match bytes {
+        [0xff, 0xfe, rest @ ..] => (rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => (rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => return Ok(rest.to_vec()),
+    };
+    let units: Vec<u16> = units.as_chunks().0.iter().copied().map(decode).collect();
+    Ok(String::from_utf16(&units).context("invalid UTF-16 text")?.into_bytes())
+}
+
+/// A response file from which LLVM's and the GNU tools read exactly `args`.
+pub fn join(args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Vec<u8> {
+    let mut text = Vec::new();
+    for arg in args {
+        text.push(b'"');
+        for &byte in arg.as_ref().as_bytes() {
+            if matches!(byte, b'"' | b'\\') {
+                text.push(b'\\');
+            }
+            text.push(byte);
+        }
+        text.extend(b"\"\n");
+    }
+    text
+}

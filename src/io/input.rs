@@ -1,0 +1,114 @@
+//! A whole input file as bytes.
+
+use std::fs::{self, File, Metadata};
+use std::io::{self, Read};
+use std::ops::Deref;
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::AtPath;
+use super::mappings::Mapping;
+
+/// Smaller files are read: that is faster, and a process may only have about 65,000 mappings.
+const LEAST_MAPPED: u64 = 256 << 10;
+/// More than this from a pipe goes to a temporary file rather than to memory.
+const MOST_BUFFERED: u64 = 16 << 20;
+
+pub(super) const CHANGED: &str = "the file changed while it was read";
+
+pub struct Input {
+    path: PathBuf,
+    metadata: Metadata,
+    bytes: Bytes,
+}
+
+enum Bytes {
+    Read(Vec<u8>),
+    Mapped(Mapping),
+}
+
+impl Input {
+    /// Takes a file, a device or a named pipe. Errors name the path.
+    pub fn open(path: &Path) -> Result<Self> {
+        File::open(path).and_then(|file| Self::load(file, path)).at(path)
+    }
+
+    /// As [`Input::open`], and `-` is standard input.
+    pub fn open_or_stdin(path: &Path) -> Result<Self> {
+        if path != Path::new("-") {
+            return Self::open(path);
+        }
+        let stdin = io::stdin().as_fd().try_clone_to_owned().at(path)?;
+        let metadata = File::from(stdin).metadata().at(path)?;
+        let bytes = drain(io::stdin().lock(), path).at(path)?;
+        Ok(Self { path: path.to_owned(), metadata, bytes })
+    }
+
+    fn load(mut file: File, path: &Path) -> io::Result<Self> {
+        let metadata = file.metadata()?;
+        let bytes = match metadata.len() {
+            size if size == 0 || !metadata.is_file() => drain(file, path)?,
+            LEAST_MAPPED.. => Bytes::Mapped(Mapping::new(&file, path)?),
+            size => {
+                let mut bytes = Vec::with_capacity(size as usize);
+                (&mut file).take(size).read_to_end(&mut bytes)?;
+                ensure_same(&metadata, &file.metadata()?)?;
+                Bytes::Read(bytes)
+            }
+        };
+        Ok(Self { path: path.to_owned(), metadata, bytes })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// As it was when the file was opened.
+    pub fn metadata(&self) -> &Metadata {
+        &self.metadata
+    }
+
+    /// Call this before publishing anything made from these bytes: a mapped file changes under its reader.
+    pub fn ensure_unchanged(&self) -> Result<()> {
+        match fs::metadata(&self.path) {
+            // A file that was removed or replaced stays whole in our mapping.
+            Ok(now) if now.is_file() && identity(&now) == identity(&self.metadata) => {
+                ensure_same(&self.metadata, &now).at(&self.path)
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Deref for Input {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match &self.bytes {
+            Bytes::Read(bytes) => bytes,
+            Bytes::Mapped(mapping) => mapping.bytes(),
+        }
+    }
+}
+
+fn drain(mut stream: impl Read, path: &Path) -> io::Result<Bytes> {
+    let mut start = Vec::new();
+    if (&mut stream).take(MOST_BUFFERED).read_to_end(&mut start)? < MOST_BUFFERED as usize {
+        return Ok(Bytes::Read(start));
+    }
+    let mut spool = tempfile::tempfile()?;
+    io::copy(&mut start.as_slice().chain(stream), &mut spool)?;
+    Mapping::new(&spool, path).map(Bytes::Mapped)
+}
+
+fn identity(metadata: &Metadata) -> (u64, u64) {
+    (metadata.dev(), metadata.ino())
+}
+
+fn ensure_same(before: &Metadata, after: &Metadata) -> io::Result<()> {
+    let stamp = |metadata: &Metadata| (metadata.len(), metadata.mtime(), metadata.mtime_nsec());
+    if stamp(before) == stamp(after) { Ok(()) } else { Err(io::Error::other(CHANGED)) }
+}

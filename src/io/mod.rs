@@ -1,0 +1,16 @@
+//! Inputs, atomic outputs, threads and signals: everything that is specific to Linux.
+
+mod error;
+mod input;
+mod mappings;
+pub mod memory;
+mod output;
+mod scratch;
+pub mod signals;
+pub mod threads;
+
+pub use error::{AtPath, quoted};
+pub use input::Input;
+pub use mappings::release;
+pub use output::Output;
+pub use scratch::ScratchDir;

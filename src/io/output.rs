@@ -1,0 +1,169 @@
+//! An output that appears whole or not at all.
+//!
+//! The draft is a file with no name in the output's directory, so not even SIGKILL leaves anything
+//! behind. File systems without such files (NFS) get a draft in a scratch directory.
+
+use std::fs::{self, File, Metadata, OpenOptions};
+use std::io::{self, Seek, SeekFrom, Write};
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use rustix::fs::{AtFlags, CWD, PROC_SUPER_MAGIC};
+
+use super::error::at_path;
+use super::signals::uninterrupted;
+use super::{AtPath, ScratchDir};
+
+/// Linux's own limit on a chain of symbolic links.
+const MOST_LINKS: usize = 40;
+
+/// Writes are not buffered, and their errors name the path. Dropping it leaves the old file as it was.
+pub struct Output {
+    path: PathBuf,
+    file: File,
+    publish: Publish,
+}
+
+enum Publish {
+    Link { target: PathBuf },
+    Rename { draft: PathBuf, target: PathBuf, _dir: ScratchDir },
+    CopyTo(File),
+    AlreadyWritten,
+}
+
+impl Output {
+    /// Follows symbolic links and keeps an existing file's mode. `-` is standard output.
+    /// A device or pipe gets its bytes at [`Output::commit`], so the draft can always seek.
+    pub fn create(path: &Path) -> Result<Self> {
+        Self::open(path, None).and_then(Self::seekable)
+    }
+
+    /// As [`Output::create`], with the mode of a new program, as a linker's output has.
+    pub fn create_executable(path: &Path) -> Result<Self> {
+        Self::open(path, Some(0o777)).and_then(Self::seekable)
+    }
+
+    /// As [`Output::create`], for a writer that never seeks: a device or pipe gets each write at once.
+    pub fn stream(path: &Path) -> Result<Self> {
+        Self::open(path, None)
+    }
+
+    fn open(path: &Path, mode: Option<u32>) -> Result<Self> {
+        let done = |file, publish| Ok(Self { path: path.to_owned(), file, publish });
+        if path == Path::new("-") {
+            let stdout = io::stdout().as_fd().try_clone_to_owned().at(path)?;
+            return done(stdout.into(), Publish::AlreadyWritten);
+        }
+        let Some((target, old)) = replaceable_file(path).at(path)? else {
+            return done(File::create(path).at(path)?, Publish::AlreadyWritten);
+        };
+        let mut options = OpenOptions::new();
+        options.read(true).write(true).mode(mode.unwrap_or(0o666));
+        let dir = directory_of(&target);
+        let (file, publish) = match options.clone().custom_flags(libc::O_TMPFILE).open(dir) {
+            Ok(file) if descriptor_path(&file).exists() => (file, Publish::Link { target }),
+            Err(error) if !matches!(error.raw_os_error(), Some(libc::EOPNOTSUPP | libc::EISDIR)) => {
+                return Err(error).at(path);
+            }
+            _ => {
+                let _dir = ScratchDir::new_in(dir)?;
+                let draft = _dir.path().join("draft");
+                (options.create_new(true).open(&draft).at(path)?, Publish::Rename { draft, target, _dir })
+            }
+        };
+        if let (Some(old), None) = (old, mode) {
+            // Only root may give a file away; for everyone else it becomes theirs, as with `mv`.
+            let _ = std::os::unix::fs::fchown(&file, Some(old.uid()), Some(old.gid()));
+            file.set_permissions(old.permissions()).at(path)?;
+        }
+        done(file, publish)
+    }
+
+    fn seekable(mut self) -> Result<Self> {
+        if let Publish::AlreadyWritten = self.publish {
+            let spool = tempfile::tempfile().at(&std::env::temp_dir())?;
+            self.publish = Publish::CopyTo(std::mem::replace(&mut self.file, spool));
+        }
+        Ok(self)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The draft, open for reading too: for writes at offsets, reading back, modes, times and syncing.
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
+    /// Puts the finished file in place.
+    pub fn commit(mut self) -> Result<()> {
+        match &mut self.publish {
+            Publish::Link { target } => link_into_place(&self.file, target),
+            Publish::Rename { draft, target, .. } => fs::rename(draft, target),
+            Publish::CopyTo(sink) => self.file.rewind().and_then(|()| io::copy(&mut self.file, sink)).map(drop),
+            Publish::AlreadyWritten => Ok(()),
+        }
+        .at(&self.path)
+    }
+}
+
+impl Write for Output {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file.write(bytes).map_err(|error| at_path(error, &self.path))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Seek for Output {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        self.file.seek(to).map_err(|error| at_path(error, &self.path))
+    }
+}
+
+/// Where `path` leads and what is there now, or `None` for what must be written in place:
+/// a device, a pipe, or a descriptor such as `/dev/stdout`.
+fn replaceable_file(path: &Path) -> io::Result<Option<(PathBuf, Option<Metadata>)>> {
+    let mut target = path.to_owned();
+    for _ in 0..MOST_LINKS {
+        let metadata = match fs::symlink_metadata(&target) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Some((target, None))),
+            other => other?,
+        };
+        if !metadata.is_symlink() {
+            return Ok(metadata.is_file().then_some((target, Some(metadata))));
+        }
+        let dir = directory_of(&target);
+        if rustix::fs::statfs(dir)?.f_type == PROC_SUPER_MAGIC {
+            return Ok(None);
+        }
+        target = dir.join(fs::read_link(&target)?);
+    }
+    Err(io::Error::from_raw_os_error(libc::ELOOP))
+}
+
+fn directory_of(path: &Path) -> &Path {
+    path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+fn descriptor_path(file: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
+
+fn link_into_place(file: &File, target: &Path) -> io::Result<()> {
+    let source = descriptor_path(file);
+    let link = |name: &Path| Ok(rustix::fs::linkat(CWD, &source, CWD, name, AtFlags::SYMLINK_FOLLOW)?);
+    match link(target) {
+        // A link cannot replace a file, so the draft has a name of its own for an instant.
+        Err::<_, io::Error>(error) if error.kind() == io::ErrorKind::AlreadyExists => uninterrupted(|| {
+            let draft = tempfile::Builder::new().prefix(".fatlink-").make_in(directory_of(target), link)?;
+            draft.persist(target).map_err(|failure| failure.error)
+        }),
+        linked => linked,
+    }
+}

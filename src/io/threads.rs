@@ -1,0 +1,54 @@
+//! How many threads run. Builds start many of us at once, so rayon has one thread except inside [`parallel`].
+
+use std::num::NonZeroUsize;
+use std::sync::OnceLock;
+
+use rayon::ThreadPoolBuilder;
+
+/// Below this many bytes of light work, starting a thread costs more than it saves.
+const LEAST_SHARED: u64 = 256 << 10;
+
+struct Limits {
+    threads: Option<NonZeroUsize>,
+    jobserver: Option<jobserver::Client>,
+}
+
+static LIMITS: OnceLock<Limits> = OnceLock::new();
+
+/// Call this before any file is opened: make names its jobserver by descriptor numbers, which may be stale.
+pub fn init(threads: Option<NonZeroUsize>) {
+    // SAFETY: no file of ours is open yet, so the descriptors are make's or are not open at all.
+    let jobserver = unsafe { jobserver::Client::from_env_ext(true) }.client.ok();
+    LIMITS.get_or_init(|| Limits { threads, jobserver });
+    // Makes this thread the whole global pool, and starts none.
+    let _ = ThreadPoolBuilder::new().num_threads(1).use_current_thread().build_global();
+}
+
+/// Runs `work` with as many rayon threads as the machine, `FATLINK_THREADS` and make's free job slots allow.
+pub fn parallel<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    parallel_up_to(usize::MAX, work)
+}
+
+/// As [`parallel`], but on this thread alone where `bytes` are too few to be worth another.
+pub fn parallel_if_large<T: Send>(bytes: u64, work: impl FnOnce() -> T + Send) -> T {
+    parallel_up_to((bytes / LEAST_SHARED).try_into().unwrap_or(usize::MAX), work)
+}
+
+/// As [`parallel`], for work that cannot use more than `wanted` threads. Inside a pool it uses that pool.
+pub fn parallel_up_to<T: Send>(wanted: usize, work: impl FnOnce() -> T + Send) -> T {
+    let Some(limits) = LIMITS.get().filter(|_| wanted > 1 && rayon::current_num_threads() == 1) else {
+        return work();
+    };
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let mut threads = wanted.min(cores).min(limits.threads.map_or(usize::MAX, usize::from));
+    let mut slots = Vec::new();
+    if let Some(jobserver) = &limits.jobserver {
+        // We were started in one slot, and take only those that are free now.
+        slots.extend((1..threads).map_while(|_| jobserver.try_acquire().ok().flatten()));
+        threads = slots.len() + 1;
+    }
+    match (threads > 1).then(|| ThreadPoolBuilder::new().num_threads(threads).build()) {
+        Some(Ok(pool)) => pool.install(work),
+        _ => work(),
+    }
+}

@@ -1,0 +1,1 @@
+//! Bundling, unbundling and listing.

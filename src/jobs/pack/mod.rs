@@ -1,0 +1,1 @@
+//! Packing and unpacking trees.

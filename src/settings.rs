@@ -1,0 +1,180 @@
+//! The `FATLINK_*` environment variables. Builds cannot pass us flags, so every setting is one.
+
+use std::ffi::OsStr;
+use std::fmt;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use anyhow::{Context, Result, bail, ensure};
+
+/// Whether a call to a tool that we stand in for is done here or by the real tool.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Auto,
+    Native,
+    Forward,
+}
+
+/// A release of a runtime, such as ROCm `6.2` or oneAPI `2025.0.1`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Release(pub u32, pub u32, pub u32);
+
+impl FromStr for Release {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let numbers: Result<Vec<u32>, _> = text.split('.').map(str::parse).collect();
+        match numbers.as_deref() {
+            Ok(&[major]) => Ok(Self(major, 0, 0)),
+            Ok(&[major, minor]) => Ok(Self(major, minor, 0)),
+            Ok(&[major, minor, patch]) => Ok(Self(major, minor, patch)),
+            _ => bail!("expected a release number such as 6.2 or 2025.0.1"),
+        }
+    }
+}
+
+impl fmt::Display for Release {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self(major, minor, 0) => write!(f, "{major}.{minor}"),
+            Self(major, minor, patch) => write!(f, "{major}.{minor}.{patch}"),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub mode: Mode,
+    pub bundler: Option<PathBuf>,
+    pub ld: Option<PathBuf>,
+    pub log: Option<PathBuf>,
+    pub threads: Option<NonZeroUsize>,
+    /// `None` where the user chose none: host links are batched only on request.
+    pub batch_size: Option<usize>,
+    pub smallest: bool,
+    pub rocm: Option<Release>,
+    pub oneapi: Option<Release>,
+    pub host_compress: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            mode: Mode::Auto,
+            bundler: None,
+            ld: None,
+            log: None,
+            threads: None,
+            batch_size: None,
+            smallest: false,
+            rocm: None,
+            oneapi: None,
+            host_compress: true,
+        }
+    }
+}
+
+pub struct Variable {
+    pub name: &'static str,
+    pub help: &'static str,
+    apply: fn(&mut Settings, &OsStr) -> Result<()>,
+}
+
+pub const VARIABLES: &[Variable] = &[
+    Variable {
+        name: "FATLINK_MODE",
+        help: "auto (default): do what fatlink implements and forward the rest; native: never start another tool; forward: always use the real tool",
+        apply: |settings, value| mode(value).map(|mode| settings.mode = mode),
+    },
+    Variable {
+        name: "FATLINK_BUNDLER",
+        help: "The real clang-offload-bundler to forward to",
+        apply: |settings, value| path(value).map(|path| settings.bundler = path),
+    },
+    Variable {
+        name: "FATLINK_LD",
+        help: "The real linker to forward to",
+        apply: |settings, value| path(value).map(|path| settings.ld = path),
+    },
+    Variable {
+        name: "FATLINK_LOG",
+        help: "Append one JSON line per call to this file: route, reason, sizes, time",
+        apply: |settings, value| path(value).map(|path| settings.log = path),
+    },
+    Variable {
+        name: "FATLINK_THREADS",
+        help: "Upper limit on threads. Never changes the output",
+        apply: |settings, value| count(value).map(|n| settings.threads = NonZeroUsize::new(n)),
+    },
+    Variable {
+        name: "FATLINK_BATCH_SIZE",
+        help: "Objects per ld -r batch (default 10000)",
+        apply: |settings, value| count(value).map(|n| settings.batch_size = Some(n)),
+    },
+    Variable {
+        name: "FATLINK_SMALLEST",
+        help: "1: spend time for size. Device links and compress also drop local symbols",
+        apply: |settings, value| switch(value).map(|on| settings.smallest = on),
+    },
+    Variable {
+        name: "FATLINK_ROCM",
+        help: "The oldest ROCm release that must load the output, where a file cannot tell",
+        apply: |settings, value| release(value).map(|release| settings.rocm = release),
+    },
+    Variable {
+        name: "FATLINK_ONEAPI",
+        help: "The oldest oneAPI release that must load the output, as in 2025.2",
+        apply: |settings, value| release(value).map(|release| settings.oneapi = release),
+    },
+    Variable {
+        name: "FATLINK_HOST_COMPRESS",
+        help: "0: leave a host link's bundles plain",
+        apply: |settings, value| switch(value).map(|on| settings.host_compress = on),
+    },
+];
+
+impl Settings {
+    /// An empty variable counts as unset; a value that makes no sense is an error.
+    pub fn from_env() -> Result<Self> {
+        let mut settings = Self::default();
+        for variable in VARIABLES {
+            if let Some(value) = std::env::var_os(variable.name).filter(|value| !value.is_empty()) {
+                (variable.apply)(&mut settings, &value)
+                    .with_context(|| format!("{}={}", variable.name, value.display()))?;
+            }
+        }
+        Ok(settings)
+    }
+}
+
+fn mode(value: &OsStr) -> Result<Mode> {
+    match value.to_string_lossy().trim() {
+        "auto" => Ok(Mode::Auto),
+        "native" => Ok(Mode::Native),
+        "forward" => Ok(Mode::Forward),
+        _ => bail!("expected auto, native or forward"),
+    }
+}
+
+fn path(value: &OsStr) -> Result<Option<PathBuf>> {
+    Ok(Some(value.into()))
+}
+
+fn count(value: &OsStr) -> Result<usize> {
+    let number = value.to_string_lossy().trim().parse().unwrap_or(0);
+    ensure!(number > 0, "expected a whole number above 0");
+    Ok(number)
+}
+
+fn switch(value: &OsStr) -> Result<bool> {
+    match value.to_string_lossy().trim().to_ascii_lowercase().as_str() {
+        "1" | "true" | "on" | "yes" => Ok(true),
+        "0" | "false" | "off" | "no" => Ok(false),
+        _ => bail!("expected 1 or 0"),
+    }
+}
+
+fn release(value: &OsStr) -> Result<Option<Release>> {
+    value.to_string_lossy().trim().parse().map(Some)
+}

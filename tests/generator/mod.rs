@@ -1,0 +1,1 @@
+//! Generates kernel objects like those of Tensile.

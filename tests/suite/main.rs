@@ -1,0 +1,10 @@
+//! Runs the real binary beside the real tools. `scripts/test` installs those first.
+
+mod builds;
+mod bundler;
+#[path = "../generator/mod.rs"]
+pub mod generator;
+mod linker;
+mod pack;
+mod shrink;
+pub mod support;

@@ -1,0 +1,65 @@
+//! What every test needs: a folder to work in, the binary, and the reference tools.
+
+mod scratch;
+
+use std::path::{Path, PathBuf};
+
+use proptest::test_runner::{Config, RngSeed};
+
+pub use scratch::{Outcome, Run, Scratch};
+
+pub const FATLINK: &str = env!("CARGO_BIN_EXE_fatlink");
+pub const LLVM_VERSIONS: [u32; 2] = [19, 22];
+
+/// A program of Debian's LLVM 19 or 22.
+pub fn llvm(version: u32, tool: &str) -> PathBuf {
+    installed(format!("/usr/lib/llvm-{version}/bin/{tool}").into())
+}
+
+/// A file below the folder that `scripts/install-references` fills, such as `tools/bin/meson`.
+pub fn reference(path: &str) -> PathBuf {
+    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let cache = || variable("XDG_CACHE_HOME").unwrap_or_else(|| variable("HOME").unwrap().join(".cache"));
+    installed(variable("FATLINK_REFERENCES").unwrap_or_else(|| cache().join("fatlink-references")).join(path))
+}
+
+fn installed(path: PathBuf) -> PathBuf {
+    assert!(path.exists(), "{} is missing: run scripts/install-references", path.display());
+    path
+}
+
+/// A file of this repository.
+pub fn project(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// The flags with which that clang compiles HIP against Debian's packages.
+pub fn hip_flags(version: u32) -> Vec<&'static str> {
+    let mut flags = vec!["--rocm-path=/usr", "--rocm-device-lib-path=/usr/lib/x86_64-linux-gnu/amdgcn/bitcode"];
+    if version > 19 {
+        flags.extend(["-mcode-object-version=5", "-D__AMDGCN_WAVEFRONT_SIZE=64"]);
+    }
+    flags
+}
+
+/// The code that ROCm's comgr finds in the bundle file for an entry ID, asked as the HIP runtime asks.
+pub fn comgr_unbundle(bundle: &Path, id: &str) -> Option<Vec<u8>> {
+    let scratch = Scratch::new();
+    let script = project("tests/suite/support/comgr_unbundle.py");
+    let library = reference("comgr/lib/libamd_comgr.so.2");
+    let outcome = scratch.command("python3").arg(script).arg(library).arg(bundle).arg(id).outcome();
+    assert!(matches!(outcome.code, Some(0 | 3)), "{outcome:?}");
+    (outcome.code == Some(0)).then_some(outcome.stdout_bytes)
+}
+
+/// Bytes that do not compress.
+pub fn noise(seed: u64, len: usize) -> Vec<u8> {
+    let mut bytes = vec![0; len];
+    fastrand::Rng::with_seed(seed).fill(&mut bytes);
+    bytes
+}
+
+/// For property tests: the same cases on every run.
+pub fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
