@@ -1,1 +1,92 @@
-//! AMDGPU kernel objects and code objects.
+//! AMDGPU code objects: what they are for, and how kernel objects link into one.
+//!
+//! A kernel object, as an assembler makes it, is a 64-bit little-endian ELF file with:
+//!
+//! | Section        | Holds                                                         |
+//! |----------------|---------------------------------------------------------------|
+//! | `.text`        | The code                                                      |
+//! | `.rodata`      | A 64-byte descriptor for each kernel                          |
+//! | `.rela.rodata` | One `R_AMDGPU_REL64` for each: the distance to its code       |
+//! | `.note`        | MessagePack metadata: arguments, registers, version           |
+//! | `.symtab`      | `NAME` and `NAME.kd`, and many locals for registers and labels |
+//!
+//! [`link`] does with these what lld 22 does. Whatever else it meets is [`Unsupported`].
+
+mod build_id;
+mod dynamic;
+mod image;
+mod layout;
+mod link;
+mod metadata;
+mod names;
+mod object;
+mod relocatable;
+mod shared;
+mod strip;
+mod symbols;
+mod target;
+
+use std::fmt;
+
+use ::object::elf::{FileHeader64, Sym64};
+use ::object::read::elf::{FileHeader as _, SectionTable};
+use ::object::{LittleEndian, elf};
+use anyhow::{Context, Result, ensure};
+
+pub use self::build_id::BuildId;
+pub use self::image::Image;
+pub use self::link::{LinkOptions, OutputKind, link};
+pub use self::metadata::{Metadata, read_metadata};
+pub use self::names::{Interner, NamePool, Names};
+pub use self::object::Object;
+pub use self::strip::without_local_symbols;
+pub use self::target::{FeatureSetting, Target, is_known_processor};
+
+const LE: LittleEndian = LittleEndian;
+type Header = FileHeader64<LittleEndian>;
+type Symbol = Sym64<LittleEndian>;
+
+/// The error for input that may well be valid, but is a job for the real linker.
+#[derive(Debug)]
+pub struct Unsupported(pub String);
+
+impl fmt::Display for Unsupported {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Unsupported {}
+
+/// Like `ensure!`, with [`Unsupported`] as the error.
+macro_rules! supported_if {
+    ($condition:expr, $($reason:tt)+) => {
+        anyhow::ensure!($condition, $crate::formats::kernel::Unsupported(format!($($reason)+)))
+    };
+}
+pub(crate) use supported_if;
+
+/// The header of an ELF file for an AMD GPU.
+fn header(file: &[u8]) -> Result<&Header> {
+    ensure!(!file.is_empty(), "the file is empty");
+    ensure!(file.starts_with(&elf::ELFMAG), "not an ELF file");
+    let (header, _) = ::object::from_bytes::<Header>(file).ok().context("truncated ELF header")?;
+    let machine = header.e_machine(LE);
+    ensure!(machine == elf::EM_AMDGPU, "not made for an AMD GPU (ELF machine {machine})");
+    supported_if!(header.is_supported() && header.is_little_endian(), "not 64-bit little-endian ELF");
+    Ok(header)
+}
+
+fn sections(file: &[u8]) -> Result<SectionTable<'_, Header>> {
+    header(file)?.sections(LE, file).context("truncated or damaged")
+}
+
+/// Whether a code object is the output of a final link.
+pub fn is_linked(file: &[u8]) -> Result<bool> {
+    Ok(header(file)?.e_type(LE) == elf::ET_DYN)
+}
+
+/// Whether a code object has a `.symtab`, without which ROCm's loader finds no kernel.
+pub fn has_symbol_table(file: &[u8]) -> Result<bool> {
+    Ok(sections(file)?.iter().any(|section| section.sh_type.get(LE) == elf::SHT_SYMTAB))
+}

@@ -1,0 +1,79 @@
+//! A linked file that is never whole in memory.
+//!
+//! Most of a link's output is code, copied unchanged. The image only records where that lies in
+//! the inputs, and fetches it when somebody reads that range.
+
+use anyhow::Result;
+
+use super::Symbol;
+
+pub(super) enum Piece {
+    Bytes(Vec<u8>),
+    Symbols(Vec<Symbol>),
+    Input { object: usize, offset: u64, size: u64 },
+}
+
+impl Piece {
+    fn size(&self) -> u64 {
+        match self {
+            Self::Bytes(bytes) => bytes.len() as u64,
+            Self::Symbols(rows) => size_of_val(rows.as_slice()) as u64,
+            Self::Input { size, .. } => *size,
+        }
+    }
+}
+
+/// The output of a link, as pieces at offsets with zeros between them.
+pub struct Image {
+    pieces: Vec<(u64, Piece)>,
+    build_id_offset: Option<u64>,
+}
+
+impl Image {
+    pub(super) fn new(mut pieces: Vec<(u64, Piece)>, build_id_offset: Option<u64>) -> Self {
+        pieces.retain(|(_, piece)| piece.size() > 0);
+        pieces.sort_by_key(|(offset, _)| *offset);
+        Self { pieces, build_id_offset }
+    }
+
+    pub fn size(&self) -> u64 {
+        self.pieces.last().map_or(0, |(offset, piece)| offset + piece.size())
+    }
+
+    /// Where the build ID belongs. The image has zeros there.
+    pub fn build_id_offset(&self) -> Option<u64> {
+        self.build_id_offset
+    }
+
+    /// Fills `buffer` with the file's bytes from `offset` on.
+    ///
+    /// `read_input` gets an object's position in the link, an offset in its file and a buffer.
+    pub fn read_at(
+        &self,
+        offset: u64,
+        buffer: &mut [u8],
+        mut read_input: impl FnMut(usize, u64, &mut [u8]) -> Result<()>,
+    ) -> Result<()> {
+        let end = offset + buffer.len() as u64;
+        let first = self.pieces.partition_point(|(start, piece)| start + piece.size() <= offset);
+        let mut filled = 0;
+        for (start, piece) in self.pieces[first..].iter().take_while(|(start, _)| *start < end) {
+            let from = start.saturating_sub(offset) as usize;
+            buffer[filled..from].fill(0);
+            filled = (end.min(start + piece.size()) - offset) as usize;
+            let window = &mut buffer[from..filled];
+            let skipped = offset.saturating_sub(*start);
+            let held = match piece {
+                Piece::Bytes(bytes) => bytes,
+                Piece::Symbols(rows) => object::bytes_of_slice(rows),
+                Piece::Input { object, offset, .. } => {
+                    read_input(*object, offset + skipped, window)?;
+                    continue;
+                }
+            };
+            window.copy_from_slice(&held[skipped as usize..][..window.len()]);
+        }
+        buffer[filled..].fill(0);
+        Ok(())
+    }
+}

@@ -1,0 +1,213 @@
+//! Gives an output's sections their offsets and addresses, and writes the headers.
+
+use object::elf::{self, ProgramHeader64, SectionHeader64};
+use object::{LittleEndian, U16, U32, U64, bytes_of, bytes_of_slice};
+
+use super::image::{Image, Piece};
+use super::target::ELFOSABI_AMDGPU_HSA;
+use super::{BuildId, Header, LE, Symbol, Target};
+
+pub(super) const PAGE_SIZE: u64 = 4096;
+pub(super) const HEADER_SIZE: u64 = size_of::<Header>() as u64;
+pub(super) const SEGMENT_SIZE: u64 = size_of::<ProgramHeader64<LittleEndian>>() as u64;
+pub(super) const SYMBOL_SIZE: u64 = size_of::<Symbol>() as u64;
+
+/// An output section's header, less its place.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Section {
+    pub name: &'static str,
+    pub kind: u32,
+    pub flags: u32,
+    pub size: u64,
+    pub align: u64,
+    pub entry_size: u64,
+    /// The name of the section that `sh_link` points at.
+    pub link: &'static str,
+    pub info: u32,
+}
+
+impl Section {
+    pub fn new(name: &'static str, kind: u32, flags: u32, align: u64, size: u64) -> Self {
+        Self { name, kind, flags, size, align, ..Self::default() }
+    }
+}
+
+/// Where a section went.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Place {
+    pub index: u16,
+    pub offset: u64,
+    pub address: u64,
+    pub size: u64,
+}
+
+pub(super) struct Segment {
+    pub kind: u32,
+    pub flags: u32,
+    pub offset: u64,
+    pub address: u64,
+    pub file_size: u64,
+    pub memory_size: u64,
+    pub align: u64,
+}
+
+/// An output file that grows by one section at a time.
+pub(super) struct Layout {
+    file_type: u16,
+    sections: Vec<(Section, Place)>,
+    pieces: Vec<(u64, Piece)>,
+    offset: u64,
+    address: u64,
+    build_id_offset: Option<u64>,
+}
+
+impl Layout {
+    pub fn new(file_type: u16, room_for_segments: u64) -> Self {
+        let start = HEADER_SIZE + room_for_segments * SEGMENT_SIZE;
+        Self {
+            file_type,
+            sections: vec![Default::default()],
+            pieces: Vec::new(),
+            offset: start,
+            address: start,
+            build_id_offset: None,
+        }
+    }
+
+    /// Moves to a new page in memory but not in the file, as lld does between segments.
+    pub fn start_segment(&mut self) {
+        self.address = self.address.next_multiple_of(PAGE_SIZE) + self.address % PAGE_SIZE;
+    }
+
+    pub fn add(&mut self, section: Section) -> Place {
+        self.offset = self.offset.next_multiple_of(section.align);
+        let mut place =
+            Place { index: self.sections.len() as u16, offset: self.offset, address: 0, size: section.size };
+        if self.file_type == elf::ET_DYN && section.flags & elf::SHF_ALLOC != 0 {
+            place.address = self.address.next_multiple_of(section.align);
+            self.address = place.address + section.size;
+        }
+        if section.kind != elf::SHT_NOBITS {
+            self.offset += section.size;
+        }
+        self.sections.push((section, place));
+        place
+    }
+
+    /// Adds a section whose contents are known, and takes its size from them.
+    pub fn add_bytes(&mut self, section: Section, bytes: Vec<u8>) -> Place {
+        let place = self.add(Section { size: bytes.len() as u64, ..section });
+        self.put(place.offset, Piece::Bytes(bytes));
+        place
+    }
+
+    pub fn put(&mut self, offset: u64, piece: Piece) {
+        self.pieces.push((offset, piece));
+    }
+
+    pub fn add_build_id(&mut self, build_id: &BuildId) -> Place {
+        let section = Section::new(".note.gnu.build-id", elf::SHT_NOTE, elf::SHF_ALLOC, 4, 0);
+        let place = self.add_bytes(section, build_id.blank_note());
+        self.build_id_offset = Some(place.offset + BuildId::NOTE_HEADER_SIZE);
+        place
+    }
+
+    /// Adds `.symtab`: a null row, then each run of `locals`, then `globals`.
+    pub fn add_symbols(&mut self, locals: Vec<Vec<Symbol>>, globals: Vec<Symbol>) {
+        let first_global = 1 + locals.iter().map(Vec::len).sum::<usize>();
+        let size = (first_global + globals.len()) as u64 * SYMBOL_SIZE;
+        let place = self.add(Section {
+            entry_size: SYMBOL_SIZE,
+            link: ".strtab",
+            info: first_global as u32,
+            ..Section::new(".symtab", elf::SHT_SYMTAB, 0, 8, size)
+        });
+        let mut offset = place.offset + SYMBOL_SIZE;
+        for rows in locals.into_iter().chain([globals]) {
+            let size = rows.len() as u64 * SYMBOL_SIZE;
+            self.put(offset, Piece::Symbols(rows));
+            offset += size;
+        }
+    }
+
+    /// Ends the file with the two string tables and the section headers.
+    pub fn finish(mut self, target: Target, segments: &[Segment], symbol_names: Vec<u8>) -> Image {
+        let mut names: Vec<&str> = self.sections.iter().map(|(section, _)| section.name).collect();
+        names.extend([".shstrtab", ".strtab"]);
+        let strings = |name| Section::new(name, elf::SHT_STRTAB, 0, 1, 0);
+        let section_names = self.add_bytes(strings(".shstrtab"), (names.join("\0") + "\0").into_bytes());
+        self.add_bytes(strings(".strtab"), symbol_names);
+
+        let mut name_offset = 0;
+        let rows = self.sections.iter().map(|(section, place)| {
+            let link = names.iter().position(|name| *name == section.link);
+            let row = SectionHeader64 {
+                sh_name: U32::new(LE, name_offset),
+                sh_type: U32::new(LE, section.kind),
+                sh_flags: U64::new(LE, section.flags.into()),
+                sh_addr: U64::new(LE, place.address),
+                sh_offset: U64::new(LE, place.offset),
+                sh_size: U64::new(LE, section.size),
+                sh_link: U32::new(LE, link.expect("a section links to one that exists") as u32),
+                sh_info: U32::new(LE, section.info),
+                sh_addralign: U64::new(LE, section.align),
+                sh_entsize: U64::new(LE, section.entry_size),
+            };
+            name_offset += section.name.len() as u32 + 1;
+            row
+        });
+        let rows: Vec<_> = rows.collect();
+        let table_offset = self.offset.next_multiple_of(8);
+        self.put(table_offset, Piece::Bytes(bytes_of_slice(&rows).to_vec()));
+
+        let if_loadable = |value: u64| if segments.is_empty() { 0 } else { value };
+        let header = Header {
+            e_ident: elf::Ident {
+                magic: elf::ELFMAG,
+                class: elf::ELFCLASS64,
+                data: elf::ELFDATA2LSB,
+                version: elf::EV_CURRENT,
+                os_abi: ELFOSABI_AMDGPU_HSA,
+                abi_version: target.abi_version,
+                padding: [0; 7],
+            },
+            e_type: U16::new(LE, self.file_type),
+            e_machine: U16::new(LE, elf::EM_AMDGPU),
+            e_version: U32::new(LE, elf::EV_CURRENT.into()),
+            e_entry: U64::new(LE, 0),
+            e_phoff: U64::new(LE, if_loadable(HEADER_SIZE)),
+            e_shoff: U64::new(LE, table_offset),
+            e_flags: U32::new(LE, target.flags),
+            e_ehsize: U16::new(LE, HEADER_SIZE as u16),
+            e_phentsize: U16::new(LE, if_loadable(SEGMENT_SIZE) as u16),
+            e_phnum: U16::new(LE, segments.len() as u16),
+            e_shentsize: U16::new(LE, size_of_val(&rows[0]) as u16),
+            e_shnum: U16::new(LE, rows.len() as u16),
+            e_shstrndx: U16::new(LE, section_names.index),
+        };
+        let segments: Vec<_> = segments.iter().map(Segment::row).collect();
+        self.put(0, Piece::Bytes([bytes_of(&header), bytes_of_slice(&segments)].concat()));
+        Image::new(self.pieces, self.build_id_offset)
+    }
+}
+
+impl Segment {
+    /// The segment from the start of `first` to the end of `last`.
+    pub fn spanning(kind: u32, flags: u32, align: u64, first: Place, last: Place) -> Self {
+        let size = last.address + last.size - first.address;
+        Self { kind, flags, offset: first.offset, address: first.address, file_size: size, memory_size: size, align }
+    }
+
+    fn row(&self) -> ProgramHeader64<LittleEndian> {
+        ProgramHeader64 {
+            p_type: U32::new(LE, self.kind),
+            p_flags: U32::new(LE, self.flags),
+            p_offset: U64::new(LE, self.offset),
+            p_vaddr: U64::new(LE, self.address),
+            p_paddr: U64::new(LE, self.address),
+            p_filesz: U64::new(LE, self.file_size),
+            p_memsz: U64::new(LE, self.memory_size),
+            p_align: U64::new(LE, self.align),
+        }
+    }
+}

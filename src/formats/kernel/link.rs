@@ -1,0 +1,165 @@
+//! What both kinds of link share: joining the inputs' sections and moving their symbols.
+
+use std::mem::take;
+
+use anyhow::{Context, Result, anyhow};
+
+use super::image::{Image, Piece};
+use super::layout::{Layout, Place, Section};
+use super::names::{Names, StringTable};
+use super::object::{Object, Part};
+use super::symbols::Globals;
+use super::{BuildId, LE, Symbol, Target, relocatable, shared};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OutputKind {
+    /// A code object that the runtime can load, as from `-shared`.
+    Shared,
+    /// An object for a later link, as from `-r`.
+    Relocatable,
+}
+
+#[derive(Clone, Debug)]
+pub struct LinkOptions {
+    pub kind: OutputKind,
+    pub build_id: Option<BuildId>,
+    /// False for `-x`.
+    pub keep_locals: bool,
+}
+
+/// Links objects whose names are in `names`.
+pub fn link(objects: Vec<Object>, names: &Names, options: &LinkOptions) -> Result<Image> {
+    let link = Link::new(objects, names)?;
+    match options.kind {
+        OutputKind::Shared => shared::write(link, options),
+        OutputKind::Relocatable => relocatable::write(link, options),
+    }
+}
+
+/// The output section that joins one part of all the inputs.
+#[derive(Clone, Copy, Default)]
+struct Joined {
+    size: u64,
+    align: u64,
+    place: Place,
+}
+
+/// A link in progress.
+pub(super) struct Link<'names> {
+    pub objects: Vec<Object>,
+    pub names: &'names Names,
+    pub target: Target,
+    pub globals: Globals,
+    /// The parts that any object has, in order of first appearance, each with that first object.
+    pub parts: Vec<(Part, usize)>,
+    joined: [Joined; Part::ALL.len()],
+    /// By object and part, the distance from the start of the output section.
+    starts: Vec<[u64; Part::ALL.len()]>,
+}
+
+impl<'names> Link<'names> {
+    fn new(objects: Vec<Object>, names: &'names Names) -> Result<Self> {
+        let globals = Globals::resolve(&objects, names)?;
+        let target = common_target(&objects)?;
+        let mut parts = Vec::new();
+        let mut joined = [Joined::default(); Part::ALL.len()];
+        let mut starts = vec![[0; Part::ALL.len()]; objects.len()];
+        for (index, object) in objects.iter().enumerate() {
+            for section in &object.sections {
+                let output = &mut joined[section.part as usize];
+                if output.align == 0 {
+                    parts.push((section.part, index));
+                }
+                let start = output.size.next_multiple_of(section.align);
+                starts[index][section.part as usize] = start;
+                output.size = start + section.size;
+                output.align = output.align.max(section.align);
+            }
+        }
+        Ok(Self { objects, names, target, globals, parts, joined, starts })
+    }
+
+    /// The header of a part's output section, if any object has that part.
+    pub fn section(&self, part: Part) -> Option<Section> {
+        let Joined { size, align, .. } = self.joined[part as usize];
+        let (name, kind, flags) = part.shape();
+        (align > 0).then(|| Section::new(name, kind, flags, align, size))
+    }
+
+    pub fn add_part(&mut self, layout: &mut Layout, part: Part) -> Option<Place> {
+        let place = layout.add(self.section(part)?);
+        self.joined[part as usize].place = place;
+        Some(place)
+    }
+
+    pub fn place(&self, part: Part) -> Place {
+        self.joined[part as usize].place
+    }
+
+    /// Where one object's share of a part went. In a relocatable output, sections start at 0.
+    pub fn address(&self, object: usize, part: Part) -> u64 {
+        self.place(part).address + self.starts[object][part as usize]
+    }
+
+    /// One of an object's symbols, with its output section and value.
+    pub fn moved(&self, object: usize, mut row: Symbol) -> Symbol {
+        if let Some(part) = Part::of(&row) {
+            row.st_shndx.set(LE, self.place(part).index);
+            row.st_value.set(LE, row.st_value.get(LE).wrapping_add(self.address(object, part)));
+        }
+        row
+    }
+
+    fn output_row(&self, object: usize, row: Symbol, strings: &mut StringTable) -> Symbol {
+        let mut row = self.moved(object, row);
+        row.st_name.set(LE, strings.offset_of(row.st_name.get(LE)));
+        row
+    }
+
+    /// Takes an object's locals, as rows for the output.
+    pub fn take_locals(&mut self, object: usize, strings: &mut StringTable) -> Vec<Symbol> {
+        let mut rows = take(&mut self.objects[object].locals);
+        for row in &mut rows {
+            *row = self.output_row(object, *row, strings);
+        }
+        rows
+    }
+
+    pub fn global_rows(&self, strings: &mut StringTable) -> Vec<Symbol> {
+        self.globals.all.iter().map(|global| self.output_row(global.object, global.row, strings)).collect()
+    }
+
+    /// Hands the objects' code, descriptors and notes to the layout.
+    pub fn put_contents(&mut self, layout: &mut Layout) {
+        for part in [Part::Note, Part::Rodata, Part::Text] {
+            let output = self.place(part).offset;
+            for (index, object) in self.objects.iter_mut().enumerate() {
+                let piece = match (part, object.section(part)) {
+                    (_, None) => continue,
+                    (Part::Note, _) => Piece::Bytes(take(&mut object.note)),
+                    (Part::Rodata, _) => Piece::Bytes(take(&mut object.rodata)),
+                    (_, Some(code)) => Piece::Input { object: index, offset: code.offset, size: code.size },
+                };
+                layout.put(output + self.starts[index][part as usize], piece);
+            }
+        }
+    }
+}
+
+fn common_target(objects: &[Object]) -> Result<Target> {
+    let first = objects.first().context("no input files")?;
+    objects.iter().try_fold(first.target, |so_far, object| {
+        so_far.merge(object.target).map_err(|difference| {
+            // The first object may allow any setting of a feature, which a later one then fixed.
+            let clashes = |earlier: &&Object| earlier.target.merge(object.target).is_err();
+            let earlier = objects.iter().find(clashes).unwrap_or(first);
+            anyhow!(
+                "incompatible {difference}: {} is for {}, but {} is for {}",
+                object.label,
+                object.target.describe(),
+                earlier.label,
+                earlier.target.describe(),
+            )
+        })
+    })
+}

@@ -1,0 +1,107 @@
+//! The output of `-r`, with lld 22's sections and symbols in lld's order.
+
+use anyhow::Result;
+use object::elf::{self, Rela64};
+use object::{I64, LittleEndian, U16, U64, bytes_of};
+
+use super::image::{Image, Piece};
+use super::layout::{Layout, Section};
+use super::link::{Link, LinkOptions};
+use super::names::StringTable;
+use super::object::{Part, R_AMDGPU_REL64, Referent};
+use super::{LE, Symbol};
+
+pub(super) fn write(mut link: Link, options: &LinkOptions) -> Result<Image> {
+    let mut layout = Layout::new(elf::ET_REL, 0);
+    let mut relocations_offset = None;
+    for (part, _) in link.parts.clone() {
+        match link.section(part).filter(|_| part == Part::Relocations) {
+            Some(section) => {
+                let section = Section {
+                    entry_size: size_of::<Rela64<LittleEndian>>() as u64,
+                    link: ".symtab",
+                    info: link.place(Part::Rodata).index.into(),
+                    ..section
+                };
+                relocations_offset = Some(layout.add(section).offset);
+            }
+            None => drop(link.add_part(&mut layout, part)),
+        }
+    }
+    if let Some(build_id) = &options.build_id {
+        layout.add_build_id(build_id);
+    }
+    layout.add(Section::new(".note.GNU-stack", elf::SHT_PROGBITS, 0, 1, 0));
+    link.put_contents(&mut layout);
+
+    let mut strings = StringTable::new(link.names);
+    let locals = Locals::take(&mut link, &mut strings);
+    if let Some(offset) = relocations_offset {
+        layout.put(offset, Piece::Bytes(relocations(&link, &locals)));
+    }
+    layout.add_symbols(locals.runs, link.global_rows(&mut strings));
+    Ok(layout.finish(link.target, &[], strings.finish()?))
+}
+
+/// The output's local symbols, and the row numbers by which relocations name them.
+#[derive(Default)]
+struct Locals {
+    runs: Vec<Vec<Symbol>>,
+    next_row: usize,
+    first_row_by_object: Vec<usize>,
+    row_by_part: [usize; Part::ALL.len()],
+}
+
+impl Locals {
+    /// Each section gets a symbol. lld puts it after the locals of the first object that has the
+    /// section, or after all locals if that object has none.
+    fn take(link: &mut Link, strings: &mut StringTable) -> Self {
+        let mut locals = Self { next_row: 1, ..Self::default() };
+        let mut waiting = link.parts.clone();
+        waiting.retain(|(part, _)| *part != Part::Relocations);
+        for object in 0..link.objects.len() {
+            let rows = link.take_locals(object, strings);
+            locals.first_row_by_object.push(locals.next_row);
+            if !rows.is_empty() {
+                locals.push(rows);
+                for (part, _) in waiting.extract_if(.., |(_, first)| *first == object) {
+                    locals.push_section(link, part);
+                }
+            }
+        }
+        for (part, _) in waiting {
+            locals.push_section(link, part);
+        }
+        locals
+    }
+
+    fn push(&mut self, rows: Vec<Symbol>) {
+        self.next_row += rows.len();
+        self.runs.push(rows);
+    }
+
+    fn push_section(&mut self, link: &Link, part: Part) {
+        self.row_by_part[part as usize] = self.next_row;
+        let st_shndx = U16::new(LE, link.place(part).index);
+        self.push(vec![Symbol { st_info: elf::STT_SECTION, st_shndx, ..Symbol::default() }]);
+    }
+}
+
+fn relocations(link: &Link, locals: &Locals) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    for (index, object) in link.objects.iter().enumerate() {
+        for relocation in &object.relocations {
+            let (row, shift) = match relocation.referent {
+                Referent::Section(part) => (locals.row_by_part[part as usize], link.address(index, part)),
+                Referent::Local(local) => (locals.first_row_by_object[index] + local, 0),
+                Referent::Global(mention) => (locals.next_row + link.globals.position_of(&object.globals[mention]), 0),
+            };
+            bytes.extend_from_slice(bytes_of(&Rela64 {
+                r_offset: U64::new(LE, link.address(index, Part::Rodata) + relocation.offset),
+                r_info: Rela64::r_info(LE, false, row as u32, R_AMDGPU_REL64),
+                r_addend: I64::new(LE, relocation.addend.wrapping_add(shift) as i64),
+            }));
+        }
+    }
+    bytes
+}

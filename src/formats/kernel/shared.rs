@@ -1,0 +1,206 @@
+//! The output of `-shared`, laid out as lld 22 does it.
+//!
+//! | Segment    | Sections                                                                        |
+//! |------------|---------------------------------------------------------------------------------|
+//! | Read-only  | `.note`, `.note.gnu.build-id`, `.dynsym`, `.gnu.hash`, `.hash`, `.dynstr`, `.rodata` |
+//! | Executable | `.text`                                                                         |
+//! | Writable   | `.dynamic`, `.relro_padding`                                                    |
+//! | None       | `.comment`, `.symtab`, `.shstrtab`, `.strtab`                                   |
+
+use anyhow::{Result, ensure};
+use object::elf::{self, PF_R, PF_W, PF_X, SHF_ALLOC, SHF_WRITE};
+use object::{U16, U32, U64};
+
+use super::dynamic::DynamicSymbols;
+use super::image::{Image, Piece};
+use super::layout::{HEADER_SIZE, Layout, PAGE_SIZE, Place, SEGMENT_SIZE, SYMBOL_SIZE, Section, Segment};
+use super::link::{Link, LinkOptions};
+use super::names::StringTable;
+use super::object::{Part, Referent};
+use super::{LE, Symbol, supported_if};
+
+const COMMENT: &str = concat!("Linker: fatlink ", env!("CARGO_PKG_VERSION"), "\0");
+
+/// Where the sections that bound a segment went.
+struct Places {
+    notes: Vec<Place>,
+    last_read_only: Place,
+    text: Option<Place>,
+    dynamic: Place,
+    padding: Place,
+}
+
+pub(super) fn write(mut link: Link, options: &LinkOptions) -> Result<Image> {
+    let has_notes = link.section(Part::Note).is_some() || options.build_id.is_some();
+    // An empty `.text` gets no segment, but lld learns that only after making room for one.
+    let segment_count = 6 + u64::from(has_notes) + u64::from(link.section(Part::Text).is_some());
+    let mut layout = Layout::new(elf::ET_DYN, segment_count);
+
+    let note = link.add_part(&mut layout, Part::Note);
+    let build_id = options.build_id.as_ref().map(|build_id| layout.add_build_id(build_id));
+    let tables = LookupTables::add(&link, &mut layout)?;
+    let rodata = link.add_part(&mut layout, Part::Rodata);
+    if link.section(Part::Text).is_some() {
+        layout.start_segment();
+    }
+    let text = link.add_part(&mut layout, Part::Text);
+    layout.start_segment();
+    let dynamic = tables.add_dynamic_section(&mut layout);
+    let end = dynamic.address + dynamic.size;
+    let padding = Section::new(
+        ".relro_padding",
+        elf::SHT_NOBITS,
+        SHF_ALLOC | SHF_WRITE,
+        1,
+        end.next_multiple_of(PAGE_SIZE) - end,
+    );
+    let places = Places {
+        notes: note.into_iter().chain(build_id).collect(),
+        last_read_only: rodata.unwrap_or(tables.names),
+        text,
+        dynamic,
+        padding: layout.add(padding),
+    };
+    let comment = Section::new(".comment", elf::SHT_PROGBITS, elf::SHF_MERGE | elf::SHF_STRINGS, 1, 0);
+    layout.add_bytes(Section { entry_size: 1, ..comment }, COMMENT.into());
+
+    relocate(&mut link)?;
+    link.put_contents(&mut layout);
+    tables.put_symbols(&link, &mut layout);
+
+    let mut strings = StringTable::new(link.names);
+    let with_locals = if options.keep_locals { link.objects.len() } else { 0 };
+    let mut locals: Vec<_> = (0..with_locals).map(|object| link.take_locals(object, &mut strings)).collect();
+    locals.push(vec![Symbol {
+        st_name: U32::new(LE, strings.append(b"_DYNAMIC")),
+        st_info: elf::STT_NOTYPE,
+        st_other: elf::STV_HIDDEN,
+        st_shndx: U16::new(LE, dynamic.index),
+        st_value: U64::new(LE, dynamic.address),
+        st_size: U64::new(LE, 0),
+    }]);
+    layout.add_symbols(locals, link.global_rows(&mut strings));
+    Ok(layout.finish(link.target, &places.segments(), strings.finish()?))
+}
+
+/// `.dynsym` and the sections that serve it.
+struct LookupTables {
+    order: DynamicSymbols,
+    /// Each global's offset in `.dynstr`, in link order.
+    name_offsets: Vec<u32>,
+    symbols: Place,
+    gnu_hash: Place,
+    sysv_hash: Place,
+    names: Place,
+}
+
+impl LookupTables {
+    fn add(link: &Link, layout: &mut Layout) -> Result<Self> {
+        let order = DynamicSymbols::new(link);
+        let mut strings = StringTable::new(link.names);
+        let name_offsets: Vec<u32> =
+            link.globals.all.iter().map(|global| strings.offset_of(global.row.st_name.get(LE))).collect();
+        let table = |name, kind, align, entry_size, link| Section {
+            entry_size,
+            link,
+            ..Section::new(name, kind, SHF_ALLOC, align, 0)
+        };
+        Ok(Self {
+            symbols: layout.add(Section {
+                size: (name_offsets.len() as u64 + 1) * SYMBOL_SIZE,
+                info: 1,
+                ..table(".dynsym", elf::SHT_DYNSYM, 8, SYMBOL_SIZE, ".dynstr")
+            }),
+            gnu_hash: layout.add_bytes(table(".gnu.hash", elf::SHT_GNU_HASH, 8, 0, ".dynsym"), order.gnu_hash_table()),
+            sysv_hash: layout.add_bytes(table(".hash", elf::SHT_HASH, 4, 4, ".dynsym"), order.sysv_hash_table()),
+            names: layout.add_bytes(table(".dynstr", elf::SHT_STRTAB, 1, 0, ""), strings.finish()?),
+            order,
+            name_offsets,
+        })
+    }
+
+    fn add_dynamic_section(&self, layout: &mut Layout) -> Place {
+        let tags = [
+            (elf::DT_SYMTAB, self.symbols.address),
+            (elf::DT_SYMENT, SYMBOL_SIZE),
+            (elf::DT_STRTAB, self.names.address),
+            (elf::DT_STRSZ, self.names.size),
+            (elf::DT_GNU_HASH, self.gnu_hash.address),
+            (elf::DT_HASH, self.sysv_hash.address),
+            (elf::DT_NULL, 0),
+        ];
+        let bytes = tags.into_iter().flat_map(|(tag, value)| [tag as u64, value]).flat_map(u64::to_le_bytes);
+        let section = Section::new(".dynamic", elf::SHT_DYNAMIC, SHF_ALLOC | SHF_WRITE, 8, 0);
+        layout.add_bytes(Section { entry_size: 16, link: ".dynstr", ..section }, bytes.collect())
+    }
+
+    /// Fills `.dynsym`, once every section has its address.
+    fn put_symbols(&self, link: &Link, layout: &mut Layout) {
+        let rows = link
+            .globals
+            .all
+            .iter()
+            .zip(&self.name_offsets)
+            .map(|(global, &name)| Symbol { st_name: U32::new(LE, name), ..link.moved(global.object, global.row) });
+        let rows = self.order.sorted(&rows.collect::<Vec<_>>());
+        layout.put(self.symbols.offset + SYMBOL_SIZE, Piece::Symbols(rows));
+    }
+}
+
+/// Writes into each descriptor the distance to its code.
+fn relocate(link: &mut Link) -> Result<()> {
+    for index in 0..link.objects.len() {
+        for relocation in std::mem::take(&mut link.objects[index].relocations) {
+            let target = address_of(link, index, relocation.referent)?;
+            let site = link.address(index, Part::Rodata) + relocation.offset;
+            let distance = target.wrapping_add(relocation.addend).wrapping_sub(site);
+            link.objects[index].rodata[relocation.offset as usize..][..8].copy_from_slice(&distance.to_le_bytes());
+        }
+    }
+    Ok(())
+}
+
+fn address_of(link: &Link, index: usize, referent: Referent) -> Result<u64> {
+    let object = &link.objects[index];
+    let row = match referent {
+        Referent::Section(part) => return Ok(link.address(index, part)),
+        Referent::Local(local) => link.moved(index, object.locals[local]),
+        Referent::Global(mention) => {
+            let global = &link.globals.all[link.globals.position_of(&object.globals[mention])];
+            let name = link.names.get(global.row.st_name.get(LE)).escape_ascii();
+            let is_protected = global.row.st_other == elf::STV_PROTECTED;
+            let visibility = if is_protected { "protected " } else { "" };
+            // Even without `--no-undefined` lld fails, as no dynamic relocation can hold a distance.
+            ensure!(global.is_defined(), "undefined {visibility}symbol: {name}, referenced by {}", object.label);
+            supported_if!(is_protected, "{}: a relocation against {name}, which can be preempted", object.label);
+            link.moved(global.object, global.row)
+        }
+    };
+    Ok(row.st_value.get(LE))
+}
+
+impl Places {
+    fn segments(&self) -> Vec<Segment> {
+        let file_start = Place::default();
+        let writable = |kind, flags, align| Segment {
+            file_size: self.dynamic.size,
+            ..Segment::spanning(kind, flags, align, self.dynamic, self.padding)
+        };
+        let code = self.text.filter(|text| text.size > 0);
+        let notes = self.notes.first().zip(self.notes.last());
+        let segments = [
+            Some(Segment::spanning(elf::PT_LOAD, PF_R, PAGE_SIZE, file_start, self.last_read_only)),
+            code.map(|text| Segment::spanning(elf::PT_LOAD, PF_R | PF_X, PAGE_SIZE, text, text)),
+            Some(writable(elf::PT_LOAD, PF_R | PF_W, PAGE_SIZE)),
+            Some(Segment::spanning(elf::PT_DYNAMIC, PF_R | PF_W, 8, self.dynamic, self.dynamic)),
+            Some(writable(elf::PT_GNU_RELRO, PF_R, 1)),
+            Some(Segment::spanning(elf::PT_GNU_STACK, PF_R | PF_W, 0, file_start, file_start)),
+            notes.map(|(first, last)| Segment::spanning(elf::PT_NOTE, PF_R, 4, *first, *last)),
+        ];
+        let mut segments: Vec<Segment> = segments.into_iter().flatten().collect();
+        let size = (segments.len() as u64 + 1) * SEGMENT_SIZE;
+        let table = Place { index: 0, offset: HEADER_SIZE, address: HEADER_SIZE, size };
+        segments.insert(0, Segment::spanning(elf::PT_PHDR, PF_R, 8, table, table));
+        segments
+    }
+}
