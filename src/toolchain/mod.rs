@@ -1,1 +1,23 @@
-//! Finding and running the real tools.
+//! Finding, running and batching the real tools, and the shim that puts fatlink in their place.
+
+pub mod batch;
+pub mod bitcode;
+mod caller;
+pub mod device_link;
+mod find;
+pub mod link_line;
+pub mod peek;
+pub mod process;
+pub mod revised_line;
+mod rocm_view;
+pub mod shim;
+
+pub use caller::Caller;
+pub use find::{RealTool, Source, Wanted};
+
+pub const BUNDLER: &str = "clang-offload-bundler";
+pub const LLD: &str = "ld.lld";
+/// The names by which compiler drivers look for a host linker, besides [`LLD`].
+pub const HOST_LINKERS: [&str; 4] = ["ld", "ld.bfd", "ld.gold", "ld.mold"];
+
+const DEFAULT_ROCM: &str = "/opt/rocm";

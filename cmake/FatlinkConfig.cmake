@@ -1,0 +1,115 @@
+# find_package(Fatlink) gives:
+#
+#   Fatlink::fatlink
+#     The program, as an imported target. Set FATLINK_EXECUTABLE to choose one.
+#
+#   fatlink_link_targets(<target>...)
+#     Links these executables and shared libraries through fatlink, which compresses their fat binaries.
+#
+#   fatlink_add_fat_binary(<name> OUTPUT <file> OBJECTS <object>... [OPTIONS <option>...] [EXCLUDE_FROM_ALL])
+#     Adds the target <name>, which runs `fatlink build` with the options on AMDGPU kernel objects. An object is a
+#     file, the output of a custom command, or $<TARGET_OBJECTS:...>. A relative OUTPUT is in the binary directory.
+
+cmake_policy(PUSH)
+cmake_policy(VERSION 3.25...4.0)
+
+if(NOT TARGET Fatlink::fatlink)
+  # The cache is asked, since a toolchain file may hide what was given with -D behind a variable of its own.
+  foreach(_fatlink_linker IN ITEMS "$CACHE{CMAKE_LINKER}" "${CMAKE_LINKER}")
+    if(NOT FATLINK_EXECUTABLE AND _fatlink_linker MATCHES "fatlink[^/]*$" AND EXISTS "${_fatlink_linker}")
+      set(FATLINK_EXECUTABLE "${_fatlink_linker}" CACHE FILEPATH "The fatlink program" FORCE)
+    endif()
+  endforeach()
+  unset(_fatlink_linker)
+  find_program(FATLINK_EXECUTABLE fatlink HINTS "${CMAKE_CURRENT_LIST_DIR}/bin" NO_CMAKE_FIND_ROOT_PATH
+               DOC "The fatlink program")
+
+  if(NOT FATLINK_EXECUTABLE)
+    set(Fatlink_FOUND FALSE)
+    set(Fatlink_NOT_FOUND_MESSAGE "fatlink is not on PATH; set FATLINK_EXECUTABLE to it")
+    cmake_policy(POP)
+    return()
+  endif()
+  add_executable(Fatlink::fatlink IMPORTED GLOBAL)
+  set_target_properties(Fatlink::fatlink PROPERTIES IMPORTED_LOCATION "${FATLINK_EXECUTABLE}")
+endif()
+
+# Sets <result> to the option that makes gcc and clang take their linker from a shim in the build tree.
+function(_fatlink_link_option result)
+  set(shim "${CMAKE_BINARY_DIR}/CMakeFiles/fatlink")
+  get_property(made GLOBAL PROPERTY _FATLINK_SHIM_MADE)
+  if(NOT made)
+    execute_process(COMMAND "${FATLINK_EXECUTABLE}" shim "${shim}" OUTPUT_QUIET COMMAND_ERROR_IS_FATAL ANY)
+    set_property(GLOBAL PROPERTY _FATLINK_SHIM_MADE TRUE)
+    foreach(kind IN ITEMS C CXX HIP EXE_LINKER SHARED_LINKER MODULE_LINKER)
+      if(CMAKE_${kind}_FLAGS MATCHES "(^| )((--ld-path=|-fuse-ld=/|-fuse-ld=lld-)[^ ]*)")
+        message(WARNING "${CMAKE_MATCH_2} in CMAKE_${kind}_FLAGS makes links go around fatlink. "
+                        "Remove it, and name that linker in the environment variable FATLINK_LD instead.")
+      endif()
+    endforeach()
+  endif()
+
+  string(REPLACE ">" "$<ANGLE-R>" shim "${shim}")
+  # nvcc, and the drivers of other languages, do not know -B.
+  set(${result} "$<$<LINK_LANGUAGE:C,CXX,HIP,Fortran,ASM>:-B${shim}/>" PARENT_SCOPE)
+endfunction()
+
+function(fatlink_link_targets)
+  _fatlink_link_option(option)
+  foreach(target IN LISTS ARGN)
+    target_link_options("${target}" PRIVATE "${option}")
+  endforeach()
+endfunction()
+
+function(fatlink_add_fat_binary name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "EXCLUDE_FROM_ALL" "OUTPUT" "OBJECTS;OPTIONS")
+  if(NOT arg_OUTPUT OR NOT arg_OBJECTS OR DEFINED arg_UNPARSED_ARGUMENTS)
+    message(FATAL_ERROR "usage: fatlink_add_fat_binary(<name> OUTPUT <file> OBJECTS <object>... "
+                        "[OPTIONS <option>...] [EXCLUDE_FROM_ALL])")
+  endif()
+  cmake_path(ABSOLUTE_PATH arg_OUTPUT BASE_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+  cmake_path(GET arg_OUTPUT PARENT_PATH output_directory)
+
+  set(libraries "")
+  set(relative "${arg_OBJECTS}")
+  list(FILTER relative EXCLUDE REGEX "^(/|\\$<)")
+  # Objects keep their order, and a list of absolute paths, which may be very long, is not walked.
+  if(relative)
+    set(objects "")
+    foreach(object IN LISTS arg_OBJECTS)
+      if(NOT object MATCHES "^\\$<")
+        # As with any source of a target, a relative path is in the source directory if it exists there.
+        if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/${object}")
+          cmake_path(ABSOLUTE_PATH object)
+        else()
+          cmake_path(ABSOLUTE_PATH object BASE_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+        endif()
+      endif()
+      list(APPEND objects "${object}")
+    endforeach()
+  else()
+    set(objects "${arg_OBJECTS}")
+  endif()
+  string(REGEX MATCHALL "\\$<TARGET_OBJECTS:[^>]+" libraries "${objects}")
+  list(TRANSFORM libraries REPLACE "^\\$<TARGET_OBJECTS:" "")
+
+  # Thousands of objects do not fit on a command line.
+  string(REPLACE "\"" "\\\"" listed "${objects}")
+  set(list_file "${CMAKE_CURRENT_BINARY_DIR}/CMakeFiles/${name}-$<CONFIG>.objects")
+  file(GENERATE OUTPUT "${list_file}" CONTENT "\"$<JOIN:${listed},\"\n\">\"\n")
+
+  add_custom_command(
+    OUTPUT "${arg_OUTPUT}"
+    COMMAND "${CMAKE_COMMAND}" -E make_directory "${output_directory}"
+    COMMAND Fatlink::fatlink build "@${list_file}" -o "${arg_OUTPUT}" ${arg_OPTIONS}
+    DEPENDS ${objects} ${libraries} "${list_file}"
+    COMMENT "Building fat binary ${name}"
+    VERBATIM)
+  if(arg_EXCLUDE_FROM_ALL)
+    add_custom_target("${name}" DEPENDS "${arg_OUTPUT}")
+  else()
+    add_custom_target("${name}" ALL DEPENDS "${arg_OUTPUT}")
+  endif()
+endfunction()
+
+cmake_policy(POP)

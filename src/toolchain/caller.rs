@@ -1,0 +1,89 @@
+//! The compiler driver that started us, and where it would have looked for a tool had the shim not been first.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+/// What the parent process says about the toolchain in use. Empty when the parent is no compiler driver.
+#[derive(Debug, Default, PartialEq)]
+pub struct Caller {
+    /// The directories of clang's `-B` options. gcc passes its own on through `COMPILER_PATH`.
+    pub prefixes: Vec<PathBuf>,
+    /// clang's own directory, which holds the tools of the same release.
+    pub home: Option<PathBuf>,
+    /// The triple that clang compiles for. A cross toolchain's tools carry it as a prefix.
+    pub target: Option<String>,
+    /// The `X` of `-fuse-ld=X`.
+    pub linker: Option<String>,
+    pub is_driver: bool,
+}
+
+impl Caller {
+    pub fn of_this_process() -> Self {
+        let parent = PathBuf::from(format!("/proc/{}", std::os::unix::process::parent_id()));
+        match fs::read_link(parent.join("exe")) {
+            Ok(program) if is_clang(&program) => {
+                Self::clang(&program, &fs::read(parent.join("cmdline")).unwrap_or_default())
+            }
+            _ => Self { is_driver: env::var_os("COLLECT_GCC").is_some(), ..Self::default() },
+        }
+    }
+
+    fn clang(program: &Path, command_line: &[u8]) -> Self {
+        let mut words = command_line.split(|&byte| byte == 0);
+        let called_as = Path::new(OsStr::from_bytes(words.next().unwrap_or_default()));
+        let mut caller = Self {
+            home: program.parent().map(Path::to_path_buf),
+            target: file_name(called_as).split_once("-clang").map(|(triple, _)| triple.to_owned()),
+            is_driver: true,
+            ..Self::default()
+        };
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        while let Some(word) = words.next() {
+            if word == b"-target" {
+                caller.target = words.next().map(text);
+            } else if let Some(triple) = word.strip_prefix(b"--target=").or(word.strip_prefix(b"--host-triple=")) {
+                caller.target = Some(text(triple));
+            } else if let Some(name) = word.strip_prefix(b"-fuse-ld=") {
+                caller.linker = (!name.is_empty() && name != b"ld" && !name.contains(&b'/')).then(|| text(name));
+            } else if let Some(joined) = word.strip_prefix(b"-B") {
+                let directory = if joined.is_empty() { words.next() } else { Some(joined) };
+                caller.prefixes.extend(directory.map(|bytes| PathBuf::from(OsStr::from_bytes(bytes))));
+            }
+        }
+        caller
+    }
+
+    /// `name` as a cross toolchain for the caller's target spells it.
+    pub fn cross_name(&self, name: &OsStr) -> Option<OsString> {
+        let mut prefixed = OsString::from(format!("{}-", self.target.as_ref()?));
+        prefixed.push(name);
+        Some(prefixed)
+    }
+}
+
+/// Also true of `clang-linker-wrapper`, `amdclang++` and Intel's `icpx`, which starts a `clang`.
+fn is_clang(program: &Path) -> bool {
+    let name = file_name(program);
+    name.contains("clang") || name.starts_with("flang")
+}
+
+fn file_name(path: &Path) -> &str {
+    path.file_name().and_then(OsStr::to_str).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_what_clang_was_told() {
+        let line = b"/x/aarch64-linux-gnu-clang++\0-B\0/a b\0-B/c\0-fuse-ld=lld\0main.o\0";
+        let caller = Caller::clang(Path::new("/llvm/bin/clang-22"), line);
+        assert_eq!(caller.prefixes, [Path::new("/a b"), Path::new("/c")]);
+        assert_eq!(caller.home.as_deref(), Some(Path::new("/llvm/bin")));
+        assert_eq!(caller.linker.as_deref(), Some("lld"));
+        assert_eq!(caller.cross_name("ld".as_ref()).unwrap(), "aarch64-linux-gnu-ld");
+    }
+}

@@ -1,0 +1,47 @@
+//! A device link by the real lld.
+
+use std::ffi::OsString;
+use std::process::ExitStatus;
+
+use anyhow::Result;
+
+use super::batch::{self, Batched, PartialLinker};
+use super::link_line::LinkLine;
+use super::revised_line::RevisedLine;
+use super::{LLD, RealTool, Wanted, bitcode};
+use crate::settings::Settings;
+
+/// An lld that can read the line's bitcode.
+pub fn wanted<'a>(line: &LinkLine, settings: &'a Settings) -> Wanted<'a> {
+    let mut wanted = Wanted::linker(LLD, settings);
+    wanted.oldest_release = bitcode::newest_producer(line);
+    wanted
+}
+
+/// Whether the link is large enough for [`run`] to try batches.
+pub fn is_large(line: &LinkLine, settings: &Settings) -> bool {
+    line.inputs().count() > batch_size(settings).min(batch::mappable_files())
+}
+
+/// Links on our streams. `line` is `arguments` with its response files expanded. Also gives the number of batches.
+pub fn run(
+    lld: &RealTool,
+    line: &LinkLine,
+    arguments: &[OsString],
+    settings: &Settings,
+) -> Result<(ExitStatus, usize)> {
+    let mut revised = RevisedLine::new(line);
+    let mut batches = 0;
+    if is_large(line, settings) {
+        let needed = line.inputs().count() > batch::mappable_files();
+        match batch::revise(line, &mut revised, &PartialLinker::Lld(lld.clone()), batch_size(settings), needed)? {
+            Batched::Into(count) => batches = count,
+            Batched::Failed(status) => return Ok((status, 0)),
+        }
+    }
+    Ok((revised.run(lld, arguments)?, batches))
+}
+
+fn batch_size(settings: &Settings) -> usize {
+    settings.batch_size.unwrap_or(batch::DEFAULT_SIZE)
+}

@@ -1,0 +1,186 @@
+//! Finding the real tool that a call is forwarded to.
+
+use std::cmp::Reverse;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::{env, fmt, fs, iter};
+
+use anyhow::{Context, Result, bail};
+
+use super::caller::Caller;
+use super::{BUNDLER, DEFAULT_ROCM, LLD, rocm_view};
+use crate::settings::Settings;
+
+/// The tools that the fatlinks above this process forwarded to, separated like `PATH`.
+const FORWARDED_TO: &str = "FATLINK_FORWARDED_TO";
+
+/// A tool may be among our ancestors once: gcc's LTO plugin starts `ld -r` from inside `ld`. One that is there twice
+/// is a copy of fatlink, or a script around it, and would hand the call back for ever.
+const LOOP_AT: usize = 2;
+
+/// A real tool to look for.
+#[derive(Clone, Debug)]
+pub struct Wanted<'a> {
+    pub name: &'a OsStr,
+    /// The variable that overrides the search, and its value.
+    variable: &'static str,
+    named: Option<&'a Path>,
+    /// The LLVM release that wrote the link's bitcode.
+    pub oldest_release: Option<u32>,
+}
+
+/// Where a tool was found, in the order of the search.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Source {
+    Override(&'static str),
+    Toolchain,
+    RocmPath,
+    Path,
+    DefaultRocm,
+    VersionedName,
+}
+
+#[derive(Clone, Debug)]
+pub struct RealTool {
+    /// Not resolved: lld and mold go by the name that they are called by.
+    pub path: PathBuf,
+    pub source: Source,
+}
+
+impl<'a> Wanted<'a> {
+    pub fn bundler(settings: &'a Settings) -> Self {
+        let named = settings.bundler.as_deref();
+        Self { name: BUNDLER.as_ref(), variable: "FATLINK_BUNDLER", named, oldest_release: None }
+    }
+
+    /// The linker that goes by `name`, such as `ld.lld`.
+    pub fn linker(name: &'a (impl AsRef<OsStr> + ?Sized), settings: &'a Settings) -> Self {
+        Self { name: name.as_ref(), variable: "FATLINK_LD", named: settings.ld.as_deref(), oldest_release: None }
+    }
+
+    pub fn find(&self, caller: &Caller) -> Result<RealTool> {
+        if let Some(named) = self.named {
+            return self.overridden(named);
+        }
+        let mut too_old = None;
+        for tool in self.candidates(caller) {
+            // clang's own lld reads what that clang wrote, and asking for its version costs as much as a small link.
+            let clangs_own = tool.path.parent() == caller.home.as_deref();
+            match self.oldest_release {
+                Some(oldest) if !clangs_own && tool.lld_release().is_some_and(|release| release < oldest) => {
+                    too_old.get_or_insert((tool, oldest));
+                }
+                _ => return Ok(tool),
+            }
+        }
+        let problem = match too_old {
+            Some((tool, oldest)) => format!("{} is too old for bitcode from LLVM {oldest}", tool.path.display()),
+            None => "none was found".to_owned(),
+        };
+        bail!("{problem}; install one, or set {} to its path", self.variable)
+    }
+
+    fn overridden(&self, named: &Path) -> Result<RealTool> {
+        let setting = || format!("{}={}", self.variable, named.display());
+        let mut programs = which::which_all(named).into_iter().flatten().peekable();
+        programs.peek().with_context(|| format!("{} names no executable file", setting()))?;
+        let path = programs.find(|path| is_real(path));
+        let path = path.with_context(|| format!("{} leads back to fatlink; name the real tool", setting()))?;
+        Ok(RealTool { path, source: Source::Override(self.variable) })
+    }
+
+    /// Every tool of this name, best first. Later places are not looked at until they are asked for.
+    pub fn candidates(&self, caller: &Caller) -> impl Iterator<Item = RealTool> {
+        let name = self.name;
+        let inside = move |directory: PathBuf| directory.join(name);
+
+        let prefixes = caller.prefixes.iter().cloned().chain(directories("COMPILER_PATH")).map(inside);
+        let cross = caller.cross_name(name).into_iter().flat_map(|name| {
+            caller.home.clone().into_iter().chain(directories("PATH")).map(move |directory| directory.join(&name))
+        });
+        // A driver goes on to PATH and does not look under ROCM_PATH. It must get the tool that it would have had.
+        let drivers_path = caller.is_driver.then(|| directories("PATH")).into_iter().flatten();
+        let toolchain = prefixes.chain(cross).chain(caller.home.clone().into_iter().chain(drivers_path).map(inside));
+
+        // ROCm has no other tools that we stand in for, but its root may be /usr, which has an `ld`.
+        let in_rocm = move |root: PathBuf| {
+            let folders = if name == LLD || name == BUNDLER { &["llvm/bin", "lib/llvm/bin", "bin"][..] } else { &[] };
+            let root = rocm_view::original(root);
+            folders.iter().map(move |folder| root.join(folder).join(name))
+        };
+
+        found(Source::Toolchain, toolchain)
+            .chain(found(Source::RocmPath, directories("ROCM_PATH").flat_map(in_rocm)))
+            .chain(found(Source::Path, directories("PATH").map(inside)))
+            .chain(found(Source::DefaultRocm, iter::once(DEFAULT_ROCM.into()).flat_map(in_rocm)))
+            .chain(found(Source::VersionedName, iter::once(name).flat_map(versioned_names)))
+    }
+}
+
+impl RealTool {
+    /// The first line of `--version`.
+    pub fn banner(&self) -> Option<String> {
+        let (variable, chain) = self.loop_guard();
+        let asked = duct::cmd(&self.path, ["--version"]).env(variable, chain).stdin_null().stderr_null();
+        Some(asked.read().ok()?.lines().next()?.to_owned())
+    }
+
+    fn lld_release(&self) -> Option<u32> {
+        self.banner()?.split_once("LLD ")?.1.split('.').next()?.parse().ok()
+    }
+
+    /// The variable to start this tool with, so that a call which comes back to fatlink goes elsewhere.
+    pub(super) fn loop_guard(&self) -> (&'static str, OsString) {
+        let chain = directories(FORWARDED_TO).chain([self.path.clone()]);
+        (FORWARDED_TO, env::join_paths(chain).unwrap_or_default())
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Override(variable) => write!(out, "named by {variable}"),
+            Self::Toolchain => out.write_str("in the compiler's own search path"),
+            Self::RocmPath => out.write_str("under ROCM_PATH"),
+            Self::Path => out.write_str("on PATH"),
+            Self::DefaultRocm => write!(out, "under {DEFAULT_ROCM}"),
+            Self::VersionedName => out.write_str("on PATH, under a versioned name"),
+        }
+    }
+}
+
+/// The entries of a variable such as `PATH`.
+pub(super) fn directories(variable: &str) -> impl Iterator<Item = PathBuf> + use<> {
+    let list = env::var_os(variable).unwrap_or_default();
+    env::split_paths(&list).filter(|entry| !entry.as_os_str().is_empty()).collect::<Vec<_>>().into_iter()
+}
+
+fn found(source: Source, paths: impl Iterator<Item = PathBuf>) -> impl Iterator<Item = RealTool> {
+    paths.filter(|path| is_real(path)).map(move |path| RealTool { path, source })
+}
+
+/// Debian's `NAME-22`, `NAME-19` and so on, newest first.
+fn versioned_names(name: &OsStr) -> Vec<PathBuf> {
+    let release = |file: &OsStr| file.to_str()?.strip_prefix(name.to_str()?)?.strip_prefix('-')?.parse::<u32>().ok();
+    let mut tools: Vec<_> = directories("PATH")
+        .flat_map(|directory| fs::read_dir(directory).into_iter().flatten().flatten())
+        .filter_map(|entry| Some((release(&entry.file_name())?, entry.path())))
+        .collect();
+    tools.sort_by_key(|&(release, _)| Reverse(release));
+    tools.into_iter().map(|(_, path)| path).collect()
+}
+
+/// Whether `path` is a program, and not fatlink under another name.
+pub(super) fn is_real(path: &Path) -> bool {
+    fs::metadata(path).is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0)
+        && !is_fatlink(path)
+        && directories(FORWARDED_TO).filter(|earlier| earlier == path).count() < LOOP_AT
+}
+
+/// Whether `path` is this program, or a link to any fatlink, even one that has since been removed.
+pub(super) fn is_fatlink(path: &Path) -> bool {
+    let identity = |path: &Path| fs::metadata(path).map(|file| (file.dev(), file.ino())).ok();
+    fs::read_link(path).is_ok_and(|target| target.ends_with("fatlink"))
+        || identity(path).is_some_and(|file| identity("/proc/self/exe".as_ref()) == Some(file))
+}

@@ -1,0 +1,52 @@
+//! Cheap looks at the real linker's inputs. They never fail: what we cannot read, the linker will report.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use object::ReadCache;
+use object::read::archive::ArchiveFile;
+
+use crate::formats::archive::is_archive;
+
+/// An ELF header, or the start of bitcode up to its producer's version.
+const HEAD_LENGTH: usize = 64;
+
+/// A pipe is left alone, since what we read from it would be lost to the linker.
+pub fn open_regular(path: &Path) -> Option<File> {
+    fs::metadata(path).ok().filter(fs::Metadata::is_file).and_then(|_| File::open(path).ok())
+}
+
+/// Enough of a file's start to tell what it is.
+pub fn head(path: &Path) -> Vec<u8> {
+    head_at(path, 0)
+}
+
+/// As [`head`], but for an archive that of its first member.
+pub fn first_object_head(path: &Path) -> Vec<u8> {
+    let first_member = || {
+        let data = &ReadCache::new(open_regular(path)?);
+        let member = ArchiveFile::parse(data).ok()?.members().next()?.ok()?;
+        Some(if member.is_thin() {
+            head(&thin_member(path, member.name()))
+        } else {
+            head_at(path, member.file_range().0)
+        })
+    };
+    let start = head(path);
+    if is_archive(&start) { first_member().unwrap_or_default() } else { start }
+}
+
+/// Where the member of a thin archive lies.
+pub fn thin_member(archive: &Path, name: &[u8]) -> PathBuf {
+    archive.with_file_name(OsStr::from_bytes(name))
+}
+
+fn head_at(path: &Path, offset: u64) -> Vec<u8> {
+    let mut head = vec![0; HEAD_LENGTH];
+    let length = open_regular(path).and_then(|file| file.read_at(&mut head, offset).ok());
+    head.truncate(length.unwrap_or(0));
+    head
+}

@@ -1,0 +1,238 @@
+//! A linker's command line with temporary files in it, which the user must never come to see.
+//!
+//! A build system reads the linker's dependency file, and relinks for ever if that names a file which is gone.
+
+use std::ffi::{OsStr, OsString};
+use std::io::Write;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
+use std::{env, fs};
+
+use anyhow::Result;
+use memchr::memmem;
+
+use super::RealTool;
+use super::link_line::LinkLine;
+use crate::formats::response_file;
+use crate::io::{AtPath, Input, Output, ScratchDir};
+
+/// More bytes of arguments than this go through a response file. Linux allows a command no less.
+const LONGEST_DIRECT_LINE: usize = 128 << 10;
+
+pub struct RevisedLine<'a> {
+    line: &'a LinkLine<'a>,
+    scratch: Option<ScratchDir>,
+    /// The file at index N lies in the scratch directory's folder `N`.
+    temporaries: Vec<Temporary>,
+    edits: Vec<(Range<usize>, Vec<OsString>)>,
+}
+
+struct Temporary {
+    path: PathBuf,
+    stands_for: Vec<PathBuf>,
+}
+
+impl<'a> RevisedLine<'a> {
+    pub fn new(line: &'a LinkLine<'a>) -> Self {
+        Self { line, scratch: None, temporaries: Vec::new(), edits: Vec::new() }
+    }
+
+    /// A path for a temporary file made from these inputs. Its name is not random, since GNU ld may record it.
+    pub fn temporary(&mut self, name: impl AsRef<Path>, stands_for: Vec<PathBuf>) -> Result<PathBuf> {
+        let scratch = match &self.scratch {
+            Some(scratch) => scratch,
+            // Linkers tidy the paths that they report, which must leave ours as they are.
+            None => self.scratch.insert(ScratchDir::new_in(&tidy_temporary_directory()?)?),
+        };
+        let folder = scratch.path().join(self.temporaries.len().to_string());
+        fs::create_dir(&folder).at(&folder)?;
+        let path = folder.join(name);
+        self.temporaries.push(Temporary { path: path.clone(), stands_for });
+        Ok(path)
+    }
+
+    /// A temporary file with this content, which stands for no input.
+    pub fn write(&mut self, name: &str, content: impl AsRef<[u8]>) -> Result<PathBuf> {
+        let path = self.temporary(name, Vec::new())?;
+        fs::write(&path, content).at(&path)?;
+        Ok(path)
+    }
+
+    /// The `@file` argument that holds `words`.
+    pub fn response_file(&mut self, words: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<OsString> {
+        let mut argument = OsString::from("@");
+        argument.push(self.write("arguments", response_file::join(words))?);
+        Ok(argument)
+    }
+
+    /// Puts a file in the place of some words that no other edit touches.
+    pub fn replace(&mut self, words: Range<usize>, file: PathBuf) {
+        self.edits.push((words, vec![file.into()]));
+    }
+
+    pub fn is_replaced(&self, word: usize) -> bool {
+        self.edits.iter().any(|(words, _)| words.contains(&word))
+    }
+
+    pub fn prepend(&mut self, words: Vec<OsString>) {
+        let start = self.line.flavor().len();
+        self.edits.push((start..start, words));
+    }
+
+    /// Whether the linker can be given the very arguments that we were given.
+    pub fn leaves_alone(&self, original: &[OsString]) -> bool {
+        self.edits.is_empty() && original.iter().map(|word| word.len() + 1).sum::<usize>() <= LONGEST_DIRECT_LINE
+    }
+
+    /// Links, with the `original` arguments if nothing was revised.
+    pub fn run(mut self, linker: &RealTool, original: &[OsString]) -> Result<ExitStatus> {
+        if self.leaves_alone(original) {
+            return linker.run(original);
+        }
+        let (flavor, words) = (self.line.flavor(), self.words());
+        let arguments = [flavor, &[self.response_file(words)?]].concat();
+        let status = linker.run(&arguments)?;
+        if let Some(path) = self.line.file(&["dependency-file"]) {
+            self.restore_names(path, Style::Makefile)?;
+        }
+        if let Some(path) = map_file(self.line) {
+            self.restore_names(&path, Style::Map)?;
+        }
+        Ok(status)
+    }
+
+    /// The revised words, without the flavor.
+    fn words(&mut self) -> Vec<OsString> {
+        self.edits.sort_by_key(|(words, _)| (words.start, words.end));
+        let (mut revised, mut next) = (Vec::new(), self.line.flavor().len());
+        for (words, replacement) in self.edits.drain(..) {
+            revised.extend_from_slice(&self.line.words[next..words.start]);
+            revised.extend(replacement);
+            next = words.end;
+        }
+        revised.extend_from_slice(&self.line.words[next..]);
+        revised
+    }
+
+    fn restore_names(&self, report: &Path, style: Style) -> Result<()> {
+        // A link that failed early wrote no report, and one sent to a pipe is gone.
+        let Some(scratch) = self.scratch.as_ref().filter(|_| report.is_file()) else { return Ok(()) };
+        let text = Input::open(report)?;
+        let mut output = Output::create(report)?;
+        output.write_all(&with_real_names(&text, scratch.path(), &self.temporaries, style))?;
+        output.commit()
+    }
+}
+
+fn tidy_temporary_directory() -> Result<PathBuf> {
+    let directory = env::temp_dir();
+    fs::canonicalize(&directory).at(&directory)
+}
+
+/// GNU ld also takes a directory for `-Map`, and `%` for the output's path.
+fn map_file(line: &LinkLine) -> Option<PathBuf> {
+    let (given, output) = (line.file(&["Map"])?, line.output());
+    if given.is_dir() {
+        return Some(given.join(output.file_name()?).with_added_extension("map"));
+    }
+    let bytes = given.as_os_str().as_bytes();
+    Some(match memchr::memchr(b'%', bytes).filter(|_| !given.exists()) {
+        Some(at) => {
+            let suffix = if at + 1 == bytes.len() { b".map" } else { &bytes[at + 1..] };
+            OsStr::from_bytes(&[&bytes[..at], output.as_os_str().as_bytes(), suffix].concat()).into()
+        }
+        None => given.to_owned(),
+    })
+}
+
+#[derive(Clone, Copy)]
+enum Style {
+    Makefile,
+    Map,
+}
+
+fn with_real_names(text: &[u8], scratch: &Path, temporaries: &[Temporary], style: Style) -> Vec<u8> {
+    // The scratch directory's own name needs no escaping, so it finds every mention however the rest is spelled.
+    let marker = [scratch.file_name().unwrap_or_default().as_bytes(), b"/"].concat();
+    let (mut restored, mut copied) = (Vec::with_capacity(text.len()), 0);
+    for at in memmem::find_iter(text, &marker) {
+        let Some((mention, temporary)) = mention_at(text, at, &marker, temporaries) else { continue };
+        restored.extend_from_slice(&text[copied..mention.start]);
+        copied = mention.end;
+
+        let names = || temporary.stands_for.iter().map(|path| path.as_os_str().as_bytes());
+        match (style, &temporary.stands_for[..]) {
+            (Style::Makefile, _) if text.get(copied) == Some(&b':') => {
+                copied += 1;
+                let rules: Vec<_> = names().map(|name| [escaped_for_make(name), b":".into()].concat()).collect();
+                restored.extend(rules.join(&b"\n\n"[..]));
+            }
+            (Style::Makefile, _) => restored.extend(names().map(escaped_for_make).collect::<Vec<_>>().join(&b' ')),
+            (Style::Map, []) => restored.extend(b"fatlink"),
+            (Style::Map, [only]) => restored.extend(only.as_os_str().as_bytes()),
+            (Style::Map, [first, .., last]) => {
+                restored.extend([first, last].map(|path| path.as_os_str().as_bytes()).join(&b"..."[..]));
+            }
+        }
+    }
+    restored.extend_from_slice(&text[copied..]);
+    restored
+}
+
+/// The whole path whose scratch directory's name is at `at`. lld escapes paths for make; the others do not.
+fn mention_at<'t>(
+    text: &[u8],
+    at: usize,
+    marker: &[u8],
+    temporaries: &'t [Temporary],
+) -> Option<(Range<usize>, &'t Temporary)> {
+    let folder = text[at + marker.len()..].split(|&byte| byte == b'/').next()?;
+    let temporary = temporaries.get(str::from_utf8(folder).ok()?.parse::<usize>().ok()?)?;
+    let plain = temporary.path.as_os_str().as_bytes();
+    [plain.to_vec(), escaped_for_make(plain)].into_iter().find_map(|spelling| {
+        let start = at.checked_sub(memmem::find(&spelling, marker)?)?;
+        text[start..].starts_with(&spelling).then_some((start..start + spelling.len(), temporary))
+    })
+}
+
+fn escaped_for_make(name: &[u8]) -> Vec<u8> {
+    let mut escaped = Vec::with_capacity(name.len());
+    for &byte in name {
+        match byte {
+            b' ' | b'#' => escaped.push(b'\\'),
+            b'$' => escaped.push(b'$'),
+            _ => {}
+        }
+        escaped.push(byte);
+    }
+    escaped
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn restored(text: &str, style: Style) -> String {
+        let temporaries = [
+            Temporary {
+                path: "/t m/.x/0/batch.o".into(),
+                stands_for: vec!["a b.o".into(), "c.o".into(), "d.o".into()],
+            },
+            Temporary { path: "/t m/.x/1/script".into(), stands_for: vec![] },
+        ];
+        String::from_utf8(with_real_names(text.as_bytes(), Path::new("/t m/.x"), &temporaries, style)).unwrap()
+    }
+
+    #[test]
+    fn a_dependency_file_gets_every_input_back() {
+        let text = "out: /t\\ m/.x/1/script /t m/.x/0/batch.o\n\n/t\\ m/.x/1/script:\n\n/t\\ m/.x/0/batch.o:\n";
+        assert_eq!(restored(text, Style::Makefile), "out:  a\\ b.o c.o d.o\n\n\n\na\\ b.o:\n\nc.o:\n\nd.o:\n");
+    }
+
+    #[test]
+    fn a_map_names_a_batch_by_its_ends() {
+        assert_eq!(restored("/t m/.x/0/batch.o:(.text) .x/9/", Style::Map), "a b.o...d.o:(.text) .x/9/");
+    }
+}

@@ -1,0 +1,50 @@
+//! A ROCm installation as Tensile should see it: the same, but for the bundler and the linker.
+//!
+//! Tensile prefers the tools under `ROCM_PATH` to those on `PATH`, and its CMake glue has no option for them. Putting
+//! the shim first in `ROCM_PATH` would do for Tensile, but clang, hipcc and CMake take that variable for one directory.
+//! So the view is a directory of links to everything in the real root.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::shim::{create_directory, link};
+use super::{BUNDLER, LLD};
+use crate::io::AtPath;
+
+/// The link from a view to the root that it shows.
+const ORIGINAL: &str = ".fatlink-original";
+
+/// The folders that hold our tools, parents first. Tensile tries `bin` before `lib/llvm/bin`, so `lib` stays one link.
+const OWN_FOLDERS: [&str; 4] = ["", "bin", "llvm", "llvm/bin"];
+
+/// Whether Tensile would take a bundler or a linker from this root.
+pub fn has_tools(root: &Path) -> bool {
+    let bundlers = ["bin", "llvm/bin", "lib/llvm/bin"].map(|folder| root.join(folder).join(BUNDLER));
+    root.join("llvm/bin").join(LLD).exists() || bundlers.iter().any(|path| path.exists())
+}
+
+/// The installation that `root` is a view of, or else `root`.
+pub fn original(root: PathBuf) -> PathBuf {
+    fs::read_link(root.join(ORIGINAL)).unwrap_or(root)
+}
+
+/// Makes `view` show `root`, with `fatlink` in place of the two tools.
+pub fn create(view: &Path, root: &Path, fatlink: &Path) -> Result<()> {
+    let ours = [Path::new("bin").join(BUNDLER), Path::new("llvm/bin").join(BUNDLER), Path::new("llvm/bin").join(LLD)];
+    for folder in OWN_FOLDERS.map(Path::new) {
+        create_directory(&view.join(folder))?;
+        for entry in fs::read_dir(root.join(folder)).into_iter().flatten() {
+            let entry = entry.at(&root.join(folder))?;
+            let name = folder.join(entry.file_name());
+            if !ours.contains(&name) && !OWN_FOLDERS.map(Path::new).contains(&name.as_path()) {
+                link(&view.join(name), &entry.path())?;
+            }
+        }
+    }
+    for name in ours {
+        link(&view.join(name), fatlink)?;
+    }
+    link(&view.join(ORIGINAL), root)
+}

@@ -1,0 +1,149 @@
+//! The shim: a directory in which the tools that a build looks for are links to fatlink.
+//!
+//! ```text
+//! DIR/            every tool name, for COMPILER_PATH and -B; the CMake files
+//! DIR/bin/        for PATH: fatlink, and the tools that would work, since builds take a name on PATH as an offer
+//! DIR/rocm-HASH/  a view of an installed ROCm, for ROCM_PATH
+//! ```
+//!
+//! There is no `lld`: clang runs it for HIP's LTO links, to which we would add nothing.
+
+use std::ffi::{OsStr, OsString};
+use std::io::{ErrorKind, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::symlink;
+use std::path::{self, Path, PathBuf};
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+
+use super::find::{directories, is_fatlink};
+use super::{BUNDLER, Caller, DEFAULT_ROCM, HOST_LINKERS, LLD, Wanted, rocm_view};
+use crate::io::{AtPath, Output, quoted};
+use crate::settings::Settings;
+
+const CMAKE_FILES: [(&str, &str); 2] = [
+    ("Fatlink.cmake", include_str!("../../cmake/Fatlink.cmake")),
+    ("FatlinkConfig.cmake", include_str!("../../cmake/FatlinkConfig.cmake")),
+];
+
+/// A variable that a build needs, and how it relates to the value that the build would have had.
+pub enum Setting {
+    Set(&'static str, OsString),
+    Prepend(&'static str, PathBuf),
+}
+
+pub struct Shim {
+    directory: PathBuf,
+    fatlink: PathBuf,
+}
+
+impl Shim {
+    /// Makes or renews the shim. Builds may be using it meanwhile.
+    pub fn create(directory: &Path) -> Result<Self> {
+        let directory = path::absolute(directory).at(directory)?;
+        let fatlink = env::current_exe().context("cannot tell where fatlink itself is")?;
+        let bin = directory.join("bin");
+
+        let mut links = Vec::from([BUNDLER, LLD, "fatlink"].map(|name| bin.join(name)));
+        links.extend([BUNDLER, LLD].iter().chain(&HOST_LINKERS).map(|name| directory.join(name)));
+        let installed = |name: &str| Wanted::linker(name, &Settings::default()).find(&Caller::default()).is_ok();
+        links.extend(HOST_LINKERS.into_iter().filter(|name| installed(name)).map(|name| bin.join(name)));
+        links.retain(|path| *path != fatlink);
+        for path in &links {
+            let free = path.symlink_metadata().is_err() || is_fatlink(path);
+            ensure!(free, "{} is not fatlink's, and stays; give the shim a directory of its own", quoted(path));
+        }
+
+        create_directory(&bin)?;
+        links.iter().try_for_each(|path| link(path, &fatlink))?;
+        for (name, text) in CMAKE_FILES {
+            // A newer time would make CMake configure again.
+            let path = directory.join(name);
+            if fs::read(&path).ok().as_deref() != Some(text.as_bytes()) {
+                let mut output = Output::create(&path)?;
+                output.write_all(text.as_bytes())?;
+                output.commit()?;
+            }
+        }
+        Ok(Self { directory, fatlink })
+    }
+
+    /// What puts the shim in the way of clang, gcc and every version of Tensile.
+    pub fn environment(&self, redirect_rocm: bool) -> Result<Vec<Setting>> {
+        let mut settings = vec![
+            Setting::Prepend("COMPILER_PATH", self.directory.clone()),
+            Setting::Prepend("PATH", self.directory.join("bin")),
+            Setting::Set("TENSILE_ROCM_OFFLOAD_BUNDLER_PATH", self.directory.join(BUNDLER).into()),
+        ];
+        if !redirect_rocm {
+            return Ok(settings);
+        }
+        // Tensile reaches PATH only after finding nothing under ROCM_PATH and the default prefix.
+        let mut roots: Vec<_> = directories("ROCM_PATH").collect();
+        if roots.iter().map(PathBuf::as_path).chain([Path::new(DEFAULT_ROCM)]).any(rocm_view::has_tools) {
+            roots.resize(roots.len().max(1), DEFAULT_ROCM.into());
+            roots[0] = self.view_of(&roots[0])?;
+            settings.push(Setting::Set("ROCM_PATH", env::join_paths(roots)?));
+        }
+        if let Some(root) = env::var_os("TENSILE_ROCM_PATH").filter(|root| rocm_view::has_tools(root.as_ref())) {
+            settings.push(Setting::Set("TENSILE_ROCM_PATH", self.view_of(root.as_ref())?.into()));
+        }
+        Ok(settings)
+    }
+
+    fn view_of(&self, root: &Path) -> Result<PathBuf> {
+        let root = rocm_view::original(path::absolute(root).at(root)?);
+        let view = self.directory.join(format!("rocm-{}", short_hash(&root)));
+        rocm_view::create(&view, &root, &self.fatlink)?;
+        Ok(view)
+    }
+}
+
+impl Setting {
+    /// The variable, and its value for a child of this process.
+    pub fn resolve(&self) -> Result<(&'static str, OsString)> {
+        match self {
+            Self::Set(name, value) => Ok((name, value.clone())),
+            Self::Prepend(name, directory) => {
+                let colon = || format!("{} cannot go into {name}, since it has a colon", quoted(directory));
+                let mut value = env::join_paths([directory]).with_context(colon)?;
+                if let Some(rest) = env::var_os(name).filter(|rest| !rest.is_empty()) {
+                    value.extend([OsStr::new(":"), &rest]);
+                }
+                Ok((name, value))
+            }
+        }
+    }
+}
+
+/// A directory that is the same on every run of this fatlink. CMake remembers the paths of the tools that it finds,
+/// and ccache takes a new `COMPILER_PATH` for a new compiler.
+pub fn usual_directory() -> Option<PathBuf> {
+    let absolute = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+    let cache =
+        absolute("XDG_CACHE_HOME").or_else(|| Some(absolute("HOME").filter(|home| home.is_dir())?.join(".cache")))?;
+    Some(cache.join("fatlink").join(format!("shim-{}", short_hash(&env::current_exe().ok()?))))
+}
+
+fn short_hash(path: &Path) -> String {
+    format!("{:08x}", xxhash_rust::xxh3::xxh3_64(path.as_os_str().as_bytes()) >> 32)
+}
+
+pub(super) fn create_directory(path: &Path) -> Result<()> {
+    fs::create_dir_all(path).at(path)
+}
+
+/// Makes `path` a link to `target`, with no moment at which an existing link is missing.
+pub(super) fn link(path: &Path, target: &Path) -> Result<()> {
+    match symlink(target, path) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+            if fs::read_link(path).is_ok_and(|current| current == target) {
+                return Ok(());
+            }
+            let draft = tempfile::Builder::new().make_in(path.with_file_name(""), |draft| symlink(target, draft));
+            draft.at(path)?.persist(path).map_err(|failure| failure.error).at(path)
+        }
+        result => result.at(path),
+    }
+}
