@@ -81,6 +81,10 @@ impl<'a> Wanted<'a> {
         bail!("{problem}; install one, or set {} to its path", self.variable)
     }
 
+    pub fn is_overridden(&self) -> bool {
+        self.named.is_some()
+    }
+
     fn overridden(&self, named: &Path) -> Result<RealTool> {
         let setting = || format!("{}={}", self.variable, named.display());
         let mut programs = which::which_all(named).into_iter().flatten().peekable();

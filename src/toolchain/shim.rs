@@ -30,7 +30,7 @@ const CMAKE_FILES: [(&str, &str); 2] = [
 /// A variable that a build needs, and how it relates to the value that the build would have had.
 pub enum Setting {
     Set(&'static str, OsString),
-    Prepend(&'static str, PathBuf),
+    Prepend(&'static str, OsString),
 }
 
 pub struct Shim {
@@ -71,9 +71,10 @@ impl Shim {
 
     /// What puts the shim in the way of clang, gcc and every version of Tensile.
     pub fn environment(&self, redirect_rocm: bool) -> Result<Vec<Setting>> {
+        let colon = || format!("{} cannot go into PATH, since it has a colon", quoted(&self.directory));
         let mut settings = vec![
-            Setting::Prepend("COMPILER_PATH", self.directory.clone()),
-            Setting::Prepend("PATH", self.directory.join("bin")),
+            Setting::Prepend("COMPILER_PATH", env::join_paths([&self.directory]).with_context(colon)?),
+            Setting::Prepend("PATH", self.directory.join("bin").into()),
             Setting::Set("TENSILE_ROCM_OFFLOAD_BUNDLER_PATH", self.directory.join(BUNDLER).into()),
         ];
         if !redirect_rocm {
@@ -102,19 +103,20 @@ impl Shim {
 
 impl Setting {
     /// The variable, and its value for a child of this process.
-    pub fn resolve(&self) -> Result<(&'static str, OsString)> {
+    pub fn resolve(&self) -> (&'static str, OsString) {
         match self {
-            Self::Set(name, value) => Ok((name, value.clone())),
-            Self::Prepend(name, directory) => {
-                let colon = || format!("{} cannot go into {name}, since it has a colon", quoted(directory));
-                let mut value = env::join_paths([directory]).with_context(colon)?;
-                if let Some(rest) = env::var_os(name).filter(|rest| !rest.is_empty()) {
-                    value.extend([OsStr::new(":"), &rest]);
-                }
-                Ok((name, value))
-            }
+            Self::Set(name, value) => (name, value.clone()),
+            Self::Prepend(name, first) => match env::var_os(name).filter(|rest| !rest.is_empty()) {
+                Some(rest) => (name, [first.clone(), rest].join(OsStr::new(":"))),
+                None => (name, first.clone()),
+            },
         }
     }
+}
+
+/// The first shim among the entries of a variable such as `PATH`.
+pub fn first_in(variable: &str) -> Option<PathBuf> {
+    directories(variable).find(|directory| is_fatlink(&directory.join(LLD)))
 }
 
 /// A directory that is the same on every run of this fatlink. CMake remembers the paths of the tools that it finds,

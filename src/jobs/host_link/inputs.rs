@@ -1,0 +1,186 @@
+//! The files that a host link reads, found as the linker finds them.
+
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::fs;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use crate::formats::archive;
+use crate::io::Input;
+use crate::toolchain::link_line::{Item, LinkLine};
+use crate::toolchain::peek;
+
+/// Of scripts that name scripts, and thin archives inside thin archives.
+const MOST_NESTING: usize = 16;
+
+/// The libraries that load device code.
+const RUNTIMES: [&str; 2] = ["libamdhip64", "libsycl"];
+
+pub struct Inputs {
+    /// A file that the line names twice is here twice.
+    pub files: Vec<File>,
+}
+
+pub struct File {
+    pub path: PathBuf,
+    pub size: u64,
+    /// The words that name it. `None` for a member of a thin archive, or a file that a script names.
+    pub words: Option<Range<usize>>,
+}
+
+impl Inputs {
+    pub fn find(line: &LinkLine) -> Self {
+        let mut search = Search {
+            directories: line.library_directories(),
+            static_only: false,
+            libraries: Vec::new(),
+            opened: HashSet::new(),
+            files: Vec::new(),
+        };
+        let mut saved_states = Vec::new();
+        for item in &line.items {
+            match item.clone() {
+                Item::Input { index, path } => search.add(path.to_owned(), Some(index..index + 1), 0),
+                Item::Option { name: "l" | "library", value: Some(name), words } => {
+                    search.add_library(name, Some(words), 0)
+                }
+                Item::Option { name: "Bstatic" | "static" | "dn" | "non_shared", .. } => search.static_only = true,
+                Item::Option { name: "Bdynamic" | "dy" | "call_shared", .. } => search.static_only = false,
+                Item::Option { name: "push-state", .. } => saved_states.push(search.static_only),
+                Item::Option { name: "pop-state", .. } => search.static_only = saved_states.pop().unwrap_or_default(),
+                Item::Option { .. } => {}
+            }
+        }
+        Self { files: search.files }
+    }
+
+    /// The HIP and SYCL runtimes that the output is linked against.
+    pub fn runtimes(&self) -> impl Iterator<Item = &Path> {
+        let is_runtime = |path: &&Path| RUNTIMES.iter().any(|name| file_name(path).starts_with(name.as_bytes()));
+        self.files.iter().map(|file| file.path.as_path()).filter(is_runtime).filter(|path| is_shared_library(path))
+    }
+
+    /// Each file that may be copied into the output, once.
+    pub fn linked_in(&self) -> Vec<&File> {
+        let mut seen = HashSet::new();
+        self.files.iter().filter(|file| !is_shared_library(&file.path) && seen.insert(&file.path)).collect()
+    }
+}
+
+struct Search {
+    directories: Vec<PathBuf>,
+    static_only: bool,
+    /// Drivers repeat their libraries, and each search costs a system call for every directory.
+    libraries: Vec<(Vec<u8>, bool, Option<PathBuf>)>,
+    opened: HashSet<PathBuf>,
+    files: Vec<File>,
+}
+
+impl Search {
+    fn add(&mut self, path: PathBuf, words: Option<Range<usize>>, depth: usize) {
+        let Some(size) = fs::metadata(&path).ok().filter(fs::Metadata::is_file).map(|file| file.len()) else { return };
+        if path.extension() != Some(OsStr::new("o")) && depth < MOST_NESTING && self.opened.insert(path.clone()) {
+            self.add_files_named_in(&path, depth + 1);
+        }
+        self.files.push(File { path, size, words });
+    }
+
+    fn add_files_named_in(&mut self, path: &Path, depth: usize) {
+        let head = peek::head(path);
+        if head.starts_with(&object::archive::THIN_MAGIC) {
+            let Ok(bytes) = Input::open(path) else { return };
+            for member in archive::members(&bytes).unwrap_or_default() {
+                self.add(peek::thin_member(path, member.name), None, depth);
+            }
+        } else if !head.contains(&0) && !archive::is_archive(&head) {
+            let Ok(script) = Input::open(path) else { return };
+            for name in script_inputs(&script) {
+                match name.strip_prefix(b"-l") {
+                    Some(library) => self.add_library(OsStr::from_bytes(library), None, depth),
+                    None => {
+                        let name = OsStr::from_bytes(name);
+                        let nearby = [name.into(), path.with_file_name(name)].into_iter().find(|path| path.is_file());
+                        if let Some(found) = nearby.or_else(|| self.search(&[name.as_bytes()])) {
+                            self.add(found, None, depth);
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    fn add_library(&mut self, name: &OsStr, words: Option<Range<usize>>, depth: usize) {
+        let name = name.as_bytes();
+        let known =
+            self.libraries.iter().find(|(known, static_only, _)| known == name && *static_only == self.static_only);
+        let found = known.map(|(.., found)| found.clone()).unwrap_or_else(|| {
+            let [shared, archive] = [&b".so"[..], b".a"].map(|suffix| [b"lib", name, suffix].concat());
+            let found = match name.strip_prefix(b":") {
+                Some(exact) => self.search(&[exact]),
+                None if self.static_only => self.search(&[&archive]),
+                None => self.search(&[&shared, &archive]),
+            };
+            self.libraries.push((name.to_vec(), self.static_only, found.clone()));
+            found
+        });
+        if let Some(path) = found {
+            self.add(path, words, depth);
+        }
+    }
+
+    fn search(&self, names: &[&[u8]]) -> Option<PathBuf> {
+        let in_directory = |directory| names.iter().map(move |name| Path::join(directory, OsStr::from_bytes(name)));
+        self.directories.iter().map(PathBuf::as_path).flat_map(in_directory).find(|path| path.is_file())
+    }
+}
+
+/// The files and `-l` libraries in a linker script's `INPUT` and `GROUP` commands.
+pub fn script_inputs(script: &[u8]) -> Vec<&[u8]> {
+    let (mut names, mut depth, mut listing) = (Vec::new(), 0_usize, false);
+    let mut rest = script;
+    while let Some(&first) = rest.first() {
+        let until = |end: &[u8], from: usize| memchr::memmem::find(&rest[from..], end).map(|at| from + at + end.len());
+        let is_separator = |byte: &u8| byte.is_ascii_whitespace() || b"(),;".contains(byte);
+        let length = match first {
+            b'/' if rest.starts_with(b"/*") => until(b"*/", 2),
+            b'"' => until(b"\"", 1),
+            _ => rest.iter().position(is_separator).map(|length| length.max(1)),
+        };
+        let token;
+        (token, rest) = rest.split_at(length.unwrap_or(rest.len()));
+        match token {
+            b"(" => depth += 1,
+            b")" => depth = depth.saturating_sub(1),
+            [b'/', b'*', ..] | b"AS_NEEDED" => {}
+            _ if is_separator(&first) => {}
+            _ if depth == 0 => listing = matches!(token, b"INPUT" | b"GROUP"),
+            [b'"', name @ .., b'"'] | name if listing => names.push(name),
+            _ => {}
+        }
+    }
+    names
+}
+
+fn file_name(path: &Path) -> &[u8] {
+    path.file_name().unwrap_or_default().as_bytes()
+}
+
+fn is_shared_library(path: &Path) -> bool {
+    file_name(path).split(|&byte| byte == b'.').rev().find(|part| !part.iter().all(u8::is_ascii_digit)) == Some(b"so")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_script_names_its_inputs() {
+        let script = b"/* GROUP(no) */ OUTPUT_FORMAT(elf64)\r\nGROUP ( /a.so \"b c.a\", AS_NEEDED ( -lm ) )INPUT(d.o)";
+        assert_eq!(script_inputs(script), [&b"/a.so"[..], b"b c.a", b"-lm", b"d.o"]);
+        for length in 0..script.len() {
+            assert!(script_inputs(&script[..length]).len() <= 4);
+        }
+    }
+}
