@@ -17,7 +17,7 @@ pub trait AtPath<T> {
 impl<T, E: Into<anyhow::Error>> AtPath<T> for Result<T, E> {
     fn at(self, path: &Path) -> anyhow::Result<T> {
         self.map_err(|error| match error.into() {
-            error if error.chain().any(names_its_file) => error,
+            error if file_error(&error).is_some() => error,
             error if error.chain().count() > 1 => error.context(quoted(path)),
             error => match error.downcast::<io::Error>() {
                 Ok(error) => at_path(error, path).into(),
@@ -27,9 +27,15 @@ impl<T, E: Into<anyhow::Error>> AtPath<T> for Result<T, E> {
     }
 }
 
-fn names_its_file(error: &(dyn std::error::Error + 'static)) -> bool {
-    let inner = error.downcast_ref().and_then(io::Error::get_ref);
-    inner.is_some_and(|inner| inner.is::<FileError>())
+fn file_error(error: &anyhow::Error) -> Option<&FileError> {
+    error.chain().find_map(|error| error.downcast_ref::<io::Error>()?.get_ref()?.downcast_ref())
+}
+
+/// The bare cause, if `error` is an output that took no more bytes.
+pub fn write_failure(error: &anyhow::Error) -> Option<&str> {
+    use io::ErrorKind::{BrokenPipe, FileTooLarge, QuotaExceeded, StorageFull};
+    let error = file_error(error)?;
+    matches!(error.kind, BrokenPipe | FileTooLarge | QuotaExceeded | StorageFull).then_some(&error.cause)
 }
 
 /// The same kind of error, with the file in its message.
@@ -40,15 +46,19 @@ pub(super) fn at_path(error: io::Error, path: &Path) -> io::Error {
         Some(code) => error.to_string().replace(&format!(" (os error {code})"), ""),
         None => error.to_string(),
     };
-    io::Error::new(error.kind(), FileError(format!("{}: {cause}", quoted(path))))
+    io::Error::new(error.kind(), FileError { kind: error.kind(), path: quoted(path), cause })
 }
 
 #[derive(Debug)]
-struct FileError(String);
+struct FileError {
+    kind: io::ErrorKind,
+    path: String,
+    cause: String,
+}
 
 impl fmt::Display for FileError {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.0)
+        write!(f, "{}: {}", self.path, self.cause)
     }
 }
 

@@ -7,10 +7,12 @@ pub mod memory;
 mod output;
 mod scratch;
 pub mod signals;
+mod source;
 pub mod threads;
 
-pub use error::{AtPath, quoted};
+pub use error::{AtPath, quoted, write_failure};
 pub use input::Input;
 pub use mappings::release;
 pub use output::Output;
 pub use scratch::ScratchDir;
+pub use source::{Joined, STEP, Source};

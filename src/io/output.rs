@@ -4,17 +4,17 @@
 //! behind. File systems without such files (NFS) get a draft in a scratch directory.
 
 use std::fs::{self, File, Metadata, OpenOptions};
-use std::io::{self, Seek, SeekFrom, Write};
+use std::io::{self, BufWriter, Seek, SeekFrom, Write};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use rustix::fs::{AtFlags, CWD, PROC_SUPER_MAGIC};
+use rustix::fs::{AtFlags, CWD, FallocateFlags, PROC_SUPER_MAGIC};
 
 use super::error::at_path;
 use super::signals::uninterrupted;
-use super::{AtPath, ScratchDir};
+use super::{AtPath, STEP, ScratchDir, Source, release};
 
 /// Linux's own limit on a chain of symbolic links.
 const MOST_LINKS: usize = 40;
@@ -98,6 +98,22 @@ impl Output {
         &self.file
     }
 
+    /// Sets room aside for a draft of `size` bytes, which makes writing and replacing much faster on ext4.
+    pub fn reserve(&self, size: u64) {
+        if !matches!(self.publish, Publish::AlreadyWritten) {
+            // Where this fails for a reason that matters, so will the writes.
+            let _ = rustix::fs::fallocate(&self.file, FallocateFlags::KEEP_SIZE, 0, size);
+        }
+    }
+
+    /// Writes `source` as the whole of the output.
+    pub fn fill(&mut self, source: &(impl Source + ?Sized)) -> Result<()> {
+        self.reserve(source.size());
+        let mut buffered = BufWriter::with_capacity(64 << 10, self);
+        source.write_to(&mut buffered)?;
+        Ok(buffered.flush()?)
+    }
+
     /// Puts the finished file in place.
     pub fn commit(mut self) -> Result<()> {
         match &mut self.publish {
@@ -112,7 +128,10 @@ impl Output {
 
 impl Write for Output {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.file.write(bytes).map_err(|error| at_path(error, &self.path))
+        let part = &bytes[..bytes.len().min(2 * STEP)];
+        let written = self.file.write(part).map_err(|error| at_path(error, &self.path))?;
+        release(part);
+        Ok(written)
     }
 
     fn flush(&mut self) -> io::Result<()> {

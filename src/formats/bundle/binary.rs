@@ -13,14 +13,13 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::{Entry, MAGIC};
 use crate::formats::span;
+use crate::io::{Joined, Source};
 
 const MOST_ENTRIES: u64 = 1 << 20;
 const LONGEST_ID: u64 = 4096;
 const LARGEST_TABLE: u64 = 128 << 20;
 const COUNT_END: u64 = MAGIC.len() as u64 + 8;
 const ROW_SIZE: u64 = 24;
-
-static ZEROS: [u8; 4096] = [0; 4096];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Row {
@@ -90,42 +89,28 @@ fn read_exact(source: &mut impl Read, bytes: &mut [u8]) -> Result<()> {
     }
 }
 
-/// A planned bundle, which borrows its payloads.
-pub struct Layout<'a> {
-    table: Vec<u8>,
-    /// Each payload with the number of zeros before it.
-    payloads: Vec<(u64, &'a [u8])>,
-    size: u64,
-}
-
-impl<'a> Layout<'a> {
-    pub fn new(entries: &[Entry<'a>], alignment: NonZeroU32) -> Self {
-        let mut table = MAGIC.as_bytes().to_vec();
-        table.extend((entries.len() as u64).to_le_bytes());
-        let mut size = COUNT_END + entries.iter().map(|entry| ROW_SIZE + entry.id.len() as u64).sum::<u64>();
-        let mut payloads = Vec::new();
-        for Entry { id, payload } in entries {
-            let offset = size.next_multiple_of(alignment.get().into());
-            table.extend([offset, payload.len() as u64, id.len() as u64].map(u64::to_le_bytes).as_flattened());
-            table.extend(id.as_bytes());
-            payloads.push((offset - size, *payload));
-            size = offset + payload.len() as u64;
-        }
-        Self { table, payloads, size }
+/// Plans a bundle of these IDs and payloads, and copies nothing.
+pub fn layout<'a, 'id, S: Source + 'a>(
+    entries: impl IntoIterator<Item = (&'id str, S)>,
+    alignment: NonZeroU32,
+) -> Joined<'a> {
+    let entries: Vec<_> = entries.into_iter().collect();
+    let mut table = MAGIC.as_bytes().to_vec();
+    table.extend((entries.len() as u64).to_le_bytes());
+    let mut end = COUNT_END + entries.iter().map(|(id, _)| ROW_SIZE + id.len() as u64).sum::<u64>();
+    let mut offsets = Vec::new();
+    for (id, payload) in &entries {
+        let offset = end.next_multiple_of(alignment.get().into());
+        table.extend([offset, payload.size(), id.len() as u64].map(u64::to_le_bytes).as_flattened());
+        table.extend(id.as_bytes());
+        offsets.push(offset);
+        end = offset + payload.size();
     }
-
-    pub fn size(&self) -> u64 {
-        self.size
+    let mut bundle = Joined::default();
+    bundle.push(table);
+    for (offset, (_, payload)) in offsets.into_iter().zip(entries) {
+        bundle.pad_to(offset);
+        bundle.push(payload);
     }
-
-    /// The bundle is these, one after another.
-    pub fn pieces(&self) -> Vec<&[u8]> {
-        let mut pieces = vec![self.table.as_slice()];
-        for &(padding, payload) in &self.payloads {
-            let starts = (0..padding as usize).step_by(ZEROS.len());
-            pieces.extend(starts.map(|start| &ZEROS[..ZEROS.len().min(padding as usize - start)]));
-            pieces.push(payload);
-        }
-        pieces
-    }
+    bundle
 }

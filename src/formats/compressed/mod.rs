@@ -10,8 +10,11 @@
 //! Integers are little-endian, the total size includes the header, and the hash is the first 8 bytes
 //! of the content's MD5. Newer comgr keys a cache on that hash, so it must always be the real one.
 
+mod frame;
 mod header;
+mod matcher;
 mod read;
+mod window;
 mod write;
 mod zstd_context;
 

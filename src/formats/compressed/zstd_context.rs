@@ -1,11 +1,14 @@
-//! zstd's streaming contexts with their windows on huge pages, which the `zstd` crate cannot ask for.
+//! zstd's contexts, with two things that the `zstd` crate does not offer: huge pages, and our own matcher.
 
-use std::ffi::c_void;
-use std::ptr::{NonNull, null_mut};
+use std::ffi::{c_int, c_void};
+use std::marker::PhantomData;
+use std::ptr::{NonNull, null, null_mut};
+use std::slice;
 
 use anyhow::{Context, Result, ensure};
 use zstd::zstd_safe::{get_error_name, zstd_sys as sys};
 
+use super::matcher::Matcher;
 use crate::io::memory::prefer_huge_pages;
 
 pub use sys::{ZSTD_EndDirective as Directive, ZSTD_cParameter as Parameter};
@@ -34,51 +37,94 @@ fn checked(code: usize) -> Result<usize> {
 /// What one call to zstd did.
 pub struct Step {
     pub written: usize,
-    /// The frame has ended, or all that was asked to be flushed has been.
+    /// The encoder has done what it was asked, or the decoder has reached the end of a frame.
     pub finished: bool,
 }
 
-/// Runs `call` on two buffers and takes what it consumed off `input`.
-fn step(
-    input: &mut &[u8],
-    output: &mut [u8],
-    call: impl FnOnce(&mut sys::ZSTD_outBuffer, &mut sys::ZSTD_inBuffer) -> usize,
-) -> Result<Step> {
-    let mut source = sys::ZSTD_inBuffer { src: input.as_ptr().cast(), size: input.len(), pos: 0 };
-    let mut sink = sys::ZSTD_outBuffer { dst: output.as_mut_ptr().cast(), size: output.len(), pos: 0 };
-    let left = checked(call(&mut sink, &mut source))?;
-    *input = &input[source.pos..];
-    Ok(Step { written: sink.pos, finished: left == 0 })
+/// Compresses one frame straight from the caller's buffer.
+pub struct Encoder<'a> {
+    context: NonNull<sys::ZSTD_CCtx>,
+    input: sys::ZSTD_inBuffer,
+    /// zstd holds a pointer to this.
+    producer: Option<NonNull<Producer>>,
+    content: PhantomData<&'a [u8]>,
 }
 
-pub struct Encoder(NonNull<sys::ZSTD_CCtx>);
+struct Producer {
+    matcher: Matcher,
+    content_start: *const u8,
+}
 
-impl Encoder {
-    /// For one frame of exactly `size` bytes.
-    pub fn new(size: u64, parameters: &[(Parameter, i32)]) -> Result<Self> {
-        // SAFETY: the context is checked for null before it is used, and `Drop` frees it.
+/// zstd calls this for the matches of each block.
+unsafe extern "C" fn produce(
+    producer: *mut c_void,
+    sequences: *mut sys::ZSTD_Sequence,
+    capacity: usize,
+    block: *const c_void,
+    block_size: usize,
+    _dictionary: *const c_void,
+    _dictionary_size: usize,
+    _level: c_int,
+    _window_size: usize,
+) -> usize {
+    // SAFETY: `producer` is the encoder's. With a stable input buffer, a block lies in the content that
+    // `Encoder::step` was given. zstd's array has room for `capacity` sequences.
+    unsafe {
+        let Producer { matcher, content_start } = &mut *producer.cast();
+        let block_start = block.addr() - content_start.addr();
+        let found = matcher.parse_block(slice::from_raw_parts(*content_start, block_start + block_size), block_start);
+        assert!(found.len() <= capacity);
+        sequences.copy_from_nonoverlapping(found.as_ptr(), found.len());
+        found.len()
+    }
+}
+
+impl<'a> Encoder<'a> {
+    /// For exactly `size` bytes. With a `matcher`, zstd only codes the matches that it finds.
+    pub fn new(size: usize, parameters: &[(Parameter, i32)], matcher: Option<Matcher>) -> Result<Self> {
+        const STABLE_INPUT: Parameter = Parameter::ZSTD_c_experimentalParam9;
+        // SAFETY: the context is checked for null before it is used, and `Drop` frees it and the producer.
         unsafe {
-            let encoder = Self(NonNull::new(sys::ZSTD_createCCtx_advanced(ALLOCATOR)).context("out of memory")?);
-            for &(parameter, value) in parameters {
-                checked(sys::ZSTD_CCtx_setParameter(encoder.0.as_ptr(), parameter, value))?;
+            let context = NonNull::new(sys::ZSTD_createCCtx_advanced(ALLOCATOR)).context("out of memory")?;
+            let producer =
+                matcher.map(|matcher| Box::leak(Box::new(Producer { matcher, content_start: null() })).into());
+            let input = sys::ZSTD_inBuffer { src: null(), size: 0, pos: 0 };
+            let encoder = Self { context, input, producer, content: PhantomData };
+            for &(parameter, value) in parameters.iter().chain(&[(STABLE_INPUT, 1)]) {
+                checked(sys::ZSTD_CCtx_setParameter(context.as_ptr(), parameter, value))?;
             }
-            checked(sys::ZSTD_CCtx_setPledgedSrcSize(encoder.0.as_ptr(), size))?;
+            checked(sys::ZSTD_CCtx_setPledgedSrcSize(context.as_ptr(), size as u64))?;
+            if let Some(producer) = producer {
+                sys::ZSTD_registerSequenceProducer(context.as_ptr(), producer.as_ptr().cast(), Some(produce));
+            }
             Ok(encoder)
         }
     }
 
-    pub fn step(&mut self, input: &mut &[u8], output: &mut [u8], directive: Directive) -> Result<Step> {
-        // SAFETY: the context is live, and zstd keeps no pointer into either buffer.
-        step(input, output, |sink, source| unsafe {
-            sys::ZSTD_compressStream2(self.0.as_ptr(), sink, source, directive)
-        })
+    /// `content` is all of it so far: each call's starts with the last one's, at the same address.
+    pub fn step(&mut self, content: &'a [u8], output: &mut [u8], directive: Directive) -> Result<Step> {
+        assert!(self.input.pos == 0 || (self.input.src == content.as_ptr().cast() && self.input.pos <= content.len()));
+        (self.input.src, self.input.size) = (content.as_ptr().cast(), content.len());
+        let mut sink = sys::ZSTD_outBuffer { dst: output.as_mut_ptr().cast(), size: output.len(), pos: 0 };
+        // SAFETY: the context and the producer are live, and `content` outlives the pointers that they keep.
+        let left = checked(unsafe {
+            if let Some(mut producer) = self.producer {
+                producer.as_mut().content_start = content.as_ptr();
+            }
+            sys::ZSTD_compressStream2(self.context.as_ptr(), &mut sink, &mut self.input, directive)
+        })?;
+        let finished = self.input.pos == content.len() && (left == 0 || directive == Directive::ZSTD_e_continue);
+        Ok(Step { written: sink.pos, finished })
     }
 }
 
-impl Drop for Encoder {
+impl Drop for Encoder<'_> {
     fn drop(&mut self) {
-        // SAFETY: the context is ours and is not used again.
-        unsafe { sys::ZSTD_freeCCtx(self.0.as_ptr()) };
+        // SAFETY: both are ours and are not used again.
+        unsafe {
+            sys::ZSTD_freeCCtx(self.context.as_ptr());
+            drop(self.producer.map(|producer| Box::from_raw(producer.as_ptr())));
+        }
     }
 }
 
@@ -100,8 +146,12 @@ impl Decoder {
     }
 
     pub fn step(&mut self, input: &mut &[u8], output: &mut [u8]) -> Result<Step> {
+        let mut source = sys::ZSTD_inBuffer { src: input.as_ptr().cast(), size: input.len(), pos: 0 };
+        let mut sink = sys::ZSTD_outBuffer { dst: output.as_mut_ptr().cast(), size: output.len(), pos: 0 };
         // SAFETY: the context is live, and zstd keeps no pointer into either buffer.
-        step(input, output, |sink, source| unsafe { sys::ZSTD_decompressStream(self.0.as_ptr(), sink, source) })
+        let left = checked(unsafe { sys::ZSTD_decompressStream(self.0.as_ptr(), &mut sink, &mut source) })?;
+        *input = &input[source.pos..];
+        Ok(Step { written: sink.pos, finished: left == 0 })
     }
 }
 

@@ -1,0 +1,60 @@
+//! One frame's content in one buffer, read on demand by whichever thread gets to a part first.
+//!
+//! MD5 and zstd thus see the same bytes even if a file changes, and neither waits for the other.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, PoisonError};
+
+use anyhow::{Context, Result};
+use memmap2::{Advice, MmapOptions, MmapRaw};
+
+use crate::io::{STEP, Source};
+
+pub struct Window<'a> {
+    source: &'a dyn Source,
+    range: Range<u64>,
+    buffer: MmapRaw,
+    /// Bytes below this are final. Those above are written only under `filling`.
+    filled: AtomicUsize,
+    filling: Mutex<()>,
+}
+
+impl<'a> Window<'a> {
+    pub fn new(source: &'a dyn Source, range: Range<u64>) -> Result<Self> {
+        const HUGE_PAGE: usize = 2 << 20;
+        let len = (range.end - range.start) as usize;
+        // One huge page costs as much as a hundred small ones.
+        let capacity = if len > HUGE_PAGE / 4 { len.next_multiple_of(HUGE_PAGE) } else { len };
+        let buffer = MmapOptions::new().len(capacity).map_anon().context("out of memory")?;
+        let _ = buffer.advise(Advice::HugePage);
+        Ok(Self { source, range, buffer: buffer.into(), filled: AtomicUsize::new(0), filling: Mutex::new(()) })
+    }
+
+    pub fn size(&self) -> usize {
+        (self.range.end - self.range.start) as usize
+    }
+
+    /// The first `end` bytes, always at the same address.
+    pub fn up_to(&self, end: usize) -> Result<&[u8]> {
+        assert!(end <= self.size());
+        while self.filled.load(Ordering::Acquire) < end {
+            let _filling = self.filling.lock().unwrap_or_else(PoisonError::into_inner);
+            let start = self.filled.load(Ordering::Acquire);
+            if start < end {
+                let len = STEP.min(self.size() - start);
+                // SAFETY: the part is inside the buffer, no slice above `filled` was handed out, and we hold the lock.
+                let part = unsafe { std::slice::from_raw_parts_mut(self.buffer.as_mut_ptr().add(start), len) };
+                self.source.read_at(self.range.start + start as u64, part)?;
+                self.filled.store(start + len, Ordering::Release);
+            }
+        }
+        // SAFETY: these bytes are final.
+        Ok(unsafe { std::slice::from_raw_parts(self.buffer.as_ptr(), end) })
+    }
+}
+
+/// `range` in steps, each of which [`Window::up_to`] can make available at once.
+pub fn steps(range: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+    range.clone().step_by(STEP).map(move |start| start..range.end.min(start + STEP))
+}

@@ -1,0 +1,130 @@
+//! Content of a known size that need not be in memory all at once.
+
+use std::io::Write;
+
+use anyhow::Result;
+
+use super::release;
+
+/// Large enough to make system calls cheap, small enough to stay in cache.
+pub const STEP: usize = 1 << 20;
+
+pub trait Source: Sync {
+    fn size(&self) -> u64;
+
+    /// Fills all of `buffer`. The range lies within [`Source::size`].
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()>;
+
+    fn write_to(&self, sink: &mut dyn Write) -> Result<()> {
+        let size = self.size();
+        let mut buffer = vec![0; size.min(STEP as u64) as usize];
+        for offset in (0..size).step_by(STEP) {
+            let part = &mut buffer[..(size - offset).min(STEP as u64) as usize];
+            self.read_at(offset, part)?;
+            sink.write_all(part)?;
+        }
+        Ok(())
+    }
+
+    fn read_all(&self) -> Result<Vec<u8>> {
+        let mut bytes = super::memory::zeroed(self.size() as usize);
+        self.read_at(0, &mut bytes).map(|()| bytes)
+    }
+}
+
+impl Source for [u8] {
+    fn size(&self) -> u64 {
+        self.len() as u64
+    }
+
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
+        let part = &self[offset as usize..][..buffer.len()];
+        buffer.copy_from_slice(part);
+        release(part);
+        Ok(())
+    }
+
+    fn write_to(&self, sink: &mut dyn Write) -> Result<()> {
+        Ok(sink.write_all(self)?)
+    }
+}
+
+/// Lets a source be borrowed, and owned bytes be one.
+macro_rules! delegate_source {
+    ($($header:tt)*) => {
+        $($header)* {
+            fn size(&self) -> u64 {
+                (**self).size()
+            }
+
+            fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
+                (**self).read_at(offset, buffer)
+            }
+
+            fn write_to(&self, sink: &mut dyn Write) -> Result<()> {
+                (**self).write_to(sink)
+            }
+        }
+    };
+}
+
+delegate_source!(impl<T: Source + ?Sized> Source for &T);
+delegate_source!(impl Source for Vec<u8>);
+delegate_source!(impl Source for std::borrow::Cow<'_, [u8]>);
+
+struct Zeros(u64);
+
+impl Source for Zeros {
+    fn size(&self) -> u64 {
+        self.0
+    }
+
+    fn read_at(&self, _: u64, buffer: &mut [u8]) -> Result<()> {
+        buffer.fill(0);
+        Ok(())
+    }
+}
+
+/// Sources one after another: a planned file, none of whose parts has been copied.
+#[derive(Default)]
+pub struct Joined<'a> {
+    /// Each with the offset of its end.
+    parts: Vec<(u64, Box<dyn Source + 'a>)>,
+}
+
+impl<'a> Joined<'a> {
+    pub fn push(&mut self, part: impl Source + 'a) {
+        if part.size() > 0 {
+            self.parts.push((self.size() + part.size(), Box::new(part)));
+        }
+    }
+
+    /// Adds zeros up to `offset`.
+    pub fn pad_to(&mut self, offset: u64) {
+        self.push(Zeros(offset - self.size()));
+    }
+}
+
+impl Source for Joined<'_> {
+    fn size(&self) -> u64 {
+        self.parts.last().map_or(0, |&(end, _)| end)
+    }
+
+    fn read_at(&self, mut offset: u64, mut buffer: &mut [u8]) -> Result<()> {
+        let first = self.parts.partition_point(|&(end, _)| end <= offset);
+        for (end, part) in &self.parts[first..] {
+            let len = (end - offset).min(buffer.len() as u64);
+            if len == 0 {
+                break;
+            }
+            let (now, later) = buffer.split_at_mut(len as usize);
+            part.read_at(offset - (end - part.size()), now)?;
+            (offset, buffer) = (offset + len, later);
+        }
+        Ok(())
+    }
+
+    fn write_to(&self, sink: &mut dyn Write) -> Result<()> {
+        self.parts.iter().try_for_each(|(_, part)| part.write_to(sink))
+    }
+}
