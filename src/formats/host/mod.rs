@@ -1,1 +1,174 @@
-//! Linked host files and the device code in them.
+//! The device code in a file, and the same file with some of that code replaced.
+//!
+//! [`find`] recognises a file by its content: bundles, a bare code object, a host object, a static archive, a shared
+//! library or an executable. It reads tables and headers, and no payload.
+
+mod comparison;
+mod dependencies;
+mod edits;
+mod elf;
+mod header_room;
+mod linked;
+mod offload_binary;
+mod piece;
+mod pointers;
+mod region;
+mod relocatable;
+
+mod sections;
+mod static_archive;
+mod sycl;
+
+use std::ops::Range;
+
+use anyhow::{Context, Result};
+use object::LittleEndian as LE;
+
+pub use comparison::same_bytes;
+pub use dependencies::{Dependencies, dependencies};
+pub use piece::{Kind, Piece};
+
+use self::elf::Elf;
+use super::{archive, bundle, kernel};
+use crate::io::Joined;
+use edits::Edits;
+use region::Region;
+
+/// How many of a file's first bytes [`may_hold_code`] needs.
+pub const SNIFF_SIZE: usize = bundle::MAGIC.len();
+
+pub struct DeviceCode<'a> {
+    /// In file order.
+    pub pieces: Vec<Piece<'a>>,
+    holder: Holder<'a>,
+}
+
+pub struct Replacement<'a> {
+    pub bytes: Joined<'a>,
+    pub compressed: bool,
+}
+
+/// What lies around the pieces.
+enum Holder<'a> {
+    Nothing,
+    /// Only these pieces, with zeros between.
+    Loose(Range<usize>),
+    Host(Elf<'a>, Vec<Region>),
+    Archive(&'a [u8], Vec<Member<'a>>),
+}
+
+struct Member<'a> {
+    name: &'a [u8],
+    offset: usize,
+    bytes: &'a [u8],
+    holder: Holder<'a>,
+}
+
+/// False for the start of a file in which [`find`] would find nothing.
+pub fn may_hold_code(start: &[u8]) -> bool {
+    start.starts_with(&object::elf::ELFMAG)
+        || start.starts_with(offload_binary::MAGIC)
+        || archive::is_archive(start)
+        || starts_bundle(start)
+}
+
+/// A text file can start with the container's four letters, but not with its binary version number.
+fn starts_bundle(file: &[u8]) -> bool {
+    bundle::is_bundle(file) && !matches!(file, [b'C', _, _, _, _, 1..=u8::MAX, ..])
+}
+
+/// Fails only for a damaged file. Any other kind of file has no pieces.
+pub fn find(file: &[u8]) -> Result<DeviceCode<'_>> {
+    let mut pieces = Vec::new();
+    let holder = if archive::is_archive(file) { scan_archive(file, &mut pieces)? } else { scan(file, &mut pieces)? };
+    Ok(DeviceCode { pieces, holder })
+}
+
+fn scan<'a>(file: &'a [u8], pieces: &mut Vec<Piece<'a>>) -> Result<Holder<'a>> {
+    let first = pieces.len();
+    if starts_bundle(file) {
+        pieces.extend(bundle::walk(file)?.into_iter().map(|(offset, bundle)| Piece::bundle(offset, bundle)));
+    } else if file.starts_with(offload_binary::MAGIC) {
+        offload_binary::scan(file, 0, pieces)?;
+    } else if let Some(header) = elf::header(file) {
+        if header.e_machine.get(LE) != object::elf::EM_AMDGPU {
+            let elf = Elf::parse(file)?;
+            let regions = sections::scan(&elf, pieces)?;
+            return Ok(if pieces.len() == first { Holder::Nothing } else { Holder::Host(elf, regions) });
+        }
+        let target = kernel::Target::read(file).ok().and_then(kernel::Target::id).unwrap_or_default();
+        pieces.push(Piece::single(Kind::CodeObject, 0, file, format!("hipv4-amdgcn-amd-amdhsa--{target}")));
+    } else {
+        return Ok(Holder::Nothing);
+    }
+    Ok(Holder::Loose(first..pieces.len()))
+}
+
+fn scan_archive<'a>(file: &'a [u8], pieces: &mut Vec<Piece<'a>>) -> Result<Holder<'a>> {
+    let mut members = Vec::new();
+    for archive::Member { name, content } in archive::members(file)? {
+        // The members of a thin archive are files of their own.
+        let Some((offset, bytes)) = content else { continue };
+        let first = pieces.len();
+        let holder = scan(bytes, pieces).with_context(|| format!("member {}", name.escape_ascii()))?;
+        for piece in &mut pieces[first..] {
+            piece.member = Some(name);
+            piece.range = piece.range.start + offset..piece.range.end + offset;
+        }
+        members.push(Member { name, offset, bytes, holder });
+    }
+    if let Err(reason) = static_archive::ensure_regular(file) {
+        pieces.iter_mut().for_each(|piece| piece.pinned = Some(reason.to_string()));
+    }
+    Ok(Holder::Archive(file, members))
+}
+
+impl<'a> DeviceCode<'a> {
+    /// Whether this is a shared library or executable, in which device code can shrink but not grow.
+    pub fn is_linked(&self) -> bool {
+        matches!(&self.holder, Holder::Host(elf, _) if !elf.is_relocatable())
+    }
+
+    /// Whether the file is nothing but device code.
+    pub fn is_loose(&self) -> bool {
+        matches!(self.holder, Holder::Loose(_))
+    }
+
+    /// The new file, given one item for each piece: `None` for one that is pinned or stays. An error says why this
+    /// file's layout does not allow it.
+    pub fn rewrite(&self, mut replacements: Vec<Option<Replacement<'a>>>) -> Result<Joined<'a>> {
+        self.rewrite_holder(&self.holder, &mut replacements)?.context("nothing in it can be replaced")
+    }
+
+    fn rewrite_holder(
+        &self,
+        holder: &Holder<'a>,
+        replacements: &mut [Option<Replacement<'a>>],
+    ) -> Result<Option<Joined<'a>>> {
+        match holder {
+            Holder::Nothing => Ok(None),
+            Holder::Loose(range) => {
+                let packed = region::pack(&self.pieces[range.clone()], &mut replacements[range.clone()], usize::MAX);
+                Ok(packed.map(|packed| packed.content))
+            }
+            Holder::Host(elf, regions) => {
+                let mut edits = Edits::new(elf.file);
+                let repacked =
+                    regions.iter().filter_map(|region| region.repack(elf, &self.pieces, replacements, &mut edits));
+                let sections: Vec<_> = repacked.collect();
+                let rewrite = if elf.is_relocatable() { relocatable::rewrite } else { linked::rewrite };
+                (!sections.is_empty()).then(|| rewrite(elf, sections, edits)).transpose()
+            }
+            Holder::Archive(file, members) => {
+                let mut replaced = Vec::new();
+                for member in members {
+                    let content = self.rewrite_holder(&member.holder, replacements);
+                    let content = content.with_context(|| format!("member {}", member.name.escape_ascii()))?;
+                    replaced
+                        .extend(content.map(|content| (member.offset..member.offset + member.bytes.len(), content)));
+                }
+                (!replaced.is_empty()).then(|| static_archive::rewrite(file, replaced)).transpose()
+            }
+        }
+    }
+}

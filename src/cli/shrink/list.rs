@@ -1,0 +1,128 @@
+//! `list`, as a table or as JSON.
+
+use std::collections::BTreeMap;
+use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::{Failures, printable};
+use crate::cli::progress::size;
+use crate::jobs::shrink::list::{Entry, list};
+use crate::jobs::shrink::{Source, Sources};
+
+const BAR_WIDTH: usize = 30;
+
+#[derive(Serialize)]
+struct JsonEntry<'a> {
+    file: &'a str,
+    member: Option<&'a str>,
+    bundle: usize,
+    id: &'a str,
+    target: String,
+    size: u64,
+    stored_size: u64,
+    compressed: bool,
+}
+
+#[derive(Default)]
+struct Total {
+    entries: usize,
+    size: u64,
+    stored_size: u64,
+}
+
+fn entries_by_file<'a>(sources: &'a Sources, failures: &mut Failures) -> Vec<(&'a Source, Vec<Entry>)> {
+    let results = sources.files.iter().zip(sources.map(&|_| (), |source, _| list(source)));
+    results.filter_map(|(source, result)| Some((source, failures.note(result)?))).collect()
+}
+
+pub fn json(paths: &[PathBuf], failures: &mut Failures) -> Result<()> {
+    let sources = Sources::collect(paths)?;
+    let mut out = BufWriter::new(io::stdout().lock());
+    let mut separator = "";
+    write!(out, "[")?;
+    for (source, entries) in entries_by_file(&sources, failures) {
+        let file = &source.path().to_string_lossy();
+        for Entry { member, bundle, id, target, size, stored_size, compressed } in entries {
+            let (member, target) = (member.as_deref(), target.to_string());
+            let entry = JsonEntry { file, member, bundle, id: &id, target, size, stored_size, compressed };
+            write!(out, "{separator}\n  {}", serde_json::to_string(&entry)?)?;
+            separator = ",";
+        }
+    }
+    writeln!(out, "{}]", if separator.is_empty() { "" } else { "\n" })?;
+    Ok(out.flush()?)
+}
+
+pub fn text(paths: &[PathBuf], only_totals: bool, failures: &mut Failures) -> Result<()> {
+    let sources = Sources::collect(paths)?;
+    let mut out = BufWriter::new(io::stdout().lock());
+    let mut totals: BTreeMap<String, Total> = BTreeMap::new();
+    for (source, mut entries) in entries_by_file(&sources, failures) {
+        let path = printable(source.path().display());
+        // Every HIP bundle has an empty entry for the host.
+        entries.retain(|entry| entry.size > 0 || entry.target.processor != "host");
+        if entries.is_empty() && source.is_named() {
+            writeln!(out, "{path}: no device code")?;
+        } else if !entries.is_empty() && !only_totals {
+            writeln!(out, "{path}")?;
+            write_entries(&mut out, &entries)?;
+        }
+        entries.iter().for_each(|entry| totals.entry(entry.target.processor.clone()).or_default().add(entry));
+    }
+    if !totals.is_empty() {
+        write_totals(&mut out, totals)?;
+    } else if failures.count == 0 && !sources.files.iter().any(Source::is_named) {
+        writeln!(out, "No device code")?;
+    }
+    Ok(out.flush()?)
+}
+
+fn write_entries(out: &mut impl Write, entries: &[Entry]) -> io::Result<()> {
+    let targets: Vec<_> = entries.iter().map(|entry| entry.target.to_string()).collect();
+    let width = targets.iter().map(String::len).fold("target".len(), usize::max);
+    let member_heading = if entries[0].member.is_some() { "  member" } else { "" };
+    writeln!(out, "  bundle  {:width$}  {:>9}  {:>9}{member_heading}", "target", "raw", "stored")?;
+    for (entry, target) in entries.iter().zip(targets) {
+        let member = entry.member.as_ref().map(|name| format!("  {}", printable(name))).unwrap_or_default();
+        writeln!(
+            out,
+            "  {:>6}  {target:width$}  {:>9}  {:>9}{member}",
+            entry.bundle,
+            size(entry.size),
+            size(entry.stored_size)
+        )?;
+    }
+    writeln!(out)
+}
+
+impl Total {
+    fn add(&mut self, entry: &Entry) {
+        self.entries += 1;
+        self.size = self.size.saturating_add(entry.size);
+        self.stored_size += entry.stored_size;
+    }
+}
+
+fn write_totals(out: &mut impl Write, totals: BTreeMap<String, Total>) -> io::Result<()> {
+    let all = Total {
+        entries: totals.values().map(|total| total.entries).sum(),
+        size: totals.values().map(|total| total.size).fold(0, u64::saturating_add),
+        stored_size: totals.values().map(|total| total.stored_size).sum(),
+    };
+    let width = totals.keys().map(String::len).fold("total".len(), usize::max);
+    let columns = |name: &str, total: &Total| {
+        format!("{name:width$}  {:>7}  {:>9}  {:>9}", total.entries, size(total.size), size(total.stored_size))
+    };
+    writeln!(out, "{:width$}  entries  {:>9}  {:>9}  share", "GPU", "raw", "stored")?;
+    let mut totals = Vec::from_iter(totals);
+    totals.sort_by_key(|(_, total)| std::cmp::Reverse(total.stored_size));
+    for (name, total) in &totals {
+        let share = total.stored_size as f64 / all.stored_size.max(1) as f64;
+        let bar = "█".repeat((share * BAR_WIDTH as f64).ceil() as usize);
+        writeln!(out, "{}  {:>4.0}%  {bar}", columns(name, total), share * 100.0)?;
+    }
+    writeln!(out, "{}", columns("total", &all))
+}

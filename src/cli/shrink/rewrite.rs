@@ -1,0 +1,91 @@
+//! `compress`, `decompress` and `prune`: a line for each file, then a summary.
+
+use std::io::{self, BufWriter, Write};
+
+use anyhow::Result;
+
+use super::{Failures, Target, counted, printable};
+use crate::cli::progress::{bytes_bar, size};
+use crate::jobs::shrink::{Change, Outcome, Report, Request, Sources, rewrite_all};
+
+#[derive(Default)]
+struct Totals {
+    rewritten: usize,
+    removed: usize,
+    unchanged: usize,
+    skipped: usize,
+    before: u64,
+    after: u64,
+}
+
+pub fn run(change: Change, target: &Target, failures: &mut Failures) -> Result<()> {
+    let (doing, done) = match change {
+        Change::Compress(_) => ("compressing", "compressed"),
+        Change::Decompress => ("decompressing", "decompressed"),
+        Change::Prune(_) => ("pruning", "pruned"),
+    };
+    let sources = Sources::collect(&target.paths.paths)?;
+    let request = Request { change, output: target.output.as_deref(), dry_run: target.dry_run };
+    let bar = bytes_bar(sources.total_bytes(), doing);
+    let reports = rewrite_all(&sources, &request, &|bytes| bar.inc(bytes));
+    drop(bar);
+
+    let mut totals = Totals::default();
+    let describe = |Report { path, is_named, outcome }| {
+        let line = totals.add(failures.note(outcome)?, is_named)?;
+        Some(format!("{}: {line}", path.display()))
+    };
+    let lines: Vec<_> = reports?.into_iter().filter_map(describe).collect();
+    let mut out = BufWriter::new(io::stdout().lock());
+    lines.into_iter().try_for_each(|line| writeln!(out, "{}", printable(line)))?;
+
+    let Totals { rewritten, removed, unchanged, skipped, before, after } = totals;
+    write!(
+        out,
+        "{}{} {done}",
+        if target.dry_run { "Dry run, nothing written: " } else { "" },
+        counted(rewritten, "file")
+    )?;
+    for (count, what) in
+        [(removed, "removed"), (unchanged, "unchanged"), (skipped, "skipped"), (failures.count, "failed")]
+    {
+        if count > 0 {
+            write!(out, ", {count} {what}")?;
+        }
+    }
+    match before.checked_sub(after) {
+        _ if rewritten + removed == 0 => writeln!(out),
+        Some(saving) => writeln!(out, "; {} -> {}, saving {}", size(before), size(after), size(saving)),
+        None => writeln!(out, "; {} -> {}", size(before), size(after)),
+    }?;
+    Ok(out.flush()?)
+}
+
+impl Totals {
+    /// Counts an outcome, and returns what to say about it.
+    fn add(&mut self, outcome: Outcome, is_named: bool) -> Option<String> {
+        match outcome {
+            Outcome::NoDeviceCode => is_named.then(|| "no device code".to_owned()),
+            Outcome::Unchanged => {
+                self.unchanged += 1;
+                is_named.then(|| "nothing to change".to_owned())
+            }
+            Outcome::Skipped(reason) => {
+                self.skipped += 1;
+                Some(format!("skipped: {reason}"))
+            }
+            Outcome::Rewritten { before, after, left } => {
+                self.rewritten += 1;
+                self.before += before;
+                self.after += after;
+                let left = left.map(|reason| format!("; part skipped: {reason}")).unwrap_or_default();
+                Some(format!("{} -> {}{left}", size(before), size(after)))
+            }
+            Outcome::Removed { size } => {
+                self.removed += 1;
+                self.before += size;
+                Some("removed".to_owned())
+            }
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! The sections of a host file that hold device code.
+
+use anyhow::{Context, Result, bail, ensure};
+use object::elf;
+
+use super::elf::{Elf, Section};
+use super::piece::{Kind, Piece};
+use super::pointers::{self, References};
+use super::region::{Claim, Region};
+use super::{offload_binary, sycl};
+use crate::formats::bundle::{self, Bundle};
+
+const HIP_SECTION: &[u8] = b".hip_fatbin";
+const OFFLOAD_SECTION: &[u8] = b".llvm.offloading";
+/// "FPIH" and version 1: the word before the pointer in each wrapper that a HIP program registers.
+const WRAPPER_MAGIC: u64 = 0x1_4849_5046;
+/// Each one costs a pass over the relocations. Real files have one for HIP and one for each SYCL target.
+const MOST_LOADED_SECTIONS: usize = 256;
+
+pub fn is_device_section(section: &Section) -> bool {
+    // A separate debug file keeps the section's header and none of its bytes.
+    section.is_in_file()
+        && ([HIP_SECTION, OFFLOAD_SECTION].contains(&section.name)
+            || section.name.starts_with(bundle::MAGIC.as_bytes()))
+}
+
+/// Adds the device code of `elf` to `pieces`, and returns the sections in which it can be replaced.
+pub fn scan<'a>(elf: &Elf<'a>, pieces: &mut Vec<Piece<'a>>) -> Result<Vec<Region>> {
+    let mut found: Vec<_> = elf.sections.iter().enumerate().filter(|(_, section)| is_device_section(section)).collect();
+    if found.is_empty() {
+        return Ok(Vec::new());
+    }
+    found.sort_by_key(|(_, section)| section.offset);
+    ensure!(found.is_sorted_by(|a, b| a.1.range().end <= b.1.offset), "its sections of device code overlap");
+    let loaded = found.iter().filter(|(_, section)| section.name == HIP_SECTION || section.has_flag(elf::SHF_ALLOC));
+    ensure!(loaded.count() <= MOST_LOADED_SECTIONS, "it has more than {MOST_LOADED_SECTIONS} sections of device code");
+
+    let irregularity = elf.ensure_regular().err().map(|error| format!("{error:#}"));
+    let mut regions = Vec::new();
+    for (index, section) in found {
+        let first = pieces.len();
+        let in_section = || format!("section {}", section.display_name());
+        let region = scan_section(elf, index, pieces).with_context(in_section)?.and_then(|(references, claims)| {
+            irregularity.as_ref().map_or(Ok(()), |reason| bail!("{reason}"))?;
+            Region::new(elf, index, pieces, first, references, claims)
+        });
+        match region {
+            Ok(region) => regions.push(region),
+            Err(reason) => pieces[first..].iter_mut().for_each(|piece| piece.pinned = Some(format!("{reason:#}"))),
+        }
+    }
+    Ok(regions)
+}
+
+/// The outer error is damage. The inner one says why sound device code cannot be replaced.
+type Scanned = Result<Result<(References, Vec<Claim>)>>;
+
+fn scan_section<'a>(elf: &Elf<'a>, index: usize, pieces: &mut Vec<Piece<'a>>) -> Scanned {
+    let section = &elf.sections[index];
+    let bytes = elf.bytes(section);
+    if section.name == HIP_SECTION {
+        return scan_hip(elf, index, pieces);
+    }
+    if section.name == OFFLOAD_SECTION {
+        offload_binary::scan(bytes, section.offset, pieces)?;
+        return Ok(Err(anyhow::anyhow!(offload_binary::PINNED)));
+    }
+    let id = section.name[bundle::MAGIC.len()..].escape_ascii().to_string();
+    let reason = if section.has_flag(elf::SHF_ALLOC) {
+        match pointers::find(elf, index).and_then(|references| Ok((sycl::records(elf, &references)?, references))) {
+            Ok((records, references)) => {
+                return Ok(Ok((references, sycl::scan(elf, section, &id, records, pieces)?)));
+            }
+            Err(reason) => reason,
+        }
+    } else {
+        anyhow::anyhow!("its device code is still to be linked (-fgpu-rdc)")
+    };
+    // The host's section holds one byte that stands for the rest of the file.
+    let bytes = if id.starts_with("host-") { &[] } else { bytes };
+    pieces.push(Piece::single(Kind::SectionEntry, section.offset, bytes, id));
+    Ok(Err(reason))
+}
+
+/// Steps from bundle to bundle by their sizes. After anything else, only a wrapper can say where the next one is.
+fn scan_hip<'a>(elf: &Elf<'a>, index: usize, pieces: &mut Vec<Piece<'a>>) -> Scanned {
+    let section = &elf.sections[index];
+    let bytes = elf.bytes(section);
+    let references = pointers::find(elf, index);
+    let all_pointers = references.iter().flat_map(|references| &references.pointers);
+    let wrappers = all_pointers.filter(|pointer| elf.word(pointer.slot.wrapping_sub(8)) == Some(WRAPPER_MAGIC));
+    let mut claims: Vec<_> = wrappers.map(|pointer| Claim::start(pointer.slot, pointer.target)).collect();
+    claims.retain(|claim| claim.piece_start < bytes.len());
+    claims.sort_by_key(|claim| claim.piece_start);
+
+    let (first, mut end) = (pieces.len(), 0);
+    while let Some(zeros) = bytes[end..].iter().position(|&byte| byte != 0) {
+        let start = end + zeros;
+        if bundle::is_bundle(&bytes[start..]) {
+            let bundle = Bundle::parse(&bytes[start..]).with_context(|| format!("bundle {}", pieces.len() - first))?;
+            end = start + bundle.stored.len();
+            pieces.push(Piece::bundle(section.offset + start, bundle));
+        } else {
+            let next = claims.get(claims.partition_point(|claim| claim.piece_start <= start));
+            end = next.map_or(bytes.len(), |claim| claim.piece_start);
+        }
+    }
+    for claim in &claims {
+        let at = claim.piece_start;
+        ensure!(bundle::is_bundle(&bytes[at..]), "the program registers a bundle at {at:#x}, and there is none");
+    }
+    Ok(references.map(|references| (references, claims)))
+}

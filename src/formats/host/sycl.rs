@@ -1,0 +1,92 @@
+//! The records with which a program built by Intel's DPC++ registers its device images.
+//!
+//! The images lie bare in a section, and no symbol names the records, so they are found from their pointers.
+//!
+//! ```text
+//! u16 version, u8 kind (4 is SYCL), u8 format, three pointers to strings,
+//! in version 2 only: two pointers to a manifest,
+//! pointers to the image's start and end, four more pointers
+//! ```
+//!
+//! `.tgtimg` lists the images again for Intel's tools, as a pointer and a u64 size.
+
+use std::ops::Range;
+
+use anyhow::{Result, ensure};
+
+use super::elf::{Elf, Section};
+use super::piece::Piece;
+use super::pointers::References;
+use super::region::{Claim, Role};
+
+const SYCL_KIND: u8 = 4;
+const FORMAT_FIELD: usize = 3;
+/// The runtime works this format out from the image, as it does after inflating one.
+pub const UNSTATED_FORMAT: u8 = 0;
+const SPIRV_FORMAT: u8 = 2;
+pub const COMPRESSED_FORMAT: u8 = 4;
+/// Each record version, and where it has the pointer to the image's start.
+const VERSIONS: [(u8, usize); 2] = [(2, 48), (3, 32)];
+
+pub struct Records {
+    /// Each image's place in the section and its format, sorted.
+    images: Vec<(Range<usize>, u8)>,
+    claims: Vec<Claim>,
+}
+
+pub fn records(elf: &Elf, references: &References) -> Result<Records> {
+    let pointers = &references.pointers;
+    let target_at =
+        |slot| pointers.binary_search_by_key(&slot, |pointer| pointer.slot).ok().map(|at| pointers[at].target);
+    let lists: Vec<_> =
+        elf.sections.iter().filter(|section| section.name == b".tgtimg").map(Section::range).take(16).collect();
+    let (mut images, mut claims) = (Vec::new(), Vec::new());
+    for pointer in pointers {
+        let (slot, piece_start) = (pointer.slot, pointer.target);
+        if lists.iter().any(|list| list.contains(&slot) && list.contains(&(slot + 15)) && (slot - list.start) % 16 == 0)
+        {
+            claims.push(Claim { slot, piece_start, role: Role::Listing { size_field: slot + 8 } });
+        } else if let Some((record, end)) = record_around(elf, slot).zip(target_at(slot + 8)) {
+            ensure!(piece_start < end, "it registers an empty SYCL image");
+            let format_field = record + FORMAT_FIELD;
+            images.push((piece_start..end, elf.file[format_field]));
+            claims.push(Claim { slot, piece_start, role: Role::Registration { format_field: Some(format_field) } });
+            claims.push(Claim { slot: slot + 8, piece_start, role: Role::End });
+        }
+    }
+    images.sort_by_key(|(range, format)| (range.start, range.end, *format));
+    images.dedup();
+    ensure!(!images.is_empty(), "its SYCL images are registered in an unknown way");
+    ensure!(images.is_sorted_by(|a, b| a.0.end <= b.0.start), "its SYCL images overlap");
+    Ok(Records { images, claims })
+}
+
+/// The start of the record whose pointer to its image is at `slot`.
+fn record_around(elf: &Elf, slot: usize) -> Option<usize> {
+    VERSIONS.into_iter().find_map(|(version, distance)| {
+        let record = slot.checked_sub(distance)?;
+        let &[low, 0, SYCL_KIND, 0..=COMPRESSED_FORMAT, 0, 0, 0, 0] = elf.file.get(record..record + 8)? else {
+            return None;
+        };
+        (low == version).then_some(record)
+    })
+}
+
+pub fn scan<'a>(
+    elf: &Elf<'a>,
+    section: &Section,
+    id: &str,
+    records: Records,
+    pieces: &mut Vec<Piece<'a>>,
+) -> Result<Vec<Claim>> {
+    for (range, format) in records.images {
+        let image = &elf.bytes(section)[range.clone()];
+        let mut piece = Piece::sycl_image(section.offset + range.start, image, id, format == COMPRESSED_FORMAT)?;
+        // Marking an image as compressed takes the place of its format.
+        if ![UNSTATED_FORMAT, SPIRV_FORMAT, COMPRESSED_FORMAT].contains(&format) {
+            piece.pinned = Some("the runtime could not tell the format of a SYCL image after inflating it".to_owned());
+        }
+        pieces.push(piece);
+    }
+    Ok(records.claims)
+}

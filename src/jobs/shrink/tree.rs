@@ -1,0 +1,80 @@
+//! One change to every file below some paths.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::mirror::Mirror;
+use super::rewrite::{Change, Destination, Outcome, rewrite};
+use super::sources::{Source, Sources};
+use super::tensile::Removals;
+use super::{Progress, prune};
+use crate::io::AtPath;
+
+pub struct Request<'a> {
+    pub change: Change<'a>,
+    /// `None` rewrites in place.
+    pub output: Option<&'a Path>,
+    pub dry_run: bool,
+}
+
+pub struct Report {
+    pub path: PathBuf,
+    /// Whether the user asked for this very file.
+    pub is_named: bool,
+    pub outcome: Result<Outcome>,
+}
+
+/// A failure with one file does not stop the others. The outer error is a refusal of the whole request, or a failure
+/// to copy the directories and links around the files.
+pub fn rewrite_all(sources: &Sources, request: &Request, progress: Progress) -> Result<Vec<Report>> {
+    let removals = match request.change {
+        Change::Prune(keep) => prune::survey(sources, keep)?,
+        _ => Removals::new(),
+    };
+    let mirror = request.output.map(|output| Mirror::plan(sources, output)).transpose()?.filter(|_| !request.dry_run);
+    mirror.iter().try_for_each(Mirror::make_directories)?;
+    let removes = request.output.is_none() && !request.dry_run;
+    let remove = |path: &Path, size| {
+        let removed = if removes { fs::remove_file(path).at(path) } else { Ok(()) };
+        Report { path: path.to_owned(), is_named: false, outcome: removed.map(|()| Outcome::Removed { size }) }
+    };
+
+    let reports = sources.map(progress, |source, progress| {
+        let (going, staying): (Vec<_>, Vec<_>) =
+            source.names.iter().cloned().partition(|name| removals.contains(&name.path));
+        let mut freed = if staying.is_empty() { source.metadata.len() } else { 0 };
+        // While a name that goes is still there, it is one of the hard links that a rewrite must find.
+        let rest = match (staying.is_empty(), &mirror) {
+            (true, _) => None,
+            (false, Some(_)) => Some(&Source { names: staying, metadata: source.metadata.clone() }),
+            (false, None) => Some(source),
+        };
+        let rewritten = rest.map(|rest| Report {
+            path: rest.path().to_owned(),
+            is_named: rest.is_named(),
+            outcome: rewrite_one(rest, request, mirror.as_ref(), progress),
+        });
+        let removed = going.iter().map(|name| remove(&name.path, std::mem::take(&mut freed)));
+        rewritten.into_iter().chain(removed).collect::<Vec<_>>()
+    });
+    let mut reports: Vec<_> = reports.into_iter().flatten().collect();
+    let links = sources.others.iter().filter(|(name, _)| removals.contains(&name.path));
+    reports.extend(links.map(|(name, _)| remove(&name.path, 0)));
+    mirror.iter().try_for_each(|mirror| mirror.finish(&removals))?;
+    Ok(reports)
+}
+
+fn rewrite_one(source: &Source, request: &Request, mirror: Option<&Mirror>, progress: Progress) -> Result<Outcome> {
+    let Some(mirror) = mirror else {
+        let in_place = request.output.is_none();
+        let destination =
+            if request.dry_run { Destination::DryRun { in_place } } else { Destination::InPlace { sync: true } };
+        return rewrite(source, &request.change, destination, progress);
+    };
+    let place = mirror.clear_place(&source.names[0])?;
+    let outcome = rewrite(source, &request.change, Destination::Copy(&place), progress)?;
+    mirror.finish_file(source, &place, matches!(outcome, Outcome::Rewritten { .. }))?;
+    Ok(outcome)
+}
