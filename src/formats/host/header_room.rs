@@ -16,6 +16,7 @@ use crate::io::Joined;
 
 /// Other notes may hold offsets from themselves, as HWASan's and Crashpad's do.
 const SLIDING_SECTIONS: &[&str] = &[
+    ".dynamic",
     ".interp",
     ".note.ABI-tag",
     ".note.dlopen",
@@ -59,7 +60,7 @@ impl HeaderRoom {
             if section.offset >= room.needed().end {
                 break;
             }
-            if room.evicted.is_empty() && slides(section) {
+            if room.evicted.is_empty() && slides(section) && !is_known_to_code(elf, section) {
                 room.sliding.push(index);
                 room.slide.end = section.range().end;
                 room.distance = room.distance.next_multiple_of(section.alignment.max(1));
@@ -160,6 +161,14 @@ fn dynamic_tag(section: &Section) -> Option<i64> {
 
 fn slides(section: &Section) -> bool {
     SLIDING_SECTIONS.iter().any(|name| name.as_bytes() == section.name)
+}
+
+/// A linker puts the address of `.dynamic` first in the global offset table, and code may use it too. It comes right
+/// after the program headers only where patchelf has put it, and then that address is out of date already.
+fn is_known_to_code(elf: &Elf, section: &Section) -> bool {
+    let tables = || elf.sections.iter().filter(|table| table.name.starts_with(b".got") && table.is_in_file());
+    section.kind == elf::SHT_DYNAMIC
+        && (tables().next().is_none() || tables().any(|table| elf.word(table.offset) == Some(section.address as u64)))
 }
 
 pub fn may_move(section: &Section) -> bool {

@@ -1,1 +1,13 @@
-//! Tests of shrink.
+//! `list`, `extract`, `verify`, `compress`, `decompress` and `prune`.
+
+mod evidence;
+mod fixtures;
+mod inspect;
+mod linked;
+mod objects;
+mod properties;
+mod prune;
+mod real_files;
+pub mod runtime;
+mod safety;
+mod sycl;

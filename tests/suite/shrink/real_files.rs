@@ -1,0 +1,119 @@
+//! Libraries as PyPI and Debian ship them.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::fixtures::{assert_skipped, listed, size};
+use super::runtime::StandIn;
+use crate::support::{FATLINK, Run, Scratch, comgr_unbundle, project, reference};
+
+const ROCSPARSE: &str = "/usr/lib/x86_64-linux-gnu/librocsparse.so.0";
+
+/// The files in `folder` whose names start and end so.
+fn files_like(folder: &Path, start: &str, end: &str) -> Vec<PathBuf> {
+    let is_like = |path: &PathBuf| {
+        path.file_name().unwrap().to_str().is_some_and(|name| name.starts_with(start) && name.contains(end))
+    };
+    folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).filter(is_like).collect()
+}
+
+fn fat_binary(scratch: &Scratch, library: &Path, name: &str) -> PathBuf {
+    scratch.command("objcopy").words("-O binary -j .hip_fatbin").arg(library).arg(name).succeeds();
+    scratch.path(name)
+}
+
+#[test]
+fn cupys_thrust_module_shrinks_tenfold() {
+    let scratch = Scratch::new();
+    let module = &files_like(&reference("cupy/cupy/cuda"), "thrust.", ".so")[0];
+    scratch.fatlink("compress -o thrust.so").arg(module).succeeds();
+    assert!(size(&scratch, module) > 80_000_000 && size(&scratch, "thrust.so") < 8_000_000);
+    scratch.fatlink("verify thrust.so").succeeds();
+
+    let plain = fs::read(fat_binary(&scratch, module, "plain")).unwrap();
+    let compressed = fat_binary(&scratch, Path::new("thrust.so"), "compressed");
+    let table = fatlink::formats::bundle::Bundle::parse(&plain).unwrap().table;
+    // This comgr is older than gfx950.
+    let known: Vec<_> = table.rows.iter().filter(|row| row.size > 0 && !row.id.ends_with("gfx950")).collect();
+    assert_eq!(known.len(), 8);
+    for row in known {
+        let original = &plain[row.offset as usize..][..row.size as usize];
+        assert!(comgr_unbundle(&compressed, &row.id).unwrap() == original, "{}", row.id);
+    }
+
+    scratch.fatlink("compress --smallest thrust.so").succeeds();
+    assert!(size(&scratch, "thrust.so") < 7_000_000);
+    scratch.fatlink("verify thrust.so").succeeds();
+}
+
+#[test]
+fn rocsparse_is_listed_declined_and_pruned() {
+    let scratch = Scratch::new();
+    scratch.command("time").words("--format=%M --output=peak").arg(FATLINK).arg("list").arg(ROCSPARSE).succeeds();
+    let kilobytes_touched: u64 = String::from_utf8(scratch.read("peak")).unwrap().trim().parse().unwrap();
+    assert!(kilobytes_touched < size(&scratch, ROCSPARSE) / 1024 / 20, "{kilobytes_touched}");
+    let entries = listed(&scratch, ROCSPARSE);
+    assert_eq!((entries.len(), &entries[776]["bundle"]), (777, &110.into()));
+    let declined = scratch.fatlink("compress --dry-run").arg(ROCSPARSE).succeeds().stdout;
+    assert!(declined.contains("skipped: it needs libamdhip64.so.5"), "{declined}");
+
+    scratch.fatlink("prune --keep gfx1030 -o pruned.so").arg(ROCSPARSE).succeeds();
+    assert!(size(&scratch, "pruned.so") < 210_000_000);
+    let load = ["-c", "import ctypes, os; ctypes.CDLL('./pruned.so', os.RTLD_LAZY)"];
+    scratch.command("python3").args(load).succeeds();
+    let runtime = StandIn::hip(&scratch, (5, 2), &[]);
+    let bundles = runtime.registered(scratch.command("python3").args(load).env("LD_PRELOAD", &runtime.library));
+    let kept = entries.iter().filter(|entry| entry["target"] == "gfx1030");
+    let mut expected: Vec<_> = kept.map(|entry| entry["size"].as_u64().unwrap() as usize + 4096).collect();
+    let mut sizes: Vec<_> = bundles.iter().map(Vec::len).collect();
+    expected.sort();
+    sizes.sort();
+    assert_eq!(sizes, expected);
+}
+
+fn dpctl_package() -> PathBuf {
+    files_like(&reference("dpctl/lib"), "python3", ".")[0].join("site-packages/dpctl")
+}
+
+#[test]
+fn dpctl_shrinks_and_computes_the_same() {
+    let scratch = Scratch::new();
+    scratch.fatlink("compress --oneapi 2025.2 -o dpctl").arg(dpctl_package()).succeeds();
+    let libraries = files_like(&scratch.path("dpctl/tensor"), "_tensor_", "impl.");
+    assert_eq!(libraries.len(), 6);
+    assert!(libraries.iter().map(|library| size(&scratch, library)).sum::<u64>() < 130_000_000);
+    scratch.fatlink("verify dpctl").succeeds();
+
+    let results = |package: &Path| {
+        let mut python = scratch.command(reference("dpctl/bin/python"));
+        python.arg("-B").arg(project("tests/suite/shrink/dpctl_results.py")).arg(package);
+        python.env("PYTHONPATH", package.parent().unwrap()).env("LD_LIBRARY_PATH", reference("dpctl/lib"));
+        python.env("OCL_ICD_FILENAMES", reference("dpctl/lib/libintelocl.so")).succeeds().stdout
+    };
+    let expected = results(&dpctl_package());
+    assert_eq!(expected.lines().count(), 8);
+    assert_eq!(results(&scratch.path("dpctl")), expected);
+}
+
+#[test]
+fn for_download_lets_an_archive_compress_further() {
+    let scratch = Scratch::new();
+    let library = &files_like(&dpctl_package().join("tensor"), "_tensor_linalg_impl", ".so")[0];
+    fs::copy(library, scratch.path("original")).unwrap();
+    assert_skipped(&scratch, "compress", "original", "--oneapi");
+    let archived = |flags: &str| {
+        scratch.fatlink("compress --oneapi 2025.2 original -o library").words(flags).succeeds();
+        scratch.command("zstd").words("-9 --long --stdout library").succeeds().stdout_bytes.len()
+    };
+    assert!(archived("--for-download") < archived("") * 8 / 10);
+}
+
+#[test]
+fn intels_own_runtime_is_evidence_when_linked() {
+    use fatlink::jobs::shrink::{Compression, Outcome, compress_to};
+    let scratch = Scratch::new();
+    let library = &files_like(&dpctl_package().join("tensor"), "_tensor_linalg_impl", ".so")[0];
+    let mut compression = Compression::default();
+    compression.runtimes.linked.push(reference("dpctl/lib/libsycl.so"));
+    assert!(matches!(compress_to(library, &scratch.path("out"), &compression).unwrap(), Outcome::Rewritten { .. }));
+}
