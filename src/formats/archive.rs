@@ -1,7 +1,12 @@
-//! Static archives: reading GNU, BSD and thin ones.
+//! Static archives: reading GNU, BSD and thin ones, and writing GNU ones.
+
+use std::io::{self, Seek, Write};
 
 use anyhow::{Context, Result};
+use ar_archive_writer::{ArchiveKind, DEFAULT_OBJECT_READER, NewArchiveMember, ObjectReader};
 use object::read::archive::ArchiveFile;
+
+use super::bitcode;
 
 pub fn is_archive(data: &[u8]) -> bool {
     data.starts_with(&object::archive::MAGIC) || data.starts_with(&object::archive::THIN_MAGIC)
@@ -23,4 +28,24 @@ pub fn members(data: &[u8]) -> Result<Vec<Member<'_>>> {
         Ok(Member { name: member.name(), content: content.map(|bytes| (member.file_range().0 as usize, bytes)) })
     });
     members.collect::<object::Result<_>>().context("truncated or malformed archive")
+}
+
+/// Writes named members as LLVM does: no dates or owners, and an index of the symbols of ELF and bitcode.
+pub fn write(members: Vec<(String, &[u8])>, sink: &mut (impl Write + Seek)) -> io::Result<()> {
+    static READER: ObjectReader = ObjectReader { get_symbols, ..DEFAULT_OBJECT_READER };
+    let members: Vec<_> =
+        members.into_iter().map(|(name, bytes)| NewArchiveMember::new(bytes, &READER, name)).collect();
+    ar_archive_writer::write_archive_to_stream(sink, &members, ArchiveKind::Gnu, false, None)
+}
+
+fn get_symbols(member: &[u8], add: &mut dyn FnMut(&[u8]) -> io::Result<()>) -> io::Result<bool> {
+    let has_symbols = if member.starts_with(bitcode::MAGIC) {
+        bitcode::defined_symbols(member).into_iter().flatten().try_for_each(add).map(|()| true)
+    } else if member.starts_with(&object::elf::ELFMAG) {
+        (DEFAULT_OBJECT_READER.get_symbols)(member, add)
+    } else {
+        Ok(false)
+    };
+    crate::io::release(member);
+    has_symbols
 }

@@ -30,6 +30,8 @@ pub struct EntryId {
 }
 
 impl EntryId {
+    pub const LONGEST: usize = 4096;
+
     pub fn parse(text: &str) -> Self {
         let mut parts = text.split(':');
         let mut fields = parts.next().unwrap_or_default().splitn(5, '-');
@@ -58,6 +60,11 @@ impl EntryId {
             processor: processor.to_owned(),
             features: parts.map(str::to_owned).collect(),
         }
+    }
+
+    /// IDs are printed and go into file names, and no real one is more than a short run of visible text.
+    pub fn can_be_stored(text: &str) -> bool {
+        (1..=Self::LONGEST).contains(&text.len()) && !text.contains(char::is_control)
     }
 
     pub fn is_host(&self) -> bool {

@@ -1,6 +1,7 @@
 //! File formats: bytes in, bytes out. Nothing here knows of flags, paths on disk or the terminal.
 
 pub mod archive;
+pub mod bitcode;
 pub mod bundle;
 pub mod compressed;
 pub mod entry_id;

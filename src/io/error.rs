@@ -17,7 +17,7 @@ pub trait AtPath<T> {
 impl<T, E: Into<anyhow::Error>> AtPath<T> for Result<T, E> {
     fn at(self, path: &Path) -> anyhow::Result<T> {
         self.map_err(|error| match error.into() {
-            error if file_error(&error).is_some() => error,
+            error if names_a_file(&error) => error,
             error if error.chain().count() > 1 => error.context(quoted(path)),
             error => match error.downcast::<io::Error>() {
                 Ok(error) => at_path(error, path).into(),
@@ -29,6 +29,11 @@ impl<T, E: Into<anyhow::Error>> AtPath<T> for Result<T, E> {
 
 fn file_error(error: &anyhow::Error) -> Option<&FileError> {
     error.chain().find_map(|error| error.downcast_ref::<io::Error>()?.get_ref()?.downcast_ref())
+}
+
+/// Whether `error` is one from the system that already says which file it concerns.
+pub fn names_a_file(error: &anyhow::Error) -> bool {
+    file_error(error).is_some()
 }
 
 /// The bare cause, if `error` is an output that took no more bytes.

@@ -10,9 +10,9 @@ pub mod signals;
 mod source;
 pub mod threads;
 
-pub use error::{AtPath, quoted, write_failure};
+pub use error::{AtPath, names_a_file, quoted, write_failure};
 pub use input::Input;
 pub use mappings::release;
-pub use output::Output;
+pub use output::{Output, allow_many_outputs};
 pub use scratch::ScratchDir;
 pub use source::{Joined, STEP, Source};

@@ -4,13 +4,14 @@
 //! behind. File systems without such files (NFS) get a draft in a scratch directory.
 
 use std::fs::{self, File, Metadata, OpenOptions};
-use std::io::{self, BufWriter, Seek, SeekFrom, Write};
+use std::io::{self, Seek, SeekFrom, Write};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use rustix::fs::{AtFlags, CWD, FallocateFlags, PROC_SUPER_MAGIC};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::error::at_path;
 use super::signals::uninterrupted;
@@ -29,7 +30,7 @@ pub struct Output {
 enum Publish {
     Link { target: PathBuf },
     Rename { draft: PathBuf, target: PathBuf, _dir: ScratchDir },
-    CopyTo(File),
+    CopyToDevice,
     AlreadyWritten,
 }
 
@@ -37,27 +38,27 @@ impl Output {
     /// Follows symbolic links and keeps an existing file's mode. `-` is standard output.
     /// A device or pipe gets its bytes at [`Output::commit`], so the draft can always seek.
     pub fn create(path: &Path) -> Result<Self> {
-        Self::open(path, None).and_then(Self::seekable)
+        Self::open(path, None, Publish::CopyToDevice)
     }
 
     /// As [`Output::create`], with the mode of a new program, as a linker's output has.
     pub fn create_executable(path: &Path) -> Result<Self> {
-        Self::open(path, Some(0o777)).and_then(Self::seekable)
+        Self::open(path, Some(0o777), Publish::CopyToDevice)
     }
 
     /// As [`Output::create`], for a writer that never seeks: a device or pipe gets each write at once.
     pub fn stream(path: &Path) -> Result<Self> {
-        Self::open(path, None)
+        Self::open(path, None, Publish::AlreadyWritten)
     }
 
-    fn open(path: &Path, mode: Option<u32>) -> Result<Self> {
+    fn open(path: &Path, mode: Option<u32>, for_device: Publish) -> Result<Self> {
         let done = |file, publish| Ok(Self { path: path.to_owned(), file, publish });
-        if path == Path::new("-") {
-            let stdout = io::stdout().as_fd().try_clone_to_owned().at(path)?;
-            return done(stdout.into(), Publish::AlreadyWritten);
-        }
         let Some((target, old)) = replaceable_file(path).at(path)? else {
-            return done(File::create(path).at(path)?, Publish::AlreadyWritten);
+            let file = match for_device {
+                Publish::CopyToDevice => tempfile::tempfile().at(&std::env::temp_dir())?,
+                _ => open_device(path).at(path)?,
+            };
+            return done(file, for_device);
         };
         let mut options = OpenOptions::new();
         options.read(true).write(true).mode(mode.unwrap_or(0o666));
@@ -81,14 +82,6 @@ impl Output {
         done(file, publish)
     }
 
-    fn seekable(mut self) -> Result<Self> {
-        if let Publish::AlreadyWritten = self.publish {
-            let spool = tempfile::tempfile().at(&std::env::temp_dir())?;
-            self.publish = Publish::CopyTo(std::mem::replace(&mut self.file, spool));
-        }
-        Ok(self)
-    }
-
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -109,9 +102,7 @@ impl Output {
     /// Writes `source` as the whole of the output.
     pub fn fill(&mut self, source: &(impl Source + ?Sized)) -> Result<()> {
         self.reserve(source.size());
-        let mut buffered = BufWriter::with_capacity(64 << 10, self);
-        source.write_to(&mut buffered)?;
-        Ok(buffered.flush()?)
+        source.write_buffered(self)
     }
 
     /// Puts the finished file in place.
@@ -119,7 +110,9 @@ impl Output {
         match &mut self.publish {
             Publish::Link { target } => link_into_place(&self.file, target),
             Publish::Rename { draft, target, .. } => fs::rename(draft, target),
-            Publish::CopyTo(sink) => self.file.rewind().and_then(|()| io::copy(&mut self.file, sink)).map(drop),
+            Publish::CopyToDevice => {
+                self.file.rewind().and_then(|()| io::copy(&mut self.file, &mut open_device(&self.path)?)).map(drop)
+            }
             Publish::AlreadyWritten => Ok(()),
         }
         .at(&self.path)
@@ -148,12 +141,18 @@ impl Seek for Output {
 /// Where `path` leads and what is there now, or `None` for what must be written in place:
 /// a device, a pipe, or a descriptor such as `/dev/stdout`.
 fn replaceable_file(path: &Path) -> io::Result<Option<(PathBuf, Option<Metadata>)>> {
+    if path == Path::new("-") {
+        return Ok(None);
+    }
     let mut target = path.to_owned();
     for _ in 0..MOST_LINKS {
         let metadata = match fs::symlink_metadata(&target) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Some((target, None))),
             other => other?,
         };
+        if metadata.is_dir() {
+            return Err(io::Error::from_raw_os_error(libc::EISDIR));
+        }
         if !metadata.is_symlink() {
             return Ok(metadata.is_file().then_some((target, Some(metadata))));
         }
@@ -164,6 +163,16 @@ fn replaceable_file(path: &Path) -> io::Result<Option<(PathBuf, Option<Metadata>
         target = dir.join(fs::read_link(&target)?);
     }
     Err(io::Error::from_raw_os_error(libc::ELOOP))
+}
+
+fn open_device(path: &Path) -> io::Result<File> {
+    if path == Path::new("-") { io::stdout().as_fd().try_clone_to_owned().map(File::from) } else { File::create(path) }
+}
+
+/// Lifts the limit on open files as far as we may, for a job that holds a draft for each of many outputs.
+pub fn allow_many_outputs() {
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
 }
 
 fn directory_of(path: &Path) -> &Path {

@@ -1,6 +1,6 @@
 //! Content of a known size that need not be in memory all at once.
 
-use std::io::Write;
+use std::io::{BufWriter, Write};
 
 use anyhow::Result;
 
@@ -24,6 +24,13 @@ pub trait Source: Sync {
             sink.write_all(part)?;
         }
         Ok(())
+    }
+
+    /// As [`Source::write_to`], with few writes even where the parts are small.
+    fn write_buffered(&self, sink: &mut dyn Write) -> Result<()> {
+        let mut buffered = BufWriter::with_capacity(64 << 10, sink);
+        self.write_to(&mut buffered)?;
+        Ok(buffered.flush()?)
     }
 
     fn read_all(&self) -> Result<Vec<u8>> {

@@ -1,12 +1,149 @@
-//! The bundler role.
+//! fatlink as `clang-offload-bundler`.
 
+mod environment;
+mod flags;
+mod request;
+mod statistics;
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::Instant;
 
 use anyhow::{Result, bail};
 
+use self::environment::Environment;
+use self::flags::{Flags, Question};
+use self::request::Request;
 use super::Call;
-use crate::settings::Settings;
+use super::stand_in::{self, Attempt};
+use crate::formats::entry_id::EntryId;
+use crate::formats::response_file;
+use crate::jobs::bundler::{self, CoffObject, Report};
+use crate::settings::{Mode, Settings};
+use crate::toolchain::{Caller, Wanted};
 
-pub fn run(_call: &Call, _settings: &Settings) -> Result<ExitCode> {
-    bail!("the bundler role is not implemented")
+/// The LLVM release whose behaviour we follow. Tensile needs three numbers after the first "version".
+const LLVM_RELEASE: &str = "22.1.8";
+
+/// What Intel's bundler has and LLVM's lacks.
+const FORK_OPTIONS: [&str; 4] =
+    ["check-section", "excluded-targets", "add-target-symbols-to-bundled-object", "base-temp-dir"];
+const FORK_TYPES: [&str; 4] = ["ao", "aoo", "aocr", "aocx"];
+const FORK_KINDS: [&str; 2] = ["sycl", "fpga"];
+
+/// The errors of LLVM's option parser, which have a form of their own.
+#[derive(Debug)]
+struct Misuse(Vec<String>);
+
+impl std::fmt::Display for Misuse {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(&self.0.iter().map(|line| format!("clang-offload-bundler: {line}")).collect::<Vec<_>>().join("\n"))
+    }
+}
+
+pub fn run(call: &Call, settings: &Settings) -> Result<ExitCode> {
+    let args = response_file::expand(&call.args)?;
+    let flags = flags::parse(&args, &call.program);
+    let served =
+        stand_in::bundler(stand_in::forwardable(&call.args, &args), settings, || attempt(flags, call, settings));
+    served.or_else(|error| {
+        match crate::io::write_failure(&error) {
+            Some(cause) => tell(format!("LLVM ERROR: IO failure on output stream: {cause}\n")),
+            None if error.is::<Misuse>() => tell(format!("{error}\n")),
+            None => return Err(error),
+        }
+        Ok(ExitCode::FAILURE)
+    })
+}
+
+fn tell(text: impl AsRef<[u8]>) {
+    let _ = io::stderr().write_all(text.as_ref());
+}
+
+fn attempt(flags: Flags, call: &Call, settings: &Settings) -> Result<Attempt> {
+    let answer = |text: String| {
+        Ok(io::stdout().write_all(text.as_bytes()).map(|()| Attempt::Done { input_bytes: 0, output_bytes: 0 })?)
+    };
+    match flags.question {
+        Some(Question::Version) => {
+            return answer(format!(
+                "clang-offload-bundler version {LLVM_RELEASE} (fatlink {})\n",
+                env!("CARGO_PKG_VERSION")
+            ));
+        }
+        Some(Question::Help) => return answer(flags::help()),
+        None => {}
+    }
+    if let Some(reason) = reason_to_forward(&flags, settings) {
+        return Ok(Attempt::Forward(reason));
+    }
+    if !flags.errors.is_empty() {
+        bail!(Misuse(flags.errors));
+    }
+    if flags.short_help == Some(true) {
+        return answer(flags::help());
+    }
+
+    let environment = Environment::read();
+    environment.warnings.iter().for_each(|warning| tell(format!("{warning}\n")));
+    let verbose = flags.verbose.unwrap_or(environment.verbose);
+    let inputs: Vec<_> = flags.input.iter().chain(&flags.old_inputs).cloned().collect();
+    let warn = |warning: &str| tell(format!("{}: warning: {warning}\n", call.program.display()));
+    match perform(request::resolve(flags, &environment, settings, warn)?, verbose) {
+        Ok(Report { input_bytes, output_bytes, .. }) => Ok(Attempt::Done { input_bytes, output_bytes }),
+        Err(error) if error.is::<CoffObject>() && inputs.iter().all(can_be_read_again) => {
+            Ok(Attempt::Forward(error.to_string()))
+        }
+        Err(error) => Err(error),
+    }
+}
+
+fn can_be_read_again(input: &PathBuf) -> bool {
+    input != Path::new("-") && (input.is_file() || input == Path::new("/dev/null"))
+}
+
+/// What we have never heard of may be a newer bundler's, or a typo. With no real tool to judge, it is an error.
+fn reason_to_forward(flags: &Flags, settings: &Settings) -> Option<String> {
+    let option = flags.unknown_option.as_deref().map(|name| (format!("option -{name}"), FORK_OPTIONS.contains(&name)));
+    let file_type = flags.file_type.as_deref().filter(|name| request::layout_of(name).is_err());
+    let file_type = file_type.map(|name| (format!("type {name}"), FORK_TYPES.contains(&name)));
+    let target = flags.targets.iter().map(|target| EntryId::parse(target)).find_map(|id| {
+        let is_known = id.has_known_kind() && id.has_known_architecture();
+        (!is_known)
+            .then(|| (format!("target {}-{}", id.kind, id.architecture()), FORK_KINDS.contains(&id.kind.as_str())))
+    });
+    let (what, is_of_a_fork) =
+        [option, file_type, target].into_iter().flatten().max_by_key(|&(_, is_of_a_fork)| is_of_a_fork)?;
+    let can_forward =
+        || settings.mode != Mode::Native && Wanted::bundler(settings).find(&Caller::of_this_process()).is_ok();
+    (is_of_a_fork || can_forward()).then(|| format!("{what} is not LLVM {LLVM_RELEASE}'s"))
+}
+
+fn perform(request: Request, verbose: bool) -> Result<Report> {
+    let started = Instant::now();
+    let report = match &request {
+        Request::List(input, layout) => {
+            let lines: String = bundler::list(input, *layout)?.into_iter().map(|id| id + "\n").collect();
+            io::stdout().write_all(lines.as_bytes())?;
+            Report::default()
+        }
+        Request::Bundle(request) => bundler::bundle(request)?,
+        Request::Unbundle(request, layout) => bundler::unbundle(request, *layout)?,
+        Request::UnbundleArchive { request, check_conflicts } => bundler::unbundle_archive(request, *check_conflicts)?,
+    };
+    if let Some(arguments) = &report.skipped_objcopy {
+        tell(format!("\"llvm-objcopy\" \"{}\"\n", arguments.join("\" \"")));
+    }
+    match (&request, &report.container) {
+        _ if !verbose => {}
+        (Request::Bundle(request), Some(header)) => {
+            let level = request.compression.unwrap_or_default().level;
+            tell(statistics::of_compressing(header, level, started.elapsed()));
+        }
+        (Request::Unbundle(..), Some(header)) => tell(statistics::of_decompressing(header, started.elapsed())),
+        (Request::Unbundle(..), None) => tell("Uncompressed bundle.\n"),
+        _ => {}
+    }
+    Ok(report)
 }

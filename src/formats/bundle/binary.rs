@@ -12,11 +12,12 @@ use std::num::NonZeroU32;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{Entry, MAGIC};
+use crate::formats::entry_id::EntryId;
 use crate::formats::span;
 use crate::io::{Joined, Source};
 
 const MOST_ENTRIES: u64 = 1 << 20;
-const LONGEST_ID: u64 = 4096;
+const LONGEST_ID: u64 = EntryId::LONGEST as u64;
 const LARGEST_TABLE: u64 = 128 << 20;
 const COUNT_END: u64 = MAGIC.len() as u64 + 8;
 const ROW_SIZE: u64 = 24;

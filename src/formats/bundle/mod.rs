@@ -1,8 +1,18 @@
 //! Offload bundles: several files in one, each under an entry ID, in one of three layouts.
 
 pub mod binary;
+mod catalog;
+mod llvm_order;
+pub mod object;
 mod stored;
+pub mod text;
 
+use anyhow::{Context, Result};
+
+use super::entry_id::EntryId;
+
+pub use catalog::{Catalog, Layout};
+pub use llvm_order::llvm_order;
 pub use stored::{Bundle, is_bundle, walk};
 
 /// Starts a binary bundle, the name of an object's bundle section, and a text bundle's markers.
@@ -15,8 +25,6 @@ pub struct Entry<'a> {
     pub payload: &'a [u8],
 }
 
-/// IDs are printed and go into file names, and no real one has anything but visible text.
-fn stored_id(bytes: &[u8]) -> anyhow::Result<&str> {
-    let id = str::from_utf8(bytes).ok().filter(|id| !id.is_empty() && !id.contains(char::is_control));
-    id.ok_or_else(|| anyhow::anyhow!("invalid bundle id read from the bundle"))
+fn stored_id(bytes: &[u8]) -> Result<&str> {
+    str::from_utf8(bytes).ok().filter(|id| EntryId::can_be_stored(id)).context("invalid bundle id read from the bundle")
 }

@@ -44,7 +44,15 @@ impl<'a> Bundle<'a> {
 
 /// Each bundle in `data` with its offset. Only zeros may lie before, between and after them.
 pub fn walk(data: &[u8]) -> Result<Vec<(usize, Bundle<'_>)>> {
-    let mut bundles = Vec::new();
+    walk_with(data, |rest| Bundle::parse(rest).map(|bundle| (bundle.stored.len(), bundle)))
+}
+
+/// As [`walk`], with a `parse` that gives the stored size of what it read.
+pub(super) fn walk_with<'a, T>(
+    data: &'a [u8],
+    parse: impl Fn(&'a [u8]) -> Result<(usize, T)>,
+) -> Result<Vec<(usize, T)>> {
+    let mut found = Vec::new();
     let mut end = 0;
     // Step by the recorded sizes: payloads can hold either magic.
     while let Some(zeros) = data[end..].iter().position(|&byte| byte != 0) {
@@ -52,9 +60,9 @@ pub fn walk(data: &[u8]) -> Result<Vec<(usize, Bundle<'_>)>> {
         if !is_bundle(&data[start..]) {
             bail!("the bytes at {start:#x} are neither a bundle nor padding");
         }
-        let bundle = Bundle::parse(&data[start..])?;
-        end = start + bundle.stored.len();
-        bundles.push((start, bundle));
+        let (size, parsed) = parse(&data[start..])?;
+        end = start + size;
+        found.push((start, parsed));
     }
-    Ok(bundles)
+    Ok(found)
 }

@@ -3,6 +3,8 @@
 use anyhow::{Context, Result, bail};
 use md5::{Digest, Md5};
 
+use crate::settings::Release;
+
 pub const MAGIC: &[u8; 4] = b"CCOB";
 
 /// ROCm 6.2 and 6.3 read only format 2, which every later reader takes too.
@@ -19,6 +21,15 @@ impl Format {
             Self::V1 => 20,
             Self::V2 => 24,
             Self::V3 => 32,
+        }
+    }
+
+    /// The first ROCm release known to load this format. None loads format 1.
+    pub fn first_rocm(self) -> Release {
+        match self {
+            Self::V1 => Release(u32::MAX, 0, 0),
+            Self::V2 => Release(6, 2, 0),
+            Self::V3 => Release(7, 2, 0),
         }
     }
 

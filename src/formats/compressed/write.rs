@@ -38,7 +38,6 @@ impl Default for Options {
 pub fn compress(content: &(impl Source + ?Sized), options: Options, output: &mut Output) -> Result<Header> {
     let header = write_container(&content, options, output)?;
     output.file().set_len(header.total_size).at(output.path())?;
-    output.reserve(header.total_size);
     Ok(header)
 }
 

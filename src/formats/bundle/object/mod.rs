@@ -1,0 +1,63 @@
+//! The object layout: the host's ELF object with one more section for each entry.
+//!
+//! A section is named `__CLANG_OFFLOAD_BUNDLE__` and the ID, and is marked for the linker to exclude.
+//! The host's own section holds one zero byte, which stands for the object without these sections.
+
+mod elf_file;
+mod rewrite;
+
+use anyhow::{Context, Result};
+use object::elf::{ELFMAG, SHF_ALLOC};
+
+use self::elf_file::{ElfFile, Section};
+use super::{Entry, MAGIC, stored_id};
+use crate::formats::entry_id::EntryId;
+use crate::io::Joined;
+
+const MALFORMED: &str = "truncated or malformed ELF object";
+
+pub fn is_elf(data: &[u8]) -> bool {
+    data.starts_with(&ELFMAG)
+}
+
+/// LLVM gives these the object layout too, which we leave to it.
+pub fn is_coff(data: &[u8]) -> bool {
+    let is_machine =
+        |machine: &[u8]| matches!(machine, [0x64, 0x86 | 0xaa] | [0x4c | 0xc4, 0x01] | [0x41 | 0x4e, 0xa6]);
+    let is_big_object = data.starts_with(&[0, 0, 0xff, 0xff]);
+    let has_no_optional_header = data.get(16..18) == Some(&[0, 0]);
+    is_big_object || (has_no_optional_header && is_machine(&data[..2]))
+}
+
+/// The entries in file order.
+pub fn read(data: &[u8]) -> Result<Vec<Entry<'_>>> {
+    let file = ElfFile::parse(data).context(MALFORMED)?;
+    let ids = file.sections.iter().filter_map(|section| Some((section.name.strip_prefix(MAGIC.as_bytes())?, section)));
+    ids.map(|(id, section)| Ok(Entry { id: stored_id(id)?, payload: section.data })).collect()
+}
+
+/// Whether this entry stands for the object that holds it. `ld -r` joins the zero bytes of several.
+pub fn is_placeholder(entry: &Entry) -> bool {
+    EntryId::parse(entry.id).is_host() && entry.payload.iter().all(|&byte| byte == 0)
+}
+
+/// The `host` object with a section for each entry. Sections that it had for the same IDs are replaced.
+pub fn bundle<'a>(host: &'a [u8], entries: &[(&EntryId, &'a [u8])]) -> Result<Joined<'a>> {
+    let is_replaced = |old: EntryId| entries.iter().any(|(new, _)| **new == old || (new.is_host() && old.is_host()));
+    let added =
+        entries.iter().map(|&(id, payload)| (format!("{MAGIC}{id}"), if id.is_host() { &[0] } else { payload }));
+    let file = ElfFile::parse(host).context(MALFORMED)?;
+    rewrite::rewrite(file, |section| entry_id(section).is_some_and(is_replaced), added).context(MALFORMED)
+}
+
+/// The object without its entries.
+pub fn host(data: &[u8]) -> Result<Joined<'_>> {
+    let file = ElfFile::parse(data).context(MALFORMED)?;
+    rewrite::rewrite(file, |section| entry_id(section).is_some(), []).context(MALFORMED)
+}
+
+/// A loaded section of such a name is a SYCL image, which the host's code points at.
+fn entry_id(section: &Section) -> Option<EntryId> {
+    let id = section.name.strip_prefix(MAGIC.as_bytes()).filter(|_| section.flags & u64::from(SHF_ALLOC) == 0)?;
+    Some(EntryId::parse(&String::from_utf8_lossy(id)))
+}
