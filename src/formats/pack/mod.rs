@@ -1,1 +1,68 @@
-//! fatlink's own archive.
+//! The archive format of `pack` and `unpack`. `docs/archives.md` gives its layout.
+//!
+//! ```text
+//! files -> transform: streams by kind -> codec: compressed segments -> block -> frames with checksums
+//! ```
+//!
+//! Whatever a decoder here computes is frozen: archives that users hold must open in every later release. A better
+//! transform or model gets a new number beside the old one. Encoders are free to choose differently.
+
+mod block;
+mod codec;
+mod frames;
+mod index;
+mod reader;
+mod streams;
+mod transform;
+mod wire;
+mod writer;
+
+pub use codec::Effort;
+pub use frames::is_archive;
+pub use index::{Entry, Kind, Time};
+pub use reader::{Reader, Sink};
+pub use writer::{Writer, Written};
+
+use anyhow::{Context, Result};
+
+use super::compressed::Format;
+use wire::{Put, Source};
+
+/// The most bytes of a file that are transformed, and so held in memory, as one piece.
+const LARGEST_PIECE: usize = 128 << 20;
+/// The most bytes that the streams of one block hold together.
+const LARGEST_BLOCK: usize = 448 << 20;
+
+/// What the layout stream says comes next in the files' content.
+mod record {
+    /// A count of bytes from the plain stream.
+    pub const PLAIN: u8 = 0;
+    /// A count of bytes from the stream of compressed bundles.
+    pub const BUNDLE: u8 = 1;
+    pub const PIECE: u8 = 2;
+    pub const EXPANSION: u8 = 3;
+}
+
+/// Announces that the next bytes are the content of a compressed bundle, not the bundle itself.
+#[derive(Clone, Copy, Debug)]
+pub struct Expansion {
+    pub format: Format,
+    /// The room that the bundle took in its file.
+    pub stored_size: u64,
+    pub content_size: u64,
+}
+
+impl Expansion {
+    fn write(self, layout: &mut Vec<u8>) {
+        layout.push(self.format as u8);
+        layout.put_number(self.stored_size);
+        layout.put_number(self.content_size);
+    }
+
+    fn read(layout: &mut Source) -> Result<Self> {
+        let number = layout.byte()?;
+        let format = [Format::V2, Format::V3].into_iter().find(|&format| format as u8 == number);
+        let format = format.context("unknown format of a compressed bundle")?;
+        Ok(Self { format, stored_size: layout.number()?, content_size: layout.number()? })
+    }
+}

@@ -1,0 +1,50 @@
+//! Raw LZMA2, after liblzma's x86 filter for that stream.
+
+use anyhow::{Result, ensure};
+use liblzma::stream::{self as xz, Action, Filters, LzmaOptions, Status};
+
+use super::super::streams::Stream;
+
+/// The encoder's choice. A decoder allows for a dictionary as large as the segment.
+const LARGEST_DICTIONARY: usize = 48 << 20;
+const SMALLEST_DICTIONARY: usize = 4096;
+
+pub fn memory_to_compress(size: usize) -> usize {
+    size.min(LARGEST_DICTIONARY) * 23 / 2
+}
+
+fn filters(stream: Stream, dictionary: usize) -> Result<Filters> {
+    let mut options = LzmaOptions::new_preset(9)?;
+    options.dict_size(dictionary.max(SMALLEST_DICTIONARY) as u32);
+    options.nice_len(128);
+    if stream.family().is_some() || stream == Stream::SpirV {
+        options.literal_context_bits(1).literal_position_bits(2);
+    } else if stream != Stream::Plain {
+        options.position_bits(0);
+    }
+    let mut filters = Filters::new();
+    if stream == Stream::X86 {
+        filters.x86();
+    }
+    filters.lzma2(&options);
+    Ok(filters)
+}
+
+pub fn compress(stream: Stream, bytes: &[u8]) -> Result<Vec<u8>> {
+    let mut encoder = xz::Stream::new_raw_encoder(&filters(stream, bytes.len().min(LARGEST_DICTIONARY))?)?;
+    let mut compressed = Vec::new();
+    loop {
+        compressed.reserve(64 << 10);
+        let rest = &bytes[encoder.total_in() as usize..];
+        if encoder.process_vec(rest, &mut compressed, Action::Finish)? == Status::StreamEnd {
+            return Ok(compressed);
+        }
+    }
+}
+
+pub fn decompress(stream: Stream, compressed: &[u8], output: &mut [u8]) -> Result<()> {
+    let mut decoder = xz::Stream::new_raw_decoder(&filters(stream, output.len())?)?;
+    let status = decoder.process(compressed, output, Action::Finish)?;
+    ensure!(status == Status::StreamEnd && decoder.total_out() == output.len() as u64, "a segment has the wrong size");
+    Ok(())
+}

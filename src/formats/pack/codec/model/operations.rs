@@ -1,0 +1,78 @@
+//! The operations that a stream of code has used so far, and the cutting of that stream into instructions.
+
+use std::collections::HashMap;
+
+use super::super::instruction::{Family, Field};
+
+/// More than any family's opcode masks can tell apart.
+const MOST_OPERATIONS: usize = 1 << 15;
+
+/// An opcode and a number of words. A word that is no instruction has neither.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Form {
+    pub opcode: u32,
+    /// 1 or 2, or 0 for a third word or one that is left over.
+    pub words: u32,
+}
+
+impl Form {
+    pub const BARE_WORD: Self = Self { opcode: 0, words: 0 };
+}
+
+pub struct Operation {
+    pub form: Form,
+    /// The bits that its operands take.
+    pub operand_mask: u64,
+    pub fields: Vec<Field>,
+    /// The operands that it had last time, and the time before.
+    pub last: u64,
+    pub before_last: u64,
+}
+
+pub struct Operations {
+    family: Family,
+    numbers: HashMap<Form, u16, foldhash::fast::FixedState>,
+    pub all: Vec<Operation>,
+}
+
+impl Operations {
+    pub fn new(family: Family) -> Self {
+        let mut operations = Self { family, numbers: HashMap::default(), all: Vec::new() };
+        operations.add(Form::BARE_WORD);
+        operations
+    }
+
+    /// The next free number where the form is new.
+    pub fn number_of(&self, form: Form) -> u16 {
+        self.numbers.get(&form).copied().unwrap_or(self.all.len() as u16)
+    }
+
+    pub fn add(&mut self, form: Form) -> Option<()> {
+        let (opcode_mask, mut fields) = match form.words {
+            0 => (0, [24, 16, 8, 0].map(|shift| Field { shift, width: 8, register_base: None }).to_vec()),
+            _ => (self.family.opcode_mask(form.opcode), self.family.fields(form.opcode)),
+        };
+        let operand_mask = u64::from(!opcode_mask) | if form.words == 2 { 0xffff_ffff << 32 } else { 0 };
+        fields.retain(|field| operand_mask & field.mask() != 0);
+        self.numbers.insert(form, self.all.len() as u16);
+        self.all.push(Operation { form, operand_mask, fields, last: 0, before_last: 0 });
+        (self.all.len() <= MOST_OPERATIONS).then_some(())
+    }
+}
+
+/// Each instruction's form and operands. Bytes after the last whole word are left out.
+pub fn instructions(family: Family, code: &[u8]) -> impl Iterator<Item = (Form, u64)> {
+    let mut words = code.as_chunks::<4>().0.iter().map(|&word| u32::from_le_bytes(word));
+    let mut has_third_word = false;
+    std::iter::from_fn(move || {
+        let first = words.next()?;
+        if std::mem::take(&mut has_third_word) {
+            return Some((Form::BARE_WORD, first.into()));
+        }
+        let second = family.has_second_word(first).then(|| words.next()).flatten();
+        has_third_word = second.is_some_and(|second| family.has_third_word(first, second));
+        let opcode = first & family.opcode_mask(first);
+        let operands = u64::from(first ^ opcode) | u64::from(second.unwrap_or(0)) << 32;
+        Some((Form { opcode, words: 1 + u32::from(second.is_some()) }, operands))
+    })
+}

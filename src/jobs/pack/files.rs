@@ -1,0 +1,103 @@
+//! Deals an archive's content out to its files.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::slice;
+
+use anyhow::{Context, Result, ensure};
+
+use super::bundles::Workshop;
+use super::destination::Destination;
+use crate::formats::pack::{Entry, Expansion, Sink};
+use crate::io::AtPath;
+
+const MISFIT: &str = "the archive is damaged: its content does not fit its files";
+
+/// A file that still lacks `missing` bytes.
+struct Unfinished<T> {
+    file: File,
+    missing: u64,
+    subject: T,
+}
+
+impl<T> Unfinished<T> {
+    /// Takes what it lacks from the front of `content`.
+    fn fill(&mut self, content: &mut &[u8]) -> io::Result<u64> {
+        let count = self.missing.min(content.len() as u64);
+        let taken;
+        (taken, *content) = content.split_at(count as usize);
+        self.missing -= count;
+        self.file.write_all(taken).map(|()| count)
+    }
+}
+
+pub struct Files<'a> {
+    destination: &'a Destination,
+    waiting: slice::Iter<'a, Entry>,
+    current: Option<Unfinished<&'a Entry>>,
+    bundle: Option<Unfinished<Expansion>>,
+    workshop: Workshop,
+    progress: &'a dyn Fn(u64),
+}
+
+impl<'a> Files<'a> {
+    pub fn new(destination: &'a Destination, entries: &'a [Entry], progress: &'a dyn Fn(u64)) -> Result<Self> {
+        let workshop = Workshop::new(destination.scratch())?;
+        Ok(Self { destination, waiting: entries.iter(), current: None, bundle: None, workshop, progress })
+    }
+
+    pub fn finish(mut self) -> Result<()> {
+        ensure!(self.current.is_none() && self.waiting.all(|entry| entry.size() == 0), MISFIT);
+        Ok(())
+    }
+
+    fn take_current(&mut self) -> Result<Unfinished<&'a Entry>> {
+        if let Some(current) = self.current.take() {
+            return Ok(current);
+        }
+        let entry = self.waiting.find(|entry| entry.size() > 0).context(MISFIT)?;
+        Ok(Unfinished { file: self.destination.create_file(entry)?, missing: entry.size(), subject: entry })
+    }
+
+    fn advance(&mut self, content: &mut &[u8], current: &mut Unfinished<&Entry>) -> Result<()> {
+        let Some(mut bundle) = self.bundle.take() else {
+            (self.progress)(current.fill(content)?);
+            return Ok(());
+        };
+        bundle.fill(content)?;
+        if bundle.missing > 0 {
+            self.bundle = Some(bundle);
+            return Ok(());
+        }
+        let room = bundle.subject.stored_size;
+        let is_whole_file = room == current.subject.size();
+        let compressed = self.workshop.finish_bundle(bundle.subject, is_whole_file)?;
+        current.file.write_all(&compressed)?;
+        if !is_whole_file {
+            io::copy(&mut io::repeat(0).take(room - compressed.len() as u64), &mut current.file)?;
+        }
+        current.missing -= room;
+        (self.progress)(room);
+        Ok(())
+    }
+}
+
+impl Sink for Files<'_> {
+    fn write(&mut self, mut content: &[u8]) -> Result<()> {
+        while !content.is_empty() {
+            let mut current = self.take_current()?;
+            self.advance(&mut content, &mut current).at(&self.destination.final_path(current.subject))?;
+            self.current = Some(current).filter(|current| current.missing > 0);
+        }
+        Ok(())
+    }
+
+    fn begin_expansion(&mut self, expansion: Expansion) -> Result<()> {
+        let current = self.take_current()?;
+        ensure!(self.bundle.is_none() && expansion.stored_size <= current.missing, MISFIT);
+        self.current = Some(current);
+        let file = self.workshop.begin_content()?;
+        self.bundle = Some(Unfinished { file, missing: expansion.content_size, subject: expansion });
+        Ok(())
+    }
+}
