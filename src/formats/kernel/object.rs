@@ -154,7 +154,7 @@ impl Reader<'_> {
                     (_, elf::SHT_SYMTAB, 0) if self.symtab.is_none() => self.symtab = Some(section),
                     // lld writes its own of each of these.
                     (_, elf::SHT_STRTAB, 0)
-                    | (b".note.GNU-stack", elf::SHT_PROGBITS, 0)
+                    | (b".note.GNU-stack", elf::SHT_PROGBITS | elf::SHT_NOTE, 0)
                     | (b".note.gnu.build-id", elf::SHT_NOTE, _) => {}
                     _ => bail!(Unsupported(format!("section {shown}"))),
                 }

@@ -33,8 +33,8 @@ struct Places {
 pub(super) fn write(mut link: Link, options: &LinkOptions) -> Result<Image> {
     let has_notes = link.section(Part::Note).is_some() || options.build_id.is_some();
     // An empty `.text` gets no segment, but lld learns that only after making room for one.
-    let segment_count = 6 + u64::from(has_notes) + u64::from(link.section(Part::Text).is_some());
-    let mut layout = Layout::new(elf::ET_DYN, segment_count);
+    let room_for_segments = 6 + u64::from(has_notes) + u64::from(link.section(Part::Text).is_some());
+    let mut layout = Layout::new(elf::ET_DYN, room_for_segments);
 
     let note = link.add_part(&mut layout, Part::Note);
     let build_id = options.build_id.as_ref().map(|build_id| layout.add_build_id(build_id));
@@ -80,7 +80,7 @@ pub(super) fn write(mut link: Link, options: &LinkOptions) -> Result<Image> {
         st_size: U64::new(LE, 0),
     }]);
     layout.add_symbols(locals, link.global_rows(&mut strings));
-    Ok(layout.finish(link.target, &places.segments(), strings.finish()?))
+    Ok(layout.finish(link.target, &places.segments(room_for_segments), strings.finish()?))
 }
 
 /// `.dynsym` and the sections that serve it.
@@ -180,7 +180,7 @@ fn address_of(link: &Link, index: usize, referent: Referent) -> Result<u64> {
 }
 
 impl Places {
-    fn segments(&self) -> Vec<Segment> {
+    fn segments(&self, room: u64) -> Vec<Segment> {
         let file_start = Place::default();
         let writable = |kind, flags, align| Segment {
             file_size: self.dynamic.size,
@@ -198,8 +198,7 @@ impl Places {
             notes.map(|(first, last)| Segment::spanning(elf::PT_NOTE, PF_R, 4, *first, *last)),
         ];
         let mut segments: Vec<Segment> = segments.into_iter().flatten().collect();
-        let size = (segments.len() as u64 + 1) * SEGMENT_SIZE;
-        let table = Place { index: 0, offset: HEADER_SIZE, address: HEADER_SIZE, size };
+        let table = Place { index: 0, offset: HEADER_SIZE, address: HEADER_SIZE, size: room * SEGMENT_SIZE };
         segments.insert(0, Segment::spanning(elf::PT_PHDR, PF_R, 8, table, table));
         segments
     }

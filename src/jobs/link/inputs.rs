@@ -13,7 +13,7 @@ use anyhow::{Result, anyhow, ensure};
 use rayon::prelude::*;
 
 use crate::formats::kernel::{Image, Interner, NamePool, Names, Unsupported};
-use crate::io::{AtPath, Input, threads};
+use crate::io::{AtPath, Input, Source, threads};
 
 /// Fewer objects than this are read before another thread could start.
 const LEAST_SHARED: usize = 16;
@@ -68,8 +68,12 @@ pub struct Linked<'a> {
     pub files: Vec<InputFile<'a>>,
 }
 
-impl Linked<'_> {
-    pub fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
+impl Source for Linked<'_> {
+    fn size(&self) -> u64 {
+        self.image.size()
+    }
+
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
         self.image.read_at(offset, buffer, |object, offset, buffer| {
             let file = &self.files[object];
             file.read_again(offset, buffer).at(file.path)

@@ -1,6 +1,8 @@
 //! Links kernel objects without LLVM: into one code object, or into a whole fat binary.
 
+mod fat_binary;
 mod inputs;
+mod listing;
 
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
@@ -8,9 +10,11 @@ use std::path::PathBuf;
 use anyhow::Result;
 use rayon::prelude::*;
 
+pub use self::fat_binary::FatBinary;
 use self::inputs::Linked;
-use crate::formats::kernel::{self, BuildId, LinkOptions, Object, OutputKind, Unsupported};
-use crate::io::{AtPath, Output, quoted, threads};
+pub use self::listing::object_paths;
+use crate::formats::kernel::{self, BuildId, Image, LinkOptions, Names, Object, OutputKind, Unsupported};
+use crate::io::{AtPath, Output, Source, quoted, threads};
 
 #[derive(Debug)]
 pub struct Request {
@@ -33,39 +37,54 @@ pub fn link(request: &Request) -> Result<Outcome> {
         Err(error) if error.is::<Unsupported>() => return Ok(Outcome::Unsupported(format!("{error:#}"))),
         other => other?,
     };
-    threads::parallel_if_large(linked.image.size(), || write(&linked, request))?;
+    write(&linked, request)?;
     let input_bytes = linked.files.iter().map(|file| file.size).sum();
-    Ok(Outcome::Linked { input_bytes, output_bytes: linked.image.size() })
+    Ok(Outcome::Linked { input_bytes, output_bytes: linked.size() })
 }
 
 fn plan(request: &Request) -> Result<Linked<'_>> {
     let keep_locals = request.options.keep_locals;
     let (found, names) =
         inputs::scan(&request.inputs, |bytes, path, names| Object::parse(bytes, quoted(path), keep_locals, names))?;
-    let (files, objects): (Vec<_>, _) = found.into_iter().unzip();
-    let image = threads::parallel_up_to(files.len() / 256, || kernel::link(objects, &names, &request.options))?;
-    Ok(Linked { image, files })
+    let (files, objects) = found.into_iter().unzip();
+    Ok(Linked { image: link_objects(objects, &names, &request.options)?, files })
 }
 
-/// Each chunk is gathered, hashed and written while it is still in the processor's cache.
+fn link_objects(objects: Vec<Object>, names: &Names, options: &LinkOptions) -> Result<Image> {
+    // Only the hashing of long names is shared, and that takes little time per object.
+    threads::parallel_up_to(objects.len() / 256, || kernel::link(objects, names, options))
+}
+
 fn write(linked: &Linked, request: &Request) -> Result<()> {
     let output = match request.options.kind {
         OutputKind::Shared => Output::create_executable(&request.output)?,
         OutputKind::Relocatable => Output::create(&request.output)?,
     };
-    let size = linked.image.size();
-    let build_id = request.options.build_id.as_ref();
-    let chunks = (0..size.div_ceil(BuildId::CHUNK_SIZE as u64) as usize).into_par_iter();
-    let digests = chunks.map_init(Vec::new, |chunk, index| {
-        let offset = (index * BuildId::CHUNK_SIZE) as u64;
-        chunk.resize((size - offset).min(BuildId::CHUNK_SIZE as u64) as usize, 0);
-        linked.read_at(offset, chunk)?;
-        output.file().write_all_at(chunk, offset).at(&request.output)?;
-        Ok(build_id.map(|build_id| build_id.digest(chunk)).unwrap_or_default())
-    });
-    let digests = digests.collect::<Result<Vec<_>>>()?;
-    if let Some((build_id, offset)) = build_id.zip(linked.image.build_id_offset()) {
-        output.file().write_all_at(&build_id.digest(&digests.concat()), offset).at(&request.output)?;
+    let build_id = request.options.build_id.as_ref().zip(linked.image.build_id_offset());
+    let digests =
+        write_in_chunks(linked, &output, |chunk| build_id.map_or(Vec::new(), |(kind, _)| kind.digest(chunk)))?;
+    if let Some((kind, offset)) = build_id {
+        output.file().write_all_at(&kind.digest(&digests.concat()), offset).at(&request.output)?;
     }
     output.commit()
+}
+
+/// Threads each gather a chunk, write it, and show it to `inspect` while it is still in their cache.
+fn write_in_chunks<T: Send>(
+    source: &impl Source,
+    output: &Output,
+    inspect: impl Fn(&[u8]) -> T + Sync,
+) -> Result<Vec<T>> {
+    const CHUNK: u64 = BuildId::CHUNK_SIZE as u64;
+    let size = source.size();
+    output.reserve(size);
+    let count = size.div_ceil(CHUNK) as usize;
+    let write_chunk = |chunk: &mut Vec<u8>, index| {
+        let offset = index as u64 * CHUNK;
+        chunk.resize((size - offset).min(CHUNK) as usize, 0);
+        source.read_at(offset, chunk)?;
+        output.file().write_all_at(chunk, offset).at(output.path())?;
+        Ok(inspect(chunk))
+    };
+    threads::parallel_up_to(count, || (0..count).into_par_iter().map_init(Vec::new, write_chunk).collect())
 }

@@ -1,0 +1,59 @@
+//! Turns the objects, directories and `@lists` that a user names into object paths.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use walkdir::WalkDir;
+
+use crate::formats::response_file;
+use crate::io::{AtPath, Input, quoted};
+
+/// The paths keep the order given. A directory gives the `*.o` files below it, sorted by name.
+pub fn object_paths(arguments: &[OsString]) -> Result<Vec<PathBuf>> {
+    let mut paths = Vec::new();
+    for argument in arguments {
+        match argument.as_bytes().strip_prefix(b"@") {
+            Some(list) => add_list(Path::new(OsStr::from_bytes(list)), &mut paths)?,
+            None => add(argument.into(), &mut paths)?,
+        }
+    }
+    Ok(paths)
+}
+
+/// A line that names a file is that file, so `find` can write the list whatever the paths hold.
+/// Any other line is read as in a linker's response file.
+fn add_list(list: &Path, paths: &mut Vec<PathBuf>) -> Result<()> {
+    let before = paths.len();
+    let text = response_file::without_byte_order_mark(&Input::open_or_stdin(list)?).at(list)?;
+    for line in text.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii) {
+        let whole = Path::new(OsStr::from_bytes(line));
+        let is_one_plain_word = || !line.iter().any(|byte| b" \t\r\"'\\@".contains(byte));
+        if !line.is_empty() && (is_one_plain_word() || whole.exists()) {
+            add(whole.into(), paths)?;
+        } else {
+            let words = response_file::expand(&response_file::split(line).at(list)?)?;
+            words.into_iter().try_for_each(|word| add(word.into(), paths))?;
+        }
+    }
+    ensure!(paths.len() > before, "{}: the list is empty", quoted(list));
+    Ok(())
+}
+
+fn add(path: PathBuf, paths: &mut Vec<PathBuf>) -> Result<()> {
+    if !path.is_dir() {
+        paths.push(path);
+        return Ok(());
+    }
+    let before = paths.len();
+    for entry in WalkDir::new(&path).follow_links(true) {
+        let entry = entry.at(&path)?;
+        if !entry.file_type().is_dir() && entry.path().as_os_str().as_bytes().ends_with(b".o") {
+            paths.push(entry.into_path());
+        }
+    }
+    ensure!(paths.len() > before, "{}: there is no *.o file in this directory", quoted(&path));
+    paths[before..].sort_unstable_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
+    Ok(())
+}
