@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail};
 
-use super::{Failures, counted, printable};
+use super::{Failures, counted, nothing_found, printable};
 use crate::cli::progress::{bytes_bar, size};
 use crate::io::quoted;
 use crate::jobs::shrink::{self, Gpu, Runtimes, Sources};
@@ -30,7 +30,10 @@ pub fn extract(path: PathBuf, output: &Path, gpus: &[Gpu], failures: &mut Failur
         bail!("{}: no code for {asked}; it has {}", quoted(&path), Vec::from_iter(targets).join(", "));
     }
     match files {
-        0 if failures.count == 0 => writeln!(io::stdout(), "{}: no device code", printable(path.display())),
+        0 if failures.count == 0 => {
+            let nothing = sources.files.first().map_or_else(|| "no device code".to_owned(), nothing_found);
+            writeln!(io::stdout(), "{}: {nothing}", printable(path.display()))
+        }
         _ => writeln!(
             io::stdout(),
             "{} written to {}, {}",

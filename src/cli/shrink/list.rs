@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::{Failures, printable};
+use super::{Failures, nothing_found, printable};
 use crate::cli::progress::size;
 use crate::jobs::shrink::list::{Entry, list};
 use crate::jobs::shrink::{Source, Sources};
@@ -65,7 +65,7 @@ pub fn text(paths: &[PathBuf], only_totals: bool, failures: &mut Failures) -> Re
         // Every HIP bundle has an empty entry for the host.
         entries.retain(|entry| entry.size > 0 || entry.target.processor != "host");
         if entries.is_empty() && source.is_named() {
-            writeln!(out, "{path}: no device code")?;
+            writeln!(out, "{path}: {}", nothing_found(source))?;
         } else if !entries.is_empty() && !only_totals {
             writeln!(out, "{path}")?;
             write_entries(&mut out, &entries)?;

@@ -11,7 +11,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Args;
 
-use crate::jobs::shrink::{Change, Compression, Gpu, Runtimes};
+use crate::jobs::shrink::{Change, Compression, Gpu, Runtimes, Source};
 use crate::settings::{Release, Settings};
 
 #[derive(clap::Subcommand)]
@@ -169,13 +169,17 @@ impl Failures {
     }
 }
 
+fn nothing_found(source: &Source) -> String {
+    source.blind_spot().map_or_else(|| "no device code".to_owned(), |reason| format!("skipped: {reason}"))
+}
+
 /// Such as `1 file` or `2 files`.
-fn counted(count: usize, noun: &str) -> String {
+pub(super) fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// On one line, and with nothing that a terminal would act on.
-fn printable(text: impl ToString) -> String {
+pub(super) fn printable(text: impl ToString) -> String {
     text.to_string()
         .chars()
         .map(|letter| if letter.is_control() { letter.escape_default().collect() } else { letter.to_string() })

@@ -91,7 +91,7 @@ fn compare_sections(old: &Elf, regions: &[Region], new: &Elf) -> Result<()> {
         };
         ensure!(
             (before.name, before.kind) == (after.name, after.kind)
-                && (stays || header_room::may_move(before))
+                && (stays || is_region || header_room::may_move(before))
                 && (is_region || before.size == after.size && (holds_addresses(before) || same_content())),
             "section {} differs",
             before.display_name()

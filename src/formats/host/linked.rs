@@ -1,6 +1,6 @@
 //! Shortening sections in the middle of a shared library or executable.
 //!
-//! No address of code or data changes. The segment that loads a section is split in two around the freed space, and
+//! No address of host code or data changes. The segment that loads a section is split in two around the freed space, and
 //! whole pages of that space are cut out of the file:
 //!
 //! ```text
@@ -22,6 +22,7 @@ use super::edits::Edits;
 use super::elf::{self as host, Elf, Header, Section, Segment, overlap};
 use super::header_room::HeaderRoom;
 use super::region::NewSection;
+use super::sections::is_device_section;
 use crate::io::{Joined, Source};
 
 const PAGE_SIZE: usize = 4096;
@@ -46,7 +47,7 @@ impl<'a> Hole<'a> {
         let segment = elf.segments[elf.segment_of(section).with_context(|| format!("section {name} is not loaded"))?];
         let later = || elf.sections.iter().filter(|other| other.range().start > section.offset);
         let end = later().map(|other| other.offset).fold(segment.range().end, usize::min);
-        let room = section.offset..end;
+        let room = section.offset - new.lead..end;
         ensure!((new.content.size() as usize) <= room.len(), "the new {name} would not fit in the place of the old");
         ensure!(host::is_zero(&elf.file[section.range().end..end]), "unknown data follows section {name}");
         let sharers = elf.segments.iter().filter(|other| overlap(&other.range(), &room));
@@ -112,10 +113,31 @@ impl<'a> Hole<'a> {
     }
 }
 
+/// How far `section` can start earlier, in the padding before it, if it needs only `alignment`.
+pub fn spare_padding(elf: &Elf, section: &Section, alignment: usize) -> usize {
+    let earlier = elf.sections.iter().filter(|other| other.offset <= section.offset && !std::ptr::eq(*other, section));
+    let Some(previous) = earlier.max_by_key(|other| other.offset + other.range().len()) else { return 0 };
+    let is_neighbour =
+        previous.is_in_file() && !is_device_section(previous) && elf.segment_of(previous) == elf.segment_of(section);
+    // One byte stays, so that a pointer to the end of the previous section is none to this one.
+    let padding = elf.file.get(previous.range().end + 1..section.offset).filter(|_| is_neighbour).unwrap_or_default();
+    if host::is_zero(padding) && section.address.is_multiple_of(alignment) {
+        padding.len() - padding.len() % alignment
+    } else {
+        0
+    }
+}
+
 pub fn rewrite<'a>(elf: &Elf<'a>, new_sections: Vec<NewSection<'a>>, mut edits: Edits<'a>) -> Result<Joined<'a>> {
     let (mut sections, mut segments) = (elf.sections.clone(), elf.segments.clone());
     for new in &new_sections {
-        sections[new.index].size = new.content.size() as usize;
+        let section = &mut sections[new.index];
+        section.size = new.content.size() as usize;
+        if new.lead > 0 {
+            section.address -= new.lead;
+            section.offset -= new.lead;
+            section.alignment = new.alignment;
+        }
     }
     let mut holes = new_sections.into_iter().map(|new| Hole::new(elf, new)).collect::<Result<Vec<_>>>()?;
 

@@ -9,6 +9,7 @@ mod edits;
 mod elf;
 mod header_room;
 mod linked;
+mod loose;
 mod offload_binary;
 mod piece;
 mod pointers;
@@ -29,13 +30,13 @@ pub use dependencies::{Dependencies, dependencies};
 pub use piece::{Kind, Piece};
 
 use self::elf::Elf;
-use super::{archive, bundle, kernel};
+use super::{archive, kernel};
 use crate::io::Joined;
 use edits::Edits;
 use region::Region;
 
-/// How many of a file's first bytes [`may_hold_code`] needs.
-pub const SNIFF_SIZE: usize = bundle::MAGIC.len();
+/// How many of a file's first bytes [`may_hold_code`] and [`blind_spot`] need.
+pub const SNIFF_SIZE: usize = size_of::<elf::Header>();
 
 pub struct DeviceCode<'a> {
     /// In file order.
@@ -69,12 +70,18 @@ pub fn may_hold_code(start: &[u8]) -> bool {
     start.starts_with(&object::elf::ELFMAG)
         || start.starts_with(offload_binary::MAGIC)
         || archive::is_archive(start)
-        || starts_bundle(start)
+        || loose::starts_bundle(start)
 }
 
-/// A text file can start with the container's four letters, but not with its binary version number.
-fn starts_bundle(file: &[u8]) -> bool {
-    bundle::is_bundle(file) && !matches!(file, [b'C', _, _, _, _, 1..=u8::MAX, ..])
+/// For the start of a file that may have device code where [`find`] cannot look: why it cannot.
+pub fn blind_spot(start: &[u8]) -> Option<&'static str> {
+    if start.starts_with(&object::archive::THIN_MAGIC) {
+        Some("it is a thin archive, whose members are files of their own")
+    } else if start.starts_with(b"BC\xc0\xde") {
+        Some("it is LLVM bitcode (-flto), whose device code can be reached only after the link")
+    } else {
+        elf::header(start).filter(|header| header.e_shoff.get(LE) == 0).map(|_| "it has no section headers")
+    }
 }
 
 /// Fails only for a damaged file. Any other kind of file has no pieces.
@@ -86,8 +93,8 @@ pub fn find(file: &[u8]) -> Result<DeviceCode<'_>> {
 
 fn scan<'a>(file: &'a [u8], pieces: &mut Vec<Piece<'a>>) -> Result<Holder<'a>> {
     let first = pieces.len();
-    if starts_bundle(file) {
-        pieces.extend(bundle::walk(file)?.into_iter().map(|(offset, bundle)| Piece::bundle(offset, bundle)));
+    if loose::starts_bundle(file) {
+        loose::scan(file, pieces)?;
     } else if file.starts_with(offload_binary::MAGIC) {
         offload_binary::scan(file, 0, pieces)?;
     } else if let Some(header) = elf::header(file) {

@@ -18,6 +18,8 @@ const LARGEST_SYCL_IMAGE: u64 = 4 << 30;
 pub enum Kind<'a> {
     /// A binary offload bundle, with its container if it is compressed.
     Bundle(Option<Container<'a>>),
+    /// A bundle of assembly or preprocessed source, which only a compiler reads.
+    TextBundle(Option<Container<'a>>),
     /// A file or archive member that is one AMDGPU ELF file.
     CodeObject,
     /// An image that a program registers with the SYCL runtime. A compressed one is a bare zstd frame.
@@ -26,6 +28,8 @@ pub enum Kind<'a> {
     OffloadBinary,
     /// A section that is one entry of a bundle, as `-fgpu-rdc` makes.
     SectionEntry,
+    /// What a program registers as a bundle, and is none that we know.
+    Unknown,
 }
 
 pub struct Piece<'a> {
@@ -71,13 +75,20 @@ impl<'a> Piece<'a> {
         Ok(piece)
     }
 
+    pub fn container(&self) -> Option<Container<'a>> {
+        match self.kind {
+            Kind::Bundle(container) | Kind::TextBundle(container) => container,
+            _ => None,
+        }
+    }
+
     pub fn is_compressed(&self) -> bool {
-        matches!(self.kind, Kind::Bundle(Some(_)) | Kind::SyclImage { compressed: true })
+        self.container().is_some() || matches!(self.kind, Kind::SyclImage { compressed: true })
     }
 
     pub fn content(&self, check: Check) -> Result<Cow<'a, [u8]>> {
         match self.kind {
-            Kind::Bundle(Some(container)) => container.decompress(check).map(Cow::Owned),
+            _ if let Some(container) = self.container() => container.decompress(check).map(Cow::Owned),
             Kind::SyclImage { compressed: true } => self.inflate_image().map(Cow::Owned),
             _ => Ok(Cow::Borrowed(self.stored)),
         }
@@ -92,7 +103,7 @@ impl<'a> Piece<'a> {
 
     /// Hands over the content a little at a time, which takes less memory than [`Piece::content`].
     pub fn stream(&self, check: Check, mut consume: impl FnMut(&[u8]) + Send) -> Result<()> {
-        if let Kind::Bundle(Some(container)) = self.kind {
+        if let Some(container) = self.container() {
             container.stream(check, |_, chunk| {
                 consume(chunk);
                 Ok(())
@@ -129,7 +140,7 @@ impl Source for Piece<'_> {
 
     fn write_to(&self, sink: &mut dyn Write) -> Result<()> {
         match self.kind {
-            Kind::Bundle(Some(container)) => {
+            _ if let Some(container) = self.container() => {
                 io::copy(&mut BufReader::with_capacity(STEP, container.reader()?), sink)?;
                 Ok(())
             }

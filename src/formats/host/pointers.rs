@@ -187,16 +187,9 @@ fn is_other_relocation_table(section: &Section) -> bool {
 }
 
 impl Pointer {
-    /// Points this at `target` instead. `symbol_value` gives a symbol's value after the rewrite.
-    pub fn redirect(
-        &self,
-        elf: &Elf,
-        base: u64,
-        target: usize,
-        symbol_value: impl Fn(&Symbol) -> u64,
-        edits: &mut Edits,
-    ) {
-        let (old, new) = (base + self.target as u64, base + target as u64);
+    /// Gives this the value `new`. `base` is the section's old one, and `symbol_value` gives a symbol's new one.
+    pub fn redirect(&self, elf: &Elf, base: u64, new: u64, symbol_value: impl Fn(&Symbol) -> u64, edits: &mut Edits) {
+        let old = base + self.target as u64;
         if old != new && !elf.is_relocatable() && elf.word(self.slot) == Some(old) {
             edits.set_word(self.slot, new);
         }

@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::Replacement;
 use super::edits::Edits;
 use super::elf::{Elf, Symbol, is_zero};
 use super::piece::{Kind, Piece};
 use super::pointers::{self, Form, Pointer, References};
-use super::sycl;
+use super::{linked, sycl};
 use crate::io::{Joined, Source};
 
 /// A runtime uses the code objects of a plain bundle where they lie, on page boundaries.
@@ -55,14 +55,16 @@ pub struct Region {
     /// Indices among the pieces of the whole file.
     pub pieces: Range<usize>,
     pub links: Vec<Link>,
-    /// Those that name a piece.
-    symbols: Vec<(Symbol, usize)>,
+    /// Each with the piece that it names, unless it names the section.
+    symbols: Vec<(Symbol, Option<usize>)>,
 }
 
 pub struct NewSection<'a> {
     pub index: usize,
     pub content: Joined<'a>,
     pub alignment: usize,
+    /// How much earlier it starts than the old one.
+    pub lead: usize,
 }
 
 impl Region {
@@ -103,13 +105,14 @@ impl Region {
         ensure!(!registered.contains(&false), "section {name} holds a bundle that the program does not register");
 
         let mut symbols = Vec::new();
-        for symbol in references.symbols.into_iter().filter(|symbol| !symbol.names_section) {
+        for symbol in references.symbols {
             let offset = symbol.value.wrapping_sub(pointers::base(elf, section)) as usize;
             // Linkers file such symbols as `_end` under the nearest section.
             if offset >= section.size && !elf.is_relocatable() {
                 continue;
             }
-            let Some(piece) = piece_at(offset.min(section.size)) else { bail!(unknown_reference()) };
+            let piece = piece_at(offset.min(section.size)).filter(|_| !symbol.names_section);
+            ensure!(piece.is_some() || symbol.names_section && offset == 0, unknown_reference());
             symbols.push((symbol, piece));
         }
         Ok(Self { section: index, pieces: first..all_pieces.len(), links, symbols })
@@ -130,12 +133,16 @@ impl Region {
         let most = if elf.is_relocatable() { usize::MAX } else { section.alignment.max(1) };
         let packed = pack(pieces, replacements, most)?;
 
+        let lead = if elf.is_relocatable() { 0 } else { linked::spare_padding(elf, section, packed.alignment) };
+        let new_base = base - lead as u64;
+
         let mut symbol_values = HashMap::new();
         for (symbol, piece) in &self.symbols {
-            let place = &packed.places[*piece];
-            symbol_values.insert(symbol.row, base + place.range.start as u64);
-            edits.set_word(symbol.value_field(), base + place.range.start as u64);
-            if symbol.size != 0 && place.now_compressed.is_some() {
+            let place = piece.map(|piece| &packed.places[piece]);
+            let value = new_base + place.map_or(0, |place| place.range.start as u64);
+            symbol_values.insert(symbol.row, value);
+            edits.set_word(symbol.value_field(), value);
+            if let Some(place) = place.filter(|place| symbol.size != 0 && place.now_compressed.is_some()) {
                 edits.set_word(symbol.size_field(), place.range.len() as u64);
             }
         }
@@ -143,7 +150,7 @@ impl Region {
             let Place { range, now_compressed } = &packed.places[*piece];
             let target = if matches!(role, Role::End) { range.end } else { range.start };
             let symbol_value = |symbol: &Symbol| symbol_values.get(&symbol.row).copied().unwrap_or(symbol.value);
-            pointer.redirect(elf, base, target, symbol_value, edits);
+            pointer.redirect(elf, base, new_base + target as u64, symbol_value, edits);
             match (*role, *now_compressed) {
                 (Role::Registration { format_field: Some(field) }, Some(compressed)) => {
                     edits.overwrite(field, &[if compressed { sycl::COMPRESSED_FORMAT } else { sycl::UNSTATED_FORMAT }]);
@@ -152,7 +159,7 @@ impl Region {
                 _ => {}
             }
         }
-        Some(NewSection { index: self.section, content: packed.content, alignment: packed.alignment })
+        Some(NewSection { index: self.section, content: packed.content, alignment: packed.alignment, lead })
     }
 }
 

@@ -1,6 +1,6 @@
 //! The sections of a host file that hold device code.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use object::elf;
 
 use super::elf::{Elf, Section};
@@ -11,6 +11,7 @@ use super::{offload_binary, sycl};
 use crate::formats::bundle::{self, Bundle};
 
 const HIP_SECTION: &[u8] = b".hip_fatbin";
+const UNKNOWN_ID: &str = "hip-unknown----";
 const OFFLOAD_SECTION: &[u8] = b".llvm.offloading";
 /// "FPIH" and version 1: the word before the pointer in each wrapper that a HIP program registers.
 const WRAPPER_MAGIC: u64 = 0x1_4849_5046;
@@ -63,7 +64,7 @@ fn scan_section<'a>(elf: &Elf<'a>, index: usize, pieces: &mut Vec<Piece<'a>>) ->
     }
     if section.name == OFFLOAD_SECTION {
         offload_binary::scan(bytes, section.offset, pieces)?;
-        return Ok(Err(anyhow::anyhow!(offload_binary::PINNED)));
+        return Ok(Err(anyhow!(offload_binary::PINNED)));
     }
     let id = section.name[bundle::MAGIC.len()..].escape_ascii().to_string();
     let reason = if section.has_flag(elf::SHF_ALLOC) {
@@ -74,7 +75,7 @@ fn scan_section<'a>(elf: &Elf<'a>, index: usize, pieces: &mut Vec<Piece<'a>>) ->
             Err(reason) => reason,
         }
     } else {
-        anyhow::anyhow!("its device code is still to be linked (-fgpu-rdc)")
+        anyhow!("its device code is still to be linked (-fgpu-rdc)")
     };
     // The host's section holds one byte that stands for the rest of the file.
     let bytes = if id.starts_with("host-") { &[] } else { bytes };
@@ -101,13 +102,22 @@ fn scan_hip<'a>(elf: &Elf<'a>, index: usize, pieces: &mut Vec<Piece<'a>>) -> Sca
             end = start + bundle.stored.len();
             pieces.push(Piece::bundle(section.offset + start, bundle));
         } else {
-            let next = claims.get(claims.partition_point(|claim| claim.piece_start <= start));
-            end = next.map_or(bytes.len(), |claim| claim.piece_start);
+            let next = claims.partition_point(|claim| claim.piece_start <= start);
+            let is_registered = claims[..next].last().is_some_and(|claim| claim.piece_start >= end);
+            end = claims.get(next).map_or(bytes.len(), |claim| claim.piece_start);
+            let unknown =
+                || Piece::single(Kind::Unknown, section.offset + start, &bytes[start..end], UNKNOWN_ID.to_owned());
+            pieces.extend(is_registered.then(unknown));
         }
     }
-    for claim in &claims {
-        let at = claim.piece_start;
-        ensure!(bundle::is_bundle(&bytes[at..]), "the program registers a bundle at {at:#x}, and there is none");
+    if pieces[first..].iter().any(|piece| matches!(piece.kind, Kind::Unknown)) {
+        return Ok(Err(anyhow!("it registers something that is no offload bundle")));
+    }
+    for &Claim { piece_start, .. } in &claims {
+        ensure!(
+            bundle::is_bundle(&bytes[piece_start..]),
+            "the program registers a bundle at {piece_start:#x}, and there is none"
+        );
     }
     Ok(references.map(|references| (references, claims)))
 }

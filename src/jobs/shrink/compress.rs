@@ -21,7 +21,8 @@ const HOST_ID: &str = "host-x86_64-unknown-linux-gnu-";
 /// Intel's defaults. Images are a few kilobytes each and share no history, so they need a higher level than bundles.
 const SYCL_LEVEL: i32 = 10;
 const SMALLEST_SYCL_IMAGE: usize = 512;
-/// The first release that is known to read format 3, and to look for generic or SPIR-V code in a compressed bundle.
+/// ROCm 6.2 and 6.3 read no format 3, and ask a compressed bundle only for the very GPU that they run on. Whether 6.4
+/// does better is not established.
 pub const ROCM_7: Release = Release(7, 0, 0);
 
 #[derive(Clone, Debug, Default)]
@@ -38,23 +39,21 @@ impl Compression {
         Self { smallest: settings.smallest, for_download: false, runtimes: Runtimes::from_settings(settings) }
     }
 
-    /// Why `piece` must stay as it is, or nothing if it needs no work. Otherwise `None`.
+    /// The step for a piece that needs no work or must stay as it is, and `None` for one to hand to [`Self::apply`].
     pub(super) fn screen(&self, piece: &Piece, supports: &Supports) -> Option<Step> {
         let support = supports.of(piece);
         let reason = match support {
             _ if piece.is_compressed() && !self.smallest && !is_too_new(piece, supports) => return Some(Step::Keep),
             _ if let Some(reason) = &piece.pinned => reason.clone(),
-            _ if let Some(reason) = reason_not_to_wrap(piece) => reason.to_owned(),
+            _ if let Some(reason) = unfitness(piece) => reason.to_owned(),
             Support::Lacking(reason) => reason.clone(),
             // Whatever reads it now reads format 2.
-            _ if piece.is_compressed()
-                && !matches!(piece.kind, Kind::Bundle(Some(old)) if old.header.format == Format::V1) =>
-            {
+            _ if piece.is_compressed() && piece.container().is_none_or(|old| old.header.format != Format::V1) => {
                 return None;
             }
             Support::Unknown(reason) => reason.clone(),
-            Support::From(release) if *release < ROCM_7 && piece.raw_size > u32::MAX.into() => {
-                "a bundle of over 4 GiB can be compressed only for ROCm 7 or later".to_owned()
+            Support::From(release) if *release < Format::V3.first_rocm() && piece.raw_size > u32::MAX.into() => {
+                format!("a bundle of over 4 GiB is compressed only for ROCm {} or later", Format::V3.first_rocm())
             }
             Support::From(release) if *release < ROCM_7 && has_portable_code(piece) => {
                 "generic and SPIR-V code is compressed only for ROCm 7 or later".to_owned()
@@ -129,13 +128,15 @@ fn has_portable_code(piece: &Piece) -> bool {
         && ids.any(|id| Gpu::of(&id).is_generic() || id.architecture().starts_with("spirv"))
 }
 
-/// A runtime takes a bare code object as it is, but finds one in a bundle by its ID, which must then be exact.
-fn reason_not_to_wrap(piece: &Piece) -> Option<&'static str> {
+/// Why no runtime could load this piece once compressed.
+fn unfitness(piece: &Piece) -> Option<&'static str> {
     let target = kernel::Target::read(piece.stored).ok();
     match piece.kind {
+        Kind::TextBundle(_) => Some("it is a bundle of source text"),
         Kind::CodeObject if piece.member.is_some() || !kernel::is_linked(piece.stored).unwrap_or(false) => {
             Some("it is device code that is still to be linked")
         }
+        // A runtime takes a bare code object as it is, but finds one in a bundle by its ID, which must be exact.
         Kind::CodeObject if target.is_none_or(|target| target.id().is_none() || target.code_object_version() < 4) => {
             Some("its ELF header does not give a target ID that fatlink knows")
         }

@@ -1,8 +1,9 @@
 //! The copy that `-o` makes: every file, link and directory, whether or not it was rewritten.
 
 use std::collections::HashSet;
-use std::fs::{self, File};
+use std::fs::{self, DirBuilder, File};
 use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
@@ -21,6 +22,7 @@ pub struct Mirror<'a> {
 impl<'a> Mirror<'a> {
     /// One path becomes `output`, unless it is a file and `output` is a directory. Several go into `output`.
     pub fn plan(sources: &'a Sources, output: &Path) -> Result<Self> {
+        ensure!(output != Path::new("-"), "-o takes a file or directory; the report goes to standard output");
         let is_directory = output.is_dir() || output.as_os_str().as_encoded_bytes().ends_with(b"/");
         let roots = match &sources.roots[..] {
             [only] if only.is_dir() || !is_directory => vec![output.to_owned()],
@@ -58,10 +60,15 @@ impl<'a> Mirror<'a> {
     }
 
     pub fn make_directories(&self) -> Result<()> {
-        let parents = self.roots.iter().filter_map(|root| root.parent().map(Path::to_owned));
-        let inner =
-            self.sources.others.iter().filter(|(_, metadata)| metadata.is_dir()).map(|(name, _)| self.place(name));
-        parents.chain(inner).try_for_each(|path| fs::create_dir_all(&path).at(&path))
+        for parent in self.roots.iter().filter_map(|root| root.parent()) {
+            fs::create_dir_all(parent).at(parent)?;
+        }
+        for (name, metadata) in self.sources.others.iter().filter(|(_, metadata)| metadata.is_dir()) {
+            // Open to us until it is filled, and to others no more than the original.
+            let place = self.place(name);
+            DirBuilder::new().recursive(true).mode(metadata.mode() | 0o700).create(&place).at(&place)?;
+        }
+        Ok(())
     }
 
     /// Where to write the file of `name`. A link left there by an earlier copy is not written through.

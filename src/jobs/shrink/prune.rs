@@ -75,7 +75,7 @@ pub fn screen(piece: &Piece, keep: &[Gpu]) -> Option<Step> {
         _ if piece.entries.iter().all(|row| keeps_entry(&row.id, keep)) => Some(Step::Keep),
         Some(reason) => Some(Step::Decline(reason.clone())),
         None if !matches!(piece.kind, Kind::Bundle(_)) => {
-            Some(Step::Decline("it holds code outside any bundle".to_owned()))
+            Some(Step::Decline("only binary bundles are pruned".to_owned()))
         }
         None => None,
     }

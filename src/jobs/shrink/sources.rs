@@ -71,8 +71,16 @@ impl Source {
         result.or_else(|error| input.ensure_unchanged().and(Err(error))).at(path)
     }
 
-    /// The first bytes of a regular file: enough to tell its kind.
+    /// For a file that the user asked for and in which nothing was found: why there may be something all the same.
+    pub fn blind_spot(&self) -> Option<&'static str> {
+        host::blind_spot(&self.is_named().then(|| self.start().ok())??)
+    }
+
+    /// The first bytes, which tell a file's kind. A pipe gives none, as it could not give them again.
     pub fn start(&self) -> Result<Vec<u8>> {
+        if !self.metadata.is_file() {
+            return Ok(Vec::new());
+        }
         let mut start = Vec::with_capacity(host::SNIFF_SIZE);
         File::open(self.path())
             .and_then(|file| file.take(host::SNIFF_SIZE as u64).read_to_end(&mut start))

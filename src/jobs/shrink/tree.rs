@@ -37,7 +37,8 @@ pub fn rewrite_all(sources: &Sources, request: &Request, progress: Progress) -> 
     mirror.iter().try_for_each(Mirror::make_directories)?;
     let removes = request.output.is_none() && !request.dry_run;
     let remove = |path: &Path, size| {
-        let removed = if removes { fs::remove_file(path).at(path) } else { Ok(()) };
+        // Two of the command's paths can lead to one name.
+        let removed = if removes && path.symlink_metadata().is_ok() { fs::remove_file(path).at(path) } else { Ok(()) };
         Report { path: path.to_owned(), is_named: false, outcome: removed.map(|()| Outcome::Removed { size }) }
     };
 
@@ -54,7 +55,10 @@ pub fn rewrite_all(sources: &Sources, request: &Request, progress: Progress) -> 
         let rewritten = rest.map(|rest| Report {
             path: rest.path().to_owned(),
             is_named: rest.is_named(),
-            outcome: rewrite_one(rest, request, mirror.as_ref(), progress),
+            outcome: rewrite_one(rest, request, mirror.as_ref(), progress).map(|outcome| match outcome {
+                Outcome::NoDeviceCode if let Some(reason) = rest.blind_spot() => Outcome::Skipped(reason.to_owned()),
+                outcome => outcome,
+            }),
         });
         let removed = going.iter().map(|name| remove(&name.path, std::mem::take(&mut freed)));
         rewritten.into_iter().chain(removed).collect::<Vec<_>>()

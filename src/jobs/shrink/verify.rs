@@ -54,6 +54,7 @@ fn format_fault(piece: &Piece, supports: &Supports) -> Option<String> {
         (Some(Format::V3), _) if supports.may_precede(ROCM_7) => {
             Some("is in compressed format 3, which ROCm 6.2 and 6.3 cannot read".to_owned())
         }
+        (None, _) if matches!(piece.kind, Kind::Unknown) => Some("is registered, but is no offload bundle".to_owned()),
         (None, _) if matches!(piece.kind, Kind::Bundle(None)) => {
             let mut table_end = bundle::MAGIC.len() + 8;
             let hidden = piece.entries.iter().find(|row| {

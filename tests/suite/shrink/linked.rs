@@ -188,6 +188,13 @@ fn layouts_that_are_not_understood_are_left_alone() {
         assert_skipped(scratch, "compress", "app", reason);
         assert!(targets(scratch, "app").ends_with(&GPUS.map(str::to_owned)), "{reason}");
     }
+    scratch.write("bundle", "a format from the future");
+    scratch.write("own.s", WRAPPED_BUNDLE);
+    project.link("-Wl,-z,noexecstack main.o one.o own.s two.o -o app");
+    assert_skipped(scratch, "compress", "app", "registers something that is no offload bundle");
+    assert_eq!(targets(scratch, "app")[2..5], ["gfx90a", "unknown", "gfx1030"]);
+    scratch.fatlink("verify app").fails_with("bundle 1: is registered, but is no offload bundle");
+
     project.link("main.o one.o two.o -o app");
     scratch.write("app", [scratch.read("app"), b"a signature".to_vec()].concat());
     assert_skipped(scratch, "compress", "app", "other data has been appended");

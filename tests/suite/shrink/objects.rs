@@ -154,3 +154,34 @@ fn bundles_one_after_another_come_back_exactly() {
     scratch.fatlink("decompress both").succeeds();
     assert!(scratch.read("both") == both);
 }
+
+#[test]
+fn text_bundles_are_listed_extracted_and_decompressed() {
+    let scratch = Scratch::new();
+    scratch.write("host.s", "nop\n");
+    scratch.write("device.s", "s_endpgm\n");
+    let flags = format!("-type=s -targets=host-x86_64-unknown-linux-gnu,{GFX90A_ID} -input=host.s -input=device.s");
+    for output in ["-output=plain", "-output=packed -compress"] {
+        scratch.command(llvm(22, "clang-offload-bundler")).words(&flags).words(output).succeeds();
+    }
+    assert_eq!(targets(&scratch, "."), ["gfx90a", "gfx90a"]);
+    assert_skipped(&scratch, "compress --rocm 7", "plain", "source text");
+    scratch.fatlink("extract packed -o out").succeeds();
+    assert_eq!(scratch.read("out/packed.0.gfx90a.bin"), b"s_endpgm\n");
+    scratch.fatlink("decompress packed").succeeds();
+    assert_eq!(scratch.read("packed"), scratch.read("plain"));
+}
+
+#[test]
+fn code_that_cannot_be_seen_is_not_called_absent() {
+    let project = Project::with((7, 0), &compile_hip(19, "-flto"));
+    let scratch = &project.scratch;
+    scratch.command("ar").words("rcT thin.a main.o").succeeds();
+    for (file, reason) in [("one.o", "LLVM bitcode"), ("thin.a", "thin archive")] {
+        assert_skipped(scratch, "compress --rocm 7", file, reason);
+        assert_skipped(scratch, "list", file, reason);
+    }
+    project.link("-flto -fuse-ld=lld main.o one.o two.o -o app");
+    assert_shrinks(scratch, "compress", "app");
+    assert!(project.code_objects("app", "gfx906").iter().all(|code| code.starts_with(b"\x7fELF")));
+}
