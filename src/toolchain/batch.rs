@@ -3,6 +3,7 @@
 //! lld and mold map their inputs, and a process may have only so many mappings. Every section stays a section of its
 //! own in a batch, so the final link orders, aligns and collects them as it would have.
 
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::fs;
 use std::io::{self, Write};
@@ -11,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
 use anyhow::Result;
-use object::read::elf::{FileHeader, SectionHeader};
+use object::read::elf::{FileHeader, SectionHeader, Sym};
 use object::{Endianness, ReadCache, elf};
 use rayon::prelude::*;
 
@@ -39,11 +40,19 @@ pub enum PartialLinker {
     Gnu(RealTool),
 }
 
-pub enum Batched {
-    /// The line now names this many batches, which may be none.
-    Into(usize),
-    /// A batch failed, and has said why.
-    Failed(ExitStatus),
+pub struct Batching {
+    pub linker: PartialLinker,
+    /// Objects in a batch, at most.
+    pub size: usize,
+    /// The linker could not map all the files. Otherwise any doubt is a reason to link directly.
+    pub needed: bool,
+    /// The output is to have the very bytes of a direct link.
+    pub exact: bool,
+}
+
+pub struct Linked {
+    pub status: ExitStatus,
+    pub batches: usize,
 }
 
 /// How many files a linker can map, with room left for its libraries, heap and threads.
@@ -52,44 +61,78 @@ pub fn mappable_files() -> usize {
     limit.unwrap_or(65_530) / 20 * 19
 }
 
-/// Replaces runs of plain objects by batches of at most `size`, if the line has more than that many.
-/// Unless batches are `needed`, any doubt leaves the line as it is.
-pub fn revise(
-    line: &LinkLine,
-    revised: &mut RevisedLine,
-    linker: &PartialLinker,
-    size: usize,
-    needed: bool,
-) -> Result<Batched> {
-    if line.has(FORBIDDING) || (line.has(NAMING_INPUTS) && !needed) {
-        return Ok(Batched::Into(0));
-    }
-    let (tool, options) = linker.command(line);
-    let mut jobs = Vec::new();
-    for words in plan(&plain_objects(line, revised), size.min(mappable_files())) {
-        let inputs = &line.words[words.clone()];
-        let output = revised.temporary("batch.o", inputs.iter().map(PathBuf::from).collect())?;
-        let list = revised.response_file([&options, inputs, &["-o".into(), output.clone().into()]].concat())?;
-        jobs.push((words, output, [line.flavor(), &["-r".into(), list]].concat()));
-    }
-
-    let results: Vec<_> = threads::parallel_up_to(jobs.len(), || {
-        jobs.par_iter().with_max_len(1).map(|(_, _, arguments)| tool.capture(arguments)).collect::<Result<_>>()
-    })?;
-    // A direct link says what is wrong in its own words, and succeeds if it was only the batches' fault.
-    if !needed && results.iter().any(|result| !result.status.success() || !result.stdout.is_empty()) {
-        return Ok(Batched::Into(0));
-    }
-    for result in &results {
-        let _ = io::stderr().write_all(&result.stdout);
-        if !result.status.success() {
-            return Ok(Batched::Failed(result.status));
+/// Links on our streams, in batches if the line has more plain objects than one batch holds.
+pub fn link(linker: &RealTool, mut revised: RevisedLine, batching: Option<Batching>) -> Result<Linked> {
+    if let Some(batching) = batching {
+        match batching.link(linker, &mut revised) {
+            Ok(Some(linked)) => return Ok(linked),
+            Err(error) if batching.needed => return Err(error),
+            // A direct link says what is wrong in its own words, and succeeds if only the batches were at fault.
+            _ => {}
         }
     }
-    for (words, output, _) in jobs {
-        revised.replace(words, output);
+    let (status, messages) = revised.run(linker, Vec::new())?;
+    Ok(report(status, &messages, 0))
+}
+
+fn report(status: ExitStatus, messages: &[u8], batches: usize) -> Linked {
+    let _ = io::stderr().write_all(messages);
+    Linked { status, batches }
+}
+
+impl Batching {
+    fn link(&self, linker: &RealTool, revised: &mut RevisedLine) -> Result<Option<Linked>> {
+        let line = revised.line();
+        let (tool, options) = self.linker.command(line);
+        let (mut batches, mut commands) = (Vec::new(), Vec::new());
+        for words in plan(&self.objects_to_batch(revised), self.size.min(mappable_files())) {
+            let inputs = &line.words[words.clone()];
+            let output = revised.temporary("batch.o", inputs.iter().map(PathBuf::from).collect())?;
+            let list = revised.response_file([&options, inputs, &["-o".into(), output.clone().into()]].concat())?;
+            commands.push([line.flavor(), &["-r".into(), list]].concat());
+            batches.push((words, output));
+        }
+        if batches.is_empty() {
+            return Ok(None);
+        }
+
+        let count = batches.len();
+        let results: Vec<_> = threads::parallel_up_to(count, || {
+            commands.par_iter().with_max_len(1).map(|arguments| tool.capture(arguments)).collect::<Result<_>>()
+        })?;
+        let mut messages: Vec<u8> = results.iter().flat_map(|result| &result.stdout).copied().collect();
+        if let Some(failed) = results.iter().find(|result| !result.status.success()) {
+            return Ok(self.needed.then(|| report(failed.status, &messages, count)));
+        }
+        // The final link could not make a batch's warning fatal, nor silence it.
+        if !self.needed && !messages.is_empty() {
+            return Ok(None);
+        }
+        let (status, final_messages) = revised.run(linker, batches)?;
+        messages.extend(final_messages);
+        let was_stopped = status.code().is_none();
+        Ok((self.needed || status.success() || was_stopped).then(|| report(status, &messages, count)))
     }
-    Ok(Batched::Into(results.len()))
+
+    /// The indices of their words.
+    fn objects_to_batch(&self, revised: &RevisedLine) -> Vec<usize> {
+        let line = revised.line();
+        let exact = self.exact && !self.needed;
+        if line.has(FORBIDDING) || (!self.needed && line.has(NAMING_INPUTS)) || (exact && line.has(&["version-script"]))
+        {
+            return Vec::new();
+        }
+        let mut objects = plain_objects(revised, exact);
+        // lld turns hidden symbols into locals and lists them after the other locals of their file, or batch.
+        if exact && objects.iter().any(|(_, symbols)| symbols.local) {
+            let mut defined = HashSet::new();
+            objects.retain_mut(|(_, symbols)| {
+                let winners = symbols.hidden.drain(..).map(|(name, weak)| defined.insert(name) || !weak);
+                winners.filter(|&wins| wins).count() == 0
+            });
+        }
+        objects.into_iter().map(|(index, _)| index).collect()
+    }
 }
 
 impl PartialLinker {
@@ -116,8 +159,15 @@ impl PartialLinker {
     }
 }
 
-/// The indices of the words that name plain objects.
-fn plain_objects(line: &LinkLine, revised: &RevisedLine) -> Vec<usize> {
+/// Which kinds of symbol an object defines.
+struct Symbols {
+    local: bool,
+    /// Each name, and whether it is weak and so gives way to an earlier definition.
+    hidden: Vec<(Vec<u8>, bool)>,
+}
+
+fn plain_objects(revised: &RevisedLine, exact: bool) -> Vec<(usize, Symbols)> {
+    let line = revised.line();
     // Objects between these two options are linked only on demand, like an archive's members.
     let mut lazy = false;
     let candidates: Vec<_> = (line.items.iter())
@@ -131,26 +181,35 @@ fn plain_objects(line: &LinkLine, revised: &RevisedLine) -> Vec<usize> {
         })
         .collect();
     threads::parallel_up_to(candidates.len() / 1000, || {
-        candidates.par_iter().filter(|(_, path)| is_plain_object(path)).map(|&(index, _)| index).collect()
+        candidates.par_iter().filter_map(|&(index, path)| Some((index, plain_object(path, exact)?))).collect()
     })
 }
 
-fn is_plain_object(path: &Path) -> bool {
+/// Names cost a read each, so hidden symbols are listed only for an `exact` link.
+fn plain_object(path: &Path, exact: bool) -> Option<Symbols> {
     // Linkers know the C runtime's start and end files by name.
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let is_start_file = ["crtbegin", "crtend", "crt1.o", "crti.o", "crtn.o"].iter().any(|part| name.contains(part));
-    let holds_only_code = |file| {
-        let data = &ReadCache::new(file);
-        let header = elf::FileHeader64::<Endianness>::parse(data).ok()?;
-        let endian = header.endian().ok()?;
-        let sections = header.sections(endian, data).ok()?;
-        // gcc's LTO objects look like any other, but for sections that are left out of a link.
-        let mut excluded =
-            sections.iter().filter(|section| section.sh_flags(endian) & u64::from(elf::SHF_EXCLUDE) != 0);
-        let is_lto = |section| sections.section_name(endian, section).is_ok_and(|name| name.starts_with(b".gnu.lto_"));
-        Some(header.e_type(endian) == elf::ET_REL && !excluded.any(is_lto))
-    };
-    !is_start_file && open_regular(path).and_then(holds_only_code) == Some(true)
+    let name = path.file_name()?.to_string_lossy();
+    if ["crtbegin", "crtend", "crt1.o", "crti.o", "crtn.o"].iter().any(|part| name.contains(part)) {
+        return None;
+    }
+    let data = &ReadCache::new(open_regular(path)?);
+    let header = elf::FileHeader64::<Endianness>::parse(data).ok()?;
+    let endian = header.endian().ok().filter(|&endian| header.e_type(endian) == elf::ET_REL)?;
+    let sections = header.sections(endian, data).ok()?;
+
+    // gcc's LTO objects look like any other, but for sections that are left out of a link.
+    let mut excluded = sections.iter().filter(|section| section.sh_flags(endian) & u64::from(elf::SHF_EXCLUDE) != 0);
+    if excluded.any(|section| sections.section_name(endian, section).is_ok_and(|name| name.starts_with(b".gnu.lto_"))) {
+        return None;
+    }
+    let table = sections.symbols(endian, data, elf::SHT_SYMTAB).ok()?;
+    let named = || table.iter().skip(1).filter(|symbol| symbol.st_type() != elf::STT_SECTION);
+    let hidden = named()
+        .filter(|symbol| !symbol.is_local() && !symbol.is_undefined(endian))
+        .filter(|symbol| matches!(symbol.st_visibility(), elf::STV_HIDDEN | elf::STV_INTERNAL))
+        .map(|symbol| Some((table.symbol_name(endian, symbol).ok()?.to_vec(), symbol.is_weak())));
+    let hidden = if exact { hidden.collect::<Option<_>>()? } else { Vec::new() };
+    Some(Symbols { local: named().any(|symbol| symbol.is_local()), hidden })
 }
 
 /// Cuts each run of consecutive `words` into batches of even length, so that they finish together.

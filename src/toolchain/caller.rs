@@ -5,6 +5,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
+use super::link_line::LinkLine;
+
 /// What the parent process says about the toolchain in use. Empty when the parent is no compiler driver.
 #[derive(Debug, Default, PartialEq)]
 pub struct Caller {
@@ -12,10 +14,13 @@ pub struct Caller {
     pub prefixes: Vec<PathBuf>,
     /// clang's own directory, which holds the tools of the same release.
     pub home: Option<PathBuf>,
+    /// Where clang looks next: beside the GCC installation whose libraries it links.
+    pub gcc_tools: Vec<PathBuf>,
     /// The triple that clang compiles for. A cross toolchain's tools carry it as a prefix.
     pub target: Option<String>,
     /// The `X` of `-fuse-ld=X`.
     pub linker: Option<String>,
+    /// Whether the parent is clang or gcc at all.
     pub is_driver: bool,
 }
 
@@ -28,6 +33,15 @@ impl Caller {
             }
             _ => Self { is_driver: env::var_os("COLLECT_GCC").is_some(), ..Self::default() },
         }
+    }
+
+    /// As [`Caller::of_this_process`], with what the link line shows of a cross toolchain or a Red Hat toolset.
+    pub fn of_host_link(line: &LinkLine) -> Self {
+        let mut caller = Self::of_this_process();
+        if caller.home.is_some() {
+            caller.gcc_tools = line.library_directories().iter().find_map(|path| gcc_tools(path)).unwrap_or_default();
+        }
+        caller
     }
 
     fn clang(program: &Path, command_line: &[u8]) -> Self {
@@ -55,12 +69,26 @@ impl Caller {
         caller
     }
 
+    /// The directories that clang searches between its prefixes and `PATH`.
+    pub fn program_directories(&self) -> impl Iterator<Item = PathBuf> {
+        self.home.iter().chain(&self.gcc_tools).cloned()
+    }
+
     /// `name` as a cross toolchain for the caller's target spells it.
     pub fn cross_name(&self, name: &OsStr) -> Option<OsString> {
         let mut prefixed = OsString::from(format!("{}-", self.target.as_ref()?));
         prefixed.push(name);
         Some(prefixed)
     }
+}
+
+/// The directories of programs that go with `PREFIX/lib/gcc/TRIPLE/VERSION`, if `libraries` is such a path.
+fn gcc_tools(libraries: &Path) -> Option<Vec<PathBuf>> {
+    let for_target = libraries.parent()?;
+    matches!(file_name(for_target.parent()?), "gcc" | "gcc-cross").then_some(())?;
+    let prefix = libraries.join("../../../..");
+    let toolset = libraries.to_string_lossy().contains("opt/rh/").then(|| prefix.join("bin"));
+    Some([prefix.join(for_target.file_name()?).join("bin")].into_iter().chain(toolset).collect())
 }
 
 /// Also true of `clang-linker-wrapper`, `amdclang++` and Intel's `icpx`, which starts a `clang`.

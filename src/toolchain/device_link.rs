@@ -5,16 +5,16 @@ use std::process::ExitStatus;
 
 use anyhow::Result;
 
-use super::batch::{self, Batched, PartialLinker};
+use super::batch::{self, Batching, PartialLinker};
 use super::link_line::LinkLine;
 use super::revised_line::RevisedLine;
-use super::{LLD, RealTool, Wanted, bitcode};
+use super::{LLD, RealTool, Wanted, peek};
 use crate::settings::Settings;
 
 /// An lld that can read the line's bitcode.
 pub fn wanted<'a>(line: &LinkLine, settings: &'a Settings) -> Wanted<'a> {
     let mut wanted = Wanted::linker(LLD, settings);
-    wanted.oldest_release = bitcode::newest_producer(line);
+    wanted.oldest_release = peek::newest_bitcode(line);
     wanted
 }
 
@@ -30,16 +30,14 @@ pub fn run(
     arguments: &[OsString],
     settings: &Settings,
 ) -> Result<(ExitStatus, usize)> {
-    let mut revised = RevisedLine::new(line);
-    let mut batches = 0;
-    if is_large(line, settings) {
-        let needed = line.inputs().count() > batch::mappable_files();
-        match batch::revise(line, &mut revised, &PartialLinker::Lld(lld.clone()), batch_size(settings), needed)? {
-            Batched::Into(count) => batches = count,
-            Batched::Failed(status) => return Ok((status, 0)),
-        }
-    }
-    Ok((revised.run(lld, arguments)?, batches))
+    let batching = is_large(line, settings).then(|| Batching {
+        linker: PartialLinker::Lld(lld.clone()),
+        size: batch_size(settings),
+        needed: line.inputs().count() > batch::mappable_files(),
+        exact: true,
+    });
+    let linked = batch::link(lld, RevisedLine::new(line, arguments), batching)?;
+    Ok((linked.status, linked.batches))
 }
 
 fn batch_size(settings: &Settings) -> usize {

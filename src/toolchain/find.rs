@@ -101,11 +101,11 @@ impl<'a> Wanted<'a> {
 
         let prefixes = caller.prefixes.iter().cloned().chain(directories("COMPILER_PATH")).map(inside);
         let cross = caller.cross_name(name).into_iter().flat_map(|name| {
-            caller.home.clone().into_iter().chain(directories("PATH")).map(move |directory| directory.join(&name))
+            caller.program_directories().chain(directories("PATH")).map(move |directory| directory.join(&name))
         });
         // A driver goes on to PATH and does not look under ROCM_PATH. It must get the tool that it would have had.
         let drivers_path = caller.is_driver.then(|| directories("PATH")).into_iter().flatten();
-        let toolchain = prefixes.chain(cross).chain(caller.home.clone().into_iter().chain(drivers_path).map(inside));
+        let toolchain = prefixes.chain(cross).chain(caller.program_directories().chain(drivers_path).map(inside));
 
         // ROCm has no other tools that we stand in for, but its root may be /usr, which has an `ld`.
         let in_rocm = move |root: PathBuf| {

@@ -1,7 +1,6 @@
 //! Finding, running and batching the real tools, and the shim that puts fatlink in their place.
 
 pub mod batch;
-pub mod bitcode;
 mod caller;
 pub mod device_link;
 mod find;

@@ -9,7 +9,9 @@ use std::path::{Path, PathBuf};
 use object::ReadCache;
 use object::read::archive::ArchiveFile;
 
+use super::link_line::LinkLine;
 use crate::formats::archive::is_archive;
+use crate::formats::bitcode;
 
 /// An ELF header, or the start of bitcode up to its producer's version.
 const HEAD_LENGTH: usize = 64;
@@ -37,6 +39,11 @@ pub fn first_object_head(path: &Path) -> Vec<u8> {
     };
     let start = head(path);
     if is_archive(&start) { first_member().unwrap_or_default() } else { start }
+}
+
+/// The newest LLVM release among the writers of a link's bitcode. An archive is judged by its first member.
+pub fn newest_bitcode(line: &LinkLine) -> Option<u32> {
+    line.inputs().filter_map(|(_, path)| bitcode::producer_release(&first_object_head(path))).max()
 }
 
 /// Where the member of a thin archive lies.

@@ -1,6 +1,7 @@
 //! Running a program in our place, so that whoever started us cannot tell the difference.
 
 use std::ffi::OsStr;
+use std::fs::File;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitCode, ExitStatus};
 use std::sync::atomic::AtomicI32;
@@ -27,6 +28,10 @@ impl RealTool {
     /// Runs the tool on our streams and waits for it.
     pub fn run(&self, arguments: &[impl AsRef<OsStr>]) -> Result<ExitStatus> {
         run_relaying_signals(&mut self.command(arguments)).with_context(|| self.cannot_run())
+    }
+
+    pub(super) fn run_with_stderr(&self, arguments: &[impl AsRef<OsStr>], stderr: File) -> Result<ExitStatus> {
+        run_relaying_signals(self.command(arguments).stderr(stderr)).with_context(|| self.cannot_run())
     }
 
     /// Runs the tool and keeps what it prints, both streams in `stdout`. Several may run at once.

@@ -23,6 +23,8 @@ const LONGEST_DIRECT_LINE: usize = 128 << 10;
 
 pub struct RevisedLine<'a> {
     line: &'a LinkLine<'a>,
+    /// The line before its response files were expanded.
+    given: &'a [OsString],
     scratch: Option<ScratchDir>,
     /// The file at index N lies in the scratch directory's folder `N`.
     temporaries: Vec<Temporary>,
@@ -35,8 +37,12 @@ struct Temporary {
 }
 
 impl<'a> RevisedLine<'a> {
-    pub fn new(line: &'a LinkLine<'a>) -> Self {
-        Self { line, scratch: None, temporaries: Vec::new(), edits: Vec::new() }
+    pub fn new(line: &'a LinkLine<'a>, given: &'a [OsString]) -> Self {
+        Self { line, given, scratch: None, temporaries: Vec::new(), edits: Vec::new() }
+    }
+
+    pub(super) fn line(&self) -> &'a LinkLine<'a> {
+        self.line
     }
 
     /// A path for a temporary file made from these inputs. Its name is not random, since GNU ld may record it.
@@ -61,7 +67,7 @@ impl<'a> RevisedLine<'a> {
     }
 
     /// The `@file` argument that holds `words`.
-    pub fn response_file(&mut self, words: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<OsString> {
+    pub(super) fn response_file(&mut self, words: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<OsString> {
         let mut argument = OsString::from("@");
         argument.push(self.write("arguments", response_file::join(words))?);
         Ok(argument)
@@ -72,7 +78,7 @@ impl<'a> RevisedLine<'a> {
         self.edits.push((words, vec![file.into()]));
     }
 
-    pub fn is_replaced(&self, word: usize) -> bool {
+    pub(super) fn is_replaced(&self, word: usize) -> bool {
         self.edits.iter().any(|(words, _)| words.contains(&word))
     }
 
@@ -81,39 +87,41 @@ impl<'a> RevisedLine<'a> {
         self.edits.push((start..start, words));
     }
 
-    /// Whether the linker can be given the very arguments that we were given.
-    pub fn leaves_alone(&self, original: &[OsString]) -> bool {
-        self.edits.is_empty() && original.iter().map(|word| word.len() + 1).sum::<usize>() <= LONGEST_DIRECT_LINE
+    /// Whether the linker gets the very arguments that we got.
+    pub fn is_as_given(&self) -> bool {
+        self.edits.is_empty() && self.given.iter().map(|word| word.len() + 1).sum::<usize>() <= LONGEST_DIRECT_LINE
     }
 
-    /// Links, with the `original` arguments if nothing was revised.
-    pub fn run(mut self, linker: &RealTool, original: &[OsString]) -> Result<ExitStatus> {
-        if self.leaves_alone(original) {
-            return linker.run(original);
+    /// Links, this once also with the `batches` in the place of their words. Where messages could name a temporary
+    /// input, they are held back and returned with the real names.
+    pub(super) fn run(
+        &mut self,
+        linker: &RealTool,
+        batches: Vec<(Range<usize>, PathBuf)>,
+    ) -> Result<(ExitStatus, Vec<u8>)> {
+        if self.is_as_given() && batches.is_empty() {
+            return Ok((linker.run(self.given)?, Vec::new()));
         }
-        let (flavor, words) = (self.line.flavor(), self.words());
-        let arguments = [flavor, &[self.response_file(words)?]].concat();
-        let status = linker.run(&arguments)?;
+        let mut edits = self.edits.clone();
+        edits.extend(batches.into_iter().map(|(words, file)| (words, vec![file.into()])));
+        let replaces_inputs = edits.iter().any(|(words, _)| !words.is_empty());
+        let arguments = [self.line.flavor(), &[self.response_file(apply(self.line, edits))?]].concat();
+
+        let (status, messages) = if replaces_inputs {
+            let path = self.temporary("messages", Vec::new())?;
+            let status = linker.run_with_stderr(&arguments, fs::File::create(&path).at(&path)?)?;
+            self.restore_names(&path, Style::Map)?;
+            (status, fs::read(&path).at(&path)?)
+        } else {
+            (linker.run(&arguments)?, Vec::new())
+        };
         if let Some(path) = self.line.file(&["dependency-file"]) {
             self.restore_names(path, Style::Makefile)?;
         }
         if let Some(path) = map_file(self.line) {
             self.restore_names(&path, Style::Map)?;
         }
-        Ok(status)
-    }
-
-    /// The revised words, without the flavor.
-    fn words(&mut self) -> Vec<OsString> {
-        self.edits.sort_by_key(|(words, _)| (words.start, words.end));
-        let (mut revised, mut next) = (Vec::new(), self.line.flavor().len());
-        for (words, replacement) in self.edits.drain(..) {
-            revised.extend_from_slice(&self.line.words[next..words.start]);
-            revised.extend(replacement);
-            next = words.end;
-        }
-        revised.extend_from_slice(&self.line.words[next..]);
-        revised
+        Ok((status, messages))
     }
 
     fn restore_names(&self, report: &Path, style: Style) -> Result<()> {
@@ -124,6 +132,19 @@ impl<'a> RevisedLine<'a> {
         output.write_all(&with_real_names(&text, scratch.path(), &self.temporaries, style))?;
         output.commit()
     }
+}
+
+/// The revised words, without the flavor.
+fn apply(line: &LinkLine, mut edits: Vec<(Range<usize>, Vec<OsString>)>) -> Vec<OsString> {
+    edits.sort_by_key(|(words, _)| (words.start, words.end));
+    let (mut revised, mut next) = (Vec::new(), line.flavor().len());
+    for (words, replacement) in edits {
+        revised.extend_from_slice(&line.words[next..words.start]);
+        revised.extend(replacement);
+        next = words.end;
+    }
+    revised.extend_from_slice(&line.words[next..]);
+    revised
 }
 
 fn tidy_temporary_directory() -> Result<PathBuf> {

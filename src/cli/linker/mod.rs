@@ -3,6 +3,7 @@
 mod kind;
 
 use std::ffi::{OsStr, OsString};
+use std::io::{self, Write};
 use std::process::{ExitCode, ExitStatus};
 
 use anyhow::Result;
@@ -11,11 +12,14 @@ use self::kind::Kind;
 use super::stand_in::{self, Attempt, StandIn, Tool};
 use super::{Call, device_flags, progress};
 use crate::formats::response_file;
-use crate::jobs::host_link::{self, Compression};
+use crate::jobs::host_link::{HostLink, PastTheWall};
 use crate::jobs::link::{self, Outcome};
+use crate::jobs::shrink;
 use crate::settings::Settings;
 use crate::toolchain::link_line::LinkLine;
-use crate::toolchain::{Caller, HOST_LINKERS, LLD, RealTool, Wanted, bitcode, device_link};
+use crate::toolchain::{Caller, HOST_LINKERS, LLD, RealTool, Wanted, device_link, peek};
+
+const HOST_LINK: &str = "a host link";
 
 pub fn run(call: &Call, settings: &Settings) -> Result<ExitCode> {
     stand_in::serve(Tool::Linker, settings, |stand_in| {
@@ -43,8 +47,7 @@ impl Link<'_, '_> {
             return self.stand_in.hand_over(&linker, self.given);
         }
         self.stand_in.record.output = Some(self.line.output().to_string_lossy().into_owned());
-        let may_be_for_device = self.name == LLD || !self.is_called_as_linker();
-        if kind == Kind::Host || (kind == Kind::Unknown && !may_be_for_device) {
+        if kind == Kind::Host || (kind == Kind::Unknown && !self.may_be_lld()) {
             return self.link_host();
         }
         let (words, settings) = (self.line.words, self.stand_in.settings);
@@ -71,40 +74,44 @@ impl Link<'_, '_> {
     }
 
     fn link_host(mut self) -> Result<ExitStatus> {
-        let linker = self.host_linker("a host link")?;
-        let linked = host_link::link(&linker, self.line, self.given, self.stand_in.settings)?;
+        let linker = self.host_linker(HOST_LINK)?;
+        let link = HostLink::plan(&linker, self.line, self.given, self.stand_in.settings)?;
+        if link.is_ordinary() {
+            return self.stand_in.hand_over(&linker, self.given);
+        }
+        let linked = link.run()?;
 
         self.stand_in.record.batches = linked.batches;
-        let detail = match linked.compression {
-            Compression::NotTried => String::new(),
-            Compression::NoDeviceCode => " with no device code".to_owned(),
-            Compression::LeftPlain(reason) => format!(", left plain: {reason}"),
-            Compression::Done { before, after } => {
+        let detail = match linked.compressed {
+            None | Some(shrink::Outcome::Removed { .. }) => String::new(),
+            Some(shrink::Outcome::NoDeviceCode) => " with no device code".to_owned(),
+            Some(shrink::Outcome::Unchanged) => ", compressed already".to_owned(),
+            Some(shrink::Outcome::Skipped(reason)) => format!(", left plain: {reason}"),
+            Some(shrink::Outcome::Rewritten { before, after, left }) => {
                 self.stand_in.note_sizes(before, after);
-                ", then compressed".to_owned()
+                left.map_or(", then compressed".to_owned(), |reason| format!(", then partly compressed: {reason}"))
             }
         };
-        self.stand_in.record.reason = Some(format!("a host link{detail}"));
-        if let Some(wall) = linked.past_the_wall {
-            let message = format!(
-                "{}: error: {} of device code pushes the rest of the program out of reach of 32-bit offsets (2 GiB), \
-                 and {}; link with GNU ld or lld (-fuse-ld=bfd, -fuse-ld=lld) and their built-in layout, or build \
-                 for fewer GPUs\n",
+        self.stand_in.record.reason = Some(format!("{HOST_LINK}{detail}"));
+        if let Some(PastTheWall { device_bytes, obstacle }) = linked.past_the_wall {
+            let _ = writeln!(
+                io::stderr(),
+                "{}: error: {} of device code puts the rest of the program out of reach of 32-bit offsets (2 GiB), \
+                 and {obstacle}; link with GNU ld or lld (-fuse-ld=bfd, -fuse-ld=lld) and their built-in layout, \
+                 or build for fewer GPUs",
                 self.name,
-                progress::size(wall.device_bytes),
-                wall.obstacle,
+                progress::size(device_bytes),
             );
-            let _ = std::io::Write::write_all(&mut std::io::stderr(), message.as_bytes());
         }
         Ok(linked.status)
     }
 
     /// The linker whose name we were called by, or else the one that the line was written for.
     fn host_linker(&mut self, reason: &str) -> Result<RealTool> {
-        let (settings, caller) = (self.stand_in.settings, Caller::of_this_process());
-        // gcc and clang give other linkers a plugin for bitcode.
-        let bitcode =
-            if self.line.has(&["plugin"]) || caller.is_driver { None } else { bitcode::newest_producer(self.line) };
+        let (settings, caller) = (self.stand_in.settings, Caller::of_host_link(self.line));
+        // A driver knows which linker reads its bitcode, and other linkers than lld need a plugin for it.
+        let ours_to_match = self.may_be_lld() && !caller.is_driver && !self.line.has(&["plugin"]);
+        let bitcode = ours_to_match.then(|| peek::newest_bitcode(self.line)).flatten();
         let name = match &caller.linker {
             _ if self.is_called_as_linker() => self.name.to_owned(),
             Some(chosen) => format!("ld.{chosen}"),
@@ -115,6 +122,10 @@ impl Link<'_, '_> {
         let mut wanted = Wanted::linker(OsStr::new(&name), settings);
         wanted.oldest_release = bitcode;
         self.stand_in.real_tool(&wanted, &caller, reason.to_owned())
+    }
+
+    fn may_be_lld(&self) -> bool {
+        self.name.contains(LLD) || !self.is_called_as_linker()
     }
 
     fn is_called_as_linker(&self) -> bool {

@@ -15,14 +15,20 @@ use crate::toolchain::peek;
 /// Of scripts that name scripts, and thin archives inside thin archives.
 const MOST_NESTING: usize = 16;
 
-/// The libraries that load device code.
-const RUNTIMES: [&str; 2] = ["libamdhip64", "libsycl"];
+/// A larger file with the name of a shared library is one, and not a script such as `libc.so`.
+const LARGEST_LIBRARY_SCRIPT: u64 = 8 << 10;
+
+/// The libraries that load device code, as `-l` names them.
+const RUNTIMES: [&str; 2] = ["amdhip64", "sycl"];
 
 pub struct Inputs {
     /// A file that the line names twice is here twice.
     pub files: Vec<File>,
+    /// True also of a runtime that only the linker can find, in its built-in directories.
+    pub has_runtime: bool,
 }
 
+#[derive(Clone)]
 pub struct File {
     pub path: PathBuf,
     pub size: u64,
@@ -42,7 +48,7 @@ impl Inputs {
         let mut saved_states = Vec::new();
         for item in &line.items {
             match item.clone() {
-                Item::Input { index, path } => search.add(path.to_owned(), Some(index..index + 1), 0),
+                Item::Input { index, path } => search.add(regular_file(path.into()), Some(index..index + 1), 0),
                 Item::Option { name: "l" | "library", value: Some(name), words } => {
                     search.add_library(name, Some(words), 0)
                 }
@@ -53,19 +59,22 @@ impl Inputs {
                 Item::Option { .. } => {}
             }
         }
-        Self { files: search.files }
+        let has_runtime = search.libraries.iter().any(|(name, ..)| is_runtime(name))
+            || search.files.iter().any(|file| is_runtime_file(&file.path));
+        Self { files: search.files, has_runtime }
     }
 
     /// The HIP and SYCL runtimes that the output is linked against.
-    pub fn runtimes(&self) -> impl Iterator<Item = &Path> {
-        let is_runtime = |path: &&Path| RUNTIMES.iter().any(|name| file_name(path).starts_with(name.as_bytes()));
-        self.files.iter().map(|file| file.path.as_path()).filter(is_runtime).filter(|path| is_shared_library(path))
+    pub fn runtimes(&self) -> Vec<PathBuf> {
+        let named = self.files.iter().map(|file| &file.path).filter(|path| is_runtime_file(path));
+        named.filter(|path| peek::head(path).starts_with(&object::elf::ELFMAG)).cloned().collect()
     }
 
-    /// Each file that may be copied into the output, once.
+    /// The files that may be copied into the output. An archive counts once, however often it is named.
     pub fn linked_in(&self) -> Vec<&File> {
         let mut seen = HashSet::new();
-        self.files.iter().filter(|file| !is_shared_library(&file.path) && seen.insert(&file.path)).collect()
+        let files = self.files.iter().filter(|file| !is_shared_library(&file.path));
+        files.filter(|file| is_object(&file.path) || seen.insert(&file.path)).collect()
     }
 }
 
@@ -73,15 +82,16 @@ struct Search {
     directories: Vec<PathBuf>,
     static_only: bool,
     /// Drivers repeat their libraries, and each search costs a system call for every directory.
-    libraries: Vec<(Vec<u8>, bool, Option<PathBuf>)>,
+    libraries: Vec<(Vec<u8>, bool, Option<File>)>,
     opened: HashSet<PathBuf>,
     files: Vec<File>,
 }
 
 impl Search {
-    fn add(&mut self, path: PathBuf, words: Option<Range<usize>>, depth: usize) {
-        let Some(size) = fs::metadata(&path).ok().filter(fs::Metadata::is_file).map(|file| file.len()) else { return };
-        if path.extension() != Some(OsStr::new("o")) && depth < MOST_NESTING && self.opened.insert(path.clone()) {
+    fn add(&mut self, found: Option<File>, words: Option<Range<usize>>, depth: usize) {
+        let Some(File { path, size, .. }) = found else { return };
+        let names_no_others = is_object(&path) || (is_shared_library(&path) && size > LARGEST_LIBRARY_SCRIPT);
+        if !names_no_others && depth < MOST_NESTING && self.opened.insert(path.clone()) {
             self.add_files_named_in(&path, depth + 1);
         }
         self.files.push(File { path, size, words });
@@ -92,7 +102,7 @@ impl Search {
         if head.starts_with(&object::archive::THIN_MAGIC) {
             let Ok(bytes) = Input::open(path) else { return };
             for member in archive::members(&bytes).unwrap_or_default() {
-                self.add(peek::thin_member(path, member.name), None, depth);
+                self.add(regular_file(peek::thin_member(path, member.name)), None, depth);
             }
         } else if !head.contains(&0) && !archive::is_archive(&head) {
             let Ok(script) = Input::open(path) else { return };
@@ -101,10 +111,8 @@ impl Search {
                     Some(library) => self.add_library(OsStr::from_bytes(library), None, depth),
                     None => {
                         let name = OsStr::from_bytes(name);
-                        let nearby = [name.into(), path.with_file_name(name)].into_iter().find(|path| path.is_file());
-                        if let Some(found) = nearby.or_else(|| self.search(&[name.as_bytes()])) {
-                            self.add(found, None, depth);
-                        }
+                        let nearby = [name.into(), path.with_file_name(name)].into_iter().find_map(regular_file);
+                        self.add(nearby.or_else(|| self.search(&[name.as_bytes()])), None, depth);
                     }
                 }
             }
@@ -125,14 +133,12 @@ impl Search {
             self.libraries.push((name.to_vec(), self.static_only, found.clone()));
             found
         });
-        if let Some(path) = found {
-            self.add(path, words, depth);
-        }
+        self.add(found, words, depth);
     }
 
-    fn search(&self, names: &[&[u8]]) -> Option<PathBuf> {
+    fn search(&self, names: &[&[u8]]) -> Option<File> {
         let in_directory = |directory| names.iter().map(move |name| Path::join(directory, OsStr::from_bytes(name)));
-        self.directories.iter().map(PathBuf::as_path).flat_map(in_directory).find(|path| path.is_file())
+        self.directories.iter().map(PathBuf::as_path).flat_map(in_directory).find_map(regular_file)
     }
 }
 
@@ -163,8 +169,26 @@ pub fn script_inputs(script: &[u8]) -> Vec<&[u8]> {
     names
 }
 
+fn regular_file(path: PathBuf) -> Option<File> {
+    let size = fs::metadata(&path).ok().filter(fs::Metadata::is_file)?.len();
+    Some(File { path, size, words: None })
+}
+
+fn is_runtime(library: &[u8]) -> bool {
+    let name = library.strip_prefix(b":lib").unwrap_or(library);
+    RUNTIMES.iter().any(|runtime| name.starts_with(runtime.as_bytes()))
+}
+
+fn is_runtime_file(path: &Path) -> bool {
+    file_name(path).strip_prefix(b"lib").is_some_and(is_runtime) && is_shared_library(path)
+}
+
 fn file_name(path: &Path) -> &[u8] {
     path.file_name().unwrap_or_default().as_bytes()
+}
+
+fn is_object(path: &Path) -> bool {
+    file_name(path).ends_with(b".o")
 }
 
 fn is_shared_library(path: &Path) -> bool {

@@ -16,8 +16,10 @@ use anyhow::Result;
 
 use self::inputs::Inputs;
 pub use self::wall::PastTheWall;
+use crate::io::AtPath;
+use crate::jobs::shrink::{self, Compression, Outcome};
 use crate::settings::{Mode, Settings};
-use crate::toolchain::batch::{self, Batched, PartialLinker};
+use crate::toolchain::batch::{self, Batching, PartialLinker};
 use crate::toolchain::link_line::LinkLine;
 use crate::toolchain::revised_line::RevisedLine;
 use crate::toolchain::{Caller, RealTool, Wanted};
@@ -25,23 +27,24 @@ use crate::toolchain::{Caller, RealTool, Wanted};
 /// LLVM reads a smaller file rather than map it.
 const LEAST_MAPPED_BY_LLD: u64 = 16 << 10;
 
+/// A link whose route is settled.
+pub struct HostLink<'a> {
+    linker: &'a RealTool,
+    output: &'a Path,
+    revised: RevisedLine<'a>,
+    batching: Option<Batching>,
+    /// `None` where the settings, or the lack of a runtime, rule it out.
+    compression: Option<Compression>,
+    past_the_wall: Option<PastTheWall>,
+}
+
 pub struct Linked {
     pub status: ExitStatus,
     pub batches: usize,
-    pub compression: Compression,
+    /// `None` where compressing was not tried.
+    pub compressed: Option<Outcome>,
     /// Set when the link failed with more device code than this linker can place.
     pub past_the_wall: Option<PastTheWall>,
-}
-
-pub enum Compression {
-    /// The link failed, or made an object for a later link, or the settings say no.
-    NotTried,
-    NoDeviceCode,
-    LeftPlain(String),
-    Done {
-        before: u64,
-        after: u64,
-    },
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -52,66 +55,80 @@ enum Family {
     Mold,
 }
 
-/// Links on our streams. `line` is `given` with its response files expanded.
-pub fn link(linker: &RealTool, line: &LinkLine, given: &[OsString], settings: &Settings) -> Result<Linked> {
-    let may_alter = settings.mode != Mode::Forward && !line.is_relocatable();
-    let inputs = Inputs::find(line);
-    let compressor = (may_alter && settings.host_compress).then(|| Compressor::new(settings, &inputs));
-    let mut revised = RevisedLine::new(line);
-
-    let mut past_the_wall = None;
-    if may_alter {
-        past_the_wall = wall::make_room(linker, line, &inputs, compressor.as_ref(), &mut revised)?;
+impl<'a> HostLink<'a> {
+    /// `line` is `given` with its response files expanded.
+    pub fn plan(linker: &'a RealTool, line: &'a LinkLine, given: &'a [OsString], settings: &Settings) -> Result<Self> {
+        let inputs = Inputs::find(line);
+        let mut revised = RevisedLine::new(line, given);
+        let (mut compression, mut past_the_wall) = (None, None);
+        // An object made by `-r` meets its runtime, and the wall, in a later link.
+        if settings.mode != Mode::Forward && !line.is_relocatable() {
+            compression = settings.host_compress.then(|| Compression::from_settings(settings));
+            compression.iter_mut().for_each(|compression| compression.runtimes.linked = inputs.runtimes());
+            past_the_wall = wall::make_room(linker, line, &inputs, compression.as_ref(), &mut revised)?;
+        }
+        let names_a_runtime = inputs.has_runtime || settings.rocm.is_some() || settings.oneapi.is_some();
+        Ok(Self {
+            linker,
+            output: line.output(),
+            revised,
+            batching: batching(linker, line, &inputs, settings),
+            compression: compression.filter(|_| names_a_runtime),
+            past_the_wall,
+        })
     }
-    let old_output = stamp(line.output());
-    let (status, batches) = match make_batches(linker, line, &inputs, settings, &mut revised)? {
-        Batched::Into(batches) => (revised.run(linker, given)?, batches),
-        Batched::Failed(status) => (status, 0),
-    };
 
-    // Should we have misread the line, the file that we take for the output is not ours to rewrite.
-    let written = || stamp(line.output()).is_some_and(|new| Some(new) != old_output);
-    let compression = match compressor {
-        Some(compressor) if status.success() && written() => compressor.in_place(line.output()),
-        _ => Compression::NotTried,
-    };
-    Ok(Linked { status, batches, compression, past_the_wall: past_the_wall.filter(|_| !status.success()) })
+    /// Whether the real linker can simply be left to it, as with nearly every link that is not for a GPU.
+    pub fn is_ordinary(&self) -> bool {
+        self.compression.is_none()
+            && self.batching.is_none()
+            && self.past_the_wall.is_none()
+            && self.revised.is_as_given()
+    }
+
+    /// Links on our streams.
+    pub fn run(self) -> Result<Linked> {
+        let old_output = stamp(self.output);
+        let batch::Linked { status, batches } = batch::link(self.linker, self.revised, self.batching)?;
+
+        // Should we have misread the line, the file that we take for the output is not ours to rewrite.
+        let written = status.success() && stamp(self.output).is_some_and(|new| Some(new) != old_output);
+        let compressed = self.compression.filter(|_| written).map(|compression| {
+            // The linker's output is still there and is right, so the build goes on.
+            let compressed = fs::canonicalize(self.output)
+                .at(self.output)
+                .and_then(|file| shrink::compress_file(&file, &compression));
+            compressed.unwrap_or_else(|error| Outcome::Skipped(format!("{error:#}")))
+        });
+        Ok(Linked { status, batches, compressed, past_the_wall: self.past_the_wall.filter(|_| !status.success()) })
+    }
 }
 
-fn make_batches(
-    linker: &RealTool,
-    line: &LinkLine,
-    inputs: &Inputs,
-    settings: &Settings,
-    revised: &mut RevisedLine,
-) -> Result<Batched> {
+fn batching(linker: &RealTool, line: &LinkLine, inputs: &Inputs, settings: &Settings) -> Option<Batching> {
     let count = line.inputs().count();
     let requested = settings.batch_size.is_some_and(|size| count > size);
     // Most links are not worth asking the kernel for its limit.
     let crowded = count > batch::DEFAULT_SIZE && count > batch::mappable_files();
     if !requested && !crowded {
-        return Ok(Batched::Into(0));
+        return None;
     }
-    let family = Family::of(linker);
+    let family = Family::of(linker)?;
     let mapped = match family {
-        Some(Family::Lld) => inputs.files.iter().filter(|file| file.size >= LEAST_MAPPED_BY_LLD).count(),
-        Some(Family::Gold | Family::Mold) => count,
-        Some(Family::Gnu) | None => 0,
+        Family::Lld => inputs.files.iter().filter(|file| file.size >= LEAST_MAPPED_BY_LLD).count(),
+        Family::Gold | Family::Mold => count,
+        Family::Gnu => 0,
     };
     let needed = mapped > batch::mappable_files();
-    let partial_linker = match family {
-        _ if !requested && !needed => None,
-        Some(Family::Lld) => Some(PartialLinker::Lld(linker.clone())),
-        Some(Family::Gnu) => Some(PartialLinker::Gnu(linker.clone())),
+    let linker = match family {
+        _ if !requested && !needed => return None,
+        Family::Lld => PartialLinker::Lld(linker.clone()),
+        Family::Gnu => PartialLinker::Gnu(linker.clone()),
         // Under `-r` these two merge sections of one name, which would defeat `--gc-sections`.
-        Some(Family::Gold | Family::Mold) => {
-            let gnu = Wanted::linker("ld.bfd", &Settings::default()).find(&Caller::of_this_process());
-            gnu.ok().map(PartialLinker::Gnu)
+        Family::Gold | Family::Mold => {
+            PartialLinker::Gnu(Wanted::linker("ld.bfd", &Settings::default()).find(&Caller::of_host_link(line)).ok()?)
         }
-        None => None,
     };
-    let size = settings.batch_size.unwrap_or(batch::DEFAULT_SIZE);
-    partial_linker.map_or(Ok(Batched::Into(0)), |partial| batch::revise(line, revised, &partial, size, needed))
+    Some(Batching { linker, size: settings.batch_size.unwrap_or(batch::DEFAULT_SIZE), needed, exact: false })
 }
 
 impl Family {
@@ -127,17 +144,4 @@ impl Family {
 /// Changes whenever a regular file is written or replaced.
 fn stamp(path: &Path) -> Option<(u64, i64, i64)> {
     fs::metadata(path).ok().filter(fs::Metadata::is_file).map(|file| (file.ino(), file.ctime(), file.ctime_nsec()))
-}
-
-struct Compressor;
-impl Compressor {
-    fn new(_: &Settings, _: &Inputs) -> Self {
-        Self
-    }
-    fn in_place(&self, _: &Path) -> Compression {
-        Compression::NotTried
-    }
-    fn to_copy(&self, _: &Path, _: &Path) -> Compression {
-        Compression::NotTried
-    }
 }

@@ -14,12 +14,14 @@ use object::read::archive::ArchiveFile;
 use object::read::elf::{FileHeader, SectionHeader};
 use object::{Endianness, ReadCache, ReadRef, elf};
 
+use super::Family;
 use super::inputs::{File, Inputs};
-use super::{Compression, Compressor, Family};
-use crate::io::Input;
+use crate::formats::{bitcode, span};
+use crate::io::{Input, quoted};
+use crate::jobs::shrink::{self, Compression, Outcome};
 use crate::toolchain::link_line::LinkLine;
 use crate::toolchain::revised_line::RevisedLine;
-use crate::toolchain::{RealTool, bitcode, peek};
+use crate::toolchain::{RealTool, peek};
 
 const WALL: u64 = 2 << 30;
 /// Leaves room for padding and for the tables that the linker adds.
@@ -45,11 +47,11 @@ pub(super) fn make_room(
     linker: &RealTool,
     line: &LinkLine,
     inputs: &Inputs,
-    compressor: Option<&Compressor>,
+    compression: Option<&Compression>,
     revised: &mut RevisedLine,
 ) -> Result<Option<PastTheWall>> {
     let files = inputs.linked_in();
-    let least = if inputs.runtimes().next().is_some() { WORTH_A_SURVEY_WITH_A_RUNTIME } else { WORTH_A_SURVEY };
+    let least = if inputs.has_runtime { WORTH_A_SURVEY_WITH_A_RUNTIME } else { WORTH_A_SURVEY };
     if files.iter().map(|file| file.size).sum::<u64>() < least {
         return Ok(None);
     }
@@ -75,8 +77,8 @@ pub(super) fn make_room(
         _ => "this linker cannot move it aside",
     };
 
-    let (saved, why_plain) = match compressor {
-        Some(compressor) => compress_inputs(&carriers, inputs, compressor, revised)?,
+    let (saved, why_plain) = match compression {
+        Some(compression) => compress_inputs(&carriers, inputs, compression, revised)?,
         None => (0, Some("FATLINK_HOST_COMPRESS is 0".to_owned())),
     };
     let obstacle = match why_plain {
@@ -91,26 +93,25 @@ pub(super) fn make_room(
 fn compress_inputs(
     carriers: &[&File],
     inputs: &Inputs,
-    compressor: &Compressor,
+    compression: &Compression,
     revised: &mut RevisedLine,
 ) -> Result<(u64, Option<String>)> {
     let (mut saved, mut why_plain) = (0, None);
     let mut copies: HashMap<_, PathBuf> = HashMap::new();
     for File { path, words, .. } in carriers {
         if words.is_none() {
-            why_plain.get_or_insert(format!("only a thin archive or a script names {}", path.display()));
+            why_plain.get_or_insert(format!("only a thin archive or a script names {}", quoted(path)));
             continue;
         }
         let copy = revised.temporary(path.file_name().unwrap_or_default(), vec![path.clone()])?;
-        match compressor.to_copy(path, &copy) {
-            Compression::Done { before, after } => {
-                saved += before - after;
+        match shrink::compress_to(path, &copy, compression)? {
+            Outcome::Rewritten { before, after, .. } => {
+                saved += before.saturating_sub(after);
                 copies.insert(path, copy);
             }
-            Compression::LeftPlain(reason) => _ = why_plain.get_or_insert(reason),
-            Compression::NoDeviceCode | Compression::NotTried => {
-                why_plain.get_or_insert(format!("{} is bitcode", path.display()));
-            }
+            Outcome::Skipped(reason) => _ = why_plain.get_or_insert(format!("{}: {reason}", quoted(path))),
+            Outcome::NoDeviceCode => _ = why_plain.get_or_insert(format!("{} is LTO bitcode", quoted(path))),
+            Outcome::Unchanged | Outcome::Removed { .. } => {}
         }
     }
     for file in &inputs.files {
@@ -179,7 +180,7 @@ impl Survey {
     /// Under LTO a bundle is a constant in the bitcode, whose string table has the section's name.
     fn add_bitcode(&mut self, file: &File, offset: u64, size: u64) -> Option<()> {
         let whole = Input::open(&file.path).ok()?;
-        match memmem::rfind(crate::formats::span(&whole, offset, size)?, HIP_SECTION.as_bytes()) {
+        match memmem::rfind(span(&whole, offset, size)?, HIP_SECTION.as_bytes()) {
             Some(_) => self.add_device_code(HIP_SECTION, size),
             None => self.host_bytes = self.host_bytes.saturating_add(size),
         }

@@ -1,0 +1,123 @@
+"""Host links: what fatlink costs a link with no device code, and what compressing costs a HIP link."""
+
+import mmap
+import shlex
+import struct
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+from benchmarks.harness import LLVM, Bench, Measurement, Row, size_of
+
+LINKERS = {"ld.bfd": "GNU ld", "ld.gold": "gold", "ld.lld": "lld 22", "ld.mold": "mold"}
+ROCSPARSE = Path("/usr/lib/x86_64-linux-gnu/librocsparse.so.0")
+MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
+HOST_ID = "host-x86_64-unknown-linux-gnu"
+
+ROCPRIM_PROGRAM = """
+#include <hip/hip_runtime.h>
+#include <rocprim/device/device_radix_sort.hpp>
+hipError_t sort(void *storage, size_t &bytes, int *in, int *out, size_t count) {
+    return rocprim::radix_sort_keys(storage, bytes, in, out, count);
+}
+"""
+
+# What clang wraps around a bundle.
+HIP_OBJECT = """
+.section .hip_fatbin,"a"
+.p2align 12
+bundle: .incbin "{bundle}"
+.section .hipFatBinSegment,"aw"
+.p2align 3
+.long 0x48495046, 1
+.quad bundle, 0
+.section .note.GNU-stack,"",@progbits
+"""
+
+
+def link_line(bench: Bench, arguments: str) -> list[str]:
+    """The arguments that clang gives the linker, so that the driver's own time is left out."""
+    return shlex.split(bench.run(f"{LLVM}/clang -### {arguments} 2>&1").splitlines()[-1])[1:]
+
+
+def real(linker: str) -> Path:
+    return (LLVM if linker == "ld.lld" else Path("/usr/bin")) / linker
+
+
+def ours(linker: str) -> Path:
+    return Path("shim") / linker
+
+
+def bundles_in(path: Path) -> Iterator[dict[str, bytes]]:
+    """The device entries of each plain bundle in a file."""
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
+        end = 0
+        while (start := data.find(MAGIC, end)) >= 0:
+            entries, row = {}, start + 32
+            for _ in range(struct.unpack_from("<Q", data, start + 24)[0]):
+                offset, size, id_length = struct.unpack_from("<QQQ", data, row)
+                row += 24 + id_length
+                end = max(end, start + offset + size)
+                if size:
+                    entries[data[row - id_length : row].decode()] = data[start + offset : start + offset + size]
+            yield entries
+
+
+def bundler_command(bench: Bench, name: str, entries: dict[str, bytes]) -> str:
+    """Writes the entries to files, and gives LLVM's command for bundling them, less its output."""
+    for index, payload in enumerate(entries.values()):
+        (bench.scratch / f"{name}.{index}").write_bytes(payload)
+    inputs = " ".join(f"-input={name}.{index}" for index in range(len(entries)))
+    targets = ",".join([HOST_ID, *entries])
+    return f"{LLVM}/clang-offload-bundler -type=o -bundle-align=4096 -targets={targets} -input=/dev/null {inputs}"
+
+
+def compare_hip_link(bench: Bench, work: str, plain: str, compressed: str, bundler_commands: list[str]) -> None:
+    """The peer's time is the stock link's plus half of LLVM's bundler's; its size is that of --offload-compress."""
+    commands = " && ".join(f"{command} -compress -output=timed" for command in bundler_commands)
+    bundler = bench.measure(commands, None, None, 5)
+    for linker in ("ld.bfd", "ld.lld"):
+        line = link_line(bench, f"-shared {plain} libamdhip64.so.7 -o out")
+        stock = bench.measure([real(linker), *line], None, "rm -f out", 9)
+        our_result = bench.measure([ours(linker), *line], "out", "rm -f out", 9)
+        bench.run([real(linker), *link_line(bench, f"-shared {compressed} libamdhip64.so.7 -o out")])
+        seconds, peak_bytes = stock.seconds + bundler.seconds / 2, max(stock.peak_bytes, bundler.peak_bytes)
+        peer = Measurement(seconds, peak_bytes, size_of(bench.scratch / "out"))
+        bench.rows.append(Row(work, f"{LINKERS[linker]} + half the bundler", our_result, peer))
+
+
+def rocprim(bench: Bench) -> None:
+    (bench.scratch / "sort.hip").write_text(ROCPRIM_PROGRAM)
+    compiler = (
+        "/usr/lib/llvm-19/bin/clang++ --rocm-path=/usr --rocm-device-lib-path=/usr/lib/x86_64-linux-gnu/amdgcn/bitcode"
+        " --offload-arch=gfx906,gfx90a -O2 -fPIC -c sort.hip"
+    )
+    bench.run(f"{compiler} -o sort.o & {compiler} --offload-compress -o sort-compressed.o && wait $!")
+    command = bundler_command(bench, "sort", next(bundles_in(bench.scratch / "sort.o")))
+    compare_hip_link(bench, "Link and compress rocPRIM's sort for 2 GPUs", "sort.o", "sort-compressed.o", [command])
+
+
+def rocsparse(bench: Bench, count: int) -> None:
+    commands = []
+    for index, entries in enumerate(islice(bundles_in(ROCSPARSE), count)):
+        commands.append(bundler_command(bench, f"entry{index}", entries))
+        for name, flags in ((f"plain{index}", ""), (f"compressed{index}", "-compress")):
+            (bench.scratch / "object.s").write_text(HIP_OBJECT.format(bundle="bundle"))
+            bench.run(f"{commands[-1]} {flags} -output=bundle && as object.s -o {name}.o")
+    megabytes = sum(size_of(path) for path in bench.scratch.glob("plain*.o")) / 1e6
+    plain, compressed = (" ".join(f"{kind}{index}.o" for index in range(count)) for kind in ("plain", "compressed"))
+    work = f"Link and compress {count} rocSPARSE bundles, {megabytes:.0f} MB"
+    compare_hip_link(bench, work, plain, compressed, commands)
+
+
+def run(bench: Bench) -> None:
+    bench.run([bench.fatlink, "shim", "shim"])
+    bench.run("echo 'int main(void) { return 0; }' | gcc -x c -c - -o main.o")
+    line = link_line(bench, "main.o -o out")
+    for linker, name in LINKERS.items():
+        work = "Link one object with no device code"
+        bench.compare(work, [ours(linker), *line], [real(linker), *line], peer_name=name, runs=100)
+
+    bench.run("gcc -shared -x c /dev/null -Wl,-soname,libamdhip64.so.7 -o libamdhip64.so.7")
+    rocprim(bench)
+    rocsparse(bench, 20)
