@@ -1,5 +1,10 @@
 //! The `fatlink` program.
 
+// Builds start us thousands of times, and loading libgcc_s is a tenth of a short run.
+#[cfg(target_env = "gnu")]
+#[link(name = "gcc_eh", kind = "static", modifiers = "-bundle")]
+unsafe extern "C" {}
+
 fn main() -> std::process::ExitCode {
     fatlink::cli::main()
 }

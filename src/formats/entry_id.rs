@@ -40,7 +40,6 @@ impl EntryId {
         let (env, processor) = match rest.split_once('-') {
             // Clang 19 leaves the environment out: `amdhsa-gfx90a`, and so `amdhsa-gfx11-generic`.
             _ if is_processor(rest) => ("", rest),
-            None if os == "amdhsa" && rest != "unknown" => ("", rest),
             split => split.unwrap_or((rest, "")),
         };
         let mut triple = [arch, vendor, os, env];

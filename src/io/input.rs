@@ -47,15 +47,15 @@ impl Input {
         Ok(Self { path: path.to_owned(), metadata, bytes })
     }
 
-    fn load(mut file: File, path: &Path) -> io::Result<Self> {
+    pub(super) fn load(mut file: File, path: &Path) -> io::Result<Self> {
         let metadata = file.metadata()?;
         let bytes = match metadata.len() {
             size if size == 0 || !metadata.is_file() => drain(file, path)?,
             LEAST_MAPPED.. => Bytes::Mapped(Mapping::new(&file, path)?),
             size => {
-                let mut bytes = Vec::with_capacity(size as usize);
-                (&mut file).take(size).read_to_end(&mut bytes)?;
-                ensure_same(&metadata, &file.metadata()?)?;
+                let mut bytes = vec![0; size as usize];
+                let read = file.read_exact(&mut bytes);
+                ensure_same(&metadata, &file.metadata()?).and(read)?;
                 Bytes::Read(bytes)
             }
         };

@@ -10,12 +10,12 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use rustix::fs::{AtFlags, CWD, FallocateFlags, PROC_SUPER_MAGIC};
+use rustix::fs::{AtFlags, CWD, FallocateFlags, PROC_SUPER_MAGIC, RenameFlags};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::error::at_path;
 use super::signals::uninterrupted;
-use super::{AtPath, STEP, ScratchDir, Source, release};
+use super::{AtPath, Input, STEP, ScratchDir, Source, release};
 
 /// Linux's own limit on a chain of symbolic links.
 const MOST_LINKS: usize = 40;
@@ -91,7 +91,7 @@ impl Output {
         &self.file
     }
 
-    /// Sets room aside for a draft of `size` bytes, which makes writing and replacing much faster on ext4.
+    /// Sets room aside for a draft of `size` bytes, which makes writing faster on ext4.
     pub fn reserve(&self, size: u64) {
         if !matches!(self.publish, Publish::AlreadyWritten) {
             // Where this fails for a reason that matters, so will the writes.
@@ -103,6 +103,12 @@ impl Output {
     pub fn fill(&mut self, source: &(impl Source + ?Sized)) -> Result<()> {
         self.reserve(source.size());
         source.write_buffered(self)
+    }
+
+    /// The draft as the file system has it.
+    pub fn read_back(&self) -> Result<Input> {
+        let mut file = self.file.try_clone().at(&self.path)?;
+        file.rewind().and_then(|()| Input::load(file, &self.path)).at(&self.path)
     }
 
     /// Puts the finished file in place.
@@ -190,7 +196,12 @@ fn link_into_place(file: &File, target: &Path) -> io::Result<()> {
         // A link cannot replace a file, so the draft has a name of its own for an instant.
         Err::<_, io::Error>(error) if error.kind() == io::ErrorKind::AlreadyExists => uninterrupted(|| {
             let draft = tempfile::Builder::new().prefix(".fatlink-").make_in(directory_of(target), link)?;
-            draft.persist(target).map_err(|failure| failure.error)
+            // Renaming over a file makes ext4 write the new one out first. After an exchange, dropping
+            // the draft's name removes the old file.
+            match rustix::fs::renameat_with(CWD, draft.path(), CWD, target, RenameFlags::EXCHANGE) {
+                Ok(()) => Ok(()),
+                Err(_) => draft.persist(target).map_err(|failure| failure.error),
+            }
         }),
         linked => linked,
     }

@@ -108,7 +108,10 @@ fn entry_ids(targets: &[String], unbundle: bool) -> Result<Vec<EntryId>> {
     for (target, id) in targets.iter().zip(&ids) {
         ensure!(seen.insert(id.to_string()), "Duplicate targets are not allowed");
         let kind = (!id.has_known_kind()).then(|| format!(", unknown offloading kind '{}'", id.kind));
-        let triple = (!id.has_known_architecture()).then(|| format!(", unknown target triple '{}'", id.triple()));
+        let triple = (!id.has_known_architecture()).then(|| {
+            let fields: Vec<_> = target.split('-').skip(1).chain([""; 4]).take(4).collect();
+            format!(", unknown target triple '{}'", fields.join("-"))
+        });
         let faults: String = kind.into_iter().chain(triple).collect();
         ensure!(faults.is_empty(), "invalid target '{target}'{faults}");
         ensure!(EntryId::can_be_stored(&id.to_string()), "invalid target '{}'", target.escape_debug());

@@ -4,6 +4,8 @@ pub mod binary;
 mod catalog;
 mod llvm_order;
 pub mod object;
+#[cfg(test)]
+mod properties;
 mod stored;
 pub mod text;
 

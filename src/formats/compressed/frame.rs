@@ -2,6 +2,7 @@
 //! No magic can span two frames, as zstd's own has none of its letters.
 
 use std::io::{Seek, SeekFrom, Write};
+use std::mem::replace;
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
@@ -14,10 +15,15 @@ use super::write::{DEFAULT_LEVEL, Options};
 use super::zstd_context::{Directive, Encoder, Parameter};
 
 /// Below this, zstd's own search at the default level finds more, and time does not matter.
-const LEAST_FOR_OUR_MATCHER: usize = 1 << 20;
+const LEAST_FOR_OUR_MATCHER: usize = 512 << 10;
 
 /// Writes `range` of the window as one frame, or as several if no single one avoids the magic.
-pub fn write(window: &Window, range: Range<usize>, options: Options, sink: &mut (impl Write + Seek)) -> Result<()> {
+pub fn write(
+    window: &Window,
+    range: Range<usize>,
+    options: Options,
+    sink: &mut (impl Write + Seek + Send),
+) -> Result<()> {
     if try_frame(window, range.clone(), &[], options, sink)? {
         return Ok(());
     }
@@ -40,49 +46,72 @@ fn try_frame(
     range: Range<usize>,
     block_ends: &[usize],
     options: Options,
-    sink: &mut (impl Write + Seek),
+    sink: &mut (impl Write + Seek + Send),
 ) -> Result<bool> {
     const CARRIED: usize = MAGIC.len() - 1;
     let frame_start = sink.stream_position()?;
-    let mut encoder = encoder(range.len(), options)?;
+    let is_ours = matches!(options.level, 0 | DEFAULT_LEVEL) && range.len() >= LEAST_FOR_OUR_MATCHER;
+    let mut encoder = encoder(range.len(), options, is_ours)?;
+    let mut matcher = is_ours.then(|| Matcher::new(range.len()));
+    let content = |end: usize| window.up_to(end).map(|bytes| &bytes[range.start..]);
+    let mut parsed = 0;
+    let mut parse = |stop: Option<&(usize, Directive)>| match (&mut matcher, stop) {
+        (Some(matcher), Some(&(end, _))) => {
+            content(end).map(|data| matcher.parse(data, replace(&mut parsed, data.len())))
+        }
+        _ => Ok(Vec::new()),
+    };
     // Starts with the end of the last output, to find a magic that spans two.
     let mut buffer = vec![0; (range.len() + 1024).min(512 << 10)];
-    let mut position = range.start;
-    let flushes = block_ends.iter().map(|&end| (end, Directive::ZSTD_e_flush));
-    for (end, directive) in flushes.chain([(range.end, Directive::ZSTD_e_end)]) {
-        let on_the_way = steps(position..end).skip(1).map(|step| (step.start, Directive::ZSTD_e_continue));
-        for (stop, directive) in on_the_way.chain([(end, directive)]) {
-            let content = &window.up_to(stop)?[range.start..];
-            loop {
-                let step = encoder.step(content, &mut buffer[CARRIED..], directive)?;
-                let output = &buffer[..CARRIED + step.written];
-                if memmem::find(output, MAGIC).is_some() {
-                    sink.seek(SeekFrom::Start(frame_start))?;
-                    return Ok(false);
-                }
-                sink.write_all(&output[CARRIED..])?;
-                buffer.copy_within(step.written..step.written + CARRIED, 0);
-                if step.finished {
-                    break;
-                }
+    let mut encode = |matches, (end, directive)| {
+        encoder.add_matches(matches);
+        loop {
+            let step = encoder.step(content(end)?, &mut buffer[CARRIED..], directive)?;
+            let output = &buffer[..CARRIED + step.written];
+            if memmem::find(output, MAGIC).is_some() {
+                return sink.seek(SeekFrom::Start(frame_start)).map(|_| false).map_err(anyhow::Error::from);
+            }
+            sink.write_all(&output[CARRIED..])?;
+            buffer.copy_within(step.written..step.written + CARRIED, 0);
+            if step.finished {
+                return Ok(true);
             }
         }
-        position = end;
+    };
+
+    let stops = stops(range.clone(), block_ends);
+    let mut matches = parse(stops.first())?;
+    for (index, &stop) in stops.iter().enumerate() {
+        // A thread that is free, or done with the MD5, codes one step while the next is searched.
+        let (next, clean) = rayon::join(|| parse(stops.get(index + 1)), || encode(matches, stop));
+        if !clean? {
+            return Ok(false);
+        }
+        matches = next?;
     }
     Ok(true)
 }
 
-fn encoder<'a>(size: usize, options: Options) -> Result<Encoder<'a>> {
+/// Where the content is handed to zstd, and what it is to do there.
+fn stops(range: Range<usize>, block_ends: &[usize]) -> Vec<(usize, Directive)> {
+    let on_the_way = steps(range.clone()).skip(1).map(|step| (step.start, Directive::ZSTD_e_continue));
+    let flushes = block_ends.iter().map(|&end| (end, Directive::ZSTD_e_flush));
+    let mut stops: Vec<_> = on_the_way.chain(flushes).chain([(range.end, Directive::ZSTD_e_end)]).collect();
+    stops.sort_by_key(|&(end, _)| end);
+    stops
+}
+
+fn encoder<'a>(size: usize, options: Options, takes_matches: bool) -> Result<Encoder<'a>> {
     const LITERAL_COMPRESSION: Parameter = Parameter::ZSTD_c_experimentalParam5;
     const FIND_REPEATED_OFFSETS: Parameter = Parameter::ZSTD_c_experimentalParam19;
     const ENABLE: i32 = 1;
     const DISABLE: i32 = 2;
     let mut parameters = vec![(Parameter::ZSTD_c_compressionLevel, options.level), (Parameter::ZSTD_c_checksumFlag, 1)];
     parameters.extend(options.raw_literals.then_some((LITERAL_COMPRESSION, DISABLE)));
-    if matches!(options.level, 0 | DEFAULT_LEVEL) && size >= LEAST_FOR_OUR_MATCHER {
+    if takes_matches {
         parameters.extend([(Parameter::ZSTD_c_windowLog, matcher::WINDOW_LOG as i32), (FIND_REPEATED_OFFSETS, ENABLE)]);
-        return Encoder::new(size, &parameters, Some(Matcher::new(size)));
+    } else {
+        parameters.push((Parameter::ZSTD_c_enableLongDistanceMatching, ENABLE));
     }
-    parameters.push((Parameter::ZSTD_c_enableLongDistanceMatching, ENABLE));
-    Encoder::new(size, &parameters, None)
+    Encoder::new(size, &parameters, takes_matches)
 }

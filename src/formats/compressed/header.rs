@@ -1,7 +1,7 @@
 //! The container's header.
 
 use anyhow::{Context, Result, bail};
-use md5::{Digest, Md5};
+use fast_md5::Md5;
 
 use crate::settings::Release;
 

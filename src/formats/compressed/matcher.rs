@@ -4,8 +4,6 @@
 //! changed here and there. So the last two distances are tried first, and far copies are looked up only
 //! where a match ends. zstd's long-distance matcher hashes every byte instead, at a third of its time.
 
-use zstd::zstd_safe::zstd_sys::ZSTD_Sequence as Sequence;
-
 /// 128 MiB, as in LLVM. It leaves 5 bits of a table's slot for a tag.
 pub const WINDOW_LOG: u32 = 27;
 const TAG_BITS: u32 = u32::BITS - WINDOW_LOG;
@@ -55,10 +53,10 @@ impl Table {
 }
 
 #[derive(Clone, Copy)]
-struct Match {
-    start: usize,
-    end: usize,
-    distance: usize,
+pub struct Match {
+    pub start: usize,
+    pub end: usize,
+    pub distance: usize,
 }
 
 impl Match {
@@ -98,7 +96,6 @@ pub struct Matcher {
     middle: Table,
     far: Table,
     recent_distances: [usize; 2],
-    sequences: Vec<Sequence>,
 }
 
 impl Matcher {
@@ -108,16 +105,15 @@ impl Matcher {
             middle: Table::new(17),
             far: Table::new(content_size.max(1).ilog2().saturating_sub(8).clamp(15, 20)),
             recent_distances: [4, 8],
-            sequences: Vec::new(),
         }
     }
 
-    /// The sequences of the block from `block_start` to the end of `data`, in zstd's form: the last has only literals.
-    pub fn parse_block(&mut self, data: &[u8], block_start: usize) -> &[Sequence] {
-        self.sequences.clear();
+    /// The matches from `from` to the end of `data`, in order. Earlier calls must have covered what precedes it.
+    pub fn parse(&mut self, data: &[u8], from: usize) -> Vec<Match> {
+        let mut matches = Vec::with_capacity((data.len() - from) / 16);
         let limit = data.len().saturating_sub(FAR_KEY);
-        let mut literals_start = block_start;
-        let mut position = block_start.max(8);
+        let mut literals_start = from;
+        let mut position = from.max(8);
         // Looked up one match later, when its slot is in the cache.
         let mut far_probe = None;
         while position < limit {
@@ -143,10 +139,10 @@ impl Matcher {
                 && far.end > found.end + 8
                 && far.end >= start + FAR_KEY
             {
-                found = far.extended_back(data, block_start);
-                self.take_back(&mut found, &mut literals_start);
+                found = far.extended_back(data, from);
+                self.take_back(&mut matches, &mut found);
             }
-            self.sequences.push(sequence(found.start - literals_start, found.end - found.start, found.distance));
+            matches.push(found);
             if found.distance != self.recent_distances[0] {
                 self.recent_distances = [found.distance, self.recent_distances[0]];
             }
@@ -155,8 +151,7 @@ impl Matcher {
             far_probe = (position < limit).then(|| (position, far_hash(data, position)));
             far_probe.inspect(|&(_, hash)| self.far.prefetch(hash));
         }
-        self.sequences.push(sequence(data.len() - literals_start, 0, 0));
-        &self.sequences
+        matches
     }
 
     /// Records the word at `position`, and returns the distances to its short and middle candidates.
@@ -198,27 +193,14 @@ impl Matcher {
         })
     }
 
-    /// Drops the sequences that a far match covers, and starts it after one that it covers only in part.
-    fn take_back(&mut self, found: &mut Match, literals_start: &mut usize) {
-        while found.start < *literals_start
-            && let Some(last) = self.sequences.last()
-        {
-            let match_start = *literals_start - last.matchLength as usize;
-            if found.start > match_start + 3 {
-                found.start = *literals_start;
-                break;
-            }
-            *literals_start = match_start - last.litLength as usize;
-            self.sequences.pop();
-        }
-        if let Some(last) = self.sequences.last() {
-            self.recent_distances[0] = last.offset as usize;
+    /// Drops the matches that a far one covers, and starts it after one that it covers only in part.
+    fn take_back(&mut self, matches: &mut Vec<Match>, far: &mut Match) {
+        while matches.pop_if(|last| far.start <= last.start + 3).is_some() {}
+        if let Some(last) = matches.last() {
+            far.start = far.start.max(last.end);
+            self.recent_distances[0] = last.distance;
         }
     }
-}
-
-fn sequence(literals: usize, matched: usize, distance: usize) -> Sequence {
-    Sequence { litLength: literals as u32, matchLength: matched as u32, offset: distance as u32, rep: 0 }
 }
 
 #[inline(always)]

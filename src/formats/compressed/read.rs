@@ -3,8 +3,8 @@
 use std::io::{self, Read};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use fast_md5::Md5;
 use flate2::bufread::ZlibDecoder;
-use md5::{Digest, Md5};
 use zstd::zstd_safe::{find_frame_compressed_size, get_error_name};
 
 use super::header::{Format, Header, Method, truncated};
@@ -63,27 +63,28 @@ impl<'a> Container<'a> {
         let mut md5 = (check == Check::Hash || !self.has_checksums()).then(Md5::new);
         let mut reader = self.reader()?;
         let capacity = raw_size.saturating_add(1).min(CHUNK) as usize;
-        let mut produce = |chunk: &mut Vec<u8>, offset: u64| {
+        let mut inflate = |chunk: &mut Vec<u8>| {
             chunk.resize(capacity, 0);
-            let filled = fill(&mut reader, chunk)?;
-            chunk.truncate(filled);
-            ensure!(offset + filled as u64 <= raw_size, "{UNREADABLE}: Destination buffer is too small");
-            if filled > 0 { consume(offset, chunk) } else { Ok(()) }
+            fill(&mut reader, chunk).map(|filled| chunk.truncate(filled))
         };
         let (mut current, mut next) = (Vec::new(), Vec::new());
         let mut offset = 0;
-        threads::parallel_up_to(if md5.is_some() && raw_size > CHUNK { 2 } else { 1 }, || {
-            loop {
-                match &mut md5 {
-                    Some(md5) => rayon::join(|| md5.update(&current), || produce(&mut next, offset)).1?,
-                    None => produce(&mut next, offset)?,
-                }
-                if next.is_empty() {
-                    return anyhow::Ok(());
-                }
-                offset += next.len() as u64;
+        threads::parallel_up_to(if raw_size > CHUNK { 2 } else { 1 }, || {
+            inflate(&mut current)?;
+            while !current.is_empty() {
+                ensure!(offset + current.len() as u64 <= raw_size, "{UNREADABLE}: Destination buffer is too small");
+                let mut use_current = || consume(offset, &current);
+                // MD5 is slower than everything else together, so it gets a thread to itself.
+                let (inflated, used) = match &mut md5 {
+                    Some(md5) => rayon::join(|| md5.update(&current), || (inflate(&mut next), use_current())).1,
+                    None => rayon::join(|| inflate(&mut next), use_current),
+                };
+                inflated?;
+                used?;
+                offset += current.len() as u64;
                 std::mem::swap(&mut current, &mut next);
             }
+            Ok(())
         })?;
         ensure!(offset == raw_size, "the content has {offset} bytes, but the header claims {raw_size}");
         ensure!(

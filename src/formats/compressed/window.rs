@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result};
 use memmap2::{Advice, MmapOptions, MmapRaw};
@@ -39,18 +39,29 @@ impl<'a> Window<'a> {
     pub fn up_to(&self, end: usize) -> Result<&[u8]> {
         assert!(end <= self.size());
         while self.filled.load(Ordering::Acquire) < end {
-            let _filling = self.filling.lock().unwrap_or_else(PoisonError::into_inner);
-            let start = self.filled.load(Ordering::Acquire);
-            if start < end {
-                let len = STEP.min(self.size() - start);
-                // SAFETY: the part is inside the buffer, no slice above `filled` was handed out, and we hold the lock.
-                let part = unsafe { std::slice::from_raw_parts_mut(self.buffer.as_mut_ptr().add(start), len) };
-                self.source.read_at(self.range.start + start as u64, part)?;
-                self.filled.store(start + len, Ordering::Release);
-            }
+            self.fill_next(self.filling.lock().unwrap_or_else(PoisonError::into_inner), end)?;
+        }
+        // The thread in the lead reads ahead, so that one close behind need not wait for it.
+        let ahead = self.size().min(end + 4 * STEP);
+        while self.filled.load(Ordering::Acquire) < ahead
+            && let Ok(filling) = self.filling.try_lock()
+        {
+            self.fill_next(filling, ahead)?;
         }
         // SAFETY: these bytes are final.
         Ok(unsafe { std::slice::from_raw_parts(self.buffer.as_ptr(), end) })
+    }
+
+    fn fill_next(&self, _filling: MutexGuard<()>, unless_past: usize) -> Result<()> {
+        let start = self.filled.load(Ordering::Acquire);
+        if start < unless_past {
+            let len = STEP.min(self.size() - start);
+            // SAFETY: the part is inside the buffer, no slice above `filled` was handed out, and we hold the lock.
+            let part = unsafe { std::slice::from_raw_parts_mut(self.buffer.as_mut_ptr().add(start), len) };
+            self.source.read_at(self.range.start + start as u64, part)?;
+            self.filled.store(start + len, Ordering::Release);
+        }
+        Ok(())
     }
 }
 

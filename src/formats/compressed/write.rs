@@ -1,9 +1,9 @@
-//! Writing a container: MD5 on one thread, zstd on another.
+//! Writing a container: MD5, the search for matches and their coding run side by side.
 
 use std::io::{self, Seek, SeekFrom, Write};
 
 use anyhow::{Result, ensure};
-use md5::{Digest, Md5};
+use fast_md5::Md5;
 
 use super::frame;
 use super::header::{Format, Header, Method, truncated};
@@ -63,7 +63,7 @@ fn write_container(content: &dyn Source, options: Options, sink: &mut (impl Writ
     sink.seek(SeekFrom::Start(body_start as u64))?;
 
     let mut md5 = Md5::new();
-    threads::parallel_up_to(if raw_size > 128 << 10 { 2 } else { 1 }, || {
+    threads::parallel_up_to(if raw_size > 128 << 10 { 3 } else { 1 }, || {
         for start in (0..raw_size.max(1)).step_by(LARGEST_FRAME as usize) {
             let window = Window::new(content, start..raw_size.min(start + LARGEST_FRAME))?;
             let whole = 0..window.size();

@@ -1,14 +1,17 @@
 //! zstd's contexts, with two things that the `zstd` crate does not offer: huge pages, and our own matcher.
 
+use std::collections::VecDeque;
 use std::ffi::{c_int, c_void};
 use std::marker::PhantomData;
+use std::mem::MaybeUninit;
+use std::ops::Range;
 use std::ptr::{NonNull, null, null_mut};
 use std::slice;
 
 use anyhow::{Context, Result, ensure};
 use zstd::zstd_safe::{get_error_name, zstd_sys as sys};
 
-use super::matcher::Matcher;
+use super::matcher::Match;
 use crate::io::memory::prefer_huge_pages;
 
 pub use sys::{ZSTD_EndDirective as Directive, ZSTD_cParameter as Parameter};
@@ -50,9 +53,42 @@ pub struct Encoder<'a> {
     content: PhantomData<&'a [u8]>,
 }
 
+// SAFETY: a context belongs to no thread, and the pointers are to what the encoder owns or borrows.
+unsafe impl Send for Encoder<'_> {}
+
+#[derive(Default)]
 struct Producer {
-    matcher: Matcher,
-    content_start: *const u8,
+    /// Those that zstd has not asked for yet.
+    matches: VecDeque<Match>,
+    content_address: usize,
+}
+
+impl Producer {
+    /// Cuts the matches to a block, whose bounds zstd chooses. The last sequence has only literals.
+    fn take_block(&mut self, block: Range<usize>, mut emit: impl FnMut(sys::ZSTD_Sequence)) {
+        const SHORTEST_MATCH: usize = 4;
+        let mut emit = |literals: usize, matched: usize, distance: usize| {
+            emit(sys::ZSTD_Sequence {
+                litLength: literals as u32,
+                matchLength: matched as u32,
+                offset: distance as u32,
+                rep: 0,
+            });
+        };
+        let mut position = block.start;
+        while let Some(&found) = self.matches.front().filter(|found| found.start < block.end) {
+            let (start, end) = (found.start.max(position), found.end.min(block.end));
+            if start + SHORTEST_MATCH <= end {
+                emit(start - position, end - start, found.distance);
+                position = end;
+            }
+            if found.end > block.end {
+                break;
+            }
+            self.matches.pop_front();
+        }
+        emit(block.end - position, 0, 0);
+    }
 }
 
 /// zstd calls this for the matches of each block.
@@ -67,27 +103,28 @@ unsafe extern "C" fn produce(
     _level: c_int,
     _window_size: usize,
 ) -> usize {
-    // SAFETY: `producer` is the encoder's. With a stable input buffer, a block lies in the content that
-    // `Encoder::step` was given. zstd's array has room for `capacity` sequences.
-    unsafe {
-        let Producer { matcher, content_start } = &mut *producer.cast();
-        let block_start = block.addr() - content_start.addr();
-        let found = matcher.parse_block(slice::from_raw_parts(*content_start, block_start + block_size), block_start);
-        assert!(found.len() <= capacity);
-        sequences.copy_from_nonoverlapping(found.as_ptr(), found.len());
-        found.len()
-    }
+    // SAFETY: `producer` is the encoder's, and zstd's array has room for `capacity` sequences.
+    let (producer, sequences) = unsafe {
+        (&mut *producer.cast::<Producer>(), slice::from_raw_parts_mut(sequences.cast::<MaybeUninit<_>>(), capacity))
+    };
+    // With a stable input buffer, a block lies in the content that `Encoder::step` was given.
+    let start = block.addr() - producer.content_address;
+    let mut count = 0;
+    producer.take_block(start..start + block_size, |sequence| {
+        sequences[count].write(sequence);
+        count += 1;
+    });
+    count
 }
 
 impl<'a> Encoder<'a> {
-    /// For exactly `size` bytes. With a `matcher`, zstd only codes the matches that it finds.
-    pub fn new(size: usize, parameters: &[(Parameter, i32)], matcher: Option<Matcher>) -> Result<Self> {
+    /// For exactly `size` bytes. If it `takes_matches`, zstd searches for none itself.
+    pub fn new(size: usize, parameters: &[(Parameter, i32)], takes_matches: bool) -> Result<Self> {
         const STABLE_INPUT: Parameter = Parameter::ZSTD_c_experimentalParam9;
         // SAFETY: the context is checked for null before it is used, and `Drop` frees it and the producer.
         unsafe {
             let context = NonNull::new(sys::ZSTD_createCCtx_advanced(ALLOCATOR)).context("out of memory")?;
-            let producer =
-                matcher.map(|matcher| Box::leak(Box::new(Producer { matcher, content_start: null() })).into());
+            let producer = takes_matches.then(|| Box::leak(Box::<Producer>::default()).into());
             let input = sys::ZSTD_inBuffer { src: null(), size: 0, pos: 0 };
             let encoder = Self { context, input, producer, content: PhantomData };
             for &(parameter, value) in parameters.iter().chain(&[(STABLE_INPUT, 1)]) {
@@ -101,6 +138,14 @@ impl<'a> Encoder<'a> {
         }
     }
 
+    /// Must precede the step that gives their content.
+    pub fn add_matches(&mut self, matches: Vec<Match>) {
+        if let Some(mut producer) = self.producer {
+            // SAFETY: the producer is live, and zstd uses it only within `step`.
+            unsafe { producer.as_mut() }.matches.extend(matches);
+        }
+    }
+
     /// `content` is all of it so far: each call's starts with the last one's, at the same address.
     pub fn step(&mut self, content: &'a [u8], output: &mut [u8], directive: Directive) -> Result<Step> {
         assert!(self.input.pos == 0 || (self.input.src == content.as_ptr().cast() && self.input.pos <= content.len()));
@@ -109,7 +154,7 @@ impl<'a> Encoder<'a> {
         // SAFETY: the context and the producer are live, and `content` outlives the pointers that they keep.
         let left = checked(unsafe {
             if let Some(mut producer) = self.producer {
-                producer.as_mut().content_start = content.as_ptr();
+                producer.as_mut().content_address = content.as_ptr().addr();
             }
             sys::ZSTD_compressStream2(self.context.as_ptr(), &mut sink, &mut self.input, directive)
         })?;

@@ -1,0 +1,124 @@
+"""The bundler: compressing real bundles, and every layout, small and large."""
+
+import mmap
+import os
+import struct
+from pathlib import Path
+
+from benchmarks.harness import LLVM, REFERENCES, Bench, size_of
+
+MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
+HOST = "host-x86_64-unknown-linux-gnu"
+GPU = "hipv4-amdgcn-amd-amdhsa--"
+ROCSPARSE = Path("/usr/lib/x86_64-linux-gnu/librocsparse.so.0")
+REAL = LLVM / "clang-offload-bundler"
+
+# A bundle's code objects, by entry ID.
+Bundle = dict[str, memoryview]
+
+
+def bundles_in(library: Path) -> list[Bundle]:
+    with library.open("rb") as file:
+        data = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+    bundles = []
+    end = 0
+    while (start := data.find(MAGIC, end)) >= 0:
+        bundle, row = {}, start + 32
+        for _ in range(struct.unpack_from("<Q", data, start + 24)[0]):
+            offset, size, id_size = struct.unpack_from("<QQQ", data, row)
+            if size:
+                bundle[data[row + 24 : row + 24 + id_size].decode()] = memoryview(data)[start + offset :][:size]
+            row += 24 + id_size
+            end = max(end, start + offset + size)
+        bundles.append(bundle)
+    return bundles
+
+
+def size(bundle: Bundle) -> int:
+    return sum(map(len, bundle.values()))
+
+
+def compare(bench: Bench, work: str, args: list[str], *, output: bool = False, runs: int = 7) -> None:
+    """`{}` in an argument stands for a file of the tool's own."""
+    ours, peer = ([arg.replace("{}", name) for arg in args] for name in ("ours", "peer"))
+    outputs = ("ours", "peer") if output else None
+    bench.compare(work, [bench.fatlink, "bundler", *ours], [REAL, *peer], outputs=outputs, runs=runs)
+
+
+def compress(bench: Bench, name: str, parts: list[Bundle]) -> None:
+    """Each GPU's payload is its code from all the parts."""
+    ids = list(parts[0])
+    for index, entry in enumerate(ids):
+        with (bench.scratch / f"code{index}").open("wb") as file:
+            file.writelines(part[entry] for part in parts)
+    total = sum(map(size, parts))
+    inputs = [f"-input=code{index}" for index in range(len(ids))]
+    args = ["-type=o", "-compress", "-bundle-align=4096", f"-targets={HOST},{','.join(ids)}", "-input=/dev/null"]
+    work = f"Compress {total / 1e6:.1f} MB of {name}"
+    compare(bench, work, [*args, *inputs, "-output={}"], output=True, runs=7 if total > 2e7 else 30)
+
+
+def real_bundles(bench: Bench) -> None:
+    rocsparse = sorted(bundles_in(ROCSPARSE), key=size)
+    compress(bench, "rocThrust", bundles_in(next((REFERENCES / "cupy/cupy/cuda").glob("thrust.*.so"))))
+    for wanted in (3e5, 9e5, 1e7, 3.5e7):
+        compress(bench, "rocSPARSE", [min(rocsparse, key=lambda bundle: abs(size(bundle) - wanted))])
+    compress(bench, "rocSPARSE", rocsparse[-5:-1])
+    compress(bench, "rocSPARSE", rocsparse[-1:])
+    for writer, name in (("ours", "fatlink"), ("peer", "LLVM")):
+        source = (bench.scratch / writer).rename(bench.scratch / f"by-{name}").name
+        args = ["-type=o", f"-input={source}"]
+        one_entry = ["-unbundle", f"-targets={GPU}gfx90a:xnack-", "-output={}"]
+        compare(bench, f"Unbundle one entry of that, compressed by {name}", [*args, *one_entry])
+        compare(bench, f"List it, compressed by {name}", [*args, "-list"])
+
+
+def unusual_bundles(bench: Bench) -> None:
+    (bench.scratch / "noise").write_bytes(os.urandom(100_000_000))
+    args = ["-type=o", "-compress", f"-targets={GPU}gfx90a", "-input=noise", "-output={}"]
+    compare(bench, "Compress 100 MB of noise", args, output=True)
+    (bench.scratch / "tiny").write_bytes(os.urandom(2000))
+    ids = ",".join(f"hip-amdgcn-vendor{index}-amdhsa--gfx90a" for index in range(2000))
+    compare(bench, "Bundle 2,000 small entries", ["-type=o", f"-targets={ids}", *["-input=tiny"] * 2000, "-output={}"])
+
+
+def layouts(bench: Bench) -> None:
+    (bench.scratch / "host.c").write_text("int main(void) { return 0; }\n")
+    bench.run([LLVM / "clang", "-c", "host.c"])
+    targets = f"-targets={HOST},{GPU}gfx906,{GPU}gfx90a"
+    line = b"extern __attribute__((device)) float kernel_argument(int index);\n"
+    for label, half, runs in (("20 kB", 10_000, 50), ("100 MB", 50_000_000, 7)):
+        for name in ("first", "second"):
+            (bench.scratch / name).write_bytes(line * (half // len(line)))
+        for layout, file_type, host in (
+            ("binary", "bc", "host.c"),
+            ("text", "hipi", "host.c"),
+            ("object", "o", "host.o"),
+        ):
+            args = [f"-type={file_type}", targets]
+            inputs = [f"-input={name}" for name in (host, "first", "second")]
+            compare(bench, f"Bundle {label}, {layout}", [*args, *inputs, "-output={}"], runs=runs)
+            (bench.scratch / "peer").replace(bench.scratch / "bundle")
+            outputs = [f"-output={{}}{index}" for index in range(3)]
+            compare(bench, f"Unbundle {label}, {layout}", [*args, "-unbundle", "-input=bundle", *outputs], runs=runs)
+
+
+def archives(bench: Bench) -> None:
+    functions = "".join(f"int function{index}(int x) {{ return x * {index}; }}\n" for index in range(60))
+    (bench.scratch / "device.c").write_text(functions)
+    bench.run([LLVM / "clang", "-target", "amdgcn-amd-amdhsa", "-nogpulib", "-emit-llvm", "-c", "device.c"])
+    inputs = ["-input=host.o", "-input=device.bc", "-input=device.bc"]
+    bench.run([REAL, "-type=o", f"-targets={HOST},{GPU}gfx906,{GPU}gfx90a", *inputs, "-output=member.o"])
+    for count, runs in ((3, 50), (5000, 7)):
+        archive = f"lib{count}.a"
+        bench.run(["ar", "qcS", archive, *["member.o"] * count])
+        work = f"Unbundle an archive of {count:,} members, {size_of(bench.scratch / archive) / 1e6:.1f} MB"
+        args = ["-type=a", "-unbundle", f"-targets={GPU}gfx90a", f"-input={archive}", "-output={}"]
+        compare(bench, work, args, runs=runs)
+
+
+def run(bench: Bench) -> None:
+    real_bundles(bench)
+    unusual_bundles(bench)
+    layouts(bench)
+    archives(bench)
