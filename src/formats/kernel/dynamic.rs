@@ -1,6 +1,5 @@
 //! The tables through which a loader finds a shared object's symbols, sized and ordered as by lld.
 
-use object::elf;
 use rayon::prelude::*;
 
 use super::link::Link;
@@ -10,6 +9,9 @@ use super::{LE, Symbol};
 const BLOOM_SHIFT: u32 = 26;
 const BLOOM_BITS_PER_SYMBOL: usize = 12;
 const SYMBOLS_PER_BUCKET: usize = 4;
+
+/// How many names are hashed side by side.
+const LANES: usize = 8;
 
 struct Entry {
     /// The symbol's position among the link's globals.
@@ -28,11 +30,15 @@ pub(super) struct DynamicSymbols {
 impl DynamicSymbols {
     pub fn new(link: &Link) -> Self {
         let globals = &link.globals.all;
-        let entries = globals.par_iter().enumerate().map(|(global, symbol)| {
-            let name = link.names.get(symbol.row.st_name.get(LE));
-            Entry { global, gnu_hash: elf::gnu_hash(name), sysv_hash: elf::hash(name) }
+        let mut entries: Vec<Entry> =
+            (0..globals.len()).map(|global| Entry { global, gnu_hash: 0, sysv_hash: 0 }).collect();
+        entries.par_chunks_mut(LANES).with_min_len(32).for_each(|entries| {
+            let name = |entry: &Entry| link.names.get(globals[entry.global].row.st_name.get(LE));
+            let hashes = hash_together(std::array::from_fn(|lane| name(&entries[lane % entries.len()])));
+            for (entry, hashes) in entries.iter_mut().zip(hashes) {
+                (entry.gnu_hash, entry.sysv_hash) = hashes;
+            }
         });
-        let mut entries: Vec<Entry> = entries.collect();
         let undefined = globals.iter().filter(|global| !global.is_defined()).count();
         let buckets = ((globals.len() - undefined) / SYMBOLS_PER_BUCKET).max(1) as u32;
         entries.sort_by_cached_key(|entry| globals[entry.global].is_defined().then_some(entry.gnu_hash % buckets));
@@ -54,6 +60,31 @@ impl DynamicSymbols {
         let hashes: Vec<u32> = self.entries.iter().map(|entry| entry.sysv_hash).collect();
         sysv_hash_table(hashes.len() as u32 + 1, &hashes)
     }
+}
+
+/// The GNU and the System V hash of each name.
+///
+/// Each step of either waits for the one before, and kernel names run to 500 bytes. Taking several names in
+/// step fills that wait, which `object`'s functions cannot do.
+fn hash_together(names: [&[u8]; LANES]) -> [(u32, u32); LANES] {
+    let step = |gnu: &mut u32, sysv: &mut u32, byte: u32| {
+        *gnu = gnu.wrapping_mul(33).wrapping_add(byte);
+        *sysv = (*sysv << 4).wrapping_add(byte);
+        *sysv ^= *sysv >> 24 & 0xf0;
+    };
+    let (mut gnu, mut sysv) = ([5381; LANES], [0; LANES]);
+    let words = names.map(|name| name.as_chunks::<4>().0);
+    let common = words.iter().map(|words| words.len()).min().unwrap_or(0);
+    for index in 0..common {
+        let row = words.map(|words| u32::from_le_bytes(words[index]));
+        for shift in [0, 8, 16, 24] {
+            (0..LANES).for_each(|lane| step(&mut gnu[lane], &mut sysv[lane], row[lane] >> shift & 0xff));
+        }
+    }
+    std::array::from_fn(|lane| {
+        names[lane][common * 4..].iter().for_each(|&byte| step(&mut gnu[lane], &mut sysv[lane], byte.into()));
+        (gnu[lane], sysv[lane] & 0x0fff_ffff)
+    })
 }
 
 /// A `.gnu.hash` section: the header, a Bloom filter, each bucket's first symbol, and each symbol's hash,

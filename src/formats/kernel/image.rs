@@ -4,20 +4,17 @@
 //! the inputs, and fetches it when somebody reads that range.
 
 use anyhow::Result;
-
-use super::Symbol;
+use bytes::Bytes;
 
 pub(super) enum Piece {
-    Bytes(Vec<u8>),
-    Symbols(Vec<Symbol>),
+    Held(Bytes),
     Input { object: usize, offset: u64, size: u64 },
 }
 
 impl Piece {
     fn size(&self) -> u64 {
         match self {
-            Self::Bytes(bytes) => bytes.len() as u64,
-            Self::Symbols(rows) => size_of_val(rows.as_slice()) as u64,
+            Self::Held(bytes) => bytes.len() as u64,
             Self::Input { size, .. } => *size,
         }
     }
@@ -63,15 +60,10 @@ impl Image {
             filled = (end.min(start + piece.size()) - offset) as usize;
             let window = &mut buffer[from..filled];
             let skipped = offset.saturating_sub(*start);
-            let held = match piece {
-                Piece::Bytes(bytes) => bytes,
-                Piece::Symbols(rows) => object::bytes_of_slice(rows),
-                Piece::Input { object, offset, .. } => {
-                    read_input(*object, offset + skipped, window)?;
-                    continue;
-                }
-            };
-            window.copy_from_slice(&held[skipped as usize..][..window.len()]);
+            match piece {
+                Piece::Held(bytes) => window.copy_from_slice(&bytes[skipped as usize..][..window.len()]),
+                Piece::Input { object, offset, .. } => read_input(*object, offset + skipped, window)?,
+            }
         }
         buffer[filled..].fill(0);
         Ok(())

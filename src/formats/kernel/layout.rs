@@ -1,7 +1,8 @@
 //! Gives an output's sections their offsets and addresses, and writes the headers.
 
+use bytes::Bytes;
 use object::elf::{self, ProgramHeader64, SectionHeader64};
-use object::{LittleEndian, U16, U32, U64, bytes_of, bytes_of_slice};
+use object::{LittleEndian, Pod, U16, U32, U64};
 
 use super::image::{Image, Piece};
 use super::target::ELFOSABI_AMDGPU_HSA;
@@ -94,11 +95,20 @@ impl Layout {
         place
     }
 
-    /// Adds a section whose contents are known, and takes its size from them.
-    pub fn add_bytes(&mut self, section: Section, bytes: Vec<u8>) -> Place {
-        let place = self.add(Section { size: bytes.len() as u64, ..section });
-        self.put(place.offset, Piece::Bytes(bytes));
+    /// Adds a section that is these pieces one after another, and takes its size from them.
+    pub fn add_joined(&mut self, section: Section, pieces: Vec<Bytes>) -> Place {
+        let place = self.add(Section { size: total_size(&pieces), ..section });
+        let mut offset = place.offset;
+        for piece in pieces {
+            let size = piece.len() as u64;
+            self.put(offset, Piece::Held(piece));
+            offset += size;
+        }
         place
+    }
+
+    pub fn add_bytes(&mut self, section: Section, bytes: Vec<u8>) -> Place {
+        self.add_joined(section, vec![bytes.into()])
     }
 
     pub fn put(&mut self, offset: u64, piece: Piece) {
@@ -113,30 +123,25 @@ impl Layout {
     }
 
     /// Adds `.symtab`: a null row, then each run of `locals`, then `globals`.
-    pub fn add_symbols(&mut self, locals: Vec<Vec<Symbol>>, globals: Vec<Symbol>) {
-        let first_global = 1 + locals.iter().map(Vec::len).sum::<usize>();
-        let size = (first_global + globals.len()) as u64 * SYMBOL_SIZE;
-        let place = self.add(Section {
+    pub fn add_symbols(&mut self, mut locals: Vec<Bytes>, globals: Bytes) {
+        locals.insert(0, encoded(&[Symbol::default()]));
+        let section = Section {
             entry_size: SYMBOL_SIZE,
             link: ".strtab",
-            info: first_global as u32,
-            ..Section::new(".symtab", elf::SHT_SYMTAB, 0, 8, size)
-        });
-        let mut offset = place.offset + SYMBOL_SIZE;
-        for rows in locals.into_iter().chain([globals]) {
-            let size = rows.len() as u64 * SYMBOL_SIZE;
-            self.put(offset, Piece::Symbols(rows));
-            offset += size;
-        }
+            info: (total_size(&locals) / SYMBOL_SIZE) as u32,
+            ..Section::new(".symtab", elf::SHT_SYMTAB, 0, 8, 0)
+        };
+        locals.push(globals);
+        self.add_joined(section, locals);
     }
 
     /// Ends the file with the two string tables and the section headers.
-    pub fn finish(mut self, target: Target, segments: &[Segment], symbol_names: Vec<u8>) -> Image {
+    pub fn finish(mut self, target: Target, segments: &[Segment], symbol_names: Vec<Bytes>) -> Image {
         let mut names: Vec<&str> = self.sections.iter().map(|(section, _)| section.name).collect();
         names.extend([".shstrtab", ".strtab"]);
         let strings = |name| Section::new(name, elf::SHT_STRTAB, 0, 1, 0);
         let section_names = self.add_bytes(strings(".shstrtab"), (names.join("\0") + "\0").into_bytes());
-        self.add_bytes(strings(".strtab"), symbol_names);
+        self.add_joined(strings(".strtab"), symbol_names);
 
         let mut name_offset = 0;
         let rows = self.sections.iter().map(|(section, place)| {
@@ -158,7 +163,7 @@ impl Layout {
         });
         let rows: Vec<_> = rows.collect();
         let table_offset = self.offset.next_multiple_of(8);
-        self.put(table_offset, Piece::Bytes(bytes_of_slice(&rows).to_vec()));
+        self.put(table_offset, Piece::Held(encoded(&rows)));
 
         let if_loadable = |value: u64| if segments.is_empty() { 0 } else { value };
         let header = Header {
@@ -186,9 +191,19 @@ impl Layout {
             e_shstrndx: U16::new(LE, section_names.index),
         };
         let segments: Vec<_> = segments.iter().map(Segment::row).collect();
-        self.put(0, Piece::Bytes([bytes_of(&header), bytes_of_slice(&segments)].concat()));
+        self.put(0, Piece::Held(encoded(&[header])));
+        self.put(HEADER_SIZE, Piece::Held(encoded(&segments)));
         Image::new(self.pieces, self.build_id_offset)
     }
+}
+
+/// ELF rows as the file holds them.
+pub(super) fn encoded(rows: &[impl Pod]) -> Bytes {
+    Bytes::copy_from_slice(object::bytes_of_slice(rows))
+}
+
+fn total_size(pieces: &[Bytes]) -> u64 {
+    pieces.iter().map(|piece| piece.len() as u64).sum()
 }
 
 impl Segment {

@@ -3,9 +3,10 @@
 use std::mem::take;
 
 use anyhow::{Context, Result, anyhow};
+use bytes::Bytes;
 
 use super::image::{Image, Piece};
-use super::layout::{Layout, Place, Section};
+use super::layout::{Layout, Place, Section, encoded};
 use super::names::{Names, StringTable};
 use super::object::{Object, Part};
 use super::symbols::Globals;
@@ -101,32 +102,36 @@ impl<'names> Link<'names> {
         self.place(part).address + self.starts[object][part as usize]
     }
 
-    /// One of an object's symbols, with its output section and value.
-    pub fn moved(&self, object: usize, mut row: Symbol) -> Symbol {
-        if let Some(part) = Part::of(&row) {
-            row.st_shndx.set(LE, self.place(part).index);
-            row.st_value.set(LE, row.st_value.get(LE).wrapping_add(self.address(object, part)));
+    /// Gives some of an object's symbols their output section and value.
+    fn move_rows(&self, object: usize, rows: &mut [Symbol]) {
+        let moves = Part::ALL.map(|part| (self.place(part).index, self.address(object, part)));
+        for row in rows {
+            if let Some((section, shift)) = Part::of(row).map(|part| moves[part as usize]) {
+                row.st_shndx.set(LE, section);
+                row.st_value.set(LE, row.st_value.get(LE).wrapping_add(shift));
+            }
         }
-        row
     }
 
-    fn output_row(&self, object: usize, row: Symbol, strings: &mut StringTable) -> Symbol {
-        let mut row = self.moved(object, row);
-        row.st_name.set(LE, strings.offset_of(row.st_name.get(LE)));
+    pub fn moved(&self, object: usize, mut row: Symbol) -> Symbol {
+        self.move_rows(object, std::slice::from_mut(&mut row));
         row
     }
 
     /// Takes an object's locals, as rows for the output.
-    pub fn take_locals(&mut self, object: usize, strings: &mut StringTable) -> Vec<Symbol> {
-        let mut rows = take(&mut self.objects[object].locals);
-        for row in &mut rows {
-            *row = self.output_row(object, *row, strings);
-        }
-        rows
+    pub fn take_locals(&mut self, object: usize, strings: &mut StringTable) -> Bytes {
+        let mut bytes = take(&mut self.objects[object].locals);
+        let rows = object::slice_from_all_bytes_mut(&mut bytes).expect("only whole rows are added");
+        self.move_rows(object, rows);
+        strings.name_rows(rows);
+        bytes.freeze()
     }
 
-    pub fn global_rows(&self, strings: &mut StringTable) -> Vec<Symbol> {
-        self.globals.all.iter().map(|global| self.output_row(global.object, global.row, strings)).collect()
+    /// The globals in link order, as rows for the output.
+    pub fn global_rows(&self, strings: &mut StringTable) -> Bytes {
+        let mut rows: Vec<_> = self.globals.all.iter().map(|global| self.moved(global.object, global.row)).collect();
+        strings.name_rows(&mut rows);
+        encoded(&rows)
     }
 
     /// Hands the objects' code, descriptors and notes to the layout.
@@ -134,11 +139,10 @@ impl<'names> Link<'names> {
         for part in [Part::Note, Part::Rodata, Part::Text] {
             let output = self.place(part).offset;
             for (index, object) in self.objects.iter_mut().enumerate() {
-                let piece = match (part, object.section(part)) {
-                    (_, None) => continue,
-                    (Part::Note, _) => Piece::Bytes(take(&mut object.note)),
-                    (Part::Rodata, _) => Piece::Bytes(take(&mut object.rodata)),
-                    (_, Some(code)) => Piece::Input { object: index, offset: code.offset, size: code.size },
+                let Some(section) = object.section_mut(part) else { continue };
+                let piece = match section.contents.take() {
+                    Some(contents) => Piece::Held(contents.freeze()),
+                    None => Piece::Input { object: index, offset: section.offset, size: section.size },
                 };
                 layout.put(output + self.starts[index][part as usize], piece);
             }

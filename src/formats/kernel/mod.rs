@@ -12,6 +12,7 @@
 //!
 //! [`link`] does with these what lld 22 does. Whatever else it meets is [`Unsupported`].
 
+mod arena;
 mod build_id;
 mod dynamic;
 mod image;
@@ -20,6 +21,7 @@ mod link;
 mod metadata;
 mod names;
 mod object;
+mod parse;
 mod relocatable;
 mod shared;
 mod strip;
@@ -38,7 +40,7 @@ pub use self::dynamic::{gnu_hash_table, sysv_hash_table};
 pub use self::image::Image;
 pub use self::link::{LinkOptions, OutputKind, link};
 pub use self::metadata::{Metadata, read_metadata};
-pub use self::names::{Interner, NamePool, Names};
+pub use self::names::{NamePool, Names, Workspace};
 pub use self::object::Object;
 pub use self::strip::without_local_symbols;
 pub use self::target::{FeatureSetting, Target, is_known_processor};

@@ -3,66 +3,90 @@
 //! Kernels repeat the same few thousand local names. Giving each one place in `.strtab` also makes
 //! the rows of `.symtab` repeat, which is what lets them compress.
 
-use std::sync::{Arc, Mutex};
+use std::hash::BuildHasher;
+use std::sync::Mutex;
 
 use anyhow::Result;
-use hashbrown::HashMap;
+use bytes::Bytes;
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
 
-use super::supported_if;
+use super::arena::Arena;
+use super::{LE, Symbol, supported_if};
 
 /// A name's number in its pool. It depends on how threads met, so it never reaches the output.
 pub(super) type NameId = u32;
 
+/// Longer names belong to one kernel, so a thread gains nothing by remembering them.
+const LONGEST_SHARED: usize = 64;
+
 /// The names of all the objects in a link.
 #[derive(Default)]
-pub struct NamePool(Mutex<Pool>);
+pub struct NamePool {
+    hasher: RandomState,
+    contents: Mutex<Contents>,
+}
 
 #[derive(Default)]
-struct Pool {
-    ids: HashMap<Arc<[u8]>, NameId>,
-    names: Vec<Arc<[u8]>>,
+struct Contents {
+    ids: HashTable<(u64, NameId)>,
+    names: Names,
 }
 
-/// One thread's way into a pool. It takes the lock only for names that are new to it.
-pub struct Interner<'pool> {
+/// Names by number, each with its final NUL.
+#[derive(Default)]
+pub struct Names(Vec<Bytes>);
+
+/// What one thread reads objects with. It locks the pool only for names that are new to it.
+pub struct Workspace<'pool> {
     pool: &'pool NamePool,
-    known: HashMap<Arc<[u8]>, NameId>,
+    known: HashTable<(Box<[u8]>, NameId)>,
+    pub(super) arena: Arena,
 }
-
-/// A finished pool.
-pub struct Names(Vec<Arc<[u8]>>);
 
 impl NamePool {
-    pub fn interner(&self) -> Interner<'_> {
-        Interner { pool: self, known: HashMap::new() }
+    pub fn workspace(&self) -> Workspace<'_> {
+        Workspace { pool: self, known: HashTable::new(), arena: Arena::default() }
     }
 
     pub fn finish(self) -> Names {
-        Names(self.0.into_inner().unwrap().names)
+        self.contents.into_inner().unwrap().names
     }
 }
 
-impl Interner<'_> {
+impl Workspace<'_> {
     pub(super) fn intern(&mut self, name: &[u8]) -> NameId {
-        if let Some(&id) = self.known.get(name) {
+        let hasher = &self.pool.hasher;
+        let hash = hasher.hash_one(name);
+        if let Some(&(_, id)) = self.known.find(hash, |(known, _)| **known == *name) {
             return id;
         }
-        let name = Arc::<[u8]>::from(name);
-        let id = {
-            let Pool { ids, names } = &mut *self.pool.0.lock().unwrap();
-            *ids.entry(name.clone()).or_insert_with(|| {
-                names.push(name.clone());
-                names.len() as NameId - 1
-            })
-        };
-        self.known.insert(name, id);
+        let id = self.add_to_pool(hash, name);
+        if name.len() <= LONGEST_SHARED {
+            self.known.insert_unique(hash, (name.into(), id), |(name, _)| hasher.hash_one(&**name));
+        }
         id
+    }
+
+    fn add_to_pool(&mut self, hash: u64, name: &[u8]) -> NameId {
+        // Copied before the lock is taken, since most names that come this far are new.
+        let mut copy = self.arena.buffer(name.len() + 1);
+        copy.extend_from_slice(name);
+        copy.extend_from_slice(&[0]);
+        let Contents { ids, names } = &mut *self.pool.contents.lock().unwrap();
+        let entry = ids.entry(hash, |&(other, id)| other == hash && names.get(id) == name, |&(hash, _)| hash);
+        let entry = entry.or_insert_with(|| {
+            names.0.push(copy.freeze());
+            (hash, names.0.len() as NameId - 1)
+        });
+        entry.get().1
     }
 }
 
 impl Names {
     pub(super) fn get(&self, id: NameId) -> &[u8] {
-        &self.0[id as usize]
+        let stored = &self.0[id as usize];
+        &stored[..stored.len() - 1]
     }
 
     pub(super) fn count(&self) -> usize {
@@ -70,36 +94,45 @@ impl Names {
     }
 }
 
-/// An ELF string table that holds its names in order of first use.
+/// An ELF string table that holds its names in order of first use, and copies none.
 pub(super) struct StringTable<'names> {
     names: &'names Names,
     offsets: Vec<u32>,
-    bytes: Vec<u8>,
+    strings: Vec<Bytes>,
+    size: u64,
 }
 
 impl<'names> StringTable<'names> {
     pub fn new(names: &'names Names) -> Self {
-        Self { names, offsets: vec![0; names.count()], bytes: vec![0] }
+        Self { names, offsets: vec![0; names.count()], strings: vec![Bytes::from_static(&[0])], size: 1 }
     }
 
+    #[inline]
     pub fn offset_of(&mut self, id: NameId) -> u32 {
         if self.offsets[id as usize] == 0 && !self.names.get(id).is_empty() {
-            self.offsets[id as usize] = self.append(self.names.get(id));
+            self.offsets[id as usize] = self.append(self.names.0[id as usize].clone());
         }
         self.offsets[id as usize]
     }
 
-    /// Adds a name that is not in the pool.
-    pub fn append(&mut self, name: &[u8]) -> u32 {
-        let offset = self.bytes.len() as u32;
-        self.bytes.extend_from_slice(name);
-        self.bytes.push(0);
+    /// Turns each row's `st_name` from a number in the pool into an offset in this table.
+    pub fn name_rows(&mut self, rows: &mut [Symbol]) {
+        for row in rows {
+            row.st_name.set(LE, self.offset_of(row.st_name.get(LE)));
+        }
+    }
+
+    /// Adds a name that ends in a NUL.
+    pub fn append(&mut self, name: Bytes) -> u32 {
+        let offset = self.size as u32;
+        self.size += name.len() as u64;
+        self.strings.push(name);
         offset
     }
 
-    pub fn finish(self) -> Result<Vec<u8>> {
-        supported_if!(u32::try_from(self.bytes.len()).is_ok(), "over 4 GiB of symbol names");
-        Ok(self.bytes)
+    pub fn finish(self) -> Result<Vec<Bytes>> {
+        supported_if!(u32::try_from(self.size).is_ok(), "over 4 GiB of symbol names");
+        Ok(self.strings)
     }
 }
 

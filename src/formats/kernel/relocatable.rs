@@ -1,11 +1,12 @@
 //! The output of `-r`, with lld 22's sections and symbols in lld's order.
 
 use anyhow::Result;
+use bytes::Bytes;
 use object::elf::{self, Rela64};
 use object::{I64, LittleEndian, U16, U64, bytes_of};
 
 use super::image::{Image, Piece};
-use super::layout::{Layout, Section};
+use super::layout::{Layout, Section, encoded};
 use super::link::{Link, LinkOptions};
 use super::names::StringTable;
 use super::object::{Part, R_AMDGPU_REL64, Referent};
@@ -13,19 +14,14 @@ use super::{LE, Symbol};
 
 pub(super) fn write(mut link: Link, options: &LinkOptions) -> Result<Image> {
     let mut layout = Layout::new(elf::ET_REL, 0);
-    let mut relocations_offset = None;
+    let mut tables = Vec::new();
     for (part, _) in link.parts.clone() {
-        match link.section(part).filter(|_| part == Part::Relocations) {
-            Some(section) => {
-                let section = Section {
-                    entry_size: size_of::<Rela64<LittleEndian>>() as u64,
-                    link: ".symtab",
-                    info: link.place(Part::Rodata).index.into(),
-                    ..section
-                };
-                relocations_offset = Some(layout.add(section).offset);
-            }
-            None => drop(link.add_part(&mut layout, part)),
+        if let Some((section, site)) = link.section(part).zip(part.relocates()) {
+            let entry_size = size_of::<Rela64<LittleEndian>>() as u64;
+            let info = link.place(site).index.into();
+            tables.push((site, layout.add(Section { entry_size, link: ".symtab", info, ..section })));
+        } else {
+            link.add_part(&mut layout, part);
         }
     }
     if let Some(build_id) = &options.build_id {
@@ -36,8 +32,8 @@ pub(super) fn write(mut link: Link, options: &LinkOptions) -> Result<Image> {
 
     let mut strings = StringTable::new(link.names);
     let locals = Locals::take(&mut link, &mut strings);
-    if let Some(offset) = relocations_offset {
-        layout.put(offset, Piece::Bytes(relocations(&link, &locals)));
+    for (site, table) in tables {
+        layout.put(table.offset, Piece::Held(relocations(&link, site, &locals).into()));
     }
     layout.add_symbols(locals.runs, link.global_rows(&mut strings));
     Ok(layout.finish(link.target, &[], strings.finish()?))
@@ -46,7 +42,7 @@ pub(super) fn write(mut link: Link, options: &LinkOptions) -> Result<Image> {
 /// The output's local symbols, and the row numbers by which relocations name them.
 #[derive(Default)]
 struct Locals {
-    runs: Vec<Vec<Symbol>>,
+    runs: Vec<Bytes>,
     next_row: usize,
     first_row_by_object: Vec<usize>,
     row_by_part: [usize; Part::ALL.len()],
@@ -58,7 +54,7 @@ impl Locals {
     fn take(link: &mut Link, strings: &mut StringTable) -> Self {
         let mut locals = Self { next_row: 1, ..Self::default() };
         let mut waiting = link.parts.clone();
-        waiting.retain(|(part, _)| *part != Part::Relocations);
+        waiting.retain(|(part, _)| part.relocates().is_none());
         for object in 0..link.objects.len() {
             let rows = link.take_locals(object, strings);
             locals.first_row_by_object.push(locals.next_row);
@@ -75,29 +71,29 @@ impl Locals {
         locals
     }
 
-    fn push(&mut self, rows: Vec<Symbol>) {
-        self.next_row += rows.len();
+    fn push(&mut self, rows: Bytes) {
+        self.next_row += rows.len() / size_of::<Symbol>();
         self.runs.push(rows);
     }
 
     fn push_section(&mut self, link: &Link, part: Part) {
         self.row_by_part[part as usize] = self.next_row;
         let st_shndx = U16::new(LE, link.place(part).index);
-        self.push(vec![Symbol { st_info: elf::STT_SECTION, st_shndx, ..Symbol::default() }]);
+        self.push(encoded(&[Symbol { st_info: elf::STT_SECTION, st_shndx, ..Symbol::default() }]));
     }
 }
 
-fn relocations(link: &Link, locals: &Locals) -> Vec<u8> {
+fn relocations(link: &Link, site: Part, locals: &Locals) -> Vec<u8> {
     let mut bytes = Vec::new();
     for (index, object) in link.objects.iter().enumerate() {
-        for relocation in &object.relocations {
+        for relocation in object.relocations.iter().filter(|relocation| relocation.site == site) {
             let (row, shift) = match relocation.referent {
                 Referent::Section(part) => (locals.row_by_part[part as usize], link.address(index, part)),
                 Referent::Local(local) => (locals.first_row_by_object[index] + local, 0),
                 Referent::Global(mention) => (locals.next_row + link.globals.position_of(&object.globals[mention]), 0),
             };
             bytes.extend_from_slice(bytes_of(&Rela64 {
-                r_offset: U64::new(LE, link.address(index, Part::Rodata) + relocation.offset),
+                r_offset: U64::new(LE, link.address(index, site) + relocation.offset),
                 r_info: Rela64::r_info(LE, false, row as u32, R_AMDGPU_REL64),
                 r_addend: I64::new(LE, relocation.addend.wrapping_add(shift) as i64),
             }));

@@ -13,7 +13,7 @@ use object::{U16, U32, U64};
 
 use super::dynamic::DynamicSymbols;
 use super::image::{Image, Piece};
-use super::layout::{HEADER_SIZE, Layout, PAGE_SIZE, Place, SEGMENT_SIZE, SYMBOL_SIZE, Section, Segment};
+use super::layout::{HEADER_SIZE, Layout, PAGE_SIZE, Place, SEGMENT_SIZE, SYMBOL_SIZE, Section, Segment, encoded};
 use super::link::{Link, LinkOptions};
 use super::names::StringTable;
 use super::object::{Part, Referent};
@@ -71,14 +71,14 @@ pub(super) fn write(mut link: Link, options: &LinkOptions) -> Result<Image> {
     let mut strings = StringTable::new(link.names);
     let with_locals = if options.keep_locals { link.objects.len() } else { 0 };
     let mut locals: Vec<_> = (0..with_locals).map(|object| link.take_locals(object, &mut strings)).collect();
-    locals.push(vec![Symbol {
-        st_name: U32::new(LE, strings.append(b"_DYNAMIC")),
+    locals.push(encoded(&[Symbol {
+        st_name: U32::new(LE, strings.append("_DYNAMIC\0".into())),
         st_info: elf::STT_NOTYPE,
         st_other: elf::STV_HIDDEN,
         st_shndx: U16::new(LE, dynamic.index),
         st_value: U64::new(LE, dynamic.address),
         st_size: U64::new(LE, 0),
-    }]);
+    }]));
     layout.add_symbols(locals, link.global_rows(&mut strings));
     Ok(layout.finish(link.target, &places.segments(room_for_segments), strings.finish()?))
 }
@@ -113,7 +113,7 @@ impl LookupTables {
             }),
             gnu_hash: layout.add_bytes(table(".gnu.hash", elf::SHT_GNU_HASH, 8, 0, ".dynsym"), order.gnu_hash_table()),
             sysv_hash: layout.add_bytes(table(".hash", elf::SHT_HASH, 4, 4, ".dynsym"), order.sysv_hash_table()),
-            names: layout.add_bytes(table(".dynstr", elf::SHT_STRTAB, 1, 0, ""), strings.finish()?),
+            names: layout.add_joined(table(".dynstr", elf::SHT_STRTAB, 1, 0, ""), strings.finish()?),
             order,
             name_offsets,
         })
@@ -143,7 +143,7 @@ impl LookupTables {
             .zip(&self.name_offsets)
             .map(|(global, &name)| Symbol { st_name: U32::new(LE, name), ..link.moved(global.object, global.row) });
         let rows = self.order.sorted(&rows.collect::<Vec<_>>());
-        layout.put(self.symbols.offset + SYMBOL_SIZE, Piece::Symbols(rows));
+        layout.put(self.symbols.offset + SYMBOL_SIZE, Piece::Held(encoded(&rows)));
     }
 }
 
@@ -152,9 +152,12 @@ fn relocate(link: &mut Link) -> Result<()> {
     for index in 0..link.objects.len() {
         for relocation in std::mem::take(&mut link.objects[index].relocations) {
             let target = address_of(link, index, relocation.referent)?;
-            let site = link.address(index, Part::Rodata) + relocation.offset;
+            let site = link.address(index, relocation.site) + relocation.offset;
             let distance = target.wrapping_add(relocation.addend).wrapping_sub(site);
-            link.objects[index].rodata[relocation.offset as usize..][..8].copy_from_slice(&distance.to_le_bytes());
+            let contents =
+                link.objects[index].section_mut(relocation.site).and_then(|section| section.contents.as_mut());
+            contents.expect("a relocated section is held")[relocation.offset as usize..][..8]
+                .copy_from_slice(&distance.to_le_bytes());
         }
     }
     Ok(())
@@ -164,7 +167,7 @@ fn address_of(link: &Link, index: usize, referent: Referent) -> Result<u64> {
     let object = &link.objects[index];
     let row = match referent {
         Referent::Section(part) => return Ok(link.address(index, part)),
-        Referent::Local(local) => link.moved(index, object.locals[local]),
+        Referent::Local(local) => link.moved(index, object.locals()[local]),
         Referent::Global(mention) => {
             let global = &link.globals.all[link.globals.position_of(&object.globals[mention])];
             let name = link.names.get(global.row.st_name.get(LE)).escape_ascii();

@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::inputs::{self, InputFile, Linked};
+use super::inputs::{self, InputFile, Linked, Scanned};
 use crate::formats::bundle::binary;
 use crate::formats::compressed;
 use crate::formats::entry_id::{EntryId, find_conflict};
-use crate::formats::kernel::{self, Interner, LinkOptions, Metadata, Names, Object, OutputKind, Target, Unsupported};
+use crate::formats::kernel::{self, LinkOptions, Metadata, Names, Object, OutputKind, Target, Unsupported, Workspace};
 use crate::io::{Input, Joined, Output, ScratchDir, Source, quoted};
 use crate::settings::{Mode, Settings};
 use crate::toolchain::link_line::LinkLine;
@@ -41,12 +41,12 @@ type Group<'a> = Vec<(InputFile<'a>, Member)>;
 impl<'a> FatBinary<'a> {
     /// Links the objects of each GPU target, in the order given. `on_object` is called as each is read.
     pub fn plan(paths: &'a [PathBuf], settings: &Settings, on_object: impl Fn() + Sync) -> Result<Self> {
-        let (members, names) = inputs::scan(paths, |bytes, path, names| {
+        let Scanned { files, found, names } = inputs::scan(paths, |bytes, path, workspace| {
             on_object();
-            Member::read(bytes, path, settings, names)
+            Member::read(bytes, path, settings, workspace)
         })?;
-        let input_bytes = members.iter().map(|(file, _)| file.size).sum();
-        let groups = by_target(members)?;
+        let input_bytes = files.iter().map(|file| file.size).sum();
+        let groups = by_target(files.into_iter().zip(found))?;
         groups.values().try_for_each(check_notes)?;
 
         let target_ids: Vec<String> = groups.keys().cloned().collect();
@@ -81,14 +81,14 @@ impl<'a> FatBinary<'a> {
 }
 
 impl Member {
-    fn read(bytes: &[u8], path: &Path, settings: &Settings, names: &mut Interner) -> Result<Self> {
+    fn read(bytes: &[u8], path: &Path, settings: &Settings, workspace: &mut Workspace) -> Result<Self> {
         let target = Target::read(bytes)?;
         // lld would take it for a library to depend on, and leave its kernels out.
         ensure!(!kernel::is_linked(bytes)?, "already linked; give the objects that it was made from");
         let target_id =
             target.id().with_context(|| format!("made for {}, whose name fatlink does not know", target.describe()))?;
         ensure!(target.code_object_version() >= 4, "made for {}, but a bundle needs v4 or later", target.describe());
-        let object = match Object::parse(bytes, quoted(path), !settings.smallest, names) {
+        let object = match Object::parse(bytes, quoted(path), !settings.smallest, workspace) {
             Err(error) if error.is::<Unsupported>() => Err(error.context(quoted(path))),
             parsed => Ok(parsed?),
         };
@@ -96,7 +96,7 @@ impl Member {
     }
 }
 
-fn by_target(members: Group) -> Result<BTreeMap<String, Group>> {
+fn by_target<'a>(members: impl Iterator<Item = (InputFile<'a>, Member)>) -> Result<BTreeMap<String, Group<'a>>> {
     let mut groups: BTreeMap<String, Group> = BTreeMap::new();
     for (file, member) in members {
         groups.entry(member.target_id.clone()).or_default().push((file, member));

@@ -4,19 +4,22 @@
 //! the output. So neither memory nor the kernel's limits on mappings and open files bound a link.
 
 use std::fs::{self, File, Metadata};
-use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use rayon::prelude::*;
 
-use crate::formats::kernel::{Image, Interner, NamePool, Names, Unsupported};
+use crate::formats::kernel::{Image, NamePool, Names, Unsupported, Workspace};
 use crate::io::{AtPath, Input, Source, threads};
 
 /// Fewer objects than this are read before another thread could start.
 const LEAST_SHARED: usize = 16;
+
+/// A larger file is mapped, so that the first pass touches none of its code.
+const LARGEST_READ: u64 = 256 << 10;
 
 /// An input file, and how it was when it was first read.
 pub struct InputFile<'a> {
@@ -31,35 +34,55 @@ fn stamp(metadata: &Metadata) -> Stamp {
     (metadata.ino(), metadata.len(), metadata.mtime(), metadata.mtime_nsec())
 }
 
+pub struct Scanned<'a, T> {
+    pub files: Vec<InputFile<'a>>,
+    /// One for each file.
+    pub found: Vec<T>,
+    pub names: Names,
+}
+
 /// What `read` makes of each file. If any fails, the error is that of the first in order.
 pub fn scan<T: Send>(
     paths: &[PathBuf],
-    read: impl Fn(&[u8], &Path, &mut Interner) -> Result<T> + Sync,
-) -> Result<(Vec<(InputFile<'_>, T)>, Names)> {
+    read: impl Fn(&[u8], &Path, &mut Workspace) -> Result<T> + Sync,
+) -> Result<Scanned<'_, T>> {
     let pool = NamePool::default();
     let first_failure = AtomicUsize::new(usize::MAX);
-    let read_file = |names: &mut Interner, path| {
-        // Opening a pipe would take its bytes away from the real linker.
-        let metadata = fs::metadata(path)?;
-        ensure!(!metadata.is_dir(), "Is a directory");
-        ensure!(metadata.is_file(), Unsupported("not a regular file".into()));
-        let found = read(&Input::open(path)?, path, names)?;
-        Ok((InputFile { path, size: metadata.len(), stamp: stamp(&metadata) }, found))
+    let read_file = |(workspace, buffer): &mut (Workspace, Vec<u8>), path| {
+        let file = InputFile::new(path)?;
+        let found = if file.size > LARGEST_READ {
+            read(&Input::open(path)?, path, workspace)?
+        } else {
+            let bytes = file.read_whole(buffer)?;
+            read(bytes, path, workspace)?
+        };
+        anyhow::Ok((file, found))
     };
     let results: Vec<Option<Result<_>>> = threads::parallel_up_to(paths.len() / LEAST_SHARED, || {
-        let each = paths.par_iter().enumerate().map_init(
-            || pool.interner(),
-            |names, (index, path)| {
-                let result = (index < first_failure.load(Relaxed)).then(|| read_file(names, path.as_path()).at(path));
-                if let Some(Err(_)) = result {
-                    first_failure.fetch_min(index, Relaxed);
-                }
-                result
-            },
-        );
+        // One for each thread, not for each of rayon's many tasks, since they get faster with use.
+        let workers: Vec<_> =
+            (0..rayon::current_num_threads()).map(|_| Mutex::new((pool.workspace(), Vec::new()))).collect();
+        let each = paths.par_iter().enumerate().map(|(index, path)| {
+            let worker = &mut workers[rayon::current_thread_index().unwrap_or(0)].lock().unwrap();
+            let result = (index < first_failure.load(Relaxed)).then(|| read_file(worker, path.as_path()).at(path));
+            if let Some(Err(_)) = result {
+                first_failure.fetch_min(index, Relaxed);
+            }
+            result
+        });
         each.collect()
     });
-    Ok((results.into_iter().flatten().collect::<Result<_>>()?, pool.finish()))
+    let mut scanned = Scanned {
+        files: Vec::with_capacity(paths.len()),
+        found: Vec::with_capacity(paths.len()),
+        names: pool.finish(),
+    };
+    for result in results.into_iter().flatten() {
+        let (file, found) = result?;
+        scanned.files.push(file);
+        scanned.found.push(found);
+    }
+    Ok(scanned)
 }
 
 /// The output of a link, with the files that its code comes from.
@@ -76,18 +99,31 @@ impl Source for Linked<'_> {
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
         self.image.read_at(offset, buffer, |object, offset, buffer| {
             let file = &self.files[object];
-            file.read_again(offset, buffer).at(file.path)
+            file.read_at(offset, buffer).at(file.path)
         })
     }
 }
 
-impl InputFile<'_> {
-    fn read_again(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
+impl<'a> InputFile<'a> {
+    fn new(path: &'a Path) -> Result<Self> {
+        // Asked by name, since opening a pipe would take its bytes away from the real linker.
+        let metadata = fs::metadata(path)?;
+        ensure!(!metadata.is_dir(), "Is a directory");
+        ensure!(metadata.is_file(), Unsupported("not a regular file".into()));
+        Ok(Self { path, size: metadata.len(), stamp: stamp(&metadata) })
+    }
+
+    fn read_whole<'b>(&self, buffer: &'b mut Vec<u8>) -> Result<&'b [u8]> {
+        let size = self.size as usize;
+        buffer.resize(buffer.len().max(size), 0);
+        self.read_at(0, &mut buffer[..size])?;
+        Ok(&buffer[..size])
+    }
+
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
         let file = File::open(self.path)?;
-        let outcome: io::Result<()> = file.read_exact_at(buffer, offset);
-        if stamp(&file.metadata()?) != self.stamp {
-            return Err(anyhow!("the file changed while it was read"));
-        }
+        let outcome = file.read_exact_at(buffer, offset);
+        ensure!(stamp(&file.metadata()?) == self.stamp, "the file changed while it was read");
         Ok(outcome?)
     }
 }

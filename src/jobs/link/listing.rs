@@ -41,15 +41,20 @@ fn add_list(list: &Path, paths: &mut Vec<PathBuf>) -> Result<()> {
     Ok(())
 }
 
+fn is_named_like_object(path: &Path) -> bool {
+    path.as_os_str().as_bytes().ends_with(b".o")
+}
+
 fn add(path: PathBuf, paths: &mut Vec<PathBuf>) -> Result<()> {
-    if !path.is_dir() {
+    // Asking the file system about each of a long list's objects would hold up every thread.
+    if is_named_like_object(&path) || !path.is_dir() {
         paths.push(path);
         return Ok(());
     }
     let before = paths.len();
     for entry in WalkDir::new(&path).follow_links(true) {
         let entry = entry.at(&path)?;
-        if !entry.file_type().is_dir() && entry.path().as_os_str().as_bytes().ends_with(b".o") {
+        if !entry.file_type().is_dir() && is_named_like_object(entry.path()) {
             paths.push(entry.into_path());
         }
     }

@@ -11,7 +11,7 @@ use anyhow::Result;
 use rayon::prelude::*;
 
 pub use self::fat_binary::FatBinary;
-use self::inputs::Linked;
+use self::inputs::{Linked, Scanned};
 pub use self::listing::object_paths;
 use crate::formats::kernel::{self, BuildId, Image, LinkOptions, Names, Object, OutputKind, Unsupported};
 use crate::io::{AtPath, Output, Source, quoted, threads};
@@ -44,10 +44,10 @@ pub fn link(request: &Request) -> Result<Outcome> {
 
 fn plan(request: &Request) -> Result<Linked<'_>> {
     let keep_locals = request.options.keep_locals;
-    let (found, names) =
-        inputs::scan(&request.inputs, |bytes, path, names| Object::parse(bytes, quoted(path), keep_locals, names))?;
-    let (files, objects) = found.into_iter().unzip();
-    Ok(Linked { image: link_objects(objects, &names, &request.options)?, files })
+    let Scanned { files, found, names } = inputs::scan(&request.inputs, |bytes, path, workspace| {
+        Object::parse(bytes, quoted(path), keep_locals, workspace)
+    })?;
+    Ok(Linked { image: link_objects(found, &names, &request.options)?, files })
 }
 
 fn link_objects(objects: Vec<Object>, names: &Names, options: &LinkOptions) -> Result<Image> {

@@ -1,8 +1,12 @@
 //! Links that must fail: with one line that names the files, and with the old output intact.
 
-use std::fs::OpenOptions;
-use std::io::Write;
-use std::process::Stdio;
+use std::fs::{self, File};
+use std::path::Path;
+use std::time::SystemTime;
+
+use fatlink::formats::compressed::Options;
+use fatlink::jobs::link::FatBinary;
+use fatlink::settings::Settings;
 
 use super::{assemble, kernel_source, kernels, lld, native};
 use crate::support::{Run, Scratch, llvm};
@@ -122,22 +126,19 @@ fn an_output_that_cannot_be_written() {
 
 #[test]
 fn an_input_that_changes_between_the_two_passes() {
-    let scratch = Scratch::new();
-    let inputs = kernels(&scratch, 0..3);
-    // The linker opens its output between the passes, and waits there until the pipe has a reader.
-    scratch.command("mkfifo").arg("pipe").succeeds();
-    let child = native(&scratch, "-shared -o pipe").args(&inputs).stderr(Stdio::piped()).spawn().unwrap();
-    let waits_in = format!("/proc/{}/wchan", child.id());
-    let is_waiting =
-        || ["wait_for_partner", "fifo_open"].contains(&std::fs::read_to_string(&waits_in).unwrap().as_str());
-    assert!((0..10_000).any(|_| {
-        std::thread::sleep(std::time::Duration::from_millis(1));
-        is_waiting()
-    }));
-    OpenOptions::new().append(true).open(&inputs[1]).unwrap().write_all(b"more").unwrap();
-    assert_eq!(scratch.read("pipe"), b"");
-    let output = child.wait_with_output().unwrap();
-    let message = format!("'{}': the file changed while it was read", inputs[1].display());
-    assert_eq!(output.status.code(), Some(1));
-    assert!(String::from_utf8_lossy(&output.stderr).contains(&message), "{output:?}");
+    let changes: [fn(&Path); 3] = [
+        |path| File::options().append(true).open(path).unwrap().set_len(100).unwrap(),
+        |path| File::open(path).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap(),
+        |path| fs::copy(path, path.with_extension("new")).and(fs::rename(path.with_extension("new"), path)).unwrap(),
+    ];
+    for (change, compression) in changes.into_iter().zip([None, Some(Options::default())].into_iter().cycle()) {
+        let scratch = Scratch::new();
+        let inputs = kernels(&scratch, 0..3);
+        let output = scratch.write("out", "old");
+        let planned = FatBinary::plan(&inputs, &Settings::default(), || ()).unwrap();
+        change(&inputs[1]);
+        let error = planned.write(&output, compression, |_| ()).unwrap_err();
+        assert_eq!(format!("{error:#}"), format!("'{}': the file changed while it was read", inputs[1].display()));
+        assert_eq!(scratch.read("out"), b"old");
+    }
 }

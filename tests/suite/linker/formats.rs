@@ -18,7 +18,7 @@ fn tiny_object(index: usize) -> Vec<u8> {
 
 fn link_in_memory(files: &[Vec<u8>], kind: OutputKind, step: usize) -> anyhow::Result<Vec<u8>> {
     let pool = NamePool::default();
-    let objects = files.iter().map(|file| Object::parse(file, "file".into(), true, &mut pool.interner()));
+    let objects = files.iter().map(|file| Object::parse(file, "file".into(), true, &mut pool.workspace()));
     let objects = objects.collect::<anyhow::Result<_>>()?;
     let options = LinkOptions { kind, build_id: Some(BuildId::Xxh3), keep_locals: true };
     let image = kernel::link(objects, &pool.finish(), &options)?;

@@ -35,7 +35,7 @@ fn other_sections_symbols_and_relocations() {
         (".ident \"by hand\"", "section .comment"),
         (".p2align 13", "section .text"),
         (".section .note,\"a\",@note\n.p2align 3", "section .note"),
-        ("s_add_u32 s0, s0, a@rel32@lo", "section .rela.text"),
+        ("s_add_u32 s0, s0, a@rel32@lo", "a relocation of type 10"),
         (".section .rodata,\"a\"\n.quad a", "a relocation of type 3"),
         (".globl b\nb:\n.section .rodata,\"a\"\n.quad b@rel64", "b, which can be preempted"),
         (".weak b\nb:", "symbol b"),

@@ -68,7 +68,8 @@ fn random_source(random: &mut Rng, index: usize, next: usize) -> String {
         blocks.push(format!("{section}\n.p2align {align}\n{label}:\n.fill {size},1,{}", u8::from(align != 2)));
         let target = if label.starts_with("global") || random.bool() { format!("code{next}") } else { label };
         if random.bool() {
-            blocks.push(format!(".section .rodata,\"a\"\n.quad {target}@rel64+{}", random.i32(-64..64)));
+            let site = [".text", ".section .rodata,\"a\""][random.usize(..2)];
+            blocks.push(format!("{site}\n.quad {target}@rel64+{}", random.i32(-64..64)));
         }
     }
     let extras = [".file \"kernel.s\"", ".set constant, 7", ".globl unused", ".section .note.GNU-stack,\"\""];

@@ -60,12 +60,22 @@ fn assembled_kernels_reach_every_reader() {
 fn capability_probes_are_native_and_silent() {
     let scratch = Scratch::new();
     scratch.fatlink("shim shim").succeeds();
-    let probes = [("gfx90a", "", ""), ("gfx900", "", "v_mov_b32 v0, 0"), ("gfx1030", "-mwavefrontsize64", "s_nop 0")];
+    let descriptor_in_text = "k: s_endpgm
+        .amdhsa_kernel k
+          .amdhsa_next_free_vgpr 4
+          .amdhsa_next_free_sgpr 8
+          .amdhsa_accum_offset 4
+        .end_amdhsa_kernel";
+    let probes = [("gfx900", "", ""), ("gfx90a", "", descriptor_in_text), ("gfx1030", "-mwavefrontsize64", "s_nop 0")];
     for driver in LLVM_VERSIONS {
         for (gpu, flag, source) in probes {
             scratch.write("probe.s", source);
             let mut clang = with_shim(&scratch, llvm(driver, "clang"));
             is_silent(clang.words(&format!("-x assembler -target amdgcn-amdhsa -mcpu={gpu} {flag} probe.s")));
+            let mut stock = scratch.command(llvm(driver, "clang"));
+            stock.words(&format!("-target amdgcn-amdhsa -mcpu={gpu} {flag} -c probe.s")).succeeds();
+            lld(&scratch, "-shared probe.o -o theirs").succeeds();
+            assert_equivalent(&scratch.read("a.out"), &scratch.read("theirs"));
         }
     }
     assert_eq!(routes(&scratch), ["linker native"; 6]);

@@ -1,0 +1,36 @@
+//! Room for the many small things that a link keeps until it ends.
+//!
+//! Taken one by one from the allocator, they would cost a page fault every 4 KiB and a `free` each,
+//! which together take longer than reading the objects.
+
+use bytes::BytesMut;
+
+use crate::io::memory::prefer_huge_pages;
+
+/// Blocks double up to this size, so a small link touches little memory.
+const LARGEST_BLOCK: usize = 32 << 20;
+
+#[derive(Default)]
+pub(super) struct Arena {
+    unused: BytesMut,
+    block_size: usize,
+}
+
+impl Arena {
+    /// An empty buffer that takes `size` bytes without moving. Its block lives as long as it does.
+    pub fn buffer(&mut self, size: usize) -> BytesMut {
+        if self.unused.capacity() < size {
+            self.block_size = (self.block_size * 2).clamp(64 << 10, LARGEST_BLOCK);
+            self.unused = BytesMut::with_capacity(self.block_size.max(size));
+            prefer_huge_pages(self.unused.as_ptr(), self.unused.capacity());
+        }
+        let rest = self.unused.split_off(size);
+        std::mem::replace(&mut self.unused, rest)
+    }
+
+    pub fn copy(&mut self, bytes: &[u8]) -> BytesMut {
+        let mut buffer = self.buffer(bytes.len());
+        buffer.extend_from_slice(bytes);
+        buffer
+    }
+}

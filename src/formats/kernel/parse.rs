@@ -1,0 +1,237 @@
+//! Reads a kernel object, and tells a damaged one from one that is only unusual.
+
+use anyhow::{Context, Result, bail, ensure};
+use bytes::BytesMut;
+use object::elf::{self, Rela64, SectionHeader64};
+use object::read::elf::{SectionHeader, SectionTable};
+use object::{LittleEndian, SectionIndex, bytes_of};
+
+use super::arena::Arena;
+use super::names::{NameId, NameReader, Workspace};
+use super::object::{InputSection, Object, Part, R_AMDGPU_REL64, Referent, Relocation};
+use super::{Header, LE, Symbol, Target, Unsupported, header, sections, supported_if};
+
+/// Above the page size, lld would align whole segments.
+const MAX_ALIGNMENT: u64 = 4096;
+
+type Section = SectionHeader64<LittleEndian>;
+type Rela = Rela64<LittleEndian>;
+
+impl Object {
+    /// Without `keep_locals`, only the local symbols that a relocation uses are read.
+    pub fn parse(file: &[u8], label: String, keep_locals: bool, workspace: &mut Workspace) -> Result<Self> {
+        if let Some(kind) = other_input_kind(file) {
+            bail!(Unsupported(kind.into()));
+        }
+        let target = Target::read(file)?;
+        let table = sections(file)?;
+        supported_if!(header(file)?.e_type.get(LE) == elf::ET_REL, "not a relocatable object");
+        supported_if!(target.can_merge(), "code object v{}", target.code_object_version());
+
+        let mut reader = Reader { file, table, parts: vec![None; table.len()], symtab: None, relocations: Vec::new() };
+        let sections = reader.sections(&mut workspace.arena)?;
+        let (locals, globals, mut names) = reader.symbol_table()?;
+        let (kept, referents) = reader.locals(locals, keep_locals, &mut names, workspace)?;
+        Ok(Self {
+            label,
+            target,
+            sections,
+            locals: kept,
+            globals: reader.globals(globals, &mut names, workspace)?,
+            relocations: reader.relocations(locals.len(), globals.len(), &referents)?,
+        })
+    }
+}
+
+/// What else lld takes as an input.
+fn other_input_kind(file: &[u8]) -> Option<&'static str> {
+    let is_script = || {
+        let has = |text: &str| memchr::memmem::find(file, text.as_bytes()).is_some();
+        !has("\0") && ["(", "{", "=", "/*", "#", "INCLUDE"].into_iter().any(has)
+    };
+    match file {
+        [0x7f, b'E', b'L', b'F', ..] => None,
+        [b'B', b'C', 0xc0, 0xde, ..] | [0xde, 0xc0, 0x17, 0x0b, ..] => Some("bitcode"),
+        _ if file.starts_with(b"!<arch>\n") || file.starts_with(b"!<thin>\n") => Some("an archive"),
+        _ => is_script().then_some("a linker script"),
+    }
+}
+
+struct Reader<'file> {
+    file: &'file [u8],
+    table: SectionTable<'file, Header>,
+    /// By section index, the parts that symbols can lie in.
+    parts: Vec<Option<Part>>,
+    symtab: Option<&'file Section>,
+    /// Each with the part that it changes.
+    relocations: Vec<(Part, &'file Rela)>,
+}
+
+/// For each local symbol that a relocation uses, its row number and what it became.
+type Referents = Vec<(usize, Referent)>;
+
+impl<'file> Reader<'file> {
+    fn sections(&mut self, arena: &mut Arena) -> Result<Vec<InputSection>> {
+        let mut found: Vec<InputSection> = Vec::with_capacity(4);
+        for (index, section) in self.table.iter().enumerate().skip(1) {
+            let name = self.table.section_name(LE, section).context("truncated or damaged")?;
+            let shown = name.escape_ascii();
+            let data = section.data(LE, self.file).ok();
+            let data = data.with_context(|| format!("truncated or damaged: section {shown} ends past the end"))?;
+            let Some(part) = self.classify(name, section)? else { continue };
+
+            let align = section.sh_addralign(LE).max(1);
+            ensure!(align.is_power_of_two(), "section {shown} is aligned to {align}, which is no power of two");
+            let is_usual = match (part, section.sh_entsize(LE) as usize) {
+                (Part::Text | Part::Rodata, 0) => align <= MAX_ALIGNMENT,
+                (Part::Note, 0) => align == 4,
+                (Part::Text | Part::Rodata | Part::Note, _) => false,
+                (_, entry_size) => {
+                    (align, entry_size) == (8, size_of::<Rela>())
+                        && self.part_at(section.sh_info(LE) as usize) == part.relocates()
+                }
+            };
+            let is_first = found.iter().all(|earlier| earlier.part != part);
+            supported_if!(is_usual && is_first, "an unusual or second section {shown}");
+
+            if let Some(site) = part.relocates() {
+                let rows: &[Rela] = section.data_as_array(LE, self.file).context("damaged relocations")?;
+                let changed = found.iter_mut().find(|earlier| earlier.part == site).expect("`sh_info` named it");
+                let fits = |row: &Rela| row.r_offset.get(LE).saturating_add(8) <= changed.size;
+                for row in rows {
+                    let kind = row.r_type(LE, false);
+                    supported_if!(kind == R_AMDGPU_REL64, "a relocation of type {kind}");
+                    ensure!(fits(row), "a relocation in {shown} lies outside its section");
+                    self.relocations.push((site, row));
+                }
+                let bytes = &self.file[changed.offset as usize..][..changed.size as usize];
+                changed.contents.get_or_insert_with(|| arena.copy(bytes));
+            } else {
+                self.parts[index] = Some(part);
+            }
+            let contents = matches!(part, Part::Rodata | Part::Note).then(|| arena.copy(data));
+            // An empty section may claim any offset.
+            let offset = if data.is_empty() { 0 } else { section.sh_offset(LE) };
+            found.push(InputSection { part, offset, size: data.len() as u64, align, contents });
+        }
+        Ok(found)
+    }
+
+    /// None for a section that no link copies.
+    fn classify(&mut self, name: &[u8], section: &'file Section) -> Result<Option<Part>> {
+        let shape = (name, section.sh_type(LE), section.sh_flags(LE));
+        let has_shape = |part: &Part| {
+            let (name, kind, flags) = part.shape();
+            shape == (name.as_bytes(), kind, flags.into())
+        };
+        match shape {
+            (_, elf::SHT_SYMTAB, 0) if self.symtab.is_none() => self.symtab = Some(section),
+            (_, elf::SHT_STRTAB, 0)
+            | (b".note.GNU-stack", elf::SHT_PROGBITS | elf::SHT_NOTE, 0)
+            | (b".note.gnu.build-id", elf::SHT_NOTE, _) => {}
+            _ => {
+                let part = Part::ALL.into_iter().find(has_shape);
+                supported_if!(part.is_some(), "section {}", name.escape_ascii());
+                return Ok(part);
+            }
+        }
+        Ok(None)
+    }
+
+    fn part_at(&self, index: usize) -> Option<Part> {
+        self.parts.get(index).copied().flatten()
+    }
+
+    /// The local rows with the null one, the global rows, and their names.
+    fn symbol_table(&self) -> Result<(&'file [Symbol], &'file [Symbol], NameReader<'file>)> {
+        let symtab = self.symtab.ok_or_else(|| Unsupported("no symbol table".into()))?;
+        let rows: &[Symbol] = symtab.data_as_array(LE, self.file).context("damaged symbol table")?;
+        let halves = rows.split_at_checked(symtab.sh_info(LE) as usize).filter(|(locals, _)| !locals.is_empty());
+        let (locals, globals) = halves.context("damaged symbol table: a wrong number of locals")?;
+        let strings = self.table.section(SectionIndex(symtab.sh_link(LE) as usize));
+        let strings = strings.and_then(|section| section.data(LE, self.file)).context("damaged symbol table")?;
+        Ok((locals, globals, NameReader::new(strings, self.file.len())))
+    }
+
+    fn locals(
+        &self,
+        rows: &[Symbol],
+        keep_all: bool,
+        names: &mut NameReader,
+        workspace: &mut Workspace,
+    ) -> Result<(BytesMut, Referents)> {
+        let used = self.relocations.iter().map(|(_, row)| row.r_sym(LE, false) as usize);
+        let mut used: Vec<usize> = used.filter(|&index| index < rows.len()).collect();
+        used.sort_unstable();
+        let mut kept = workspace.arena.buffer(size_of::<Symbol>() * if keep_all { rows.len() } else { used.len() });
+        let mut referents = Referents::new();
+        for (index, row) in rows.iter().enumerate().skip(1) {
+            let is_used = used.binary_search(&index).is_ok();
+            let part = self.part_at(row.st_shndx.get(LE).into());
+            let is_section = row.st_type() == elf::STT_SECTION;
+            if let Some(part) = part.filter(|_| is_used) {
+                supported_if!(!is_section || row.st_value.get(LE) == 0, "a section symbol with a value");
+                let position = kept.len() / size_of::<Symbol>();
+                referents.push((index, if is_section { Referent::Section(part) } else { Referent::Local(position) }));
+            }
+            if !is_section && (keep_all || is_used) {
+                let name = names.read(row.st_name.get(LE))?;
+                let is_usual = row.st_bind() == elf::STB_LOCAL
+                    && matches!(row.st_type(), elf::STT_NOTYPE | elf::STT_OBJECT | elf::STT_FUNC | elf::STT_FILE)
+                    && (part.is_some() || row.st_shndx.get(LE) == elf::SHN_ABS);
+                supported_if!(is_usual, "the unusual local symbol {}", name.escape_ascii());
+                kept.extend_from_slice(bytes_of(&pooled(row, workspace.intern(name), part)));
+            }
+        }
+        Ok((kept, referents))
+    }
+
+    fn globals(&self, rows: &[Symbol], names: &mut NameReader, workspace: &mut Workspace) -> Result<Vec<Symbol>> {
+        let read = |row: &Symbol| {
+            let name = names.read(row.st_name.get(LE))?;
+            let part = self.part_at(row.st_shndx.get(LE).into());
+            let shown = name.escape_ascii();
+            supported_if!(is_plain_global(row, name, part), "the weak, hidden, absolute or special symbol {shown}");
+            Ok(pooled(row, workspace.intern(name), part))
+        };
+        rows.iter().map(read).collect()
+    }
+
+    fn relocations(&self, locals: usize, globals: usize, referents: &Referents) -> Result<Vec<Relocation>> {
+        let read = |&(site, row): &(Part, &Rela)| {
+            let index = row.r_sym(LE, false) as usize;
+            ensure!(index < locals + globals, "a relocation names symbol {index}, which does not exist");
+            let referent = match referents.binary_search_by_key(&index, |pair| pair.0) {
+                Ok(position) => referents[position].1,
+                Err(_) if index >= locals => Referent::Global(index - locals),
+                Err(_) => bail!(Unsupported("a relocation against an absolute value".into())),
+            };
+            Ok(Relocation { site, offset: row.r_offset.get(LE), referent, addend: row.r_addend.get(LE) as u64 })
+        };
+        self.relocations.iter().map(read).collect()
+    }
+}
+
+fn pooled(row: &Symbol, name: NameId, part: Option<Part>) -> Symbol {
+    let mut row = *row;
+    row.st_name.set(LE, name);
+    row.st_shndx.set(LE, part.map_or(row.st_shndx.get(LE), Part::symbol_index));
+    row
+}
+
+fn is_plain_global(row: &Symbol, name: &[u8], part: Option<Part>) -> bool {
+    // lld gives these a meaning, or a definition if the inputs have none.
+    const SPECIAL: [&[u8]; 6] =
+        [b"_start", b"_init", b"_fini", b"_DYNAMIC", b"_GLOBAL_OFFSET_TABLE_", b"_TLS_MODULE_BASE_"];
+    let is_boundary = matches!(name.strip_prefix(b"_").unwrap_or(name), b"end" | b"etext" | b"edata");
+    let is_plain_reference = || {
+        (row.st_shndx.get(LE), row.st_value.get(LE), row.st_size.get(LE)) == (elf::SHN_UNDEF, 0, 0)
+            && !name.starts_with(b"__")
+    };
+    let is_versioned = memchr::memchr(b'@', name).is_some();
+    row.st_bind() == elf::STB_GLOBAL
+        && matches!(row.st_type(), elf::STT_NOTYPE | elf::STT_OBJECT | elf::STT_FUNC)
+        && matches!(row.st_other, elf::STV_DEFAULT | elf::STV_PROTECTED)
+        && (part.is_some() || is_plain_reference())
+        && !(name.is_empty() || is_versioned || is_boundary || SPECIAL.contains(&name))
+}
