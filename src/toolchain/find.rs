@@ -1,7 +1,7 @@
 //! Finding the real tool that a call is forwarded to.
 
-use std::cmp::Reverse;
 use std::ffi::{OsStr, OsString};
+use std::ops::RangeInclusive;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{env, fmt, fs, iter};
@@ -18,6 +18,9 @@ const FORWARDED_TO: &str = "FATLINK_FORWARDED_TO";
 /// A tool may be among our ancestors once: gcc's LTO plugin starts `ld -r` from inside `ld`. One that is there twice
 /// is a copy of fatlink, or a script around it, and would hand the call back for ever.
 const LOOP_AT: usize = 2;
+
+/// Those that are tried as the suffix of a name. LLVM makes two a year.
+const LLVM_RELEASES: RangeInclusive<u32> = 7..=40;
 
 /// A real tool to look for.
 #[derive(Clone, Debug)]
@@ -164,15 +167,13 @@ fn found(source: Source, paths: impl Iterator<Item = PathBuf>) -> impl Iterator<
     paths.filter(|path| is_real(path)).map(move |path| RealTool { path, source })
 }
 
-/// Debian's `NAME-22`, `NAME-19` and so on, newest first.
-fn versioned_names(name: &OsStr) -> Vec<PathBuf> {
-    let release = |file: &OsStr| file.to_str()?.strip_prefix(name.to_str()?)?.strip_prefix('-')?.parse::<u32>().ok();
-    let mut tools: Vec<_> = directories("PATH")
-        .flat_map(|directory| fs::read_dir(directory).into_iter().flatten().flatten())
-        .filter_map(|entry| Some((release(&entry.file_name())?, entry.path())))
-        .collect();
-    tools.sort_by_key(|&(release, _)| Reverse(release));
-    tools.into_iter().map(|(_, path)| path).collect()
+/// Debian's `NAME-22`, `NAME-19` and so on, newest first. Listing `/usr/bin` would add a fifth to a small link.
+fn versioned_names(name: &OsStr) -> impl Iterator<Item = PathBuf> {
+    let path: Vec<_> = directories("PATH").filter(|directory| directory.is_dir()).collect();
+    LLVM_RELEASES.rev().flat_map(move |release| {
+        let versioned = format!("{}-{release}", name.display());
+        path.iter().map(|directory| directory.join(&versioned)).collect::<Vec<_>>()
+    })
 }
 
 /// Whether `path` is a program, and not fatlink under another name.
