@@ -105,7 +105,13 @@ impl<'a> RevisedLine<'a> {
         let mut edits = self.edits.clone();
         edits.extend(batches.into_iter().map(|(words, file)| (words, vec![file.into()])));
         let replaces_inputs = edits.iter().any(|(words, _)| !words.is_empty());
-        let arguments = [self.line.flavor(), &[self.response_file(apply(self.line, edits))?]].concat();
+        let is_only_long = edits.is_empty();
+        let arguments = match self.response_file(apply(self.line, edits)) {
+            Ok(file) => [self.line.flavor(), &[file]].concat(),
+            // The line reached us, so it will very likely reach the linker.
+            Err(_) if is_only_long => return Ok((linker.run(self.given)?, Vec::new())),
+            Err(error) => return Err(error),
+        };
 
         let (status, messages) = if replaces_inputs {
             let path = self.temporary("messages", Vec::new())?;

@@ -129,7 +129,7 @@ impl Link<'_, '_> {
     }
 
     fn is_called_as_linker(&self) -> bool {
-        !self.name.contains("fatlink")
+        self.name.contains("ld") && !self.name.contains("fatlink")
     }
 }
 

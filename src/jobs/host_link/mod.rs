@@ -16,6 +16,7 @@ use anyhow::Result;
 
 use self::inputs::Inputs;
 pub use self::wall::PastTheWall;
+use self::wall::Room;
 use crate::io::AtPath;
 use crate::jobs::shrink::{self, Compression, Outcome};
 use crate::settings::{Mode, Settings};
@@ -35,7 +36,7 @@ pub struct HostLink<'a> {
     batching: Option<Batching>,
     /// `None` where the settings, or the lack of a runtime, rule it out.
     compression: Option<Compression>,
-    past_the_wall: Option<PastTheWall>,
+    room: Room,
 }
 
 pub struct Linked {
@@ -60,12 +61,12 @@ impl<'a> HostLink<'a> {
     pub fn plan(linker: &'a RealTool, line: &'a LinkLine, given: &'a [OsString], settings: &Settings) -> Result<Self> {
         let inputs = Inputs::find(line);
         let mut revised = RevisedLine::new(line, given);
-        let (mut compression, mut past_the_wall) = (None, None);
+        let (mut compression, mut room) = (None, Room::default());
         // An object made by `-r` meets its runtime, and the wall, in a later link.
         if settings.mode != Mode::Forward && !line.is_relocatable() {
             compression = settings.host_compress.then(|| Compression::from_settings(settings));
             compression.iter_mut().for_each(|compression| compression.runtimes.linked = inputs.runtimes());
-            past_the_wall = wall::make_room(linker, line, &inputs, compression.as_ref(), &mut revised)?;
+            room = wall::make_room(linker, line, &inputs, compression.as_ref(), &mut revised)?;
         }
         let names_a_runtime = inputs.has_runtime || settings.rocm.is_some() || settings.oneapi.is_some();
         Ok(Self {
@@ -74,7 +75,7 @@ impl<'a> HostLink<'a> {
             revised,
             batching: batching(linker, line, &inputs, settings),
             compression: compression.filter(|_| names_a_runtime),
-            past_the_wall,
+            room,
         })
     }
 
@@ -82,7 +83,7 @@ impl<'a> HostLink<'a> {
     pub fn is_ordinary(&self) -> bool {
         self.compression.is_none()
             && self.batching.is_none()
-            && self.past_the_wall.is_none()
+            && self.room.past_the_wall.is_none()
             && self.revised.is_as_given()
     }
 
@@ -98,9 +99,15 @@ impl<'a> HostLink<'a> {
             let compressed = fs::canonicalize(self.output)
                 .at(self.output)
                 .and_then(|file| shrink::compress_file(&file, &compression));
-            compressed.unwrap_or_else(|error| Outcome::Skipped(format!("{error:#}")))
+            match (compressed.unwrap_or_else(|error| Outcome::Skipped(format!("{error:#}"))), self.room.saved_bytes) {
+                (Outcome::Unchanged, saved @ 1..) => {
+                    let after = fs::metadata(self.output).map_or(0, |file| file.len());
+                    Outcome::Rewritten { before: after + saved, after, left: None }
+                }
+                (outcome, _) => outcome,
+            }
         });
-        Ok(Linked { status, batches, compressed, past_the_wall: self.past_the_wall.filter(|_| !status.success()) })
+        Ok(Linked { status, batches, compressed, past_the_wall: self.room.past_the_wall.filter(|_| !status.success()) })
     }
 }
 

@@ -42,6 +42,13 @@ pub struct PastTheWall {
     pub obstacle: String,
 }
 
+#[derive(Default)]
+pub(super) struct Room {
+    /// By compressing inputs.
+    pub saved_bytes: u64,
+    pub past_the_wall: Option<PastTheWall>,
+}
+
 /// Revises the line if its inputs come near the wall.
 pub(super) fn make_room(
     linker: &RealTool,
@@ -49,29 +56,29 @@ pub(super) fn make_room(
     inputs: &Inputs,
     compression: Option<&Compression>,
     revised: &mut RevisedLine,
-) -> Result<Option<PastTheWall>> {
+) -> Result<Room> {
     let files = inputs.linked_in();
     let least = if inputs.has_runtime { WORTH_A_SURVEY_WITH_A_RUNTIME } else { WORTH_A_SURVEY };
     if files.iter().map(|file| file.size).sum::<u64>() < least {
-        return Ok(None);
+        return Ok(Room::default());
     }
     let mut survey = Survey::default();
     let carriers: Vec<_> = files.into_iter().filter(|file| survey.add_file(file)).collect();
     if carriers.is_empty() || survey.loaded_bytes() < NEAR_THE_WALL {
-        return Ok(None);
+        return Ok(Room::default());
     }
 
     let scripts: Vec<_> = line.values(&["T", "script"]).map(|path| fs::read(path).unwrap_or_default()).collect();
     let mentions = |script: &[u8], word: &str| memmem::find(script, word.as_bytes()).is_some();
     if scripts.iter().any(|script| survey.sections.iter().all(|section| mentions(script, section))) {
-        return Ok(None);
+        return Ok(Room::default());
     }
     let can_insert = scripts.iter().all(|script| mentions(script, ".bss") || mentions(script, "INSERT"));
     let cannot_move = match Family::of(linker) {
         Some(Family::Gnu | Family::Lld) if can_insert => {
             let script = revised.write("device-code-last.ld", survey.script())?;
             revised.prepend(vec!["-T".into(), script.into()]);
-            return Ok(None);
+            return Ok(Room::default());
         }
         Some(Family::Gnu | Family::Lld) => "the linker script has no .bss to put it after",
         _ => "this linker cannot move it aside",
@@ -86,7 +93,8 @@ pub(super) fn make_room(
         None => format!("{cannot_move}, nor does it compress enough"),
     };
     let still_past = survey.loaded_bytes().saturating_sub(saved) >= NEAR_THE_WALL;
-    Ok(still_past.then_some(PastTheWall { device_bytes: survey.device_bytes.saturating_sub(saved), obstacle }))
+    let device_bytes = survey.device_bytes.saturating_sub(saved);
+    Ok(Room { saved_bytes: saved, past_the_wall: still_past.then_some(PastTheWall { device_bytes, obstacle }) })
 }
 
 /// Gives the bytes saved, and the first reason why a file was left as it is.
@@ -104,7 +112,9 @@ fn compress_inputs(
             continue;
         }
         let copy = revised.temporary(path.file_name().unwrap_or_default(), vec![path.clone()])?;
-        match shrink::compress_to(path, &copy, compression)? {
+        let outcome = shrink::compress_to(path, &copy, compression);
+        // The estimate is an upper bound, so the link may succeed without this file's help.
+        match outcome.unwrap_or_else(|error| Outcome::Skipped(format!("{error:#}"))) {
             Outcome::Rewritten { before, after, .. } => {
                 saved += before.saturating_sub(after);
                 copies.insert(path, copy);

@@ -55,6 +55,17 @@ fn device_links_of_any_size_give_the_bytes_of_a_direct_link() {
 }
 
 #[test]
+fn a_batched_partial_link_gives_the_same_final_bytes() {
+    let scratch = with_shim();
+    let objects = kernels(&scratch, 7).join(" ");
+    forwarded_link(&scratch, &format!("-r {objects} -o part")).env("FATLINK_BATCH_SIZE", "3").succeeds();
+    assert_eq!(scratch.last_call()["batches"], 2);
+    scratch.command(llvm(22, "ld.lld")).words("-shared part -o ours").succeeds();
+    scratch.command(llvm(22, "ld.lld")).words("-shared -o theirs").words(&objects).succeeds();
+    scratch.assert_same("ours", "theirs");
+}
+
+#[test]
 fn compiled_kernels_with_debug_information_survive_batches() {
     let scratch = with_shim();
     let mut objects = String::new();
@@ -185,7 +196,11 @@ fn a_long_host_line_goes_through_a_response_file() {
     let real = scratch.script("real", r#"echo $#; cat "${1#@}""#);
     let objects: Vec<_> =
         (0..3000).map(|index| format!("a folder with a rather long name/and another/{index}.o")).collect();
-    let printed = scratch.tool("ld").args(&objects).env("FATLINK_LD", real).succeeds().stdout;
+    let printed = scratch.tool("ld").args(&objects).env("FATLINK_LD", &real).succeeds().stdout;
     let expected: String = objects.iter().map(|object| format!("\"{object}\"\n")).collect();
     assert!(printed == format!("1\n{expected}"));
+
+    let mut with_nowhere_to_write = scratch.tool("ld");
+    with_nowhere_to_write.args(&objects).env("FATLINK_LD", real).env("TMPDIR", "absent");
+    assert_eq!(with_nowhere_to_write.outcome().stdout, "3000\n");
 }

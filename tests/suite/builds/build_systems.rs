@@ -202,3 +202,33 @@ fn the_example_project_builds() {
     }
     assert!(build(&scratch, &cmake, "my build").succeeds().stdout.contains("no work to do"));
 }
+
+#[test]
+fn a_fat_binary_follows_its_object_library() {
+    let scratch = with_shim();
+    let lists = "cmake_minimum_required(VERSION 3.25)\nproject(p ASM)\nfind_package(Fatlink REQUIRED)\n\
+                 add_library(parts OBJECT \"a kernel.s\")\n\
+                 fatlink_add_fat_binary(fat OUTPUT out/fat.co OBJECTS $<TARGET_OBJECTS:parts> ready.o OPTIONS --no-compress)\n";
+    scratch.write("my project/CMakeLists.txt", lists);
+    scratch.write("my project/ready.s", ".globl ready\nready: s_endpgm\n");
+    let target = "-target amdgcn-amd-amdhsa -mcpu=gfx90a";
+    scratch
+        .command(llvm(22, "clang"))
+        .words(target)
+        .args(["-c", "my project/ready.s", "-o", "my project/ready.o"])
+        .succeeds();
+
+    let cmake = Path::new("/usr/bin/cmake");
+    for name in ["first_kernel", "second_kernel"] {
+        scratch.write("my project/a kernel.s", format!(".globl {name}\n{name}: s_endpgm\n"));
+        let mut configure = configure(&scratch, cmake, "Unix Makefiles", "my project".as_ref(), "my build");
+        configure
+            .env("ASM", llvm(22, "clang"))
+            .env("ASMFLAGS", target)
+            .env("Fatlink_DIR", scratch.path(SHIM))
+            .succeeds();
+        build(&scratch, cmake, "my build").succeeds();
+        let fat_binary = scratch.read("my build/out/fat.co");
+        assert!([name, "ready"].iter().all(|name| memchr::memmem::find(&fat_binary, name.as_bytes()).is_some()));
+    }
+}

@@ -105,6 +105,7 @@ fn every_linker_links_what_compression_makes_fit() {
         let bundles = runtime.registered(&mut scratch.command("./a.out"));
         assert!(bundles.len() == 2 && bundles.iter().all(|bundle| bundle.starts_with(b"CCOB")), "{linker}");
         assert!(scratch.read("a.out").len() < MIB, "{linker}");
+        assert_eq!(scratch.last_call()["input_bytes"].as_u64().unwrap() / MIB as u64, 140, "{linker}");
         assert_no_temporary_is_named(&scratch, "libpart.a");
     }
 }
