@@ -65,9 +65,10 @@ def real_bundles(bench: Bench) -> None:
         compress(bench, "rocSPARSE", [min(rocsparse, key=lambda bundle: abs(size(bundle) - wanted))])
     compress(bench, "rocSPARSE", rocsparse[-5:-1])
     compress(bench, "rocSPARSE", rocsparse[-1:])
-    for writer, name in (("ours", "fatlink"), ("peer", "LLVM")):
-        source = (bench.scratch / writer).rename(bench.scratch / f"by-{name}").name
-        args = ["-type=o", f"-input={source}"]
+    (bench.scratch / "ours").rename(bench.scratch / "by-fatlink")
+    (bench.scratch / "peer").rename(bench.scratch / "by-LLVM")
+    for name in ("fatlink", "LLVM"):
+        args = ["-type=o", f"-input=by-{name}"]
         one_entry = ["-unbundle", f"-targets={GPU}gfx90a:xnack-", "-output={}"]
         compare(bench, f"Unbundle one entry of that, compressed by {name}", [*args, *one_entry])
         compare(bench, f"List it, compressed by {name}", [*args, "-list"])
