@@ -85,7 +85,11 @@ impl Batching {
         let line = revised.line();
         let (tool, options) = self.linker.command(line);
         let (mut batches, mut commands) = (Vec::new(), Vec::new());
-        for words in plan(&self.objects_to_batch(revised), self.size.min(mappable_files())) {
+        let objects = self.objects_to_batch(revised);
+        if objects.len() <= self.size && !self.needed {
+            return Ok(None);
+        }
+        for words in plan(&objects, self.size.min(self.linker.largest_batch())) {
             let inputs = &line.words[words.clone()];
             let output = revised.temporary("batch.o", inputs.iter().map(PathBuf::from).collect())?;
             let list = revised.response_file([&options, inputs, &["-o".into(), output.clone().into()]].concat())?;
@@ -136,6 +140,14 @@ impl Batching {
 }
 
 impl PartialLinker {
+    fn largest_batch(&self) -> usize {
+        match self {
+            Self::Lld(_) => mappable_files(),
+            // Its time grows with the square of the number of sections that share a name.
+            Self::Gnu(_) => 250,
+        }
+    }
+
     fn command(&self, line: &LinkLine) -> (&RealTool, Vec<OsString>) {
         let mut options = vec![OsString::from("--unique")];
         let tool = match self {
@@ -214,9 +226,6 @@ fn plain_object(path: &Path, exact: bool) -> Option<Symbols> {
 
 /// Cuts each run of consecutive `words` into batches of even length, so that they finish together.
 fn plan(words: &[usize], size: usize) -> Vec<Range<usize>> {
-    if words.len() <= size {
-        return Vec::new();
-    }
     let runs = words.chunk_by(|earlier, later| earlier + 1 == *later);
     let batches = runs.flat_map(|run| run.chunks(run.len().div_ceil(run.len().div_ceil(size))));
     batches.filter(|batch| batch.len() > 1).map(|batch| batch[0]..batch[0] + batch.len()).collect()

@@ -16,9 +16,6 @@ use crate::io::AtPath;
 /// The link from a view to the root that it shows.
 const ORIGINAL: &str = ".fatlink-original";
 
-/// The folders that hold our tools, parents first. Tensile tries `bin` before `lib/llvm/bin`, so `lib` stays one link.
-const OWN_FOLDERS: [&str; 4] = ["", "bin", "llvm", "llvm/bin"];
-
 /// Whether Tensile would take a bundler or a linker from this root.
 pub fn has_tools(root: &Path) -> bool {
     let bundlers = ["bin", "llvm/bin", "lib/llvm/bin"].map(|folder| root.join(folder).join(BUNDLER));
@@ -32,13 +29,20 @@ pub fn original(root: PathBuf) -> PathBuf {
 
 /// Makes `view` show `root`, with `fatlink` in place of the two tools.
 pub fn create(view: &Path, root: &Path, fatlink: &Path) -> Result<()> {
-    let ours = [Path::new("bin").join(BUNDLER), Path::new("llvm/bin").join(BUNDLER), Path::new("llvm/bin").join(LLD)];
-    for folder in OWN_FOLDERS.map(Path::new) {
+    // Tensile tries `bin` before `lib/llvm/bin`, so `lib` stays one link.
+    let mut folders = Vec::from(["", "bin"].map(Path::new));
+    let mut ours = vec![Path::new("bin").join(BUNDLER)];
+    // Not otherwise: where this folder exists, hipcc expects clang in it.
+    if root.join("llvm/bin").is_dir() {
+        folders.extend(["llvm", "llvm/bin"].map(Path::new));
+        ours.extend([BUNDLER, LLD].map(|tool| Path::new("llvm/bin").join(tool)));
+    }
+    for folder in &folders {
         create_directory(&view.join(folder))?;
         for entry in fs::read_dir(root.join(folder)).into_iter().flatten() {
             let entry = entry.at(&root.join(folder))?;
             let name = folder.join(entry.file_name());
-            if !ours.contains(&name) && !OWN_FOLDERS.map(Path::new).contains(&name.as_path()) {
+            if !ours.contains(&name) && !folders.contains(&name.as_path()) {
                 link(&view.join(name), &entry.path())?;
             }
         }

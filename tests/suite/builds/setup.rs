@@ -99,6 +99,16 @@ fn the_rest_of_rocm_is_still_there() {
 }
 
 #[test]
+fn debians_hipcc_works_through_the_view() {
+    let scratch = Scratch::new();
+    scratch.script("usr/bin/clang-offload-bundler", "");
+    symlink("/usr/bin/clang-15", scratch.path("usr/bin/clang-15")).unwrap();
+    let script = r#"test "$ROCM_PATH" != "$PWD/usr" && hipconfig --hipclangpath"#;
+    let clang_folder = run(&scratch).args(["sh", "-c", script]).env("ROCM_PATH", scratch.path("usr")).succeeds().stdout;
+    assert!(scratch.path(clang_folder.trim()).join("clang-15").exists(), "{clang_folder}");
+}
+
+#[test]
 fn run_reports_what_was_done_and_why() {
     let scratch = Scratch::new();
     Library::new(GFX90A, 1).write(&scratch.path("kernels"), 0..3).unwrap();
