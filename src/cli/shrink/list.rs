@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde::Serialize;
 
 use super::{Failures, nothing_found, printable};
+use crate::cli::pack;
 use crate::cli::progress::size;
+use crate::formats::pack::is_archive;
 use crate::jobs::shrink::list::{Entry, list};
 use crate::jobs::shrink::{Source, Sources};
 
@@ -33,23 +35,35 @@ struct Total {
     stored_size: u64,
 }
 
+/// The archives of `fatlink pack` among the paths, which `-` can only be, and the files that the rest lead to.
+fn split(paths: &[PathBuf]) -> Result<(Vec<PathBuf>, Sources)> {
+    let is_archive = |path: &PathBuf| {
+        path == Path::new("-") || Source::file(path).and_then(|file| file.start()).is_ok_and(|start| is_archive(&start))
+    };
+    let (archives, others): (Vec<_>, Vec<_>) = paths.iter().cloned().partition(is_archive);
+    Ok((archives, Sources::collect(&others)?))
+}
+
 fn entries_by_file<'a>(sources: &'a Sources, failures: &mut Failures) -> Vec<(&'a Source, Vec<Entry>)> {
     let results = sources.files.iter().zip(sources.map(&|_| (), |source, _| list(source)));
     results.filter_map(|(source, result)| Some((source, failures.note(result)?))).collect()
 }
 
 pub fn json(paths: &[PathBuf], failures: &mut Failures) -> Result<()> {
-    let sources = Sources::collect(paths)?;
+    let (archives, sources) = split(paths)?;
     let mut out = BufWriter::new(io::stdout().lock());
     let mut separator = "";
     write!(out, "[")?;
+    let mut write_row = |row: String| write!(out, "{}\n  {row}", std::mem::replace(&mut separator, ","));
+    for archive in &archives {
+        failures.note(pack::json_rows(archive)).into_iter().flatten().try_for_each(|row| write_row(row.to_string()))?;
+    }
     for (source, entries) in entries_by_file(&sources, failures) {
         let file = &source.path().to_string_lossy();
         for Entry { member, bundle, id, target, size, stored_size, compressed } in entries {
             let (member, target) = (member.as_deref(), target.to_string());
             let entry = JsonEntry { file, member, bundle, id: &id, target, size, stored_size, compressed };
-            write!(out, "{separator}\n  {}", serde_json::to_string(&entry)?)?;
-            separator = ",";
+            write_row(serde_json::to_string(&entry)?)?;
         }
     }
     writeln!(out, "{}]", if separator.is_empty() { "" } else { "\n" })?;
@@ -57,8 +71,13 @@ pub fn json(paths: &[PathBuf], failures: &mut Failures) -> Result<()> {
 }
 
 pub fn text(paths: &[PathBuf], only_totals: bool, failures: &mut Failures) -> Result<()> {
-    let sources = Sources::collect(paths)?;
+    let (archives, sources) = split(paths)?;
     let mut out = BufWriter::new(io::stdout().lock());
+    for archive in &archives {
+        let mut listing = Vec::new();
+        failures.note(pack::list(archive, only_totals, &mut listing));
+        out.write_all(&listing)?;
+    }
     let mut totals: BTreeMap<String, Total> = BTreeMap::new();
     for (source, mut entries) in entries_by_file(&sources, failures) {
         let path = printable(source.path().display());
@@ -74,7 +93,7 @@ pub fn text(paths: &[PathBuf], only_totals: bool, failures: &mut Failures) -> Re
     }
     if !totals.is_empty() {
         write_totals(&mut out, totals)?;
-    } else if failures.count == 0 && !sources.files.iter().any(Source::is_named) {
+    } else if failures.count == 0 && archives.is_empty() && !sources.files.iter().any(Source::is_named) {
         writeln!(out, "No device code")?;
     }
     Ok(out.flush()?)

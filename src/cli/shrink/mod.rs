@@ -16,7 +16,7 @@ use crate::settings::{Release, Settings};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Show the device code in files and directories, and each GPU's share of it
+    /// Show the device code in files and directories, and each GPU's share of it; or the files in an archive
     List {
         #[command(flatten)]
         paths: Paths,

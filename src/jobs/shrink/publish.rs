@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::ffi::CStr;
 use std::fs::{self, File, Metadata, Permissions};
 
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirEntryExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -32,7 +31,7 @@ impl Draft {
     /// Gives `check` the draft as the file system has it, while the disk catches up if `sync` is set.
     pub fn read_back(&self, sync: bool, check: impl FnOnce(&Input) -> Result<()>) -> Result<()> {
         let file = self.0.file();
-        let written = Input::open(Path::new(&format!("/proc/self/fd/{}", file.as_raw_fd())))?;
+        let written = self.0.read_back()?;
         std::thread::scope(|scope| {
             let syncing =
                 sync.then(|| std::thread::Builder::new().spawn_scoped(scope, || file.sync_all())).transpose()?;

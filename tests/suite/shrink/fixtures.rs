@@ -1,13 +1,13 @@
 //! Real HIP objects, small bundles, and ways to look at the results.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use serde_json::Value;
 
 use super::runtime::StandIn;
 use crate::generator::{Gpu, Library};
-use crate::support::{Run, Scratch, llvm};
+use crate::support::{Run, Scratch, llvm, project, reference};
 
 pub const LINKERS: [&str; 4] = ["bfd", "gold", "lld", "mold"];
 pub const GPUS: [&str; 3] = ["gfx1030", "gfx906", "gfx90a"];
@@ -161,4 +161,27 @@ pub fn assert_shrinks(scratch: &Scratch, command: &str, file: &str) {
     assert!((after.len() as u64) < before && !outcome.stdout.contains("skipped"), "{outcome:?}");
     scratch.fatlink(command).arg(file).succeeds();
     assert!(scratch.read(file) == after, "a second run changed {file}");
+}
+
+/// The files in `folder` whose names start and end so.
+pub fn files_like(folder: &Path, start: &str, end: &str) -> Vec<PathBuf> {
+    let is_like = |path: &PathBuf| {
+        path.file_name().unwrap().to_str().is_some_and(|name| name.starts_with(start) && name.contains(end))
+    };
+    folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).filter(is_like).collect()
+}
+
+pub fn dpctl_package() -> PathBuf {
+    files_like(&reference("dpctl/lib"), "python3", ".")[0].join("site-packages/dpctl")
+}
+
+/// A hash of what that copy of dpctl computes on the CPU, for each of eight operations.
+#[track_caller]
+pub fn dpctl_results(scratch: &Scratch, package: &Path) -> String {
+    let mut python = scratch.command(reference("dpctl/bin/python"));
+    python.arg("-B").arg(project("tests/suite/shrink/dpctl_results.py")).arg(package);
+    python.env("PYTHONPATH", package.parent().unwrap()).env("LD_LIBRARY_PATH", reference("dpctl/lib"));
+    let results = python.env("OCL_ICD_FILENAMES", reference("dpctl/lib/libintelocl.so")).succeeds().stdout;
+    assert_eq!(results.lines().count(), 8);
+    results
 }

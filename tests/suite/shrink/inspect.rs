@@ -163,3 +163,15 @@ fn verify_finds_a_format_that_the_files_runtime_cannot_read() {
     let format_2 = llvm_compressed(19, "gfx90a", &code_for(GFX90A));
     assert_fault(&[b"CCOB\x01\0\x01\0", &format_2[12..]].concat(), "format 1");
 }
+
+#[test]
+fn list_takes_an_archive_beside_other_files_or_from_a_pipe() {
+    let scratch = Scratch::new();
+    scratch.write("tree/fat", bundle(&[("gfx90a", b"code")]));
+    scratch.fatlink("pack tree -o archive").succeeds();
+    let rows = listed(&scratch, "archive");
+    assert_eq!((rows.len(), &rows[0]["archive"], &rows[0]["file"]), (1, &json!("archive"), &json!("fat")));
+    let archive = std::fs::File::open(scratch.path("archive")).unwrap();
+    let listing = scratch.fatlink("list - tree").stdin(archive).succeeds().stdout;
+    assert!(listing.contains("-: an archive of ") && listing.contains("gfx90a"), "{listing}");
+}

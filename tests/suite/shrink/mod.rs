@@ -1,7 +1,7 @@
 //! `list`, `extract`, `verify`, `compress`, `decompress` and `prune`.
 
 mod evidence;
-mod fixtures;
+pub mod fixtures;
 mod inspect;
 mod linked;
 mod objects;

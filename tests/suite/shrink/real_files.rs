@@ -3,19 +3,11 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::fixtures::{assert_skipped, listed, size};
+use super::fixtures::{assert_skipped, dpctl_package, dpctl_results, files_like, listed, size};
 use super::runtime::StandIn;
-use crate::support::{FATLINK, Run, Scratch, comgr_unbundle, project, reference};
+use crate::support::{FATLINK, Run, Scratch, comgr_unbundle, reference};
 
 const ROCSPARSE: &str = "/usr/lib/x86_64-linux-gnu/librocsparse.so.0";
-
-/// The files in `folder` whose names start and end so.
-fn files_like(folder: &Path, start: &str, end: &str) -> Vec<PathBuf> {
-    let is_like = |path: &PathBuf| {
-        path.file_name().unwrap().to_str().is_some_and(|name| name.starts_with(start) && name.contains(end))
-    };
-    folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).filter(is_like).collect()
-}
 
 fn fat_binary(scratch: &Scratch, library: &Path, name: &str) -> PathBuf {
     scratch.command("objcopy").words("-O binary -j .hip_fatbin").arg(library).arg(name).succeeds();
@@ -71,10 +63,6 @@ fn rocsparse_is_listed_declined_and_pruned() {
     assert_eq!(sizes, expected);
 }
 
-fn dpctl_package() -> PathBuf {
-    files_like(&reference("dpctl/lib"), "python3", ".")[0].join("site-packages/dpctl")
-}
-
 #[test]
 fn dpctl_shrinks_and_computes_the_same() {
     let scratch = Scratch::new();
@@ -84,15 +72,7 @@ fn dpctl_shrinks_and_computes_the_same() {
     assert!(libraries.iter().map(|library| size(&scratch, library)).sum::<u64>() < 130_000_000);
     scratch.fatlink("verify dpctl").succeeds();
 
-    let results = |package: &Path| {
-        let mut python = scratch.command(reference("dpctl/bin/python"));
-        python.arg("-B").arg(project("tests/suite/shrink/dpctl_results.py")).arg(package);
-        python.env("PYTHONPATH", package.parent().unwrap()).env("LD_LIBRARY_PATH", reference("dpctl/lib"));
-        python.env("OCL_ICD_FILENAMES", reference("dpctl/lib/libintelocl.so")).succeeds().stdout
-    };
-    let expected = results(&dpctl_package());
-    assert_eq!(expected.lines().count(), 8);
-    assert_eq!(results(&scratch.path("dpctl")), expected);
+    assert_eq!(dpctl_results(&scratch, &scratch.path("dpctl")), dpctl_results(&scratch, &dpctl_package()));
 }
 
 #[test]
