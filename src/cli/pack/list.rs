@@ -6,7 +6,8 @@ use std::path::Path;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::{contents, printable};
+use super::contents;
+use crate::cli::shrink::printable;
 use crate::formats::pack::{Entry, Kind};
 use crate::jobs::pack;
 

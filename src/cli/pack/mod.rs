@@ -12,7 +12,7 @@ use clap::{ArgGroup, Args};
 
 pub use self::list::{json_rows, list};
 use super::progress::{bytes_bar, size};
-use super::shrink::{CompressOptions, compress_in_place};
+use super::shrink::{CompressOptions, compress_in_place, counted};
 use crate::formats::host;
 use crate::formats::pack::{Effort, Entry, Kind, Time};
 use crate::jobs::pack::{Options, Packed, Packing, Unpacking};
@@ -158,10 +158,4 @@ fn content_size(entries: &[Entry]) -> u64 {
 fn contents(entries: &[Entry]) -> String {
     let files = entries.iter().filter(|entry| entry.kind != Kind::Directory).count();
     format!("{} ({})", counted(files, "file"), size(content_size(entries)))
-}
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-fn printable(text: impl ToString) -> String {
-    text.to_string().escape_debug().to_string()
 }

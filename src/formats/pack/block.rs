@@ -33,7 +33,7 @@ impl Block {
         let segments: Vec<_> = Stream::ALL.into_iter().flat_map(cut).collect();
         let jobs = segments.iter().map(|&(stream, bytes)| Job {
             size: bytes.len(),
-            memory: codec::memory_to_compress(stream, bytes.len(), effort),
+            memory: codec::memory_to_compress(bytes.len(), effort),
             work: move || codec::compress(stream, bytes, effort),
         });
         let compressed = run_largest_first(jobs.collect())?;

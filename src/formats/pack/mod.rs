@@ -13,6 +13,8 @@ mod frames;
 mod index;
 mod reader;
 mod streams;
+#[cfg(test)]
+mod tests;
 mod transform;
 mod wire;
 mod writer;

@@ -23,7 +23,7 @@ pub struct Reader<R> {
     frames: FrameReader<R>,
 }
 
-enum Record<'a> {
+pub(super) enum Record<'a> {
     Content(&'a [u8]),
     Expansion(Expansion),
 }
@@ -66,7 +66,7 @@ impl<R: Read> Reader<R> {
     }
 }
 
-fn next_record<'a, 's: 'a>(sources: &mut Sources<'s>, decoder: &'a mut Decoder) -> Result<Record<'a>> {
+pub(super) fn next_record<'a, 's: 'a>(sources: &mut Sources<'s>, decoder: &'a mut Decoder) -> Result<Record<'a>> {
     let stream = match sources[Stream::Layout].byte()? {
         record::PLAIN => Stream::Plain,
         record::BUNDLE => Stream::Bundles,

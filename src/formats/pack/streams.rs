@@ -34,14 +34,18 @@ pub enum Stream {
     Floats,
     /// A host file's tables of addresses.
     Tables,
+    /// DWARF's ranges of addresses, and what lies between them.
+    Ranges,
+    Locations,
+    DebugInfo,
 }
 use Stream::*;
 
 impl Stream {
     #[rustfmt::skip]
-    pub const ALL: [Stream; 20] = [
+    pub const ALL: [Stream; 23] = [
         Layout, Plain, Bundles, Gfx9, Gfx10, Gfx11, Gfx12, X86, SpirV, Text, Stems, Symbols, Constants, Addresses,
-        Descriptors, Metadata, ProblemSizes, Solutions, Floats, Tables,
+        Descriptors, Metadata, ProblemSizes, Solutions, Floats, Tables, Ranges, Locations, DebugInfo,
     ];
 
     pub fn family(self) -> Option<Family> {

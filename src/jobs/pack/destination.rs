@@ -60,6 +60,9 @@ impl Destination {
             self.complete(entry, entries).at(&self.final_path(entry))?;
         }
         let moves = moves(&self.root, entries, self.replace)?;
+        if !self.made.is_empty() {
+            open_to_owner(&self.root, &entries[0]).at(&self.root)?;
+        }
         for &Move { subtree, is_occupied } in &moves {
             let (from, to) = (self.staged.join(&subtree[0].path), self.final_path(&subtree[0]));
             // A directory cannot be renamed over a file.
@@ -77,7 +80,7 @@ impl Destination {
     fn complete(&self, entry: &Entry, entries: &[Entry]) -> io::Result<()> {
         let path = self.staged.join(&entry.path);
         match &entry.kind {
-            Kind::Directory => return fs::set_permissions(path, Permissions::from_mode(entry.mode | OWNER_ACCESS)),
+            Kind::Directory => return open_to_owner(&path, entry),
             Kind::HardLink { original } => return fs::hard_link(self.staged.join(&entries[*original].path), path),
             Kind::File { size: 0 } => drop(File::create_new(&path)?),
             Kind::File { .. } => {}
@@ -150,6 +153,10 @@ impl Published<'_> {
         }
         Ok(())
     }
+}
+
+fn open_to_owner(directory: &Path, entry: &Entry) -> io::Result<()> {
+    fs::set_permissions(directory, Permissions::from_mode(entry.mode | OWNER_ACCESS))
 }
 
 fn set_attributes(path: &Path, entry: &Entry) -> io::Result<()> {

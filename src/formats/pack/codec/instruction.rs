@@ -136,7 +136,9 @@ impl Family {
             (_, VOP3P | VOP3_GFX9 | VOP3) => {
                 (&[bits(8, 8), bits(59, 5)], &[source(32, 9), source(41, 9), source(50, 9), vector(0)])
             }
-            (_, VOPD) => (&[source(0, 9), vector(9)], &[source(32, 9), vector(41), vector(56), bits(49, 7)]),
+            (_, VOPD) => {
+                (&[bits(17, 1), source(0, 9), vector(9)], &[source(32, 9), vector(41), vector(56), bits(49, 7)])
+            }
             (_, DS | FLAT) => (&[bits(16, 2), bits(8, 8), bits(0, 8)], &registers),
             (_, MUBUF) => {
                 (&[bits(12, 6), bits(8, 4), bits(0, 8)], &[bits(48, 8), source(56, 8), vector(32), vector(40)])
@@ -144,5 +146,28 @@ impl Family {
             _ => (&[bits(16, 8), bits(24, 8), bits(8, 8), bits(0, 8)], &literal),
         };
         [first, second].concat()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The model could not restore a bit that is in neither.
+    #[test]
+    fn every_bit_belongs_to_the_opcode_or_to_one_field() {
+        for family in [Gfx9, Gfx10, Gfx11, Gfx12] {
+            for word in (0..1 << 9).map(|top| top << 23 | 0x7f_ffff) {
+                let mask = family.opcode_mask(word);
+                assert_eq!((family.opcode_mask(word & mask), mask & 0xff), (mask, 0));
+                let mut covered = 0;
+                for field in family.fields(word & mask) {
+                    assert_eq!(covered & field.mask(), 0);
+                    covered |= field.mask();
+                }
+                let words = if family.has_second_word(word) { u64::MAX } else { u32::MAX.into() };
+                assert_eq!((covered | u64::from(mask)) & words, words, "{family:?} {word:#x}");
+            }
+        }
     }
 }

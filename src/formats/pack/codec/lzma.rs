@@ -16,7 +16,8 @@ pub fn memory_to_compress(size: usize) -> usize {
 fn filters(stream: Stream, dictionary: usize) -> Result<Filters> {
     let mut options = LzmaOptions::new_preset(9)?;
     options.dict_size(dictionary.max(SMALLEST_DICTIONARY) as u32);
-    options.nice_len(128);
+    // Looking for long matches pays only where there are many.
+    options.nice_len(if matches!(stream, Stream::Plain | Stream::DebugInfo) { 64 } else { 128 });
     if stream.family().is_some() || stream == Stream::SpirV {
         options.literal_context_bits(1).literal_position_bits(2);
     } else if stream != Stream::Plain {

@@ -79,38 +79,42 @@ pub fn segments(stream: Stream, bytes: &[u8], effort: Effort) -> impl Iterator<I
     bytes.chunks(bytes.len().div_ceil(count).max(1).next_multiple_of(4))
 }
 
-fn model_for(stream: Stream, size: usize, effort: Effort) -> Option<Codec> {
-    let model = match stream {
-        Stream::Bundles => None,
-        _ if stream.family().is_some() => Some(CodeModel),
-        _ => (size <= MOST_MODELLED_BYTES).then_some(ByteModel),
-    };
-    model.filter(|_| effort == Effort::Smallest)
-}
-
-pub fn memory_to_compress(stream: Stream, size: usize, effort: Effort) -> usize {
-    size + if model_for(stream, size, effort).is_some() { model::memory(size) } else { lzma::memory_to_compress(size) }
+pub fn memory_to_compress(size: usize, effort: Effort) -> usize {
+    let model = if effort == Effort::Smallest { model::memory(size.min(LARGEST_MODELLED)) } else { 0 };
+    size + lzma::memory_to_compress(size).max(model)
 }
 
 /// The result is never larger than `bytes`.
 pub fn compress(stream: Stream, bytes: &[u8], effort: Effort) -> Result<(Codec, Vec<u8>)> {
     let quick = quickly_compressed(bytes)?;
-    let is_dense = quick.len() > bytes.len() - bytes.len() / 50 && bytes.len() > 1 << 20;
-    let quick_size = quick.len();
-    let quick = is_dense.then_some(quick);
-    let (codec, compressed) = match (quick, model_for(stream, bytes.len(), effort), stream.family()) {
-        // Trying harder on what is compressed already takes long and gains nothing.
-        (Some(quick), ..) => (Zstd, quick),
-        (_, Some(CodeModel), Some(family)) => (CodeModel, model::compress_code(family, bytes)),
-        (_, Some(_), _) => (ByteModel, model::compress_bytes(bytes)),
-        (_, None, family) => {
-            match family.map(|family| helpful_deltas(family, bytes, quick_size)).transpose()?.flatten() {
-                Some(deltas) => (DeltaLzma, lzma::compress(stream, &deltas)?),
-                None => (Lzma, lzma::compress(stream, bytes)?),
-            }
+    // Trying harder on what is compressed already takes long and gains nothing.
+    let is_dense = bytes.len() > 1 << 20 && quick.len() > bytes.len() - bytes.len() / 50;
+    let mut best = (Zstd, quick);
+    let quick_size = best.1.len();
+    let mut offer = |codec, compressed: Vec<u8>| {
+        if compressed.len() < best.1.len() {
+            best = (codec, compressed);
         }
     };
-    Ok(if compressed.len() < bytes.len() { (codec, compressed) } else { (Stored, bytes.to_vec()) })
+    match (stream.family(), effort) {
+        _ if is_dense => {}
+        (Some(family), Effort::Smallest) => match model::compress_code(family, bytes) {
+            Some(modelled) => offer(CodeModel, modelled),
+            None => offer(Lzma, lzma::compress(stream, bytes)?),
+        },
+        (Some(family), Effort::Default) => match helpful_deltas(family, bytes, quick_size)? {
+            Some(deltas) => offer(DeltaLzma, lzma::compress(stream, &deltas)?),
+            None => offer(Lzma, lzma::compress(stream, bytes)?),
+        },
+        (None, _) => {
+            offer(Lzma, lzma::compress(stream, bytes)?);
+            let suits_model = bytes.len() <= MOST_MODELLED_BYTES && !matches!(stream, Stream::Bundles | Stream::X86);
+            if effort == Effort::Smallest && suits_model {
+                offer(ByteModel, model::compress_bytes(bytes));
+            }
+        }
+    }
+    Ok(if best.1.len() < bytes.len() { best } else { (Stored, bytes.to_vec()) })
 }
 
 fn quickly_compressed(bytes: &[u8]) -> Result<Vec<u8>> {

@@ -5,9 +5,9 @@ use object::{LittleEndian as LE, elf};
 
 use super::super::streams::{Stream, Streams};
 use super::super::wire::Put;
-use super::hash_tables::{gnu_hash_table, sysv_hash_table};
 use super::part::{Part, Transform};
 use super::symbols::{ROW_SIZE, Symbol, Table};
+use crate::formats::kernel::{gnu_hash_table, sysv_hash_table};
 
 /// Tries each derivation. Dynamic symbols that differ become ordinary ones, and hash tables that differ plain bytes.
 pub fn keep_what_holds(piece: &[u8], mut parts: Vec<Part>) -> Vec<Part> {

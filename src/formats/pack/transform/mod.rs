@@ -6,10 +6,10 @@
 
 mod code;
 mod derived;
-mod hash_tables;
 mod metadata;
 mod part;
 mod plan;
+mod ranges;
 mod symbols;
 mod tables;
 mod words;
@@ -97,6 +97,7 @@ impl Encoder {
                 Transform::Notes => metadata::encode_notes(bytes, &mut self.words, streams)?,
                 Transform::MessagePack => metadata::encode(bytes, &mut self.words, streams)?,
                 Transform::Relocations => tables::encode_columns::<8, 3>(bytes, &mut streams[Stream::Tables]),
+                Transform::AddressRanges => ranges::encode(bytes, streams),
                 Transform::UnwindIndex => tables::encode_columns::<4, 2>(bytes, &mut streams[Stream::Tables]),
             }
         }
@@ -173,6 +174,7 @@ fn decode_part(
             Ok(())
         }
         Transform::Relocations => tables::decode_columns::<8, 3>(&mut piece[range], &mut sources[Stream::Tables]),
+        Transform::AddressRanges => ranges::decode(&mut piece[range], sources),
         Transform::UnwindIndex => tables::decode_columns::<4, 2>(&mut piece[range], &mut sources[Stream::Tables]),
     }
 }

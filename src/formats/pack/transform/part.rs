@@ -23,15 +23,16 @@ pub enum Transform {
     MessagePack,
     Relocations,
     UnwindIndex,
+    AddressRanges,
 }
 use Transform::*;
 
 /// The order is the format's numbering.
 #[rustfmt::skip]
-const TRANSFORMS: [Transform; 15] = [
+const TRANSFORMS: [Transform; 17] = [
     Copy(Stream::X86), Copy(Stream::SpirV), Code(Stream::Gfx9), Code(Stream::Gfx10), Code(Stream::Gfx11),
     Code(Stream::Gfx12), Symbols, DynamicSymbols, GnuHash, SysvHash, Descriptors, Notes, MessagePack, Relocations,
-    UnwindIndex,
+    UnwindIndex, AddressRanges, Copy(Stream::DebugInfo),
 ];
 
 #[derive(Clone, Debug)]

@@ -106,10 +106,11 @@ fn clipped(part: &Part, piece: Range<usize>) -> Option<Part> {
         return Some(Part { range: shifted(&part.range), strings: shifted(&part.strings), ..*part });
     }
     let range = part.range.start.max(piece.start)..part.range.end.min(piece.end);
-    (matches!(part.transform, Transform::Copy(_) | Transform::Code(_)) && !range.is_empty()).then(|| Part {
-        argument: part.argument.wrapping_add((range.start - part.range.start) as u64),
-        ..Part::new(part.transform, shifted(&range))
-    })
+    (matches!(part.transform, Transform::Copy(_) | Transform::Code(_) | Transform::AddressRanges) && !range.is_empty())
+        .then(|| Part {
+            argument: part.argument.wrapping_add((range.start - part.range.start) as u64),
+            ..Part::new(part.transform, shifted(&range))
+        })
 }
 
 type Section = SectionHeader64<LE>;
@@ -167,6 +168,10 @@ impl<'a> Elf<'a> {
                 Some(Part::new(Transform::Copy(Stream::SpirV), range))
             } else if section.sh_type(LE) == elf::SHT_RELA {
                 Some(Part::new(Transform::Relocations, whole_rows(range, 24)))
+            } else if matches!(name, b".debug_loc" | b".debug_ranges") {
+                Some(Part::new(Transform::AddressRanges, range))
+            } else if name == b".debug_info" {
+                Some(Part::new(Transform::Copy(Stream::DebugInfo), range))
             } else if name == b".eh_frame_hdr" {
                 Some(Part::new(Transform::UnwindIndex, whole_rows(range.start + 12..range.end, 8)))
             } else {

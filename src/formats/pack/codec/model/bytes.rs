@@ -49,8 +49,8 @@ impl Model {
             misses: [0; _],
             surprises: 0,
             tokens: [0; _],
-            as_expected: Predictor::new(table_bits(size * 8, 21), 6),
-            value: Predictor::new(table_bits(size * 64, 22), 6),
+            as_expected: Predictor::new(table_bits(size * 8, 21), 9),
+            value: Predictor::new(table_bits(size * 64, 22), 9),
         }
     }
 

@@ -5,19 +5,20 @@
 
 use super::super::Family;
 use super::coder::{Coder, Decoder, Encoder};
+use super::operands::{OperandModel, Scene};
 use super::operations::{Form, Operations, instructions};
-use super::past::{CANDIDATES, Candidates, Instruction, Past};
+use super::past::{Candidates, Instruction, Past};
 use super::predictor::{Guess, Predictor};
 use super::{fold, hash, table_bits};
 
-/// `code` must be whole words.
-pub fn compress_code(family: Family, code: &[u8]) -> Vec<u8> {
+/// `None` if the model cannot express this code.
+pub fn compress_code(family: Family, code: &[u8]) -> Option<Vec<u8>> {
     let (mut model, mut encoder) = (Model::new(family, code.len()), Encoder::new());
     for (form, operands) in instructions(family, code) {
         let instruction = Instruction { operation: model.operations.number_of(form), operands };
-        model.code(&mut encoder, instruction, form).expect("no family has too many operations");
+        model.code(&mut encoder, instruction, form).filter(|&coded| coded == instruction)?;
     }
-    encoder.finish()
+    code.len().is_multiple_of(4).then(|| encoder.finish())
 }
 
 pub fn decompress_code(family: Family, compressed: &[u8], mut output: &mut [u8]) -> Option<()> {
@@ -38,15 +39,13 @@ struct Model {
     past: Past,
     /// A bit for each of the last instructions that was not the expected one.
     misses: u32,
-    /// The last such instruction and the one before, with what was expected, hashed.
-    surprises: [u32; 2],
-    /// The last registers that were coded as operands, and the last difference from what was expected.
-    shift: u32,
+    /// The last such instruction and what was expected instead, hashed.
+    surprise: u32,
+
     as_expected: Predictor<14>,
     same_operation: Predictor<10>,
     operation: Predictor<14>,
-    same_operand: Predictor<12>,
-    operand: Predictor<24>,
+    operands: OperandModel,
 }
 
 impl Model {
@@ -55,13 +54,12 @@ impl Model {
             operations: Operations::new(family),
             past: Past::new(size / 4),
             misses: 0,
-            surprises: [0; _],
-            shift: 0,
-            as_expected: Predictor::new(table_bits(size, 22), 4),
-            same_operation: Predictor::new(table_bits(size, 20), 6),
-            operation: Predictor::new(table_bits(size, 21), 6),
-            same_operand: Predictor::new(table_bits(size, 21), 6),
-            operand: Predictor::new(table_bits(size * 4, 22), 4),
+            surprise: 0,
+
+            as_expected: Predictor::new(table_bits(size, 22), 8),
+            same_operation: Predictor::new(table_bits(size, 20), 10),
+            operation: Predictor::new(table_bits(size, 21), 10),
+            operands: OperandModel::new(size),
         }
     }
 
@@ -73,9 +71,15 @@ impl Model {
         let mut instruction = expected;
         if !is_expected {
             instruction.operation = self.code_operation(coder, actual.operation, form, &candidates)?;
-            instruction.operands =
-                self.code_operands(coder, Instruction { operands: actual.operands, ..instruction }, &candidates);
-            self.surprises = [hash([instruction.hash(), expected.hash()]), self.surprises[0]];
+            let scene = Scene {
+                past: &self.past,
+                candidates: &candidates,
+                operation: &self.operations.all[usize::from(instruction.operation)],
+                number: instruction.operation,
+                surprise: self.surprise,
+            };
+            instruction.operands = self.operands.code(coder, actual.operands, &scene);
+            self.surprise = hash([instruction.hash(), expected.hash()]);
         }
         self.misses = self.misses << 1 | u32::from(!is_expected);
         self.past.learn(instruction, &candidates, &mut self.operations);
@@ -101,7 +105,7 @@ impl Model {
             hash([stride, past.strides.hash(2)]),
             hash([stride, past.strides.hash(12)]),
             hash([operation, past.opcodes.hash(5), agreement]),
-            hash([exact, self.surprises[0]]),
+            hash([exact, self.surprise]),
             hash([operation, past.opcodes.hash(24), self.misses & 0xff]),
             hash([operation, past.outcomes[operation as usize % past.outcomes.len()].into(), volatility & 1]),
         ];
@@ -131,7 +135,7 @@ impl Model {
             hash([expected.hash(), past.exact.hash(1)]),
             hash([guess, past.strides.hash(2)]),
             hash([candidates.mask(|candidate| candidate == expected), self.misses & 7]),
-            hash([guess, self.surprises[0]]),
+            hash([guess, self.surprise]),
         ];
         let selectors = [agreement.count_ones() << 4 | self.misses & 15, guess];
         if self.same_operation.code_flag(coder, actual == expected.operation, contexts, selectors) {
@@ -146,7 +150,7 @@ impl Model {
             hash([guess, opcodes(12)]),
             hash([past.exact.hash(1)]),
             hash([guess, past.strides.hash(2)]),
-            hash([guess, self.surprises[0]]),
+            hash([guess, self.surprise]),
         ];
         let guesses: [Guess; 6] = std::array::from_fn(|index| {
             let value = candidates.all[2 * index].operation.into();
@@ -163,101 +167,5 @@ impl Model {
             self.operations.add(form)?;
         }
         (operation <= count).then_some(operation as u16)
-    }
-
-    fn code_operands(&mut self, coder: &mut impl Coder, actual: Instruction, candidates: &Candidates) -> u64 {
-        let (past, number) = (&self.past, u32::from(actual.operation));
-        let operation = &self.operations.all[usize::from(actual.operation)];
-        let (last, stride) = (operation.last, operation.last.wrapping_sub(operation.before_last));
-        // The candidates that agree with everything that is known so far.
-        let mut alive = candidates.mask(|candidate| candidate.operation == actual.operation);
-        let same_operation = alive;
-        let refuted = candidates.mask(|candidate| candidate == candidates.expected());
-        let (mut operands, mut known, mut changes, mut register) = (0, 0_u64, 0, 0);
-        for (index, &field) in (0..).zip(&operation.fields) {
-            let place = hash([number, index]);
-            let of = |candidate: usize| field.of(candidates.all[candidate].operands);
-            let leader = candidates.most_trusted(alive & !refuted).or(candidates.most_trusted(same_operation));
-            let guess = leader.map_or(field.of(last), of);
-            let aligned = past.aligned();
-            let aligned = field.of(if aligned.operation == actual.operation { aligned.operands } else { last });
-            let agreement = candidates.mask(|candidate| field.of(candidate.operands) == guess) & same_operation;
-            let so_far = fold(operands);
-            let moves = fold(operands.wrapping_sub(last & known));
-            let state = u32::from(alive & refuted != 0)
-                | u32::from(alive & !refuted != 0) << 1
-                | u32::from(leader.is_some()) << 2;
-            let value = field.of(actual.operands);
-            let contexts = [
-                hash([place, state, changes]),
-                hash([agreement, state]),
-                hash([agreement & alive, alive, leader.unwrap_or(CANDIDATES) as u32]),
-                hash([place, guess, state]),
-                hash([place, guess, so_far]),
-                hash([place, guess, so_far, past.exact.hash(1)]),
-                hash([place, guess.wrapping_sub(field.of(last)), moves]),
-                hash([place, guess.wrapping_sub(field.of(last)), moves, past.strides.hash(2)]),
-                hash([place, state, changes, past.opcodes.hash(4)]),
-                hash([place, state, past.aligned_changes(), u32::from(guess == aligned)]),
-                hash([place, guess.wrapping_sub(register), state]),
-                hash([place, agreement, changes]),
-            ];
-            let is_last = index as usize + 1 == operation.fields.len();
-            let selectors = [state << 5 | u32::from(is_last) << 4 | agreement.count_ones(), number << 3 | index & 7];
-            let is_guess = self.same_operand.code_flag(coder, value == guess, contexts, selectors);
-            let base = field.register_base.unwrap_or(0);
-            let value = if is_guess {
-                guess
-            } else {
-                let contexts = [
-                    hash([place]),
-                    hash([place, guess]),
-                    hash([place, so_far]),
-                    hash([place, field.of(last)]),
-                    hash([place, so_far, past.exact.hash(1)]),
-                    hash([place, aligned, past.opcodes.hash(3)]),
-                    hash([field.register_base.map_or(place, |_| field.width), past.registers[0]]),
-                    hash([place, guess, self.surprises[0]]),
-                    hash([field.register_base.map_or(place, |_| field.width), guess]),
-                    hash([place, past.opcodes.hash(8), so_far]),
-                ];
-                let runner_up = candidates
-                    .most_trusted(alive & !agreement)
-                    .or(candidates.most_trusted(same_operation & !agreement));
-                let (step_by_opcodes, step_by_moves) =
-                    (past.step(hash([place, past.opcodes.hash(3)])), past.step(hash([place, moves])));
-                let values = [
-                    guess,
-                    runner_up.map_or(guess, of),
-                    past.renamed(number, field, aligned),
-                    guess.wrapping_add(self.shift),
-                    field.of(last).wrapping_add(step_by_moves),
-                    past.registers[0].wrapping_sub(base),
-                    field.of(last.wrapping_add(stride)),
-                    field.of(last),
-                    field.of(last).wrapping_add(step_by_opcodes),
-                    past.registers[1].wrapping_sub(base),
-                    register,
-                    register + 1,
-                    past.registers[0].wrapping_sub(base).wrapping_add(1),
-                    aligned,
-                ];
-                let guesses = values.map(|value| Guess { value, context: hash([place, u32::from(value == guess)]) });
-                let value =
-                    self.operand.code_value(coder, (value, field.width), contexts, guesses, number << 3 | index & 7);
-                self.shift = value.wrapping_sub(guess);
-                value
-            };
-            past.set_step(hash([place, past.opcodes.hash(3)]), value.wrapping_sub(field.of(last)));
-            past.set_step(hash([place, moves]), value.wrapping_sub(field.of(last)));
-            operands |= u64::from(value) << field.shift;
-            known |= field.mask();
-            changes = changes << 1 | u32::from(!is_guess);
-            alive &= candidates.mask(|candidate| field.of(candidate.operands) == value);
-            if field.register_base.is_some() {
-                register = value & 0xff;
-            }
-        }
-        operands & operation.operand_mask
     }
 }

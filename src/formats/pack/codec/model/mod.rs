@@ -7,6 +7,7 @@ mod bytes;
 mod code;
 mod coder;
 mod matcher;
+mod operands;
 mod operations;
 mod past;
 mod predictor;
@@ -16,7 +17,7 @@ pub use code::{compress_code, decompress_code};
 
 /// The most that either model takes for a segment.
 pub fn memory(size: usize) -> usize {
-    (size * 256).min(100 << 20) + size * 6
+    (size * 256).min(128 << 20) + size * 6
 }
 
 /// Folds values into a context.

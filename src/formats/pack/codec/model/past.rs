@@ -4,8 +4,6 @@
 //! instruction with that operation) or just the same opcodes. Each suggests what came next there, both as it was and
 //! by its stride. One more candidate takes the instruction of the best aligned kernel and renames its registers.
 
-use std::cell::Cell;
-
 use super::super::instruction::Field;
 use super::matcher::{Matcher, Recent};
 use super::operations::Operations;
@@ -19,12 +17,12 @@ enum View {
 }
 
 const MATCHERS: [(View, u8); 6] = [
-    (View::Opcodes, 40),
-    (View::Exact, 16),
-    (View::Strides, 16),
-    (View::Opcodes, 6),
-    (View::Strides, 3),
-    (View::Exact, 2),
+    (View::Opcodes, 16),
+    (View::Exact, 6),
+    (View::Strides, 8),
+    (View::Opcodes, 3),
+    (View::Strides, 2),
+    (View::Exact, 1),
 ];
 /// The matcher that keeps to a similar kernel even where operands differ.
 const ALIGNED: usize = 0;
@@ -51,7 +49,7 @@ struct Record {
     hits: u16,
     /// Whether it, and those that it was expected to repeat, came as a surprise.
     volatility: u8,
-    /// Whether its operation, and each byte of its operands, differed from the aligned one's.
+    /// Whether its operation, and each of its operands, differed from the aligned one's.
     changes: u8,
 }
 
@@ -96,7 +94,7 @@ pub struct Past {
     chances: Vec<[u16; 1 << 14]>,
     /// What an operand of the aligned kernel last was in this one, as the bits that differed.
     renames: Vec<u16>,
-    steps: Vec<Cell<u16>>,
+
     /// The last registers that were written.
     pub registers: [u32; 2],
 }
@@ -110,13 +108,13 @@ impl Past {
             exact: Recent::new(),
             strides: Recent::new(),
             opcodes: Recent::new(),
-            matchers: MATCHERS.map(|(_, order)| Matcher::new(order, table_bits(words, 20))),
+            matchers: MATCHERS.map(|(_, order)| Matcher::new(order, table_bits(words, 21))),
             hits: [0; _],
             outcomes: [0; _],
             last_hits: [0; _],
             chances: vec![[1 << 15; _]; CANDIDATES],
             renames: vec![0; 1 << 16],
-            steps: vec![Cell::new(0); 1 << 16],
+
             registers: [0; _],
         }
     }
@@ -143,14 +141,6 @@ impl Past {
 
     pub fn strengths(&self) -> u32 {
         (0..3).fold(0, |all, matcher| all << 3 | (self.strength(matcher) / 2))
-    }
-
-    pub fn step(&self, context: u32) -> u32 {
-        self.steps[(context >> 16) as usize].get().into()
-    }
-
-    pub fn set_step(&self, context: u32, step: u32) {
-        self.steps[(context >> 16) as usize].set(step as u16);
     }
 
     pub fn renamed(&self, operation: u32, field: Field, value: u32) -> u32 {

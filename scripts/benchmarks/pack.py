@@ -1,0 +1,89 @@
+"""Archives beside 7-Zip's. Both use every core."""
+
+import shutil
+from pathlib import Path
+
+from benchmarks.harness import PROJECT, REFERENCES, Bench, Measurement, Row, size_of
+
+PEER = "7z -mx=9"
+DPCTL = REFERENCES / "dpctl"
+KERNELS_PER_FILE = 400
+# Generated code objects of that many kernels come to about a gigabyte.
+FILES_PER_GIGABYTE = 96
+
+
+def run(bench: Bench) -> None:
+    if bench.tensile_library:
+        compare(bench, "a Tensile library", bench.tensile_library, ["", "--smallest"], runs=3)
+    compare(bench, "CuPy", REFERENCES / "cupy", [""], runs=1)
+    dpctl(bench)
+    growth(bench)
+
+
+def pack(bench: Bench, tree: Path, flag: str, runs: int) -> Measurement:
+    return bench.measure([bench.fatlink, "pack", *flag.split(), tree, "-o", "ours"], "ours", None, runs)
+
+
+def unpack(bench: Bench, tree: Path, runs: int) -> Measurement:
+    result = bench.measure([bench.fatlink, "unpack", "ours", "-o", "copy"], None, "rm -rf copy", runs)
+    bench.run(["diff", "--recursive", "--no-dereference", "--brief", tree, "copy"])
+    return result
+
+
+def compare(bench: Bench, name: str, tree: Path, flags: list[str], runs: int) -> None:
+    peer_pack = bench.measure(["7zz", "a", "-mx=9", "peer.7z", tree], "peer.7z", "rm -f peer.7z", runs)
+    peer_unpack = bench.measure(["7zz", "x", "-ocopy", "peer.7z"], None, "rm -rf copy", 2 * runs + 1)
+    for flag in flags:
+        work = f"{name}, `{flag}`" if flag else name
+        bench.rows.append(Row(f"Pack {work}", PEER, pack(bench, tree, flag, runs), peer_pack))
+        bench.rows.append(Row(f"Unpack {work}", PEER, unpack(bench, tree, 2 * runs + 1), peer_unpack))
+
+
+def dpctl(bench: Bench) -> None:
+    package = next(DPCTL.glob("lib/python3*/site-packages/dpctl"))
+    libraries = bench.scratch / "libraries"
+    libraries.mkdir()
+    for library in package.glob("tensor/_tensor_*impl.*.so"):
+        shutil.copy2(library, libraries)
+    compare(bench, "dpctl's six libraries", libraries, [""], runs=1)
+
+    ours: list[str | Path] = [bench.fatlink, "unpack", "ours", "-o", "copy", "--compress", "--oneapi", "2025.2"]
+    peer = bench.measure(["7zz", "x", "-ocopy", "peer.7z"], "copy", "rm -rf copy", 1)
+    bench.rows.append(Row("Install them, `--compress`", PEER, bench.measure(ours, "copy", "rm -rf copy", 1), peer))
+    installed = shutil.copytree(package, bench.scratch / "site/dpctl")
+    shutil.copytree(bench.scratch / "copy", installed / "tensor", dirs_exist_ok=True)
+    if dpctl_results(bench, installed) != dpctl_results(bench, package):
+        raise SystemExit("dpctl computes other results from the compressed install")
+
+
+def dpctl_results(bench: Bench, package: Path) -> str:
+    variables = [
+        f"PYTHONPATH={package.parent}",
+        f"LD_LIBRARY_PATH={DPCTL}/lib",
+        f"OCL_ICD_FILENAMES={DPCTL}/lib/libintelocl.so",
+    ]
+    script = PROJECT / "tests/suite/shrink/dpctl_results.py"
+    return bench.run(["env", *variables, DPCTL / "bin/python", "-B", script, package])
+
+
+def growth(bench: Bench) -> None:
+    """7-Zip would take very long here, so the peer is our own time on a third of the tree, tripled."""
+    tree = bench.scratch / "large"
+    add_code_objects(bench, tree, range(FILES_PER_GIGABYTE))
+    thirds = pack(bench, tree, "", 1), unpack(bench, tree, 1)
+    add_code_objects(bench, tree, range(FILES_PER_GIGABYTE, 3 * FILES_PER_GIGABYTE))
+    wholes = pack(bench, tree, "", 1), unpack(bench, tree, 1)
+    for work, whole, third in zip(["Pack", "Unpack"], wholes, thirds, strict=True):
+        linear = Measurement(3 * third.seconds, third.peak_bytes, None)
+        name = f"{work} {size_of(tree) / 1e9:.1f} GB of generated kernels"
+        bench.rows.append(Row(name, "3x a third of it", whole, linear))
+
+
+def add_code_objects(bench: Bench, tree: Path, seeds: range) -> None:
+    tree.mkdir(exist_ok=True)
+    for seed in seeds:
+        gpu = ["gfx90a", "gfx942", "gfx1030"][seed % 3]
+        bench.run([bench.generator, "kernels", str(KERNELS_PER_FILE), "--gpu", gpu, "--seed", str(seed)])
+        objects = sorted((bench.scratch / "kernels").iterdir())
+        bench.run([bench.fatlink, "ld", "-shared", *objects, "-o", tree / f"{seed:03}.co"])
+        shutil.rmtree(bench.scratch / "kernels")

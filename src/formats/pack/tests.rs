@@ -1,0 +1,73 @@
+//! Checksums stop damage before it reaches a decoder, but anybody can compute them. These tests go in behind them.
+
+use fastrand::Rng;
+
+use super::block::Block;
+use super::frames::FrameReader;
+use super::streams::{Stream, Streams};
+use super::transform::Decoder;
+use super::{index, reader};
+
+fn payloads(archive: &[u8]) -> Vec<Vec<u8>> {
+    let mut frames = FrameReader::new(archive).unwrap();
+    std::iter::from_fn(|| frames.next().unwrap()).collect()
+}
+
+fn change(bytes: &mut [u8], rng: &mut Rng) {
+    let place = rng.usize(..bytes.len());
+    let (run, value) = [(1, rng.u8(..)), (1, bytes[place] ^ 1), (9, 0xff), (4, 0)][rng.usize(..4)];
+    bytes[place..].iter_mut().take(run).for_each(|byte| *byte = value);
+}
+
+fn restores(streams: &Streams) -> bool {
+    let (mut sources, mut decoder) = (streams.since(Default::default()), Decoder::default());
+    while !sources[Stream::Layout].is_empty() {
+        if reader::next_record(&mut sources, &mut decoder).is_err() {
+            return false;
+        }
+    }
+    true
+}
+
+#[test]
+fn changed_streams_cause_errors_and_no_panic() {
+    let payloads = payloads(include_bytes!("../../../tests/archives/v1-default.fatlink"));
+    let is_index = |streams: &Streams| index::read(streams.since(Default::default())).is_ok();
+    let mut rng = Rng::with_seed(1);
+    for (payload, is_accepted) in payloads.iter().zip([is_index, restores]) {
+        let sound = Block::decompress(payload).unwrap().streams;
+        assert!(is_accepted(&sound));
+        let mut refused = 0;
+        for stream in Stream::ALL.into_iter().filter(|&stream| !sound[stream].is_empty()) {
+            for _ in 0..if stream == Stream::Layout { 2000 } else { 150 } {
+                let mut streams = sound.clone();
+                change(&mut streams[stream], &mut rng);
+                refused += usize::from(!is_accepted(&streams));
+            }
+        }
+        assert!(refused > 500);
+    }
+}
+
+#[test]
+fn changed_segments_cause_errors_and_no_panic() {
+    let mut rng = Rng::with_seed(2);
+    let default = &include_bytes!("../../../tests/archives/v1-default.fatlink")[..];
+    for archive in [default, include_bytes!("../../../tests/archives/v1-smallest.fatlink")] {
+        let sound = &payloads(archive)[1];
+        let is_refused = |_: &u32| {
+            let mut payload = sound.clone();
+            change(&mut payload, &mut rng);
+            !Block::decompress(&payload).is_ok_and(|block| restores(&block.streams))
+        };
+        assert!((0..24).filter(is_refused).count() > 12);
+    }
+}
+
+/// A transform that the committed archive did not use could change unnoticed.
+#[test]
+fn the_committed_archive_uses_every_stream() {
+    let block = Block::decompress(&payloads(include_bytes!("../../../tests/archives/v1-smallest.fatlink"))[1]).unwrap();
+    let unused = Vec::from_iter(Stream::ALL.into_iter().filter(|&stream| block.streams[stream].is_empty()));
+    assert_eq!(unused, [Stream::Bundles]);
+}

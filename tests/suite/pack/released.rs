@@ -1,0 +1,54 @@
+//! The archives in `tests/archives`, which every release must open. They are never made again.
+
+use super::describe;
+use crate::shrink::fixtures::inflated;
+use crate::support::{Run, Scratch, project};
+
+fn unpacked(name: &str) -> Scratch {
+    let scratch = Scratch::new();
+    scratch.fatlink("unpack -o tree").arg(project("tests/archives").join(name)).succeeds();
+    scratch
+}
+
+#[test]
+fn archives_of_version_1_restore_their_tree() {
+    let expected = std::fs::read_to_string(project("tests/archives/v1-tree.txt")).unwrap();
+    for name in ["v1-default.fatlink", "v1-smallest.fatlink"] {
+        assert_eq!(describe(&unpacked(name).path("tree")), Vec::from_iter(expected.lines()), "{name}");
+    }
+}
+
+/// It holds a bundle three times: plain, compressed and expanded, and with a wrong hash and so stored.
+#[test]
+fn an_expanded_archive_of_version_1_restores_its_content() {
+    let scratch = unpacked("v1-expand.fatlink");
+    let plain = scratch.read("tree/plain.co");
+    assert!(plain.len() > 8192);
+    assert!(inflated(&scratch.read("tree/expanded.co")) == plain);
+    assert!(inflated(&scratch.read("tree/stored.co")) == plain);
+    scratch.fatlink("verify tree/expanded.co").succeeds();
+    scratch.fatlink("verify tree/stored.co").fails_with("hash");
+}
+
+#[test] //ONCE
+fn make() {
+    //ONCE
+    let Ok(dir) = std::env::var("MAKE") else { return }; //ONCE
+    let scratch = Scratch::new();
+    super::sample::write(&scratch); //ONCE
+    scratch.fatlink(&format!("pack tree -o {dir}/v1-default.fatlink")).succeeds(); //ONCE
+    scratch.fatlink(&format!("pack tree --smallest -o {dir}/v1-smallest.fatlink")).succeeds(); //ONCE
+    std::fs::write(format!("{dir}/v1-tree.txt"), describe(&scratch.path("tree")).join("\n") + "\n").unwrap(); //ONCE
+    let mut library = crate::generator::Library::new(crate::generator::GFX90A, 3);
+    library.tiny = true; //ONCE
+    let mut b =
+        crate::shrink::fixtures::llvm_compressed(19, "gfx90a", &crate::shrink::fixtures::code_object(&library, 8)); //ONCE
+    scratch.write("x/plain.co", inflated(&b));
+    scratch.write("x/expanded.co", &b);
+    b[16] ^= 1;
+    scratch.write("x/stored.co", &b); //ONCE
+    scratch
+        .fatlink(&format!("pack x --expand -o {dir}/v1-expand.fatlink"))
+        .env("SOURCE_DATE_EPOCH", "1700000000")
+        .succeeds(); //ONCE
+} //ONCE
