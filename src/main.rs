@@ -6,5 +6,5 @@
 unsafe extern "C" {}
 
 fn main() -> std::process::ExitCode {
-    fatlink::cli::main()
+    fatlink::main()
 }

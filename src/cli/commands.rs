@@ -1,16 +1,23 @@
 //! fatlink's own commands.
 
 use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
-use super::{build, pack, setup, shrink};
+use super::{build, manuals, pack, setup, shrink};
 use crate::settings::{Settings, VARIABLES};
 
+const TOOL_ROLES: &str = "\
+As a tool of a build:
+  fatlink bundler ...  is clang-offload-bundler; so is a link to fatlink with that name
+  fatlink ld ...       is the linker; so is a link named ld, ld.lld, ld.bfd, ld.gold or ld.mold";
+
 #[derive(Parser)]
-#[command(name = "fatlink", version, about, arg_required_else_help = true, after_long_help = environment_help())]
+#[command(name = "fatlink", version, about, arg_required_else_help = true)]
+#[command(after_help = TOOL_ROLES, after_long_help = format!("{TOOL_ROLES}\n\n{}", environment_help()))]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -26,6 +33,11 @@ enum Command {
     Shrink(shrink::Command),
     #[command(flatten)]
     Pack(pack::Command),
+    /// Install manual pages and shell completions
+    Manuals {
+        /// They go below PREFIX/share, as in /usr/local or ~/.local
+        prefix: PathBuf,
+    },
 }
 
 pub fn is_command(word: &OsStr) -> bool {
@@ -41,6 +53,7 @@ pub fn run(args: &[OsString], settings: &Settings) -> Result<ExitCode> {
             Command::Setup(command) => command.run(settings),
             Command::Shrink(command) => command.run(settings),
             Command::Pack(command) => command.run(settings),
+            Command::Manuals { prefix } => manuals::install(Arguments::command(), &prefix).map(|()| ExitCode::SUCCESS),
         },
     }
 }

@@ -1,15 +1,16 @@
 //! The command line: which tool we are, its arguments, and what the user is told.
 
-pub mod build;
+mod build;
 pub mod bundler;
 mod commands;
 pub mod device_flags;
-pub mod linker;
-pub mod pack;
-pub mod progress;
-pub mod setup;
-pub mod shrink;
-pub mod stand_in;
+mod linker;
+mod manuals;
+mod pack;
+mod progress;
+mod setup;
+mod shrink;
+mod stand_in;
 
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};

@@ -6,6 +6,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+/// What precedes the target in the ID of a HIP code object.
+pub const DEVICE_PREFIX: &str = "hipv4-amdgcn-amd-amdhsa--";
+
 /// Offloading kinds that LLVM's own bundler knows.
 const KINDS: [&str; 4] = ["host", "hip", "hipv4", "openmp"];
 

@@ -4,20 +4,17 @@ use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
 use std::ops::Deref;
 use std::os::fd::AsFd;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::AtPath;
 use super::mappings::Mapping;
+use super::{AtPath, Stamp, identity};
 
 /// Smaller files are read: that is faster, and a process may only have about 65,000 mappings.
 const LEAST_MAPPED: u64 = 256 << 10;
 /// More than this from a pipe goes to a temporary file rather than to memory.
 const MOST_BUFFERED: u64 = 16 << 20;
-
-pub(super) const CHANGED: &str = "the file changed while it was read";
 
 pub struct Input {
     path: PathBuf,
@@ -55,7 +52,7 @@ impl Input {
             size => {
                 let mut bytes = vec![0; size as usize];
                 let read = file.read_exact(&mut bytes);
-                ensure_same(&metadata, &file.metadata()?).and(read)?;
+                Stamp::of(&metadata).ensure_same(&file.metadata()?).and(read)?;
                 Bytes::Read(bytes)
             }
         };
@@ -76,7 +73,7 @@ impl Input {
         match fs::metadata(&self.path) {
             // A file that was removed or replaced stays whole in our mapping.
             Ok(now) if now.is_file() && identity(&now) == identity(&self.metadata) => {
-                ensure_same(&self.metadata, &now).at(&self.path)
+                Stamp::of(&self.metadata).ensure_same(&now).at(&self.path)
             }
             _ => Ok(()),
         }
@@ -102,13 +99,4 @@ fn drain(mut stream: impl Read, path: &Path) -> io::Result<Bytes> {
     let mut spool = tempfile::tempfile()?;
     io::copy(&mut start.as_slice().chain(stream), &mut spool)?;
     Mapping::new(&spool, path).map(Bytes::Mapped)
-}
-
-fn identity(metadata: &Metadata) -> (u64, u64) {
-    (metadata.dev(), metadata.ino())
-}
-
-fn ensure_same(before: &Metadata, after: &Metadata) -> io::Result<()> {
-    let stamp = |metadata: &Metadata| (metadata.len(), metadata.mtime(), metadata.mtime_nsec());
-    if stamp(before) == stamp(after) { Ok(()) } else { Err(io::Error::other(CHANGED)) }
 }

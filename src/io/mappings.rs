@@ -9,8 +9,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use memmap2::Mmap;
 
-use super::input::CHANGED;
 use super::quoted;
+use super::stamp::CHANGED;
 
 /// By start address: the end address and the file's quoted name.
 type Register = BTreeMap<usize, (usize, String)>;

@@ -8,6 +8,7 @@ mod output;
 mod scratch;
 pub mod signals;
 mod source;
+mod stamp;
 pub mod threads;
 
 pub use error::{AtPath, names_a_file, quoted, write_failure};
@@ -16,3 +17,4 @@ pub use mappings::release;
 pub use output::{Output, allow_many_outputs};
 pub use scratch::ScratchDir;
 pub use source::{Joined, STEP, Source};
+pub use stamp::{Stamp, identity};

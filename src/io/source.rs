@@ -33,8 +33,9 @@ pub trait Source: Sync {
         Ok(buffered.flush()?)
     }
 
+    #[cfg(any(test, fuzzing))]
     fn read_all(&self) -> Result<Vec<u8>> {
-        let mut bytes = super::memory::zeroed(self.size() as usize);
+        let mut bytes = vec![0; self.size() as usize];
         self.read_at(0, &mut bytes).map(|()| bytes)
     }
 }

@@ -1,4 +1,5 @@
-//! How many threads run. Builds start many of us at once, so rayon has one thread except inside [`parallel`].
+//! How many threads run. Builds start many of us at once, so rayon has one thread except inside
+//! [`parallel_up_to`].
 
 use std::num::NonZeroUsize;
 use std::sync::OnceLock;
@@ -24,17 +25,13 @@ pub fn init(threads: Option<NonZeroUsize>) {
     let _ = ThreadPoolBuilder::new().num_threads(1).use_current_thread().build_global();
 }
 
-/// Runs `work` with as many rayon threads as the machine, `FATLINK_THREADS` and make's free job slots allow.
-pub fn parallel<T: Send>(work: impl FnOnce() -> T + Send) -> T {
-    parallel_up_to(usize::MAX, work)
-}
-
-/// As [`parallel`], but on this thread alone where `bytes` are too few to be worth another.
+/// As [`parallel_up_to`], but on this thread alone where `bytes` are too few to be worth another.
 pub fn parallel_if_large<T: Send>(bytes: u64, work: impl FnOnce() -> T + Send) -> T {
     parallel_up_to((bytes / LEAST_SHARED).try_into().unwrap_or(usize::MAX), work)
 }
 
-/// As [`parallel`], for work that cannot use more than `wanted` threads. Inside a pool it uses that pool.
+/// Runs `work` with `wanted` rayon threads, or as many as the machine, `FATLINK_THREADS` and make's free job slots
+/// allow. Inside a pool it uses that pool.
 pub fn parallel_up_to<T: Send>(wanted: usize, work: impl FnOnce() -> T + Send) -> T {
     let Some(limits) = LIMITS.get().filter(|_| wanted > 1 && rayon::current_num_threads() == 1) else {
         return work();

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, bail};
 
 use super::caller::Caller;
 use super::{BUNDLER, DEFAULT_ROCM, LLD, rocm_view};
+use crate::io;
 use crate::settings::Settings;
 
 /// The tools that the fatlinks above this process forwarded to, separated like `PATH`.
@@ -185,7 +186,7 @@ pub(super) fn is_real(path: &Path) -> bool {
 
 /// Whether `path` is this program, or a link to any fatlink, even one that has since been removed.
 pub(super) fn is_fatlink(path: &Path) -> bool {
-    let identity = |path: &Path| fs::metadata(path).map(|file| (file.dev(), file.ino())).ok();
+    let identity = |path: &Path| fs::metadata(path).as_ref().map(io::identity).ok();
     fs::read_link(path).is_ok_and(|target| target.ends_with("fatlink"))
         || identity(path).is_some_and(|file| identity("/proc/self/exe".as_ref()) == Some(file))
 }

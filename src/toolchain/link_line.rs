@@ -144,8 +144,6 @@ fn option<'a>(word: &'a [u8], next_word: impl FnOnce() -> Option<&'a OsStr>) -> 
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
-
     use super::*;
 
     fn words(line: &str) -> Vec<OsString> {
@@ -168,18 +166,6 @@ mod tests {
     fn every_spelling_of_the_output_is_understood() {
         for line in ["-o x=y", "-ox=y", "--output x=y", "--output=x=y", "-o z -o x=y -orphan-handling=warn"] {
             assert_eq!(LinkLine::parse(&words(line)).output(), Path::new("x=y"), "{line}");
-        }
-    }
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(5), failure_persistence: None, ..Default::default() })]
-
-        #[test]
-        fn inputs_point_at_their_words(line in "[-=oLlmé ]{0,40}") {
-            let words = words(&line);
-            for (index, path) in LinkLine::parse(&words).inputs() {
-                prop_assert_eq!(path.as_os_str(), &words[index]);
-            }
         }
     }
 }

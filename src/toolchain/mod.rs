@@ -12,7 +12,7 @@ mod rocm_view;
 pub mod shim;
 
 pub use caller::Caller;
-pub use find::{RealTool, Source, Wanted};
+pub use find::{RealTool, Wanted};
 
 pub const BUNDLER: &str = "clang-offload-bundler";
 pub const LLD: &str = "ld.lld";

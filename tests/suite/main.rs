@@ -2,6 +2,7 @@
 
 mod builds;
 mod bundler;
+mod faults;
 #[path = "../generator/mod.rs"]
 pub mod generator;
 mod linker;

@@ -1,7 +1,7 @@
 //! fatlink as `clang-offload-bundler`.
 
 mod environment;
-mod flags;
+pub mod flags;
 mod request;
 mod statistics;
 

@@ -9,12 +9,16 @@
 use std::io::{ErrorKind, Read};
 use std::num::NonZeroU32;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 
-use super::{Entry, MAGIC};
+use super::MAGIC;
 use crate::formats::entry_id::EntryId;
-use crate::formats::span;
 use crate::io::{Joined, Source};
+
+/// The alignment that clang and Tensile give a fat binary, whose code objects a runtime uses where they lie.
+pub const PAGE: NonZeroU32 = NonZeroU32::new(4096).unwrap();
+/// The empty first entry that they give it.
+pub const HOST_ID: &str = "host-x86_64-unknown-linux-gnu-";
 
 const MOST_ENTRIES: u64 = 1 << 20;
 const LONGEST_ID: u64 = EntryId::LONGEST as u64;
@@ -65,16 +69,6 @@ impl Table {
         }
         let bundle_size = rows.iter().map(|row| row.offset + row.size).fold(table_size, u64::max);
         Ok(Self { rows, bundle_size })
-    }
-
-    /// The entries, given the plain bundle that this table was read from.
-    pub fn entries<'a>(&'a self, content: &'a [u8]) -> Result<Vec<Entry<'a>>> {
-        let entry = |row: &'a Row| {
-            let payload =
-                span(content, row.offset, row.size).with_context(|| format!("entry {} is cut short", row.id))?;
-            Ok(Entry { id: &row.id, payload })
-        };
-        self.rows.iter().map(entry).collect()
     }
 }
 

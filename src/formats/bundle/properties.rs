@@ -5,13 +5,13 @@ use std::num::NonZeroU32;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
-use proptest::test_runner::{Config, RngSeed};
 
 use super::{Catalog, Layout, MAGIC, binary, object, text};
 use crate::formats::compressed::{Check, Container, Options, compress_to_vec};
 use crate::formats::entry_id::EntryId;
 use crate::formats::response_file;
 use crate::io::{Joined, Source};
+use crate::seeded;
 
 type Entries = Vec<(String, Vec<u8>)>;
 
@@ -71,10 +71,6 @@ fn near_copies(seed: u64, len: usize) -> Vec<u8> {
     }
     data.truncate(len);
     data
-}
-
-fn seeded(cases: u32) -> Config {
-    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }
 
 proptest! {

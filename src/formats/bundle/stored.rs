@@ -1,12 +1,10 @@
 //! Binary bundles as files hold them: plain or compressed, alone or one after another.
 
-use std::borrow::Cow;
-
 use anyhow::{Result, bail};
 
 use super::MAGIC;
 use super::binary::Table;
-use crate::formats::compressed::{self, Check, Container};
+use crate::formats::compressed::{self, Container};
 
 /// Whether a plain or compressed bundle starts here.
 pub fn is_bundle(data: &[u8]) -> bool {
@@ -31,14 +29,6 @@ impl<'a> Bundle<'a> {
         let container = Container::parse(data)?;
         let table = Table::read(container.reader()?, container.header.raw_size)?;
         Ok(Self { stored: &data[..container.header.total_size as usize], container: Some(container), table })
-    }
-
-    /// The plain bundle, for [`Table::entries`].
-    pub fn content(&self, check: Check) -> Result<Cow<'a, [u8]>> {
-        match &self.container {
-            Some(container) => container.decompress(check).map(Cow::Owned),
-            None => Ok(Cow::Borrowed(self.stored)),
-        }
     }
 }
 

@@ -158,7 +158,6 @@ pub fn rewrite<'a>(elf: &Elf<'a>, new_sections: Vec<NewSection<'a>>, mut edits: 
     for hole in holes {
         hole.shorten_segment(&mut segments);
         let (cut, mut bytes) = (hole.cut(), hole.content);
-
         for (table, content) in lodged.extract_if(.., |(table, _)| hole.room.contains(&sections[*table].offset)) {
             bytes.pad_to((sections[table].offset - cut.len() - hole.room.start) as u64);
             bytes.push(content);

@@ -15,7 +15,6 @@ mod piece;
 mod pointers;
 mod region;
 mod relocatable;
-
 mod sections;
 mod static_archive;
 mod sycl;
@@ -30,7 +29,8 @@ pub use dependencies::{Dependencies, dependencies};
 pub use piece::{Kind, Piece};
 
 use self::elf::Elf;
-use super::{archive, kernel};
+use super::entry_id::DEVICE_PREFIX;
+use super::{archive, bitcode, kernel};
 use crate::io::Joined;
 use edits::Edits;
 use region::Region;
@@ -77,7 +77,7 @@ pub fn may_hold_code(start: &[u8]) -> bool {
 pub fn blind_spot(start: &[u8]) -> Option<&'static str> {
     if start.starts_with(&object::archive::THIN_MAGIC) {
         Some("it is a thin archive, whose members are files of their own")
-    } else if start.starts_with(b"BC\xc0\xde") {
+    } else if start.starts_with(bitcode::MAGIC) {
         Some("it is LLVM bitcode (-flto), whose device code can be reached only after the link")
     } else {
         elf::header(start).filter(|header| header.e_shoff.get(LE) == 0).map(|_| "it has no section headers")
@@ -104,7 +104,7 @@ fn scan<'a>(file: &'a [u8], pieces: &mut Vec<Piece<'a>>) -> Result<Holder<'a>> {
             return Ok(if pieces.len() == first { Holder::Nothing } else { Holder::Host(elf, regions) });
         }
         let target = kernel::Target::read(file).ok().and_then(kernel::Target::id).unwrap_or_default();
-        pieces.push(Piece::single(Kind::CodeObject, 0, file, format!("hipv4-amdgcn-amd-amdhsa--{target}")));
+        pieces.push(Piece::single(Kind::CodeObject, 0, file, format!("{DEVICE_PREFIX}{target}")));
     } else {
         return Ok(Holder::Nothing);
     }

@@ -11,10 +11,9 @@ use super::elf::{Elf, Symbol, is_zero};
 use super::piece::{Kind, Piece};
 use super::pointers::{self, Form, Pointer, References};
 use super::{linked, sycl};
+use crate::formats::bundle::binary::PAGE;
 use crate::io::{Joined, Source};
 
-/// A runtime uses the code objects of a plain bundle where they lie, on page boundaries.
-pub const PLAIN_BUNDLE_ALIGNMENT: usize = 4096;
 const COMPRESSED_BUNDLE_ALIGNMENT: usize = 8;
 const PLAIN_IMAGE_ALIGNMENT: usize = 16;
 
@@ -189,7 +188,7 @@ pub fn pack<'a>(
             (Kind::SyclImage { .. }, true) => 1,
             (Kind::SyclImage { .. }, false) => PLAIN_IMAGE_ALIGNMENT,
             (_, true) => COMPRESSED_BUNDLE_ALIGNMENT,
-            (_, false) => PLAIN_BUNDLE_ALIGNMENT,
+            (_, false) => PAGE.get() as usize,
         };
         packed.alignment = packed.alignment.max(alignment);
         let start = packed.content.size().next_multiple_of(alignment.min(most_alignment) as u64);

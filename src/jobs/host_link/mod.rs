@@ -15,6 +15,8 @@ use std::process::ExitStatus;
 use anyhow::Result;
 
 use self::inputs::Inputs;
+#[cfg(any(test, fuzzing))]
+pub use self::inputs::script_inputs;
 pub use self::wall::PastTheWall;
 use self::wall::Room;
 use crate::io::AtPath;

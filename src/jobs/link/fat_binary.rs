@@ -2,25 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::inputs::{self, InputFile, Linked, Scanned};
-use crate::formats::bundle::binary;
+use crate::formats::bundle::binary::{self, HOST_ID, PAGE};
 use crate::formats::compressed;
-use crate::formats::entry_id::{EntryId, find_conflict};
+use crate::formats::entry_id::{DEVICE_PREFIX, EntryId, find_conflict};
 use crate::formats::kernel::{self, LinkOptions, Metadata, Names, Object, OutputKind, Target, Unsupported, Workspace};
 use crate::io::{Input, Joined, Output, ScratchDir, Source, quoted};
 use crate::settings::{Mode, Settings};
 use crate::toolchain::link_line::LinkLine;
 use crate::toolchain::{Caller, device_link};
-
-/// The empty first entry and the alignment are what clang and Tensile give a bundle.
-const HOST_ID: &str = "host-x86_64-unknown-linux-gnu-";
-const ALIGNMENT: NonZeroU32 = NonZeroU32::new(4096).unwrap();
-const DEVICE_PREFIX: &str = "hipv4-amdgcn-amd-amdhsa--";
 
 /// A linked and bundled set of objects that is not written yet.
 pub struct FatBinary<'a> {
@@ -56,7 +50,7 @@ impl<'a> FatBinary<'a> {
         }
         let device_ids: Vec<String> = target_ids.iter().map(|id| format!("{DEVICE_PREFIX}{id}")).collect();
         let ids = [HOST_ID].into_iter().chain(device_ids.iter().map(String::as_str));
-        Ok(Self { bundle: binary::layout(ids.zip(payloads), ALIGNMENT), target_ids, input_bytes })
+        Ok(Self { bundle: binary::layout(ids.zip(payloads), PAGE), target_ids, input_bytes })
     }
 
     pub fn plain_size(&self) -> u64 {
@@ -205,5 +199,32 @@ impl<F: Fn(u64) + Sync> Source for Watched<'_, F> {
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
         self.source.read_at(offset, buffer).inspect(|()| (self.on_bytes)(buffer.len() as u64))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::{self, File};
+    use std::time::SystemTime;
+
+    use super::*;
+
+    #[test]
+    fn an_input_that_changes_between_the_two_passes_fails_the_link() {
+        let changes: [fn(&Path); 3] = [
+            |path| File::options().append(true).open(path).unwrap().set_len(100).unwrap(),
+            |path| File::open(path).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap(),
+            |path| fs::copy(path, path.with_extension("2")).and(fs::rename(path.with_extension("2"), path)).unwrap(),
+        ];
+        for (change, compression) in changes.into_iter().zip([None, Some(Default::default())].into_iter().cycle()) {
+            let folder = tempfile::tempdir().unwrap();
+            let (inputs, output) = ([folder.path().join("kernel.o")], folder.path().join("out"));
+            fs::write(&inputs[0], include_bytes!("../../../tests/samples/kernel/generated.o")).unwrap();
+            let planned = FatBinary::plan(&inputs, &Settings::default(), || ()).unwrap();
+            change(&inputs[0]);
+            let error = planned.write(&output, compression, |_| ()).unwrap_err();
+            assert_eq!(format!("{error:#}"), format!("{}: the file changed while it was read", quoted(&inputs[0])));
+            assert!(!output.exists());
+        }
     }
 }

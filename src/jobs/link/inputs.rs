@@ -3,8 +3,8 @@
 //! The first pass takes each object's symbols and notes. The second copies its code straight into
 //! the output. So neither memory nor the kernel's limits on mappings and open files bound a link.
 
-use std::fs::{self, File, Metadata};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -13,7 +13,7 @@ use anyhow::{Result, ensure};
 use rayon::prelude::*;
 
 use crate::formats::kernel::{Image, NamePool, Names, Unsupported, Workspace};
-use crate::io::{AtPath, Input, Source, threads};
+use crate::io::{AtPath, Input, Source, Stamp, threads};
 
 /// Fewer objects than this are read before another thread could start.
 const LEAST_SHARED: usize = 16;
@@ -26,12 +26,6 @@ pub struct InputFile<'a> {
     pub path: &'a Path,
     pub size: u64,
     stamp: Stamp,
-}
-
-type Stamp = (u64, u64, i64, i64);
-
-fn stamp(metadata: &Metadata) -> Stamp {
-    (metadata.ino(), metadata.len(), metadata.mtime(), metadata.mtime_nsec())
 }
 
 pub struct Scanned<'a, T> {
@@ -110,7 +104,7 @@ impl<'a> InputFile<'a> {
         let metadata = fs::metadata(path)?;
         ensure!(!metadata.is_dir(), "Is a directory");
         ensure!(metadata.is_file(), Unsupported("not a regular file".into()));
-        Ok(Self { path, size: metadata.len(), stamp: stamp(&metadata) })
+        Ok(Self { path, size: metadata.len(), stamp: Stamp::of(&metadata) })
     }
 
     fn read_whole<'b>(&self, buffer: &'b mut Vec<u8>) -> Result<&'b [u8]> {
@@ -123,7 +117,7 @@ impl<'a> InputFile<'a> {
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
         let file = File::open(self.path)?;
         let outcome = file.read_exact_at(buffer, offset);
-        ensure!(stamp(&file.metadata()?) == self.stamp, "the file changed while it was read");
+        self.stamp.ensure_same(&file.metadata()?)?;
         Ok(outcome?)
     }
 }

@@ -7,16 +7,14 @@ use zstd::zstd_safe::{CParameter, ParamSwitch};
 
 use super::gpus::Gpu;
 use super::runtime::{Runtimes, Support, Supports};
-use super::step::{NewForm, PAGE, Step, alignment_of};
-use crate::formats::bundle::binary;
+use super::step::{NewForm, Step, alignment_of};
+use crate::formats::bundle::binary::{self, HOST_ID, PAGE};
 use crate::formats::compressed::{self, Check, Format};
 use crate::formats::entry_id::EntryId;
 use crate::formats::host::{Kind, Piece};
 use crate::formats::kernel;
 use crate::io::Source;
 use crate::settings::{Release, Settings};
-
-const HOST_ID: &str = "host-x86_64-unknown-linux-gnu-";
 
 /// Intel's defaults. Images are a few kilobytes each and share no history, so they need a higher level than bundles.
 const SYCL_LEVEL: i32 = 10;

@@ -3,7 +3,6 @@
 use std::collections::{BTreeSet, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::fs;
-
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 

@@ -9,9 +9,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 
 use super::publish::{copy_attributes, link_over};
-use super::sources::{Name, Source, Sources, identity};
+use super::sources::{Name, Source, Sources};
 use super::tensile::Removals;
-use crate::io::{AtPath, Output, ScratchDir, quoted};
+use crate::io::{AtPath, Output, ScratchDir, Stamp, identity, quoted};
 
 pub struct Mirror<'a> {
     sources: &'a Sources,
@@ -89,6 +89,7 @@ impl<'a> Mirror<'a> {
                 .and_then(|_| copy_attributes(source.path(), &source.metadata, output.file()))
                 .and_then(|()| output.file().set_modified(source.metadata.modified()?))
                 .at(place)?;
+            original.metadata().and_then(|now| Stamp::of(&source.metadata).ensure_same(&now)).at(source.path())?;
             output.commit()?;
         }
         source.names[1..].iter().try_for_each(|name| link_over(place, &self.place(name)))

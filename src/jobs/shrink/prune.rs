@@ -8,7 +8,6 @@ use super::gpus::Gpu;
 use super::sources::{Source, Sources};
 use super::step::{NewForm, Step, digest, subset};
 use super::tensile::{self, Removals};
-
 use crate::formats::compressed::{self, Check};
 use crate::formats::entry_id::EntryId;
 use crate::formats::host::{DeviceCode, Kind, Piece};

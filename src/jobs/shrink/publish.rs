@@ -3,16 +3,14 @@
 use std::collections::BTreeSet;
 use std::ffi::CStr;
 use std::fs::{self, File, Metadata, Permissions};
-
 use std::os::unix::fs::{DirEntryExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use rustix::fs::XattrFlags;
 
-use super::sources::{Source, identity};
-
-use crate::io::{AtPath, Input, Joined, Output, ScratchDir};
+use super::sources::Source;
+use crate::io::{AtPath, Input, Joined, Output, ScratchDir, identity};
 
 /// Linux's limit on a list of extended attributes, and on each value.
 const LARGEST_ATTRIBUTE: usize = 64 << 10;

@@ -3,7 +3,6 @@
 use std::collections::hash_map::{Entry, HashMap};
 use std::fs::{self, File, Metadata};
 use std::io::Read;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -12,7 +11,7 @@ use walkdir::WalkDir;
 use super::Progress;
 use super::schedule::map_largest_first;
 use crate::formats::host::{self, DeviceCode};
-use crate::io::{AtPath, Input};
+use crate::io::{AtPath, Input, identity};
 
 /// One name of something in the file system.
 #[derive(Clone)]
@@ -37,10 +36,6 @@ pub struct Sources {
     pub files: Vec<Source>,
     /// The directories, and the symbolic links and special files in them, which are not followed or opened.
     pub others: Vec<(Name, Metadata)>,
-}
-
-pub fn identity(metadata: &Metadata) -> (u64, u64) {
-    (metadata.dev(), metadata.ino())
 }
 
 impl Source {

@@ -6,12 +6,10 @@ use std::num::NonZeroU32;
 use anyhow::Result;
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::formats::bundle::binary;
+use crate::formats::bundle::binary::{self, PAGE};
 use crate::formats::compressed::Check;
 use crate::formats::host::{Piece, Replacement};
 use crate::io::{Joined, STEP, Source, release};
-
-pub const PAGE: NonZeroU32 = NonZeroU32::new(4096).unwrap();
 
 pub enum Step {
     Keep,

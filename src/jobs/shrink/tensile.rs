@@ -11,8 +11,8 @@ use anyhow::{Result, bail};
 
 use super::gpus::Gpu;
 use super::prune::{Contents, is_kept, refusal};
-use super::sources::{Name, Sources, identity};
-use crate::io::quoted;
+use super::sources::{Name, Sources};
+use crate::io::{identity, quoted};
 
 const CATALOGUE_ENDINGS: &[&str] = &[".dat", ".dat.zlib", ".yaml"];
 const CODE_ENDINGS: &[&str] = &[".co", ".hsaco"];

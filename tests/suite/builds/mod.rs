@@ -14,12 +14,10 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
-use std::thread::sleep;
-use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use crate::support::{Run, Scratch};
+use crate::support::{Run, Scratch, wait_until};
 
 /// With a space, as every path may have.
 const SHIM: &str = "the shim";
@@ -81,14 +79,5 @@ impl Builds for Scratch {
     #[track_caller]
     fn assert_same(&self, ours: &str, theirs: &str) {
         assert!(self.read(ours) == self.read(theirs), "{ours} and {theirs} differ after {}", self.last_call());
-    }
-}
-
-#[track_caller]
-fn wait_until(condition: impl Fn() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(60);
-    while !condition() {
-        assert!(Instant::now() < deadline, "waited in vain");
-        sleep(Duration::from_millis(5));
     }
 }

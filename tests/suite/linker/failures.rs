@@ -1,13 +1,5 @@
 //! Links that must fail: with one line that names the files, and with the old output intact.
 
-use std::fs::{self, File};
-use std::path::Path;
-use std::time::SystemTime;
-
-use fatlink::formats::compressed::Options;
-use fatlink::jobs::link::FatBinary;
-use fatlink::settings::Settings;
-
 use super::{assemble, kernel_source, kernels, lld, native};
 use crate::support::{Run, Scratch, llvm};
 
@@ -115,30 +107,4 @@ fn an_output_that_cannot_be_written() {
     let inputs = kernels(&scratch, 0..100);
     native(&scratch, "-shared -o nowhere/out").args(&inputs).fails_with("'nowhere/out': No such file or directory");
     native(&scratch, "-shared -o /dev/full").args(&inputs).fails_with("'/dev/full': No space left on device");
-
-    scratch.write("out", "old");
-    let before = scratch.names();
-    let mut limited = scratch.command("prlimit");
-    limited.arg("--fsize=100000").arg(crate::support::FATLINK).words("ld -shared -o out").args(&inputs);
-    limited.fails_with("'out': File too large");
-    assert_eq!((scratch.read("out"), scratch.names()), (b"old".to_vec(), before));
-}
-
-#[test]
-fn an_input_that_changes_between_the_two_passes() {
-    let changes: [fn(&Path); 3] = [
-        |path| File::options().append(true).open(path).unwrap().set_len(100).unwrap(),
-        |path| File::open(path).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap(),
-        |path| fs::copy(path, path.with_extension("new")).and(fs::rename(path.with_extension("new"), path)).unwrap(),
-    ];
-    for (change, compression) in changes.into_iter().zip([None, Some(Options::default())].into_iter().cycle()) {
-        let scratch = Scratch::new();
-        let inputs = kernels(&scratch, 0..3);
-        let output = scratch.write("out", "old");
-        let planned = FatBinary::plan(&inputs, &Settings::default(), || ()).unwrap();
-        change(&inputs[1]);
-        let error = planned.write(&output, compression, |_| ()).unwrap_err();
-        assert_eq!(format!("{error:#}"), format!("'{}': the file changed while it was read", inputs[1].display()));
-        assert_eq!(scratch.read("out"), b"old");
-    }
 }

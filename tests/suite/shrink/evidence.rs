@@ -1,10 +1,6 @@
 //! Nothing is compressed unless its runtime is known to read it.
 
-use fatlink::jobs::shrink::{Compression, Outcome, compress_file};
-use fatlink::settings::Release;
-
 use super::fixtures::{Project, assert_shrinks, assert_skipped, bundle, code_for, llvm_compressed};
-use super::runtime::StandIn;
 use crate::generator::GFX90A;
 use crate::support::{Run, Scratch};
 
@@ -36,23 +32,6 @@ fn rocm_6_needs_a_symbol_version_or_the_users_word() {
     scratch.write("newer.c", "int hipGetFuncBySymbol(void); int newer(void) { return hipGetFuncBySymbol(); }");
     project.link(&format!("-x c newer.c -x none {LINK}"));
     assert_shrinks(scratch, "compress", "app");
-}
-
-#[test]
-fn the_library_being_linked_is_evidence_unless_the_user_says_otherwise() {
-    let project = Project::new((6, 1));
-    let [old, new] = [(5, 7), (6, 2)].map(|release| StandIn::hip(&project.scratch, release, &[]).library);
-    project.link(LINK);
-    let compresses = |file: &str, library: &std::path::Path, rocm| {
-        let mut compression = Compression::default();
-        compression.runtimes.linked.push(library.to_owned());
-        compression.runtimes.rocm = rocm;
-        matches!(compress_file(&project.scratch.path(file), &compression).unwrap(), Outcome::Rewritten { .. })
-    };
-    assert!(!compresses("app", &project.runtime.library, None));
-    assert!(!compresses("app", &new, Some(Release(6, 0, 0))));
-    assert!(!compresses("one.o", &old, Some(Release(7, 0, 0))));
-    assert!(compresses("app", &new, None) && compresses("one.o", &new, None));
 }
 
 #[test]

@@ -5,7 +5,6 @@ pub mod fixtures;
 mod inspect;
 mod linked;
 mod objects;
-mod properties;
 mod prune;
 mod real_files;
 pub mod runtime;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::fixtures::{assert_skipped, dpctl_package, dpctl_results, files_like, listed, size};
 use super::runtime::StandIn;
-use crate::support::{FATLINK, Run, Scratch, comgr_unbundle, reference};
+use crate::support::{FATLINK, Run, Scratch, comgr_unbundle, llvm, reference};
 
 const ROCSPARSE: &str = "/usr/lib/x86_64-linux-gnu/librocsparse.so.0";
 
@@ -22,15 +22,16 @@ fn cupys_thrust_module_shrinks_tenfold() {
     assert!(size(&scratch, module) > 80_000_000 && size(&scratch, "thrust.so") < 8_000_000);
     scratch.fatlink("verify thrust.so").succeeds();
 
-    let plain = fs::read(fat_binary(&scratch, module, "plain")).unwrap();
+    let plain = fat_binary(&scratch, module, "plain");
     let compressed = fat_binary(&scratch, Path::new("thrust.so"), "compressed");
-    let table = fatlink::formats::bundle::Bundle::parse(&plain).unwrap().table;
     // This comgr is older than gfx950.
-    let known: Vec<_> = table.rows.iter().filter(|row| row.size > 0 && !row.id.ends_with("gfx950")).collect();
+    let mut known = listed(&scratch, &plain);
+    known.retain(|entry| entry["target"] != "gfx950");
     assert_eq!(known.len(), 8);
-    for row in known {
-        let original = &plain[row.offset as usize..][..row.size as usize];
-        assert!(comgr_unbundle(&compressed, &row.id).unwrap() == original, "{}", row.id);
+    for id in known.iter().map(|entry| entry["id"].as_str().unwrap()) {
+        let mut bundler = scratch.command(llvm(22, "clang-offload-bundler"));
+        let original = bundler.words(&format!("-type=o -unbundle -input=plain -output=- -targets={id}")).succeeds();
+        assert!(comgr_unbundle(&compressed, id).unwrap() == original.stdout_bytes, "{id}");
     }
 
     scratch.fatlink("compress --smallest thrust.so").succeeds();
@@ -86,14 +87,4 @@ fn for_download_lets_an_archive_compress_further() {
         scratch.command("zstd").words("-9 --long --stdout library").succeeds().stdout_bytes.len()
     };
     assert!(archived("--for-download") < archived("") * 8 / 10);
-}
-
-#[test]
-fn intels_own_runtime_is_evidence_when_linked() {
-    use fatlink::jobs::shrink::{Compression, Outcome, compress_to};
-    let scratch = Scratch::new();
-    let library = &files_like(&dpctl_package().join("tensor"), "_tensor_linalg_impl", ".so")[0];
-    let mut compression = Compression::default();
-    compression.runtimes.linked.push(reference("dpctl/lib/libsycl.so"));
-    assert!(matches!(compress_to(library, &scratch.path("out"), &compression).unwrap(), Outcome::Rewritten { .. }));
 }

@@ -1,16 +1,14 @@
-//! What a rewrite keeps, and what it leaves when it cannot finish.
+//! What a rewrite keeps.
 
 use std::ffi::OsStr;
 use std::fs::{self, Permissions};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::Path;
-use std::process::Stdio;
-use std::time::Instant;
 
 use super::fixtures::{Project, assert_skipped, bundle, code_for, inflated, llvm_compressed};
 use crate::generator::GFX90A;
-use crate::support::{FATLINK, Run, Scratch, noise};
+use crate::support::{Run, Scratch, noise};
 
 fn fat(seed: u64, len: usize) -> Vec<u8> {
     bundle(&[("gfx90a", &noise(seed, len / 4).repeat(2)), ("gfx942", &noise(seed, len / 4).repeat(2))])
@@ -128,37 +126,4 @@ fn damaged_code_is_never_rewritten() {
         scratch.fatlink(command).arg("tree").fails_with("'tree/damaged': bundle 0: the content does not have the hash");
     }
     assert!(scratch.read("tree/damaged") == damaged && scratch.read("tree/sound").starts_with(b"CCOB"));
-}
-
-#[test]
-fn a_failed_write_leaves_the_old_file() {
-    let scratch = Scratch::new();
-    let original = fat(1, 1 << 20);
-    scratch.write("fat", &original);
-    let limited = ["-c", r#"ulimit -f 64 && exec "$0" compress --rocm 6.2 fat"#, FATLINK];
-    scratch.command("sh").args(limited).fails_with("'fat': File too large");
-    assert!(scratch.read("fat") == original && scratch.names() == ["fat"]);
-}
-
-#[test]
-fn a_kill_at_any_time_leaves_each_file_old_or_new() {
-    let scratch = Scratch::new();
-    let originals: Vec<_> = (0..6).map(|seed| fat(seed, 2 << 20)).collect();
-    let start = || {
-        originals.iter().enumerate().for_each(|(index, bytes)| drop(scratch.write(index.to_string(), bytes)));
-        (Instant::now(), scratch.fatlink("compress --rocm 6.2 .").stdout(Stdio::null()).spawn().unwrap())
-    };
-    let (started, mut whole_run) = start();
-    assert!(whole_run.wait().unwrap().success());
-    let duration = started.elapsed();
-    for eighths in 1..8 {
-        let (_, mut child) = start();
-        std::thread::sleep(duration * eighths / 8);
-        child.kill().unwrap();
-        child.wait().unwrap();
-        for (index, original) in originals.iter().enumerate() {
-            let now = scratch.read(index.to_string());
-            assert!(now == *original || inflated(&now) == *original);
-        }
-    }
 }

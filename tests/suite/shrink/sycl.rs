@@ -2,7 +2,7 @@
 
 use super::fixtures::{LINKERS, Project, assert_skipped, inflated, listed};
 use super::runtime::StandIn;
-use crate::support::{Run, Scratch, llvm, noise};
+use crate::support::{Run, Scratch, llvm, noise, reference};
 
 const COMPRESSED: u8 = 4;
 
@@ -13,7 +13,7 @@ fn images() -> [(u8, Vec<u8>); 4] {
 }
 
 /// Assembles `NAME.o`, which registers [`images`] for the target `NAME` in records of that version.
-pub fn assemble(scratch: &Scratch, name: &str, version: u16) {
+fn assemble(scratch: &Scratch, name: &str, version: u16) {
     let mut source = String::new();
     let mut records = String::new();
     for (index, (format, bytes)) in images().into_iter().enumerate() {
@@ -150,4 +150,13 @@ fn an_unknown_record_version_is_left_alone() {
     assemble(&scratch, "spir64", 9);
     link(&scratch, &StandIn::sycl(&scratch, 9), "spir64.o");
     assert_skipped(&scratch, "compress", "app", "registered in an unknown way");
+}
+
+#[test]
+fn a_link_against_intels_own_runtime_is_compressed() {
+    let scratch = Scratch::new();
+    assemble(&scratch, "spir64", 2);
+    let mut link = scratch.fatlink("run --shim shim -- gcc -shared spir64.o -o library.so");
+    link.arg(reference("dpctl/lib/libsycl.so")).succeeds();
+    assert_eq!(listed(&scratch, "library.so")[0]["compressed"], true);
 }

@@ -3,6 +3,7 @@
 mod scratch;
 
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use proptest::test_runner::{Config, RngSeed};
 
@@ -62,4 +63,13 @@ pub fn noise(seed: u64, len: usize) -> Vec<u8> {
 /// For property tests: the same cases on every run.
 pub fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
+
+#[track_caller]
+pub fn wait_until(condition: impl Fn() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !condition() {
+        assert!(Instant::now() < deadline, "waited in vain");
+        std::thread::sleep(Duration::from_millis(5));
+    }
 }

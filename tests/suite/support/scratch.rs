@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 
 use super::FATLINK;
 
@@ -85,6 +85,17 @@ pub struct Outcome {
     pub stderr: String,
 }
 
+impl From<Output> for Outcome {
+    fn from(output: Output) -> Self {
+        Self {
+            code: output.status.code(),
+            stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
+            stdout_bytes: output.stdout,
+            stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
+        }
+    }
+}
+
 impl std::fmt::Debug for Outcome {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         write!(f, "exit {:?}\nstdout: {:.3000}\nstderr: {:.3000}", self.code, self.stdout, self.stderr)
@@ -108,13 +119,7 @@ impl Run for Command {
 
     #[track_caller]
     fn outcome(&mut self) -> Outcome {
-        let output = self.output().unwrap_or_else(|error| panic!("{self:?}: {error}"));
-        Outcome {
-            code: output.status.code(),
-            stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
-            stdout_bytes: output.stdout,
-            stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
-        }
+        self.output().unwrap_or_else(|error| panic!("{self:?}: {error}")).into()
     }
 
     #[track_caller]

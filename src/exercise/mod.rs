@@ -1,0 +1,116 @@
+//! Drives each parser over arbitrary bytes, for the fuzz targets and the tests. An error is fine; a panic is a bug.
+
+#[cfg(test)]
+mod tests;
+
+use std::io::{self, Cursor};
+use std::path::Path;
+
+use anyhow::Result;
+
+use crate::formats::bundle::{Catalog, Layout, binary, object};
+use crate::formats::compressed::{Check, Container, Options, compress_to_vec};
+use crate::formats::entry_id::{EntryId, find_conflict};
+use crate::formats::host::{self, DeviceCode, Replacement};
+use crate::formats::kernel::{self, BuildId, LinkOptions, NamePool, Object, OutputKind};
+use crate::formats::{archive, bitcode, response_file};
+use crate::io::{Joined, Source};
+use crate::toolchain::link_line::LinkLine;
+
+/// Every layout of a bundle, and the container.
+pub fn bundle(file: &[u8]) {
+    for layout in [Layout::Binary, Layout::ObjectOrBinary, Layout::Text("//")] {
+        let Ok(catalog) = Catalog::read(file, layout) else { continue };
+        let mut picks: Vec<_> = (0..catalog.items.len()).map(|item| (item, io::sink())).collect();
+        let _ = catalog.extract(&mut picks, Check::Damage);
+        let _ = catalog.write_content(&mut io::sink());
+    }
+    let id = EntryId::parse("hip-amdgcn-amd-amdhsa--gfx90a");
+    if let Ok(bundled) = object::bundle(file, &[(&id, b"code")]) {
+        let _ = bundled.write_to(&mut io::sink());
+    }
+}
+
+/// Whatever is compressed comes back. The bytes are repeated with changes, to reach a size that our matcher takes.
+pub fn compressor(seed: &[u8]) {
+    let copy = |index: usize| seed.iter().enumerate().map(move |(at, byte)| byte ^ u8::from(at == index));
+    let content: Vec<u8> = (0..600_000 / seed.len().max(1)).flat_map(copy).collect();
+    let container = compress_to_vec(&content, Options::default()).unwrap();
+    assert!(Container::parse(&container).unwrap().decompress(Check::Hash).unwrap() == content);
+}
+
+/// A kernel object or a linked code object. What the linker accepts, it turns into a file that can be read.
+pub fn kernel(file: &[u8]) {
+    let _ = kernel::read_metadata(file);
+    if let Ok(Some(stripped)) = kernel::without_local_symbols(file) {
+        assert!(stripped.len() < file.len());
+    }
+    let other = include_bytes!("../../tests/samples/kernel/generated.o");
+    for kind in [OutputKind::Shared, OutputKind::Relocatable] {
+        if let Ok(output) = link(&[file, other], kind, 4096) {
+            assert!(kernel::has_symbol_table(&output).unwrap());
+        }
+    }
+}
+
+/// Reads the output in steps of `step` bytes.
+fn link(files: &[&[u8]], kind: OutputKind, step: usize) -> Result<Vec<u8>> {
+    let pool = NamePool::default();
+    let objects = files.iter().map(|file| Object::parse(file, "file".into(), true, &mut pool.workspace()));
+    let objects = objects.collect::<Result<_>>()?;
+    let options = LinkOptions { kind, build_id: Some(BuildId::Xxh3), keep_locals: true };
+    let image = kernel::link(objects, &pool.finish(), &options)?;
+    let mut output = vec![0xff; image.size() as usize];
+    for (index, chunk) in output.chunks_mut(step).enumerate() {
+        image.read_at((index * step) as u64, chunk, |object, offset, buffer| files[object].read_at(offset, buffer))?;
+    }
+    Ok(output)
+}
+
+/// A host object, static archive, shared library or executable, and the rewriter.
+pub fn host(file: &[u8]) {
+    let _ = host::dependencies(file);
+    let Ok(old) = host::find(file) else { return };
+    for piece in &old.pieces {
+        let _ = piece.content(Check::Damage).map(|content| piece.entries_in(&content).count());
+    }
+    if let Ok(new_file) = rewritten(&old, |_| Some(bundle_of(b"code"))) {
+        let _ = host::find(&new_file).map(|new| new.ensure_same_surroundings(&old));
+    }
+}
+
+/// The file with every piece that can be replaced replaced by `make` of its index.
+fn rewritten(code: &DeviceCode, make: impl Fn(usize) -> Option<Vec<u8>>) -> Result<Vec<u8>> {
+    let replacements = code.pieces.iter().enumerate().map(|(index, piece)| {
+        let mut bytes = Joined::default();
+        bytes.push(make(index).filter(|_| piece.pinned.is_none())?);
+        Some(Replacement { bytes, compressed: false })
+    });
+    code.rewrite(replacements.collect())?.read_all()
+}
+
+fn bundle_of(code: &[u8]) -> Vec<u8> {
+    binary::layout([("hipv4-amdgcn-amd-amdhsa--gfx90a", code)], binary::PAGE).read_all().unwrap()
+}
+
+/// Bitcode, or whatever else an archive's index is made from.
+pub fn bitcode(file: &[u8]) {
+    bitcode::producer_release(file);
+    let _ = archive::write(vec![("member".to_owned(), file)], &mut Cursor::new(Vec::new()));
+}
+
+/// A response file and the command lines in it, a linker script, and entry IDs.
+pub fn text(text: &[u8]) {
+    crate::jobs::host_link::script_inputs(text);
+    let Ok(words) = response_file::split(text) else { return };
+    assert_eq!(response_file::split(&response_file::join(&words)).unwrap(), words);
+    crate::cli::bundler::flags::parse(&words, Path::new("bundler"));
+    let _ = crate::cli::device_flags::parse(&words, false);
+    let line = LinkLine::parse(&words);
+    line.library_directories();
+    assert!(line.inputs().all(|(index, path)| path == words[index]));
+
+    let ids: Vec<_> = words.iter().map(|word| EntryId::parse(&word.to_string_lossy())).collect();
+    assert!(ids.iter().all(|id| id.serves(id, false)));
+    find_conflict(&ids);
+}

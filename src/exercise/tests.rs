@@ -1,0 +1,120 @@
+//! The files in `tests/samples`: sound ones, which seed the fuzzer, and each that once broke a parser.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use ::object::{Object as _, ObjectSection};
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+
+use super::*;
+use crate::seeded;
+
+type Target = (&'static str, fn(&[u8]));
+const TARGETS: [Target; 5] =
+    [("bundle", bundle), ("kernel", kernel), ("host", host), ("bitcode", bitcode), ("text", text)];
+
+fn place(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/samples").join(name)
+}
+
+fn case(name: &str) -> Vec<u8> {
+    fs::read(place(name)).unwrap()
+}
+
+fn cases(target: &str) -> Vec<Vec<u8>> {
+    let files = walkdir::WalkDir::new(place(target)).min_depth(1).sort_by_file_name().into_iter();
+    files.map(|file| fs::read(file.unwrap().path()).unwrap()).collect()
+}
+
+#[test]
+fn no_kept_case_panics() {
+    for (name, exercise) in TARGETS {
+        assert!(cases(name).iter().map(|file| exercise(file)).count() > 0, "{name}");
+    }
+}
+
+#[test]
+fn every_truncation_of_a_kernel_object_is_an_error() {
+    let object = case("kernel/generated.o");
+    for size in 0..object.len() {
+        let error = link(&[&object[..size]], OutputKind::Shared, 4096).unwrap_err();
+        assert!(!error.is::<kernel::Unsupported>(), "{size}: {error}");
+    }
+}
+
+#[test]
+fn the_comparison_notices_a_changed_byte_of_code_or_a_swapped_pointer() {
+    let file = case("host/fixed-address");
+    let old = host::find(&file).unwrap();
+    let elf = ::object::read::elf::ElfFile64::<::object::LittleEndian>::parse(&file[..]).unwrap();
+    let start = |name| elf.section_by_name(name).unwrap().file_range().unwrap().0 as usize;
+    let complaint =
+        |changed: Vec<u8>| host::find(&changed).unwrap().ensure_same_surroundings(&old).unwrap_err().to_string();
+
+    let mut changed = file.clone();
+    changed[start(".text")] ^= 1;
+    assert_eq!(complaint(changed), "section .text differs");
+    let mut swapped = file.clone();
+    swapped[start(".hipFatBinSegment")..][..48].rotate_left(24);
+    assert_eq!(complaint(swapped), "the pointers to its device code differ");
+}
+
+proptest! {
+    #![proptest_config(seeded(10_000))]
+
+    #[test]
+    fn damage_never_causes_a_panic(
+        (name, exercise) in select(&TARGETS[..]),
+        file: Index,
+        changes in prop::collection::vec(any::<(Index, bool, u8)>(), 1..6),
+    ) {
+        let mut bytes = file.get(&cases(name)).clone();
+        for (place, from_end, value) in changes {
+            // The tables are at either end.
+            let offset = place.index(bytes.len().min(2000));
+            let offset = if from_end { bytes.len() - 1 - offset } else { offset };
+            bytes[offset] = value;
+        }
+        exercise(&bytes);
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(200))]
+
+    #[test]
+    fn a_link_reads_the_same_in_steps_of_any_size(step in 1..700usize) {
+        let files = [&case("kernel/generated.o")[..], &case("kernel/assembled.o")];
+        let whole = link(&files, OutputKind::Shared, usize::MAX).unwrap();
+        prop_assert_eq!(link(&files, OutputKind::Shared, step).unwrap(), whole);
+    }
+
+    #[test]
+    fn replacements_of_any_size_are_found_again(
+        name in select(&["host/fixed-address", "host/relr.so", "host/object.o", "host/archive.a"][..]),
+        sizes in [1..8000usize, 1..8000],
+        only_last: bool,
+    ) {
+        let file = case(name);
+        let old = host::find(&file).unwrap();
+        let make = |index: usize| {
+            (!only_last || index + 1 == old.pieces.len()).then(|| bundle_of(&vec![index as u8 + 1; sizes[index]]))
+        };
+        let new_file = rewritten(&old, make).unwrap();
+        let new = host::find(&new_file).unwrap();
+        new.ensure_same_surroundings(&old).unwrap();
+        for (index, (before, after)) in old.pieces.iter().zip(&new.pieces).enumerate() {
+            prop_assert!(after.pinned.is_none() && after.stored == make(index).unwrap_or(before.stored.to_vec()));
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(20))]
+
+    #[test]
+    fn what_is_compressed_comes_back(seed in "(CCOB|[0-3]|x{40}){0,300}") {
+        compressor(seed.as_bytes());
+    }
+}
