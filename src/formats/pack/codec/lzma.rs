@@ -1,7 +1,7 @@
 //! Raw LZMA2, after liblzma's x86 filter for that stream.
 
 use anyhow::{Result, ensure};
-use liblzma::stream::{self as xz, Action, Filters, LzmaOptions, Status};
+use liblzma::stream::{self as xz, Action, Filters, LzmaOptions, MatchFinder, Status};
 
 use super::super::streams::Stream;
 
@@ -13,11 +13,22 @@ pub fn memory_to_compress(size: usize) -> usize {
     size.min(LARGEST_DICTIONARY) * 23 / 2
 }
 
-fn filters(stream: Stream, dictionary: usize) -> Result<Filters> {
+/// How the encoder looks for matches.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Search {
+    Thorough,
+    /// Where nearly everything is a long match, this takes half the time for 2% more bytes.
+    Quick,
+}
+
+fn filters(stream: Stream, dictionary: usize, search: Search) -> Result<Filters> {
     let mut options = LzmaOptions::new_preset(9)?;
     options.dict_size(dictionary.max(SMALLEST_DICTIONARY) as u32);
     // Looking for long matches pays only where there are many.
     options.nice_len(if matches!(stream, Stream::Plain | Stream::DebugInfo) { 64 } else { 128 });
+    if search == Search::Quick {
+        options.match_finder(MatchFinder::HashChain4).depth(32);
+    }
     if stream.family().is_some() || stream == Stream::SpirV {
         options.literal_context_bits(1).literal_position_bits(2);
     } else if stream != Stream::Plain {
@@ -31,8 +42,8 @@ fn filters(stream: Stream, dictionary: usize) -> Result<Filters> {
     Ok(filters)
 }
 
-pub fn compress(stream: Stream, bytes: &[u8]) -> Result<Vec<u8>> {
-    let mut encoder = xz::Stream::new_raw_encoder(&filters(stream, bytes.len().min(LARGEST_DICTIONARY))?)?;
+pub fn compress(stream: Stream, bytes: &[u8], search: Search) -> Result<Vec<u8>> {
+    let mut encoder = xz::Stream::new_raw_encoder(&filters(stream, bytes.len().min(LARGEST_DICTIONARY), search)?)?;
     let mut compressed = Vec::new();
     loop {
         compressed.reserve(64 << 10);
@@ -44,7 +55,7 @@ pub fn compress(stream: Stream, bytes: &[u8]) -> Result<Vec<u8>> {
 }
 
 pub fn decompress(stream: Stream, compressed: &[u8], output: &mut [u8]) -> Result<()> {
-    let mut decoder = xz::Stream::new_raw_decoder(&filters(stream, output.len())?)?;
+    let mut decoder = xz::Stream::new_raw_decoder(&filters(stream, output.len(), Search::Thorough)?)?;
     let status = decoder.process(compressed, output, Action::Finish)?;
     ensure!(status == Status::StreamEnd && decoder.total_out() == output.len() as u64, "a segment has the wrong size");
     Ok(())

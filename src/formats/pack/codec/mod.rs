@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 
 pub use instruction::Family;
 
+use self::lzma::Search;
 use super::streams::Stream;
 
 const LARGEST_SEGMENT: usize = 96 << 20;
@@ -100,14 +101,14 @@ pub fn compress(stream: Stream, bytes: &[u8], effort: Effort) -> Result<(Codec, 
         _ if is_dense => {}
         (Some(family), Effort::Smallest) => match model::compress_code(family, bytes) {
             Some(modelled) => offer(CodeModel, modelled),
-            None => offer(Lzma, lzma::compress(stream, bytes)?),
+            None => offer(Lzma, lzma::compress(stream, bytes, Search::Thorough)?),
         },
         (Some(family), Effort::Default) => match helpful_deltas(family, bytes, quick_size)? {
-            Some(deltas) => offer(DeltaLzma, lzma::compress(stream, &deltas)?),
-            None => offer(Lzma, lzma::compress(stream, bytes)?),
+            Some(deltas) => offer(DeltaLzma, lzma::compress(stream, &deltas, Search::Quick)?),
+            None => offer(Lzma, lzma::compress(stream, bytes, Search::Thorough)?),
         },
         (None, _) => {
-            offer(Lzma, lzma::compress(stream, bytes)?);
+            offer(Lzma, lzma::compress(stream, bytes, Search::Thorough)?);
             let suits_model = bytes.len() <= MOST_MODELLED_BYTES && !matches!(stream, Stream::Bundles | Stream::X86);
             if effort == Effort::Smallest && suits_model {
                 offer(ByteModel, model::compress_bytes(bytes));
