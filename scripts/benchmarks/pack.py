@@ -1,12 +1,15 @@
 """Archives beside 7-Zip's. Both use every core."""
 
+import shlex
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.harness import PROJECT, REFERENCES, Bench, Measurement, Row, size_of
+from benchmarks.harness import PROJECT, REFERENCES, Bench, Command, Measurement, Row, argv, size_of
 
 PEER = "7z -mx=9"
 DPCTL = REFERENCES / "dpctl"
+LONG_SECONDS = 2
 KERNELS_PER_FILE = 400
 # Generated code objects of that many kernels come to about a gigabyte.
 FILES_PER_GIGABYTE = 96
@@ -14,29 +17,43 @@ FILES_PER_GIGABYTE = 96
 
 def run(bench: Bench) -> None:
     if bench.tensile_library:
-        compare(bench, "a Tensile library", bench.tensile_library, ["", "--smallest"], runs=3)
-    compare(bench, "CuPy", REFERENCES / "cupy", [""], runs=1)
+        compare(bench, "a Tensile library", bench.tensile_library, ["", "--smallest"])
+    compare(bench, "CuPy", REFERENCES / "cupy", [""])
     dpctl(bench)
     growth(bench)
 
 
-def pack(bench: Bench, tree: Path, flag: str, runs: int) -> Measurement:
-    return bench.measure([bench.fatlink, "pack", *flag.split(), tree, "-o", "ours"], "ours", None, runs)
+def measure(bench: Bench, command: Command, output: str) -> Measurement:
+    """A run of many seconds is steady enough, and is not repeated."""
+    prepare = f"rm -rf {output}"
+    bench.run(prepare)
+    bench.run(["/usr/bin/time", "--format=%e %M", "--output=once.txt", *argv(command)])
+    seconds, peak_kib = (bench.scratch / "once.txt").read_text().split()
+    if float(seconds) < LONG_SECONDS:
+        return bench.measure(command, output, prepare, runs=5)
+    return Measurement(float(seconds), int(peak_kib) * 1024, size_of(bench.scratch / output))
 
 
-def unpack(bench: Bench, tree: Path, runs: int) -> Measurement:
-    result = bench.measure([bench.fatlink, "unpack", "ours", "-o", "copy"], None, "rm -rf copy", runs)
+def pack(bench: Bench, tree: Path, flag: str) -> Measurement:
+    return measure(bench, [bench.fatlink, "pack", *flag.split(), tree, "-o", "ours"], "ours")
+
+
+def unpack(bench: Bench, tree: Path) -> Measurement:
+    result = measure(bench, [bench.fatlink, "unpack", "ours", "-o", "copy"], "copy")
     bench.run(["diff", "--recursive", "--no-dereference", "--brief", tree, "copy"])
-    return result
+    return replace(result, output_bytes=None)
 
 
-def compare(bench: Bench, name: str, tree: Path, flags: list[str], runs: int) -> None:
-    peer_pack = bench.measure(["7zz", "a", "-mx=9", "peer.7z", tree], "peer.7z", "rm -f peer.7z", runs)
-    peer_unpack = bench.measure(["7zz", "x", "-ocopy", "peer.7z"], None, "rm -rf copy", 2 * runs + 1)
+def compare(bench: Bench, name: str, tree: Path, flags: list[str]) -> Measurement:
+    """Leaves the last archive as `ours`, and returns what the peer's unpacking took."""
+    bench.run(f"tar cf - -C {shlex.quote(str(tree))} . | wc -c")  # Warms the cache.
+    peer_pack = measure(bench, ["7zz", "a", "-mx=9", "peer.7z", tree], "peer.7z")
+    peer_unpack = measure(bench, ["7zz", "x", "-ocopy", "peer.7z"], "copy")
     for flag in flags:
         work = f"{name}, `{flag}`" if flag else name
-        bench.rows.append(Row(f"Pack {work}", PEER, pack(bench, tree, flag, runs), peer_pack))
-        bench.rows.append(Row(f"Unpack {work}", PEER, unpack(bench, tree, 2 * runs + 1), peer_unpack))
+        bench.rows.append(Row(f"Pack {work}", PEER, pack(bench, tree, flag), peer_pack))
+        bench.rows.append(Row(f"Unpack {work}", PEER, unpack(bench, tree), peer_unpack))
+    return peer_unpack
 
 
 def dpctl(bench: Bench) -> None:
@@ -45,11 +62,10 @@ def dpctl(bench: Bench) -> None:
     libraries.mkdir()
     for library in package.glob("tensor/_tensor_*impl.*.so"):
         shutil.copy2(library, libraries)
-    compare(bench, "dpctl's six libraries", libraries, [""], runs=1)
+    peer = compare(bench, "dpctl's six libraries", libraries, [""])
 
-    ours: list[str | Path] = [bench.fatlink, "unpack", "ours", "-o", "copy", "--compress", "--oneapi", "2025.2"]
-    peer = bench.measure(["7zz", "x", "-ocopy", "peer.7z"], "copy", "rm -rf copy", 1)
-    bench.rows.append(Row("Install them, `--compress`", PEER, bench.measure(ours, "copy", "rm -rf copy", 1), peer))
+    ours = measure(bench, [bench.fatlink, "unpack", "ours", "-o", "copy", "--compress", "--oneapi", "2025.2"], "copy")
+    bench.rows.append(Row("Install them, `--compress`", PEER, ours, peer))
     installed = shutil.copytree(package, bench.scratch / "site/dpctl")
     shutil.copytree(bench.scratch / "copy", installed / "tensor", dirs_exist_ok=True)
     if dpctl_results(bench, installed) != dpctl_results(bench, package):
@@ -70,9 +86,9 @@ def growth(bench: Bench) -> None:
     """7-Zip would take very long here, so the peer is our own time on a third of the tree, tripled."""
     tree = bench.scratch / "large"
     add_code_objects(bench, tree, range(FILES_PER_GIGABYTE))
-    thirds = pack(bench, tree, "", 1), unpack(bench, tree, 1)
+    thirds = pack(bench, tree, ""), unpack(bench, tree)
     add_code_objects(bench, tree, range(FILES_PER_GIGABYTE, 3 * FILES_PER_GIGABYTE))
-    wholes = pack(bench, tree, "", 1), unpack(bench, tree, 1)
+    wholes = pack(bench, tree, ""), unpack(bench, tree)
     for work, whole, third in zip(["Pack", "Unpack"], wholes, thirds, strict=True):
         linear = Measurement(3 * third.seconds, third.peak_bytes, None)
         name = f"{work} {size_of(tree) / 1e9:.1f} GB of generated kernels"
