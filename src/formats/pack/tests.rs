@@ -1,4 +1,4 @@
-//! Checksums stop damage before it reaches a decoder, but anybody can compute them. These tests go in behind them.
+//! Checksums stop damage before it reaches a decoder, but anybody can compute them. So most tests go in behind them.
 
 use fastrand::Rng;
 
@@ -6,7 +6,11 @@ use super::block::Block;
 use super::frames::FrameReader;
 use super::streams::{Stream, Streams};
 use super::transform::Decoder;
-use super::{index, reader};
+use super::{Reader, index, reader};
+
+const DEFAULT: &[u8] = include_bytes!("../../../tests/archives/v1-default.fatlink");
+const SMALLEST: &[u8] = include_bytes!("../../../tests/archives/v1-smallest.fatlink");
+const EXPAND: &[u8] = include_bytes!("../../../tests/archives/v1-expand.fatlink");
 
 fn payloads(archive: &[u8]) -> Vec<Vec<u8>> {
     let mut frames = FrameReader::new(archive).unwrap();
@@ -30,8 +34,19 @@ fn restores(streams: &Streams) -> bool {
 }
 
 #[test]
+fn every_byte_is_checked() {
+    let opens = |bytes: &[u8]| Reader::new(bytes).and_then(|(reader, _)| reader.skip_content()).is_ok();
+    assert!(opens(EXPAND));
+    for place in 0..EXPAND.len() {
+        let mut changed = EXPAND.to_vec();
+        changed[place] ^= 1 << (place % 8);
+        assert!(!opens(&changed) && !opens(&EXPAND[..place]), "byte {place}");
+    }
+}
+
+#[test]
 fn changed_streams_cause_errors_and_no_panic() {
-    let payloads = payloads(include_bytes!("../../../tests/archives/v1-default.fatlink"));
+    let payloads = payloads(DEFAULT);
     let is_index = |streams: &Streams| index::read(streams.since(Default::default())).is_ok();
     let mut rng = Rng::with_seed(1);
     for (payload, is_accepted) in payloads.iter().zip([is_index, restores]) {
@@ -52,8 +67,7 @@ fn changed_streams_cause_errors_and_no_panic() {
 #[test]
 fn changed_segments_cause_errors_and_no_panic() {
     let mut rng = Rng::with_seed(2);
-    let default = &include_bytes!("../../../tests/archives/v1-default.fatlink")[..];
-    for archive in [default, include_bytes!("../../../tests/archives/v1-smallest.fatlink")] {
+    for archive in [DEFAULT, SMALLEST] {
         let sound = &payloads(archive)[1];
         let is_refused = |_: &u32| {
             let mut payload = sound.clone();
@@ -67,7 +81,7 @@ fn changed_segments_cause_errors_and_no_panic() {
 /// A transform that the committed archive did not use could change unnoticed.
 #[test]
 fn the_committed_archive_uses_every_stream() {
-    let block = Block::decompress(&payloads(include_bytes!("../../../tests/archives/v1-smallest.fatlink"))[1]).unwrap();
+    let block = Block::decompress(&payloads(SMALLEST)[1]).unwrap();
     let unused = Vec::from_iter(Stream::ALL.into_iter().filter(|&stream| block.streams[stream].is_empty()));
     assert_eq!(unused, [Stream::Bundles]);
 }

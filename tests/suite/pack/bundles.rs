@@ -4,9 +4,7 @@ use std::fs;
 
 use super::{describe, round_trip, shell};
 use crate::generator::{GFX90A, Library};
-use crate::shrink::fixtures::{
-    Project, bundle, code_for, code_object, compile_hip, dpctl_package, dpctl_results, llvm_compressed, size,
-};
+use crate::shrink::fixtures::{Project, bundle, code_for, code_object, compile_hip, llvm_compressed, size};
 use crate::support::{LLVM_VERSIONS, Run, Scratch, comgr_unbundle, llvm};
 
 const ID: &str = "hipv4-amdgcn-amd-amdhsa--gfx90a";
@@ -90,16 +88,4 @@ fn unpack_compresses_its_own_files_and_only_with_evidence() {
     assert!(comgr_unbundle(&scratch.path("merged/top.co"), ID) == Some(code));
     assert!(scratch.read("merged/mine.co") == plain && scratch.read("outside.co") == plain);
     assert_eq!(scratch.fatlink("unpack archive -o other --rocm 6.2").outcome().code, Some(2));
-}
-
-/// One library of the six, since packing them all takes a minute. `scripts/bench` does that.
-#[test]
-fn dpctl_computes_the_same_from_a_compressed_install() {
-    let scratch = Scratch::new();
-    let script = "cp -rs $1 dpctl; mkdir tree; cp $1/tensor/_tensor_linalg_impl* tree; cp tree/* original
-        $0 pack tree -o archive; $0 unpack archive -o dpctl/tensor --force --compress --oneapi 2025.2
-        cp dpctl/tensor/_tensor_linalg_impl* installed";
-    shell(&scratch, script).arg(dpctl_package()).succeeds();
-    assert!(size(&scratch, "installed") < size(&scratch, "original") * 3 / 4);
-    assert_eq!(dpctl_results(&scratch, &scratch.path("dpctl")), dpctl_results(&scratch, &dpctl_package()));
 }

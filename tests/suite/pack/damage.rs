@@ -1,6 +1,5 @@
 //! Archives that are cut short, damaged, too new, or written by something else.
 
-use fatlink::formats::pack::{Expansion, Reader, Sink};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::support::{Run, Scratch, project};
@@ -91,27 +90,6 @@ fn each_kind_of_damage_has_its_message_and_leaves_nothing() {
     assert_refused(&[&sound[..], b"x"].concat(), "more bytes follow its end");
     assert_refused(b"", "it is empty");
     assert_refused(b"7z\xbc\xaf\x27\x1c", "not a fatlink archive");
-}
-
-#[test]
-fn every_byte_is_checked() {
-    struct Discard;
-    impl Sink for Discard {
-        fn write(&mut self, _: &[u8]) -> anyhow::Result<()> {
-            Ok(())
-        }
-        fn begin_expansion(&mut self, _: Expansion) -> anyhow::Result<()> {
-            Ok(())
-        }
-    }
-    let opens = |bytes: &[u8]| Reader::new(bytes).and_then(|(reader, _)| reader.restore(&mut Discard)).is_ok();
-    let sound = archive(&[&index(&[(1, &[1, 5])], "file"), &content(b"he"), &content(b"llo")]);
-    assert!(opens(&sound));
-    for place in 0..sound.len() {
-        let mut changed = sound.clone();
-        changed[place] ^= 1 << (place % 8);
-        assert!(!opens(&changed) && !opens(&sound[..place]), "byte {place}");
-    }
 }
 
 #[test]

@@ -18,7 +18,7 @@ use crate::support::{Run, Scratch};
 fn describe(root: &Path) -> Vec<String> {
     let entries = walkdir::WalkDir::new(root).sort_by_file_name().into_iter().map(Result::unwrap);
     let line = |entry: walkdir::DirEntry| {
-        let (path, metadata) = (entry.path(), entry.metadata().unwrap());
+        let (path, metadata) = (entry.path(), fs::symlink_metadata(entry.path()).unwrap());
         let content = match metadata.file_type() {
             kind if kind.is_file() => {
                 format!("{} {:.32}", metadata.nlink(), blake3::hash(&fs::read(path).unwrap()).to_hex())

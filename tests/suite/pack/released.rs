@@ -29,26 +29,3 @@ fn an_expanded_archive_of_version_1_restores_its_content() {
     scratch.fatlink("verify tree/expanded.co").succeeds();
     scratch.fatlink("verify tree/stored.co").fails_with("hash");
 }
-
-#[test] //ONCE
-fn make() {
-    //ONCE
-    let Ok(dir) = std::env::var("MAKE") else { return }; //ONCE
-    let scratch = Scratch::new();
-    super::sample::write(&scratch); //ONCE
-    scratch.fatlink(&format!("pack tree -o {dir}/v1-default.fatlink")).succeeds(); //ONCE
-    scratch.fatlink(&format!("pack tree --smallest -o {dir}/v1-smallest.fatlink")).succeeds(); //ONCE
-    std::fs::write(format!("{dir}/v1-tree.txt"), describe(&scratch.path("tree")).join("\n") + "\n").unwrap(); //ONCE
-    let mut library = crate::generator::Library::new(crate::generator::GFX90A, 3);
-    library.tiny = true; //ONCE
-    let mut b =
-        crate::shrink::fixtures::llvm_compressed(19, "gfx90a", &crate::shrink::fixtures::code_object(&library, 8)); //ONCE
-    scratch.write("x/plain.co", inflated(&b));
-    scratch.write("x/expanded.co", &b);
-    b[16] ^= 1;
-    scratch.write("x/stored.co", &b); //ONCE
-    scratch
-        .fatlink(&format!("pack x --expand -o {dir}/v1-expand.fatlink"))
-        .env("SOURCE_DATE_EPOCH", "1700000000")
-        .succeeds(); //ONCE
-} //ONCE
