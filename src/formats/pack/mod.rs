@@ -43,6 +43,8 @@ mod record {
     pub const BUNDLE: u8 = 1;
     pub const PIECE: u8 = 2;
     pub const EXPANSION: u8 = 3;
+    /// A whole file, by the number of an earlier entry with the same content.
+    pub const COPY: u8 = 4;
 }
 
 /// Announces that the next bytes are the content of a compressed bundle, not the bundle itself.

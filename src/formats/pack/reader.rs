@@ -16,6 +16,8 @@ const DAMAGED: &str = "the archive is damaged";
 /// Takes the content of all files, one after the other. It is sound only once [`Reader::restore`] has succeeded.
 pub trait Sink {
     fn write(&mut self, content: &[u8]) -> Result<()>;
+    /// The next file is as the one of entry `original`.
+    fn copy(&mut self, original: usize) -> Result<()>;
     fn begin_expansion(&mut self, expansion: Expansion) -> Result<()>;
 }
 
@@ -25,6 +27,7 @@ pub struct Reader<R> {
 
 pub(super) enum Record<'a> {
     Content(&'a [u8]),
+    Copy { original: usize },
     Expansion(Expansion),
 }
 
@@ -56,6 +59,7 @@ impl<R: Read> Reader<R> {
                         hash.update(content);
                         sink.write(content)?;
                     }
+                    Record::Copy { original } => sink.copy(original)?,
                     Record::Expansion(expansion) => sink.begin_expansion(expansion)?,
                 }
             }
@@ -72,6 +76,7 @@ pub(super) fn next_record<'a, 's: 'a>(sources: &mut Sources<'s>, decoder: &'a mu
         record::BUNDLE => Stream::Bundles,
         record::PIECE => return decoder.decode(sources).map(Record::Content),
         record::EXPANSION => return Expansion::read(&mut sources[Stream::Layout]).map(Record::Expansion),
+        record::COPY => return Ok(Record::Copy { original: sources[Stream::Layout].number()?.try_into()? }),
         other => bail!("unknown record {other}"),
     };
     let count = sources[Stream::Layout].number()?.try_into()?;

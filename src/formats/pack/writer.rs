@@ -74,6 +74,12 @@ impl<W: Write> Writer<W> {
         Ok(())
     }
 
+    /// Adds a whole file that has the content of the earlier entry `original`.
+    pub fn add_copy(&mut self, original: usize) -> Result<()> {
+        self.begin_record(record::COPY).put_number(original as u64);
+        self.added(&[])
+    }
+
     /// The bundle's content must be added next.
     pub fn begin_expansion(&mut self, expansion: Expansion) {
         expansion.write(self.begin_record(record::EXPANSION));

@@ -36,6 +36,10 @@ impl Workshop {
             // Its readers may know no other kind, and this is the only one that we write.
             return Ok(None);
         }
+        if header.raw_size == 0 {
+            // It is the last byte of content that ends an expansion.
+            return Ok(None);
+        }
         let (mut file, mut written) = (self.begin_content()?, Ok(()));
         let inflated = container.stream(Check::Hash, |_, chunk| {
             written = file.write_all(chunk);

@@ -8,6 +8,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 
 use super::bundles::Workshop;
+use super::copies::Copies;
 use super::tree;
 use crate::formats::host;
 use crate::formats::pack::{Effort, Entry, Time, Writer, Written};
@@ -52,12 +53,17 @@ impl<'a> Packing<'a> {
         let mut output = Output::stream(self.archive)?;
         let mut writer = Writer::new(&mut output, &self.entries, self.options.effort).at(self.root)?;
         let workshop = self.options.expand.then(|| Workshop::new(&std::env::temp_dir())).transpose()?;
-        let mut bundles = Bundles::default();
-        for entry in self.entries.iter().filter(|entry| entry.size() > 0) {
+        let (mut bundles, mut copies) = (Bundles::default(), Copies::among(&self.entries));
+        for (number, entry) in self.entries.iter().enumerate().filter(|(_, entry)| entry.size() > 0) {
             let path = self.root.join(&entry.path);
             let file = Input::open(&path)?;
             ensure!(file.len() as u64 == entry.size(), "{}: the file changed while it was read", quoted(&path));
-            add_file(&mut writer, &file, workshop.as_ref(), &mut bundles, progress).at(&path)?;
+            if let Some(original) = copies.original_of(number, &file) {
+                writer.add_copy(original)?;
+                progress(entry.size());
+            } else {
+                add_file(&mut writer, &file, workshop.as_ref(), &mut bundles, progress).at(&path)?;
+            }
             file.ensure_unchanged()?;
         }
         let written = writer.finish()?;

@@ -54,6 +54,10 @@ impl Destination {
         File::create_new(self.staged.join(&entry.path)).at(&self.final_path(entry))
     }
 
+    pub fn open_file(&self, entry: &Entry) -> io::Result<File> {
+        File::open(self.staged.join(&entry.path))
+    }
+
     /// Adds what has no content, and moves the tree into place. Its directories stay writable until they are closed.
     pub fn publish(self, entries: &[Entry]) -> Result<Published<'_>> {
         for entry in &entries[1..] {

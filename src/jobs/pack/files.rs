@@ -33,6 +33,7 @@ impl<T> Unfinished<T> {
 
 pub struct Files<'a> {
     destination: &'a Destination,
+    entries: &'a [Entry],
     waiting: slice::Iter<'a, Entry>,
     current: Option<Unfinished<&'a Entry>>,
     bundle: Option<Unfinished<Expansion>>,
@@ -43,7 +44,7 @@ pub struct Files<'a> {
 impl<'a> Files<'a> {
     pub fn new(destination: &'a Destination, entries: &'a [Entry], progress: &'a dyn Fn(u64)) -> Result<Self> {
         let workshop = Workshop::new(destination.scratch())?;
-        Ok(Self { destination, waiting: entries.iter(), current: None, bundle: None, workshop, progress })
+        Ok(Self { destination, entries, waiting: entries.iter(), current: None, bundle: None, workshop, progress })
     }
 
     pub fn finish(mut self) -> Result<()> {
@@ -89,6 +90,17 @@ impl Sink for Files<'_> {
             self.advance(&mut content, &mut current).at(&self.destination.final_path(current.subject))?;
             self.current = Some(current).filter(|current| current.missing > 0);
         }
+        Ok(())
+    }
+
+    fn copy(&mut self, original: usize) -> Result<()> {
+        ensure!(self.current.is_none(), MISFIT);
+        let Unfinished { mut file, missing, subject } = self.take_current()?;
+        let earlier = &self.entries[..self.entries.len() - self.waiting.len() - 1];
+        let original = earlier.get(original).filter(|original| original.size() == missing).context(MISFIT)?;
+        let copied = self.destination.open_file(original).and_then(|mut source| io::copy(&mut source, &mut file));
+        copied.at(&self.destination.final_path(subject))?;
+        (self.progress)(missing);
         Ok(())
     }
 

@@ -1,6 +1,7 @@
 //! Packing a tree into an archive, and unpacking it.
 
 mod bundles;
+mod copies;
 mod create;
 mod destination;
 mod files;

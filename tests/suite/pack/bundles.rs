@@ -17,6 +17,7 @@ fn compressed_bundles_are_stored_unless_expanded() {
         scratch.write(format!("tree/{version}.co"), llvm_compressed(version, "gfx90a", &code));
     }
     scratch.write("tree/after.txt", "text");
+    scratch.write("tree/copy.co", scratch.read("tree/19.co"));
     let stored = round_trip(&scratch, "");
     let summary = scratch.fatlink("pack tree -o archive").succeeds().stdout;
     assert!(
@@ -29,6 +30,7 @@ fn compressed_bundles_are_stored_unless_expanded() {
     assert!(scratch.read("archive").len() < stored);
     scratch.fatlink("unpack archive -o expanded").succeeds();
     assert_eq!(scratch.read("expanded/after.txt"), b"text");
+    assert!(scratch.read("expanded/copy.co") == scratch.read("expanded/19.co"));
     for version in LLVM_VERSIONS {
         let (old, new) = (scratch.read(format!("tree/{version}.co")), scratch.read(format!("expanded/{version}.co")));
         assert!(new[..8] == old[..8] && new.len() < old.len() + old.len() / 10, "its format or size changed");
@@ -46,6 +48,16 @@ fn a_damaged_bundle_is_never_expanded() {
     scratch.write("tree/short.co", &bundle[..bundle.len() / 2]);
     bundle[16] ^= 1;
     scratch.write("tree/wrong-hash.co", &bundle);
+    round_trip(&scratch, "--expand");
+}
+
+#[test]
+fn a_bundle_with_no_content_is_never_expanded() {
+    let scratch = Scratch::new();
+    let frame = zstd::bulk::compress(b"", 1).unwrap();
+    let sizes = [24 + frame.len() as u32, 0].map(u32::to_le_bytes);
+    let hash = b"\xd4\x1d\x8c\xd9\x8f\x00\xb2\x04";
+    scratch.write("tree/empty.co", [b"CCOB\x02\0\x01\0", sizes.as_flattened(), hash, &frame].concat());
     round_trip(&scratch, "--expand");
 }
 

@@ -115,6 +115,20 @@ fn content_must_fit_the_files() {
 }
 
 #[test]
+fn a_copy_must_be_of_an_earlier_file_of_its_size() {
+    let index = index(&[(1, &[1, 2]), (1, &[1, 5]), (1, SYMLINK), (1, &[1, 5]), (1, &[1, 5])], "a b c ../outside d e");
+    let copy = |original| block(b"", &[(LAYOUT, &[4, original])]);
+    for original in [0, 1, 3, 4, 5, 6] {
+        assert_refused(&archive(&[&index, &content(b"hihello"), &copy(original), &copy(2)]), "does not fit its files");
+    }
+    assert_refused(&archive(&[&index, &content(b"hihelloh"), &copy(2), &copy(2)]), "does not fit its files");
+    let scratch = Scratch::new();
+    scratch.write("archive", archive(&[&index, &content(b"hihello"), &copy(2), &copy(4)]));
+    scratch.fatlink("unpack archive -o copy").succeeds();
+    assert_eq!(scratch.read("copy/e"), b"hello");
+}
+
+#[test]
 fn limits_are_checked_before_memory_is_taken() {
     let (huge, index) = (number(1 << 40), index(&[(1, &[1, 5])], "file"));
     assert_refused(&[HEADER, &[0xff; 4]].concat(), "past the limit");

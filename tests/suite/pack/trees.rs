@@ -46,6 +46,16 @@ fn an_empty_tree_and_a_read_only_one_come_back() {
     shell(&scratch, "chmod -R u+w tree copy").succeeds();
 }
 
+/// The files are too large for one segment, within which a compressor would find the copy by itself.
+#[test]
+fn equal_files_are_stored_once_and_come_back_apart() {
+    let scratch = Scratch::new();
+    let size = 50 << 20;
+    scratch.write("tree/a", noise(1, size));
+    shell(&scratch, "cd tree; cp a b; chmod 400 a; touch -d @7 b; head -c 5000 a >c; tail -c 5000 a >d").succeeds();
+    assert!(round_trip(&scratch, "") < size + 11_000);
+}
+
 #[test]
 fn both_ends_can_be_pipes() {
     let scratch = varied_tree();

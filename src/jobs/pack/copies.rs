@@ -1,0 +1,35 @@
+//! Finds files with equal content, however far apart they lie. A wheel holds a library once for each of its names.
+
+use std::collections::HashMap;
+
+use crate::formats::pack::Entry;
+use crate::io::{STEP, release};
+
+/// Smaller files cost little, and the compressors find those that lie close.
+const SMALLEST_COPY: u64 = 4096;
+
+pub struct Copies {
+    files_by_size: HashMap<u64, usize>,
+    originals: HashMap<blake3::Hash, usize>,
+}
+
+impl Copies {
+    pub fn among(entries: &[Entry]) -> Self {
+        let mut files_by_size = HashMap::new();
+        for size in entries.iter().map(Entry::size).filter(|&size| size >= SMALLEST_COPY) {
+            *files_by_size.entry(size).or_default() += 1;
+        }
+        Self { files_by_size, originals: HashMap::new() }
+    }
+
+    /// The first entry that had the content of entry `number`, unless it is that one.
+    pub fn original_of(&mut self, number: usize, content: &[u8]) -> Option<usize> {
+        self.files_by_size.get(&(content.len() as u64)).filter(|&&files| files > 1)?;
+        let mut hasher = blake3::Hasher::new();
+        for step in content.chunks(STEP) {
+            hasher.update(step);
+            release(step);
+        }
+        Some(*self.originals.entry(hasher.finalize()).or_insert(number)).filter(|&first| first != number)
+    }
+}
