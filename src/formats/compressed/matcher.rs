@@ -1,7 +1,7 @@
 //! Finds matches for zstd to code, at the default level.
 //!
 //! Device code is near-copies, of the kernel before or of the same kernel for another GPU, with a word
-//! changed here and there. So the last two distances are tried first, and far copies are looked up only
+//! changed here and there. So the last three distances are tried first, and far copies are looked up only
 //! where a match ends. zstd's long-distance matcher hashes every byte instead, at a third of its time.
 
 /// 128 MiB, as in LLVM. It leaves 5 bits of a table's slot for a tag.
@@ -95,7 +95,7 @@ pub struct Matcher {
     short: Table,
     middle: Table,
     far: Table,
-    recent_distances: [usize; 2],
+    recent_distances: [usize; 3],
 }
 
 impl Matcher {
@@ -104,7 +104,7 @@ impl Matcher {
             short: Table::new(15),
             middle: Table::new(17),
             far: Table::new(content_size.max(1).ilog2().saturating_sub(8).clamp(15, 20)),
-            recent_distances: [4, 8],
+            recent_distances: [4, 8, 1],
         }
     }
 
@@ -143,13 +143,20 @@ impl Matcher {
                 self.take_back(&mut matches, &mut found);
             }
             matches.push(found);
-            if found.distance != self.recent_distances[0] {
-                self.recent_distances = [found.distance, self.recent_distances[0]];
+            let [last, second, third] = self.recent_distances;
+            if found.distance != last {
+                self.recent_distances = [found.distance, last, if found.distance == second { third } else { second }];
             }
             self.remember(word(data, position + 2), position + 2);
             (position, literals_start) = (found.end, found.end);
-            far_probe = (position < limit).then(|| (position, far_hash(data, position)));
-            far_probe.inspect(|&(_, hash)| self.far.prefetch(hash));
+            if position >= limit {
+                break;
+            }
+            // What differs from one earlier place is often what the next copy has too.
+            self.remember(word(data, position - 2), position - 2);
+            let hash = far_hash(data, position);
+            self.far.prefetch(hash);
+            far_probe = Some((position, hash));
         }
         matches
     }
@@ -164,7 +171,7 @@ impl Matcher {
     #[inline(always)]
     fn near_match(&mut self, data: &[u8], position: usize) -> Option<Match> {
         let (short, middle) = self.remember(word(data, position), position);
-        let [last, before_last] = self.recent_distances;
+        let [last, second, third] = self.recent_distances;
         let repeats = |start: usize, distance: usize| bytes::<4>(data, start) == bytes(data, start - distance);
         if repeats(position + 1, last) {
             let repeat = Match::at(data, position + 1, last);
@@ -172,8 +179,8 @@ impl Matcher {
                 middle.filter(|_| repeat.end - position <= 32).map(|distance| Match::at(data, position, distance));
             return Some(other.filter(|other| other.end > repeat.end + 5).unwrap_or(repeat));
         }
-        if repeats(position, before_last) {
-            return Some(Match::at(data, position, before_last));
+        if let Some(distance) = [second, third].into_iter().find(|&distance| repeats(position, distance)) {
+            return Some(Match::at(data, position, distance));
         }
         if let Some(distance) = middle
             && let found = Match::at(data, position, distance)
@@ -182,7 +189,10 @@ impl Matcher {
             let after_changed_word = repeats(position + 4, last).then(|| Match::at(data, position + 4, last));
             return Some(after_changed_word.filter(|repeat| repeat.end >= found.end).unwrap_or(found));
         }
-        short.map(|distance| Match::at(data, position, distance)).filter(|found| found.end >= position + 4)
+        let found = Some(Match::at(data, position, short?)).filter(|found| found.end >= position + 4)?;
+        let next = self.middle.swap(mix(word(data, position + 1)), position + 1);
+        let next = next.map(|distance| Match::at(data, position + 1, distance));
+        Some(next.filter(|next| next.end > found.end + 1).unwrap_or(found))
     }
 
     #[cold]
