@@ -1,18 +1,12 @@
 """Host links: what fatlink costs a link with no device code, and what compressing costs a HIP link."""
 
-import mmap
 import shlex
-import struct
-from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 
 from benchmarks.harness import LLVM, Bench, Measurement, Row, size_of
+from benchmarks.real_code import HOST, ROCSPARSE, Bundle, bundles_in
 
 LINKERS = {"ld.bfd": "GNU ld", "ld.gold": "gold", "ld.lld": "lld 22", "ld.mold": "mold"}
-ROCSPARSE = Path("/usr/lib/x86_64-linux-gnu/librocsparse.so.0")
-MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
-HOST_ID = "host-x86_64-unknown-linux-gnu"
 
 ROCPRIM_PROGRAM = """
 #include <hip/hip_runtime.h>
@@ -48,27 +42,12 @@ def ours(linker: str) -> Path:
     return Path("shim") / linker
 
 
-def bundles_in(path: Path) -> Iterator[dict[str, bytes]]:
-    """The device entries of each plain bundle in a file."""
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
-        end = 0
-        while (start := data.find(MAGIC, end)) >= 0:
-            entries, row = {}, start + 32
-            for _ in range(struct.unpack_from("<Q", data, start + 24)[0]):
-                offset, size, id_length = struct.unpack_from("<QQQ", data, row)
-                row += 24 + id_length
-                end = max(end, start + offset + size)
-                if size:
-                    entries[data[row - id_length : row].decode()] = data[start + offset : start + offset + size]
-            yield entries
-
-
-def bundler_command(bench: Bench, name: str, entries: dict[str, bytes]) -> str:
+def bundler_command(bench: Bench, name: str, entries: Bundle) -> str:
     """Writes the entries to files, and gives LLVM's command for bundling them, less its output."""
     for index, payload in enumerate(entries.values()):
         (bench.scratch / f"{name}.{index}").write_bytes(payload)
     inputs = " ".join(f"-input={name}.{index}" for index in range(len(entries)))
-    targets = ",".join([HOST_ID, *entries])
+    targets = ",".join([HOST, *entries])
     return f"{LLVM}/clang-offload-bundler -type=o -bundle-align=4096 -targets={targets} -input=/dev/null {inputs}"
 
 
@@ -93,13 +72,13 @@ def rocprim(bench: Bench) -> None:
         " --offload-arch=gfx906,gfx90a -O2 -fPIC -c sort.hip"
     )
     bench.run(f"{compiler} -o sort.o & {compiler} --offload-compress -o sort-compressed.o && wait $!")
-    command = bundler_command(bench, "sort", next(bundles_in(bench.scratch / "sort.o")))
+    command = bundler_command(bench, "sort", bundles_in(bench.scratch / "sort.o")[0])
     compare_hip_link(bench, "Link and compress rocPRIM's sort for 2 GPUs", "sort.o", "sort-compressed.o", [command])
 
 
 def rocsparse(bench: Bench, count: int) -> None:
     commands = []
-    for index, entries in enumerate(islice(bundles_in(ROCSPARSE), count)):
+    for index, entries in enumerate(bundles_in(ROCSPARSE)[:count]):
         commands.append(bundler_command(bench, f"entry{index}", entries))
         for name, flags in ((f"plain{index}", ""), (f"compressed{index}", "-compress")):
             (bench.scratch / "object.s").write_text(HIP_OBJECT.format(bundle="bundle"))

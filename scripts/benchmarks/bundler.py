@@ -1,37 +1,12 @@
 """The bundler: compressing real bundles, and every layout, small and large."""
 
-import mmap
 import os
-import struct
-from pathlib import Path
 
-from benchmarks.harness import LLVM, REFERENCES, Bench, size_of
+from benchmarks.harness import LLVM, Bench, size_of
+from benchmarks.real_code import HOST, ROCSPARSE, Bundle, bundles_in, thrust_module
 
-MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
-HOST = "host-x86_64-unknown-linux-gnu"
 GPU = "hipv4-amdgcn-amd-amdhsa--"
-ROCSPARSE = Path("/usr/lib/x86_64-linux-gnu/librocsparse.so.0")
 REAL = LLVM / "clang-offload-bundler"
-
-# A bundle's code objects, by entry ID.
-Bundle = dict[str, memoryview]
-
-
-def bundles_in(library: Path) -> list[Bundle]:
-    with library.open("rb") as file:
-        data = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
-    bundles = []
-    end = 0
-    while (start := data.find(MAGIC, end)) >= 0:
-        bundle, row = {}, start + 32
-        for _ in range(struct.unpack_from("<Q", data, start + 24)[0]):
-            offset, size, id_size = struct.unpack_from("<QQQ", data, row)
-            if size:
-                bundle[data[row + 24 : row + 24 + id_size].decode()] = memoryview(data)[start + offset :][:size]
-            row += 24 + id_size
-            end = max(end, start + offset + size)
-        bundles.append(bundle)
-    return bundles
 
 
 def size(bundle: Bundle) -> int:
@@ -60,7 +35,7 @@ def compress(bench: Bench, name: str, parts: list[Bundle]) -> None:
 
 def real_bundles(bench: Bench) -> None:
     rocsparse = sorted(bundles_in(ROCSPARSE), key=size)
-    compress(bench, "rocThrust", bundles_in(next((REFERENCES / "cupy/cupy/cuda").glob("thrust.*.so"))))
+    compress(bench, "rocThrust", bundles_in(thrust_module()))
     for wanted in (3e5, 9e5, 1e7, 3.5e7):
         compress(bench, "rocSPARSE", [min(rocsparse, key=lambda bundle: abs(size(bundle) - wanted))])
     compress(bench, "rocSPARSE", rocsparse[-5:-1])
@@ -70,8 +45,8 @@ def real_bundles(bench: Bench) -> None:
     for name in ("fatlink", "LLVM"):
         args = ["-type=o", f"-input=by-{name}"]
         one_entry = ["-unbundle", f"-targets={GPU}gfx90a:xnack-", "-output={}"]
-        compare(bench, f"Unbundle one entry of that, compressed by {name}", [*args, *one_entry])
-        compare(bench, f"List it, compressed by {name}", [*args, "-list"])
+        compare(bench, f"Unbundle one entry of that, written by {name}", [*args, *one_entry])
+        compare(bench, f"List it, written by {name}", [*args, "-list"])
 
 
 def unusual_bundles(bench: Bench) -> None:

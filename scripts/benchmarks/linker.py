@@ -53,6 +53,7 @@ def generated_kernels(bench: Bench) -> None:
         "`build` 12,000 kernels",
         [bench.fatlink, "build", usual, "-o", "ours"],
         with_llvm(usual, "gfx90a", "theirs"),
+        outputs=("ours", "theirs"),
         prepare=CLEAN,
     )
 
@@ -72,6 +73,16 @@ def generated_kernels(bench: Bench) -> None:
         runs=2,
     )
     shutil.rmtree(bench.scratch / "kernels")
+
+    huge = (bench.scratch / "theirs").rename(bench.scratch / "huge")
+    compress = ["-compress", "-type=o", "-targets=hipv4-amdgcn-amd-amdhsa--gfx90a", "-input=huge"]
+    bench.compare(
+        f"Compress that code object, one entry of {huge.stat().st_size / 1e9:.1f} GB",
+        [bench.fatlink, "bundler", *compress, "-output=ours"],
+        [LLVM / "clang-offload-bundler", *compress, "-output=theirs"],
+        outputs=("ours", "theirs"),
+        runs=1,
+    )
 
 
 def real_kernels(bench: Bench, root: Path) -> None:

@@ -7,19 +7,18 @@ from collections import defaultdict
 from pathlib import Path
 
 from benchmarks.harness import LLVM, REFERENCES, Bench, Measurement, Row, size_of
-
-ROCSPARSE = Path("/usr/lib/x86_64-linux-gnu/librocsparse.so.0")
-CUPY = REFERENCES / "cupy/cupy/cuda"
+from benchmarks.real_code import ROCSPARSE, thrust_module
 
 
 def run(bench: Bench) -> None:
-    thrust = next(CUPY.glob("thrust.*.so"))
+    thrust = thrust_module()
     rocsparse = for_rocm_7(ROCSPARSE, bench.scratch / "rocsparse.so")
     extract(bench, "librocsparse", rocsparse)
     extract(bench, "CuPy's thrust module", thrust)
     compress(bench, "librocsparse", rocsparse, runs=3)
     compress(bench, "CuPy's thrust module", thrust, runs=7)
     rocsparse.unlink()
+    large_tree(bench)
     for_download(bench)
     if bench.tensile_library:
         tensile(bench, bench.tensile_library)
@@ -67,6 +66,24 @@ def compress(bench: Bench, name: str, library: Path, runs: int) -> None:
     peer = bench.measure(bundler_script(bench, library), "theirs", "rm -rf theirs", runs)
     bench.rows.append(Row(f"Compress {name}", "LLVM 22", ours, peer))
     bench.run("rm -rf code ours theirs")
+
+
+def large_tree(bench: Bench) -> None:
+    """LLVM's bundler is told which files are code objects, and does not wait for the disk."""
+    bench.run([bench.generator, "kernels", "1000"])
+    kernels = iter(sorted((bench.scratch / "kernels").iterdir()))
+    for index in range(50_000):
+        file = bench.scratch / f"tree/{index}"
+        file.parent.mkdir(exist_ok=True)
+        if index % 50:
+            file.write_text(f"line {index}\n" * 200)
+        else:
+            bench.run([bench.fatlink, "ld", "-shared", next(kernels), "-o", file])
+    peer = bench.measure(bundler_script(bench, Path("tree")), "theirs", "rm -rf theirs", 1)
+    plain = shlex.join([str(bench.fatlink), "decompress", "tree"])
+    ours = bench.measure([bench.fatlink, "compress", "--rocm", "6.2", "tree"], None, plain, 3)
+    bench.rows.append(Row("Compress 1,000 code objects in place, in a tree of 50,000 files", "LLVM 22", ours, peer))
+    bench.run("rm -rf code kernels theirs tree")
 
 
 def for_download(bench: Bench) -> None:

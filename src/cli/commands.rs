@@ -11,9 +11,9 @@ use super::{build, manuals, pack, setup, shrink};
 use crate::settings::{Settings, VARIABLES};
 
 const TOOL_ROLES: &str = "\
-As a tool of a build:
-  fatlink bundler ...  is clang-offload-bundler; so is a link to fatlink with that name
-  fatlink ld ...       is the linker; so is a link named ld, ld.lld, ld.bfd, ld.gold or ld.mold";
+`fatlink bundler ...` is clang-offload-bundler, and so is a link to fatlink with that name.
+
+`fatlink ld ...` is the linker, and so is a link named ld, ld.lld, ld.bfd, ld.gold or ld.mold.";
 
 #[derive(Parser)]
 #[command(name = "fatlink", version, about, arg_required_else_help = true)]
@@ -59,6 +59,6 @@ pub fn run(args: &[OsString], settings: &Settings) -> Result<ExitCode> {
 }
 
 fn environment_help() -> String {
-    let lines = VARIABLES.iter().map(|variable| format!("  {:<22} {}\n", variable.name, variable.help));
+    let lines = VARIABLES.iter().map(|variable| format!("  {}\n          {}\n\n", variable.name, variable.help));
     format!("Environment:\n{}", lines.collect::<String>())
 }

@@ -53,7 +53,9 @@ impl Source for [u8] {
     }
 
     fn write_to(&self, sink: &mut dyn Write) -> Result<()> {
-        Ok(sink.write_all(self)?)
+        sink.write_all(self)?;
+        release(self);
+        Ok(())
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod builds;
 mod bundler;
+mod docs;
 mod faults;
 #[path = "../generator/mod.rs"]
 pub mod generator;

@@ -28,7 +28,7 @@ pub struct Build {
     /// The fat binary to write
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
-    /// Spend time for size, and drop local symbols (FATLINK_SMALLEST=1)
+    /// Spend time for size, and drop local symbols [env: FATLINK_SMALLEST]
     #[arg(long)]
     smallest: bool,
     /// The zstd level [default: 3, or 19 with --smallest]

@@ -30,6 +30,7 @@ pub enum Command {
     },
     /// Make a directory of tool names and CMake files, and print the shell lines that activate it
     Shim {
+        /// The directory to make or renew
         #[arg(value_name = "DIR")]
         directory: PathBuf,
         #[command(flatten)]

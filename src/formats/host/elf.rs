@@ -270,7 +270,9 @@ impl<'a> Elf<'a> {
 }
 
 pub fn is_zero(bytes: &[u8]) -> bool {
-    bytes.iter().all(|&byte| byte == 0)
+    let is_zero = bytes.iter().all(|&byte| byte == 0);
+    crate::io::release(bytes);
+    is_zero
 }
 
 fn word(value: usize) -> U64<LE> {

@@ -9,6 +9,7 @@ use super::pointers::{self, References};
 use super::region::{Claim, Region};
 use super::{offload_binary, sycl};
 use crate::formats::bundle::{self, Bundle};
+use crate::io::release;
 
 const HIP_SECTION: &[u8] = b".hip_fatbin";
 const UNKNOWN_ID: &str = "hip-unknown----";
@@ -100,6 +101,7 @@ fn scan_hip<'a>(elf: &Elf<'a>, index: usize, pieces: &mut Vec<Piece<'a>>) -> Sca
         if bundle::is_bundle(&bytes[start..]) {
             let bundle = Bundle::parse(&bytes[start..]).with_context(|| format!("bundle {}", pieces.len() - first))?;
             end = start + bundle.stored.len();
+            release(bundle.stored);
             pieces.push(Piece::bundle(section.offset + start, bundle));
         } else {
             let next = claims.partition_point(|claim| claim.piece_start <= start);
@@ -114,8 +116,10 @@ fn scan_hip<'a>(elf: &Elf<'a>, index: usize, pieces: &mut Vec<Piece<'a>>) -> Sca
         return Ok(Err(anyhow!("it registers something that is no offload bundle")));
     }
     for &Claim { piece_start, .. } in &claims {
+        // Looking at each bundle again would bring the whole file back into memory.
+        let is_known = pieces[first..].binary_search_by_key(&(section.offset + piece_start), |piece| piece.range.start);
         ensure!(
-            bundle::is_bundle(&bytes[piece_start..]),
+            is_known.is_ok() || bundle::is_bundle(&bytes[piece_start..]),
             "the program registers a bundle at {piece_start:#x}, and there is none"
         );
     }

@@ -12,7 +12,7 @@ use super::schedule::map_largest_first;
 use super::step::{NewForm, Step, checked_digest};
 use super::{Progress, Source};
 use crate::formats::host::{self, DeviceCode, Piece};
-use crate::io::{Input, Joined, Source as _};
+use crate::io::{Input, Joined, Source as _, release};
 
 #[derive(Clone, Copy)]
 pub enum Change<'a> {
@@ -98,6 +98,7 @@ fn decide(
             |(_, piece)| piece.raw_size,
             |&(index, piece)| {
                 let step = screen(piece).map_or_else(|| apply(piece), Ok).with_context(|| format!("bundle {index}"));
+                release(piece.stored);
                 progress(piece.stored.len() as u64);
                 step
             },

@@ -5,7 +5,7 @@ use std::process::Command;
 use super::compare::{assert_equivalent, assert_same_bytes};
 use super::{DEVICE, assemble, kernel_source, kernels, kernels_in_metadata, lld, unbundle};
 use crate::generator::{GFX90A, Library};
-use crate::support::{LLVM_VERSIONS, Run, Scratch, comgr_unbundle, llvm, project};
+use crate::support::{LLVM_VERSIONS, Run, Scratch, comgr_unbundle, example, llvm, project};
 
 fn with_shim(scratch: &Scratch, program: impl AsRef<std::ffi::OsStr>) -> Command {
     let mut command = scratch.command(program);
@@ -101,10 +101,7 @@ fn a_batch_and_a_line_so_long_that_clang_writes_a_response_file() {
 #[test]
 fn the_demo_runs_without_llvm() {
     let scratch = Scratch::new();
-    // `cargo test` builds the examples only when it is given no filter.
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.current_dir(project("")).words("build --offline --example generate-kernels");
-    cargo.args((!cfg!(debug_assertions)).then_some("--release")).succeeds();
+    example("generate-kernels");
     let programs = std::path::Path::new(crate::support::FATLINK).parent().unwrap();
     let mut demo = scratch.command(project("scripts/demo"));
     let printed = demo.env("TMPDIR", scratch.root()).arg("--programs").arg(programs).arg("60").succeeds().stdout;

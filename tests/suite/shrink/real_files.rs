@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::fixtures::{assert_skipped, dpctl_package, dpctl_results, files_like, listed, size};
 use super::runtime::StandIn;
-use crate::support::{FATLINK, Run, Scratch, comgr_unbundle, llvm, reference};
+use crate::support::{Run, Scratch, comgr_unbundle, llvm, reference};
 
 const ROCSPARSE: &str = "/usr/lib/x86_64-linux-gnu/librocsparse.so.0";
 
@@ -42,9 +42,7 @@ fn cupys_thrust_module_shrinks_tenfold() {
 #[test]
 fn rocsparse_is_listed_declined_and_pruned() {
     let scratch = Scratch::new();
-    scratch.command("time").words("--format=%M --output=peak").arg(FATLINK).arg("list").arg(ROCSPARSE).succeeds();
-    let kilobytes_touched: u64 = String::from_utf8(scratch.read("peak")).unwrap().trim().parse().unwrap();
-    assert!(kilobytes_touched < size(&scratch, ROCSPARSE) / 1024 / 20, "{kilobytes_touched}");
+    assert!(scratch.peak_memory(&format!("list {ROCSPARSE}")) < size(&scratch, ROCSPARSE) / 20);
     let entries = listed(&scratch, ROCSPARSE);
     assert_eq!((entries.len(), &entries[776]["bundle"]), (777, &110.into()));
     let declined = scratch.fatlink("compress --dry-run").arg(ROCSPARSE).succeeds().stdout;

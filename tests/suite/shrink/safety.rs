@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::Path;
 
-use super::fixtures::{Project, assert_skipped, bundle, code_for, inflated, llvm_compressed};
+use super::fixtures::{Project, assert_skipped, bundle, code_for, inflated, llvm_compressed, size};
 use crate::generator::GFX90A;
 use crate::support::{Run, Scratch, noise};
 
@@ -126,4 +126,16 @@ fn damaged_code_is_never_rewritten() {
         scratch.fatlink(command).arg("tree").fails_with("'tree/damaged': bundle 0: the content does not have the hash");
     }
     assert!(scratch.read("tree/damaged") == damaged && scratch.read("tree/sound").starts_with(b"CCOB"));
+}
+
+#[test]
+fn memory_does_not_grow_with_a_library_of_many_small_bundles() {
+    let scratch = Scratch::new();
+    scratch.write("fat", fat(1, 40_000));
+    let wrapped = r#".section .hip_fatbin,"a"; .p2align 12; 1: .incbin "fat"
+        .section .hipFatBinSegment,"aw"; .long 0x48495046, 1; .quad 1b, 0"#;
+    scratch.write("many.s", format!(".rept 4000\n{wrapped}\n.endr\n"));
+    scratch.command("gcc").words("-shared -nostdlib many.s -o many.so").succeeds();
+    let peak = scratch.peak_memory("prune --keep gfx90a many.so -o pruned.so");
+    assert!(peak < size(&scratch, "many.so") / 3, "{peak}");
 }

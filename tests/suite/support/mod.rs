@@ -34,6 +34,14 @@ pub fn project(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
+/// One of the crate's example programs, which `cargo test` builds only when it is given no filter.
+pub fn example(name: &str) -> PathBuf {
+    let mut cargo = std::process::Command::new(env!("CARGO"));
+    cargo.current_dir(project("")).words("build --offline --example").arg(name);
+    cargo.args((!cfg!(debug_assertions)).then_some("--release")).succeeds();
+    Path::new(FATLINK).with_file_name("examples").join(name)
+}
+
 /// The flags with which that clang compiles HIP against Debian's packages.
 pub fn hip_flags(version: u32) -> Vec<&'static str> {
     let mut flags = vec!["--rocm-path=/usr", "--rocm-device-lib-path=/usr/lib/x86_64-linux-gnu/amdgcn/bitcode"];

@@ -74,6 +74,12 @@ impl Scratch {
         command.words(args);
         command
     }
+
+    /// Runs our binary to success, and gives the most bytes that it had in memory.
+    pub fn peak_memory(&self, args: &str) -> u64 {
+        self.command("time").words("--format=%M --output=peak").arg(FATLINK).words(args).succeeds();
+        String::from_utf8(self.read("peak")).unwrap().trim().parse::<u64>().unwrap() * 1024
+    }
 }
 
 #[derive(Clone, PartialEq, Eq)]
