@@ -15,7 +15,7 @@ use super::write::{DEFAULT_LEVEL, Options};
 use super::zstd_context::{Directive, Encoder, Parameter};
 
 /// Below this, zstd's own search at the default level finds more, and time does not matter.
-const LEAST_FOR_OUR_MATCHER: usize = 512 << 10;
+const LEAST_FOR_OUR_MATCHER: usize = 256 << 10;
 
 /// Writes `range` of the window as one frame, or as several if no single one avoids the magic.
 pub fn write(

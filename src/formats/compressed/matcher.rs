@@ -13,6 +13,8 @@ const LONGEST_DISTANCE: usize = (1 << WINDOW_LOG) - 1;
 const FAR_KEY: usize = 32;
 /// Where nothing matches we skip ahead, and look for far copies only at this byte. Random data and text both have it.
 const LANDMARK: u8 = b'3';
+/// Longer skips record too few positions to notice that the content has begun to repeat, as DWARF's ranges do.
+const LONGEST_SKIP: usize = 32;
 
 /// The last position at which each hash was seen.
 struct Table {
@@ -124,7 +126,7 @@ impl Matcher {
                     continue;
                 }
                 None => {
-                    let next = limit.min(position + 1 + (position - literals_start) / 128);
+                    let next = limit.min(position + 1 + LONGEST_SKIP.min((position - literals_start) / 128));
                     let Some(found) = self.match_at_landmark(data, position, next) else {
                         position = next;
                         continue;
