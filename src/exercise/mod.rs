@@ -9,7 +9,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use crate::formats::bundle::{Catalog, Layout, binary, object};
-use crate::formats::compressed::{Check, Container, Options, compress_to_vec};
+use crate::formats::compressed::{Check, Container, MAGIC, Options, compress_to_vec};
 use crate::formats::entry_id::{EntryId, find_conflict};
 use crate::formats::host::{self, DeviceCode, Replacement};
 use crate::formats::kernel::{self, BuildId, LinkOptions, NamePool, Object, OutputKind};
@@ -74,7 +74,7 @@ pub fn host(file: &[u8]) {
     for piece in &old.pieces {
         let _ = piece.content(Check::Damage).map(|content| piece.entries_in(&content).count());
     }
-    if let Ok(new_file) = rewritten(&old, |_| Some(bundle_of(b"code"))) {
+    if let Ok(new_file) = rewritten(&old, |_| Some(bundle_of(b"code", file.len().is_multiple_of(2)))) {
         let _ = host::find(&new_file).map(|new| new.ensure_same_surroundings(&old));
     }
 }
@@ -82,15 +82,17 @@ pub fn host(file: &[u8]) {
 /// The file with every piece that can be replaced replaced by `make` of its index.
 fn rewritten(code: &DeviceCode, make: impl Fn(usize) -> Option<Vec<u8>>) -> Result<Vec<u8>> {
     let replacements = code.pieces.iter().enumerate().map(|(index, piece)| {
-        let mut bytes = Joined::default();
-        bytes.push(make(index).filter(|_| piece.pinned.is_none())?);
-        Some(Replacement { bytes, compressed: false })
+        let stored = make(index).filter(|_| piece.pinned.is_none())?;
+        let mut replacement = Replacement { bytes: Joined::default(), compressed: stored.starts_with(MAGIC) };
+        replacement.bytes.push(stored);
+        Some(replacement)
     });
     code.rewrite(replacements.collect())?.read_all()
 }
 
-fn bundle_of(code: &[u8]) -> Vec<u8> {
-    binary::layout([("hipv4-amdgcn-amd-amdhsa--gfx90a", code)], binary::PAGE).read_all().unwrap()
+fn bundle_of(code: &[u8], compress: bool) -> Vec<u8> {
+    let plain = binary::layout([("hipv4-amdgcn-amd-amdhsa--gfx90a", code)], binary::PAGE);
+    if compress { compress_to_vec(&plain, Options::default()) } else { plain.read_all() }.unwrap()
 }
 
 /// Bitcode, or whatever else an archive's index is made from.

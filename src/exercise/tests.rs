@@ -92,14 +92,16 @@ proptest! {
 
     #[test]
     fn replacements_of_any_size_are_found_again(
-        name in select(&["host/fixed-address", "host/relr.so", "host/object.o", "host/archive.a"][..]),
+        name in select(&["fixed-address", "relr.so", "gnu.so", "object.o", "archive.a"][..]),
         sizes in [1..8000usize, 1..8000],
         only_last: bool,
+        compress: bool,
     ) {
-        let file = case(name);
+        let file = case(&format!("host/{name}"));
         let old = host::find(&file).unwrap();
         let make = |index: usize| {
-            (!only_last || index + 1 == old.pieces.len()).then(|| bundle_of(&vec![index as u8 + 1; sizes[index]]))
+            let is_replaced = !only_last || index + 1 == old.pieces.len();
+            is_replaced.then(|| bundle_of(&vec![index as u8 + 1; sizes[index]], compress))
         };
         let new_file = rewritten(&old, make).unwrap();
         let new = host::find(&new_file).unwrap();

@@ -53,6 +53,8 @@ fn compare_links(old: &[Region], new: &[Region]) -> Result<()> {
         (region.section, links.collect::<Vec<_>>())
     };
     ensure!(old.iter().map(links).eq(new.iter().map(links)), "the pointers to its device code differ");
+    let named = |region: &Region| Vec::from_iter(region.symbols.iter().map(|&(_, piece)| piece));
+    ensure!(old.iter().map(named).eq(new.iter().map(named)), "the symbols of its device code differ");
     Ok(())
 }
 

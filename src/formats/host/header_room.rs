@@ -124,13 +124,12 @@ impl HeaderRoom {
     fn move_symbols(&self, elf: &Elf, sections: &[Section], edits: &mut Edits) -> Result<()> {
         for table in elf.symbol_tables() {
             for symbol in elf.symbols(table)?.into_iter().flatten() {
-                let (Some(old), Some(new)) = (elf.sections.get(symbol.section), sections.get(symbol.section)) else {
+                if !self.sliding.contains(&symbol.section) && !self.evicted.contains(&symbol.section) {
                     continue;
-                };
+                }
+                let (old, new) = (&elf.sections[symbol.section], &sections[symbol.section]);
                 // Linkers file `__ehdr_start`, which stays, under the first section.
-                if old.address != new.address
-                    && (old.address..old.address + old.size).contains(&(symbol.value as usize))
-                {
+                if (old.address..old.address + old.size).contains(&(symbol.value as usize)) {
                     edits.set_word(symbol.value_field(), symbol.value - old.address as u64 + new.address as u64);
                 }
             }

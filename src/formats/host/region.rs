@@ -55,7 +55,7 @@ pub struct Region {
     pub pieces: Range<usize>,
     pub links: Vec<Link>,
     /// Each with the piece that it names, unless it names the section.
-    symbols: Vec<(Symbol, Option<usize>)>,
+    pub symbols: Vec<(Symbol, Option<usize>)>,
 }
 
 pub struct NewSection<'a> {
