@@ -8,7 +8,7 @@ use std::io::ErrorKind;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::io::{AtPath, quoted};
 
@@ -52,6 +52,7 @@ impl Expansion {
 /// The arguments in a response file's bytes.
 pub fn split(bytes: &[u8]) -> Result<Vec<OsString>> {
     let text = without_byte_order_mark(bytes)?;
+    ensure!(!text.contains(&0), "a response file cannot hold a zero byte");
     let mut args = Vec::new();
     let mut current: Option<Vec<u8>> = None;
     let mut open_quote = None;
@@ -65,7 +66,6 @@ pub fn split(bytes: &[u8]) -> Result<Vec<OsString>> {
                 current.get_or_insert_default();
             }
             (b' ' | b'\t' | b'\r' | b'\n', None) => args.extend(current.take().map(OsString::from_vec)),
-            (0, _) => bail!("a response file cannot hold a zero byte"),
             _ => current.get_or_insert_default().push(byte),
         }
     }

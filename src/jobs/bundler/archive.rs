@@ -105,7 +105,10 @@ fn extract<'a>(
         name: member_name(member, &catalog.items[item].id, &ids[item].processor),
         payload: catalog.borrowed(item).map_or_else(|| copies.next().unwrap_or_default().into(), Cow::Borrowed),
     });
-    Ok(extracted.collect())
+    let extracted: Vec<_> = extracted.collect();
+    // Code whose symbols cannot be listed would be left out of a link without a word.
+    extracted.iter().try_for_each(|entry| archive::indexed_symbols(&entry.payload).map(drop)).map_err(damaged)?;
+    Ok(extracted)
 }
 
 /// As in `one-hipv4-amdgcn-amd-amdhsa--gfx90aone.bc`.
