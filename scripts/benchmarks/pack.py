@@ -11,8 +11,8 @@ PEER = "7z -mx=9"
 DPCTL = REFERENCES / "dpctl"
 LONG_SECONDS = 2
 KERNELS_PER_FILE = 400
-# Generated code objects of that many kernels come to about a gigabyte.
-FILES_PER_GIGABYTE = 96
+# Generated code objects of that many kernels come to half a gigabyte.
+FILES_PER_SIXTH = 52
 
 
 def run(bench: Bench) -> None:
@@ -52,7 +52,9 @@ def compare(bench: Bench, name: str, tree: Path, flags: list[str]) -> Measuremen
     for flag in flags:
         work = f"{name}, `{flag}`" if flag else name
         bench.rows.append(Row(f"Pack {work}", PEER, pack(bench, tree, flag), peer_pack))
-        bench.rows.append(Row(f"Unpack {work}", PEER, unpack(bench, tree), peer_unpack))
+        # A model takes as long in both directions, so its peer is 7-Zip's slow one.
+        peer_name, peer = (f"{PEER}, packing", peer_pack) if flag == "--smallest" else (PEER, peer_unpack)
+        bench.rows.append(Row(f"Unpack {work}", peer_name, unpack(bench, tree), peer))
     return peer_unpack
 
 
@@ -83,16 +85,16 @@ def dpctl_results(bench: Bench, package: Path) -> str:
 
 
 def growth(bench: Bench) -> None:
-    """7-Zip would take very long here, so the peer is our own time on a third of the tree, tripled."""
+    """7-Zip would take very long here, so the peer is our own time on a sixth of the tree, times six."""
     tree = bench.scratch / "large"
-    add_code_objects(bench, tree, range(FILES_PER_GIGABYTE))
-    thirds = pack(bench, tree, ""), unpack(bench, tree)
-    add_code_objects(bench, tree, range(FILES_PER_GIGABYTE, 3 * FILES_PER_GIGABYTE))
+    add_code_objects(bench, tree, range(FILES_PER_SIXTH))
+    sixths = pack(bench, tree, ""), unpack(bench, tree)
+    add_code_objects(bench, tree, range(FILES_PER_SIXTH, 6 * FILES_PER_SIXTH))
     wholes = pack(bench, tree, ""), unpack(bench, tree)
-    for work, whole, third in zip(["Pack", "Unpack"], wholes, thirds, strict=True):
-        linear = Measurement(3 * third.seconds, third.peak_bytes, None)
+    for work, whole, sixth in zip(["Pack", "Unpack"], wholes, sixths, strict=True):
+        linear = Measurement(6 * sixth.seconds, sixth.peak_bytes, None)
         name = f"{work} {size_of(tree) / 1e9:.1f} GB of generated kernels"
-        bench.rows.append(Row(name, "3x a third of it", whole, linear))
+        bench.rows.append(Row(name, "6x a sixth of it", whole, linear))
 
 
 def add_code_objects(bench: Bench, tree: Path, seeds: range) -> None:
