@@ -17,7 +17,7 @@ pub fn memory_to_compress(size: usize) -> usize {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Search {
     Thorough,
-    /// Where nearly everything is a long match, this takes half the time for 2% more bytes.
+    /// For code as differences, which is mostly long matches: 30 to 60% less time for 4% more bytes.
     Quick,
 }
 
@@ -27,7 +27,7 @@ fn filters(stream: Stream, dictionary: usize, search: Search) -> Result<Filters>
     // Looking for long matches pays only where there are many.
     options.nice_len(if matches!(stream, Stream::Plain | Stream::DebugInfo) { 64 } else { 128 });
     if search == Search::Quick {
-        options.match_finder(MatchFinder::HashChain4).depth(32);
+        options.match_finder(MatchFinder::HashChain4).depth(12);
     }
     if stream.family().is_some() || stream == Stream::SpirV {
         options.literal_context_bits(1).literal_position_bits(2);
