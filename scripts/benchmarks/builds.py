@@ -3,7 +3,7 @@
 import shlex
 from pathlib import Path
 
-from benchmarks.harness import LLVM, Bench, Measurement, Row, size_of
+from benchmarks.harness import LLVM, Bench, Command, Measurement, Row, size_of
 from benchmarks.real_code import HOST, ROCSPARSE, Bundle, bundles_in
 
 LINKERS = {"ld.bfd": "GNU ld", "ld.gold": "gold", "ld.lld": "lld 22", "ld.mold": "mold"}
@@ -57,8 +57,8 @@ def compare_hip_link(bench: Bench, work: str, plain: str, compressed: str, bundl
     bundler = bench.measure(commands, None, None, 5)
     for linker in ("ld.bfd", "ld.lld"):
         line = link_line(bench, f"-shared {plain} libamdhip64.so.7 -o out")
-        stock = bench.measure([real(linker), *line], None, "rm -f out", 9)
-        our_result = bench.measure([ours(linker), *line], "out", "rm -f out", 9)
+        links: list[tuple[Command, str | None]] = [([tool(linker), *line], "out") for tool in (real, ours)]
+        stock, our_result = bench.measure_in_turns(links, "rm -f out", 9)
         bench.run([real(linker), *link_line(bench, f"-shared {compressed} libamdhip64.so.7 -o out")])
         seconds, peak_bytes = stock.seconds + bundler.seconds / 2, max(stock.peak_bytes, bundler.peak_bytes)
         peer = Measurement(seconds, peak_bytes, size_of(bench.scratch / "out"))
@@ -95,7 +95,7 @@ def run(bench: Bench) -> None:
     line = link_line(bench, "main.o -o out")
     for linker, name in LINKERS.items():
         work = "Link one object with no device code"
-        bench.compare(work, [ours(linker), *line], [real(linker), *line], peer_name=name, runs=100)
+        bench.compare(work, [ours(linker), *line], [real(linker), *line], peer_name=name, runs=300)
 
     bench.run("gcc -shared -x c /dev/null -Wl,-soname,libamdhip64.so.7 -o libamdhip64.so.7")
     rocprim(bench)

@@ -7,11 +7,13 @@ import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import median
 
 PROJECT = Path(__file__).resolve().parents[2]
 LLVM = Path("/usr/lib/llvm-22/bin")
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 REFERENCES = Path(os.environ.get("FATLINK_REFERENCES") or CACHE / "fatlink-references")
+MOST_TURNS = 10
 
 # A list is run directly. A string goes through the shell, for a peer that takes several commands.
 Command = Sequence[str | Path] | str
@@ -63,16 +65,32 @@ class Bench:
         return done.stdout.decode(errors="replace")
 
     def measure(self, command: Command, output: str | None, prepare: str | None, runs: int) -> Measurement:
-        """The median time of `runs` runs, after a first one that warms the cache and gives the peak memory."""
-        if prepare:
-            self.run(prepare)
-        self.run(["/usr/bin/time", "--format=%M", "--output=peak.txt", *argv(command)])
-        peak_bytes = int((self.scratch / "peak.txt").read_text()) * 1024
+        return self.measure_in_turns([(command, output)], prepare, runs)[0]
+
+    def measure_in_turns(
+        self, commands: list[tuple[Command, str | None]], prepare: str | None, runs: int
+    ) -> list[Measurement]:
+        """For each command and its output, the median time of about `runs` runs.
+
+        A first run warms the cache, and gives the peak memory and the size. The commands then take turns, so that a
+        slow spell of the machine hits them all.
+        """
+        results = []
+        for command, output in commands:
+            if prepare:
+                self.run(prepare)
+            self.run(["/usr/bin/time", "--format=%M", "--output=peak.txt", *argv(command)])
+            peak_bytes = int((self.scratch / "peak.txt").read_text()) * 1024
+            results.append(Measurement(0, peak_bytes, size_of(self.scratch / output) if output else None))
+
+        turns = min(runs, MOST_TURNS)
         preparation = ["--prepare", shlex.join(argv(prepare))] if prepare else []
-        timer = ["hyperfine", "--shell=none", f"--runs={runs}", "--export-json=times.json", *preparation]
-        self.run([*timer, shlex.join(argv(command))])
-        seconds = json.loads((self.scratch / "times.json").read_text())["results"][0]["median"]
-        return Measurement(seconds, peak_bytes, size_of(self.scratch / output) if output else None)
+        timer = ["hyperfine", "--shell=none", f"--runs={runs // turns}", "--export-json=times.json", *preparation]
+        self.run([*timer, *[shlex.join(argv(command)) for command, _ in commands] * turns])
+        timed = json.loads((self.scratch / "times.json").read_text())["results"]
+        for index, result in enumerate(results):
+            result.seconds = median(time for turn in timed[index :: len(commands)] for time in turn["times"])
+        return results
 
     def compare(
         self,
@@ -87,5 +105,5 @@ class Bench:
     ) -> None:
         """Adds a row. `outputs` are ours and the peer's, where size matters; `prepare` precedes each run."""
         our_output, peer_output = outputs or (None, None)
-        our_result = self.measure(ours, our_output, prepare, runs)
-        self.rows.append(Row(work, peer_name, our_result, self.measure(peer, peer_output, prepare, runs)))
+        results = self.measure_in_turns([(ours, our_output), (peer, peer_output)], prepare, runs)
+        self.rows.append(Row(work, peer_name, *results))

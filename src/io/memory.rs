@@ -18,3 +18,14 @@ pub fn zeroed(len: usize) -> Vec<u8> {
     prefer_huge_pages(buffer.as_ptr(), len);
     buffer
 }
+
+/// `len` zeros that will all be written to, in no order. Their pages are taken at once rather than by two faults each.
+pub fn table(len: usize) -> Vec<u32> {
+    let table = vec![0; len];
+    let (start, size) = (table.as_ptr().cast::<u8>(), size_of_val(&table[..]));
+    prefer_huge_pages(start, size);
+    let slack = start.addr() % rustix::param::page_size();
+    // SAFETY: this advice only brings in pages that are mapped and writable, and changes no content.
+    unsafe { libc::madvise(start.wrapping_sub(slack).cast_mut().cast(), size + slack, libc::MADV_POPULATE_WRITE) };
+    table
+}

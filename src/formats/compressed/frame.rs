@@ -104,12 +104,16 @@ fn stops(range: Range<usize>, block_ends: &[usize]) -> Vec<(usize, Directive)> {
 fn encoder<'a>(size: usize, options: Options, takes_matches: bool) -> Result<Encoder<'a>> {
     const LITERAL_COMPRESSION: Parameter = Parameter::ZSTD_c_experimentalParam5;
     const FIND_REPEATED_OFFSETS: Parameter = Parameter::ZSTD_c_experimentalParam19;
+    const LEAST_TABLE_LOG: i32 = 6;
     const ENABLE: i32 = 1;
     const DISABLE: i32 = 2;
     let mut parameters = vec![(Parameter::ZSTD_c_compressionLevel, options.level), (Parameter::ZSTD_c_checksumFlag, 1)];
     parameters.extend(options.raw_literals.then_some((LITERAL_COMPRESSION, DISABLE)));
     if takes_matches {
         parameters.extend([(Parameter::ZSTD_c_windowLog, matcher::WINDOW_LOG as i32), (FIND_REPEATED_OFFSETS, ENABLE)]);
+        // zstd would clear tables that it then has no use for.
+        parameters
+            .extend([Parameter::ZSTD_c_hashLog, Parameter::ZSTD_c_chainLog].map(|table| (table, LEAST_TABLE_LOG)));
     } else {
         parameters.push((Parameter::ZSTD_c_enableLongDistanceMatching, ENABLE));
     }

@@ -4,6 +4,8 @@
 //! changed here and there. So the last three distances are tried first, and far copies are looked up only
 //! where a match ends. zstd's long-distance matcher hashes every byte instead, at a third of its time.
 
+use crate::io::memory;
+
 /// 128 MiB, as in LLVM. It leaves 5 bits of a table's slot for a tag.
 pub const WINDOW_LOG: u32 = 27;
 const TAG_BITS: u32 = u32::BITS - WINDOW_LOG;
@@ -25,7 +27,7 @@ struct Table {
 
 impl Table {
     fn new(log: u32) -> Self {
-        Self { slots: vec![0; 1 << log], shift: u64::BITS - log }
+        Self { slots: memory::table(1 << log), shift: u64::BITS - log }
     }
 
     fn index(&self, hash: u64) -> usize {

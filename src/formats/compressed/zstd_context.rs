@@ -142,7 +142,8 @@ impl<'a> Encoder<'a> {
     pub fn add_matches(&mut self, matches: Vec<Match>) {
         if let Some(mut producer) = self.producer {
             // SAFETY: the producer is live, and zstd uses it only within `step`.
-            unsafe { producer.as_mut() }.matches.extend(matches);
+            let waiting = &mut unsafe { producer.as_mut() }.matches;
+            if waiting.is_empty() { *waiting = matches.into() } else { waiting.extend(matches) }
         }
     }
 
