@@ -45,7 +45,7 @@ def extract(bench: Bench, name: str, library: Path) -> None:
 def bundler_script(bench: Bench, path: Path) -> str:
     """Writes a script in which LLVM compresses each bundle below `path`, from its code objects, into `theirs`."""
     bench.run([bench.fatlink, "extract", path, "-o", "code"])
-    bundles = defaultdict(list)
+    bundles: dict[str, list[str]] = defaultdict(list)
     for entry in json.loads(bench.run([bench.fatlink, "list", "--json", path])):
         if entry["size"]:
             name = f"{Path(entry['file']).name}.{entry['bundle']}"

@@ -29,7 +29,8 @@ fn cases(target: &str) -> Vec<Vec<u8>> {
 
 #[test]
 fn no_kept_case_panics() {
-    for (name, exercise) in TARGETS {
+    // Archives have their own tests for damage, since their models are slow.
+    for (name, exercise) in TARGETS.into_iter().chain([("pack", pack as fn(&[u8]))]) {
         assert!(cases(name).iter().map(|file| exercise(file)).count() > 0, "{name}");
     }
 }

@@ -30,10 +30,12 @@ use anyhow::{Context, Result};
 use super::compressed::Format;
 use wire::{Put, Source};
 
+/// A few bytes can stand for a whole block, which takes minutes to decode. The fuzzer gets smaller limits.
+const MIB: usize = if cfg!(fuzzing) { 1 << 10 } else { 1 << 20 };
 /// The most bytes of a file that are transformed, and so held in memory, as one piece.
-const LARGEST_PIECE: usize = 128 << 20;
+const LARGEST_PIECE: usize = 128 * MIB;
 /// The most bytes that the streams of one block hold together.
-const LARGEST_BLOCK: usize = 448 << 20;
+const LARGEST_BLOCK: usize = 448 * MIB;
 
 /// What the layout stream says comes next in the files' content.
 mod record {
@@ -69,4 +71,16 @@ impl Expansion {
         let format = format.context("unknown format of a compressed bundle")?;
         Ok(Self { format, stored_size: layout.number()?, content_size: layout.number()? })
     }
+}
+
+/// Decodes a frame's payload, which a checksum would otherwise shield: whether it is an index, and whether content.
+#[cfg(any(test, fuzzing))]
+pub fn decodes(payload: &[u8]) -> [bool; 2] {
+    let Ok(block) = block::Block::decompress(payload) else { return [false; 2] };
+    let (mut sources, mut decoder) = (block.streams.since(Default::default()), transform::Decoder::default());
+    let mut is_content = true;
+    while is_content && !sources[streams::Stream::Layout].is_empty() {
+        is_content = reader::next_record(&mut sources, &mut decoder).is_ok();
+    }
+    [index::read(block.streams.since(Default::default())).is_ok(), is_content]
 }

@@ -5,8 +5,8 @@ use fastrand::Rng;
 use super::block::Block;
 use super::frames::FrameReader;
 use super::streams::{Stream, Streams};
-use super::transform::Decoder;
-use super::{Reader, index, reader};
+use super::wire::Put;
+use super::{Reader, decodes};
 
 const DEFAULT: &[u8] = include_bytes!("../../../tests/archives/v1-default.fatlink");
 const SMALLEST: &[u8] = include_bytes!("../../../tests/archives/v1-smallest.fatlink");
@@ -23,14 +23,15 @@ fn change(bytes: &mut [u8], rng: &mut Rng) {
     bytes[place..].iter_mut().take(run).for_each(|byte| *byte = value);
 }
 
-fn restores(streams: &Streams) -> bool {
-    let (mut sources, mut decoder) = (streams.since(Default::default()), Decoder::default());
-    while !sources[Stream::Layout].is_empty() {
-        if reader::next_record(&mut sources, &mut decoder).is_err() {
-            return false;
-        }
+/// A payload of streams that are not compressed.
+fn stored(streams: &Streams) -> Vec<u8> {
+    let mut payload = vec![0; 8];
+    for stream in Stream::ALL.into_iter().filter(|&stream| !streams[stream].is_empty()) {
+        payload.extend([stream as u8, 0]);
+        payload.put_number(streams[stream].len() as u64);
+        payload.put_counted(&streams[stream]);
     }
-    true
+    payload
 }
 
 #[test]
@@ -47,9 +48,9 @@ fn every_byte_is_checked() {
 #[test]
 fn changed_streams_cause_errors_and_no_panic() {
     let payloads = payloads(DEFAULT);
-    let is_index = |streams: &Streams| index::read(streams.since(Default::default())).is_ok();
     let mut rng = Rng::with_seed(1);
-    for (payload, is_accepted) in payloads.iter().zip([is_index, restores]) {
+    for (kind, payload) in payloads.iter().enumerate() {
+        let is_accepted = |streams: &Streams| decodes(&stored(streams))[kind];
         let sound = Block::decompress(payload).unwrap().streams;
         assert!(is_accepted(&sound));
         let mut refused = 0;
@@ -72,7 +73,7 @@ fn changed_segments_cause_errors_and_no_panic() {
         let is_refused = |_: &u32| {
             let mut payload = sound.clone();
             change(&mut payload, &mut rng);
-            !Block::decompress(&payload).is_ok_and(|block| restores(&block.streams))
+            !decodes(&payload)[1]
         };
         assert!((0..24).filter(is_refused).count() > 12);
     }

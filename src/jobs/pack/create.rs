@@ -12,7 +12,7 @@ use super::copies::Copies;
 use super::tree;
 use crate::formats::host;
 use crate::formats::pack::{Effort, Entry, Time, Writer, Written};
-use crate::io::{AtPath, Input, Output, quoted};
+use crate::io::{AtPath, Input, Output, Stamp, quoted};
 
 pub struct Options {
     pub effort: Effort,
@@ -28,6 +28,8 @@ pub struct Packing<'a> {
     archive: &'a Path,
     options: Options,
     pub entries: Vec<Entry>,
+    /// How each entry was when it was listed.
+    stamps: Vec<Stamp>,
 }
 
 pub struct Packed {
@@ -45,8 +47,8 @@ pub struct Bundles {
 impl<'a> Packing<'a> {
     /// `archive` may be `-`.
     pub fn new(root: &'a Path, archive: &'a Path, options: Options) -> Result<Self> {
-        let entries = tree::scan(root, existing(archive).ok().as_ref(), options.latest_time)?;
-        Ok(Self { root, archive, options, entries })
+        let (entries, stamps) = tree::scan(root, existing(archive).ok().as_ref(), options.latest_time)?;
+        Ok(Self { root, archive, options, entries, stamps })
     }
 
     pub fn run(&self, progress: &dyn Fn(u64)) -> Result<Packed> {
@@ -57,7 +59,9 @@ impl<'a> Packing<'a> {
         for (number, entry) in self.entries.iter().enumerate().filter(|(_, entry)| entry.size() > 0) {
             let path = self.root.join(&entry.path);
             let file = Input::open(&path)?;
-            ensure!(file.len() as u64 == entry.size(), "{}: the file changed while it was read", quoted(&path));
+            self.stamps[number].ensure_same(file.metadata()).at(&path)?;
+            // The files of /proc and /sys state a size that they do not have.
+            ensure!(file.len() as u64 == entry.size(), "{}: it is not as long as it claims", quoted(&path));
             if let Some(original) = copies.original_of(number, &file) {
                 writer.add_copy(original)?;
                 progress(entry.size());

@@ -9,18 +9,16 @@ use anyhow::{Result, anyhow, bail, ensure};
 use walkdir::WalkDir;
 
 use crate::formats::pack::{Entry, Kind, Time};
-use crate::io::{AtPath, quoted};
+use crate::io::{AtPath, Stamp, identity, quoted};
 
-fn identity(metadata: &Metadata) -> (u64, u64) {
-    (metadata.dev(), metadata.ino())
-}
-
-/// Leaves out the file `archive`, which may lie in the tree. No time is later than `latest`.
-pub fn scan(root: &Path, archive: Option<&Metadata>, latest: Option<Time>) -> Result<Vec<Entry>> {
+/// Leaves out the file `archive`, which may lie in the tree. No time is later than `latest`. Each entry has
+/// a stamp.
+pub fn scan(root: &Path, archive: Option<&Metadata>, latest: Option<Time>) -> Result<(Vec<Entry>, Vec<Stamp>)> {
     let root_metadata = fs::metadata(root).at(root)?;
     ensure!(root_metadata.is_dir(), "{}: not a directory", quoted(root));
     let archive = archive.filter(|archive| archive.is_file()).map(identity);
     let mut entries = vec![entry(Path::new(""), Kind::Directory, &root_metadata, latest)];
+    let mut stamps = vec![Stamp::of(&root_metadata)];
     let mut first_names = HashMap::new();
     for found in WalkDir::new(root).min_depth(1).sort_by_file_name() {
         let path = found.or_else(|error| {
@@ -39,8 +37,9 @@ pub fn scan(root: &Path, archive: Option<&Metadata>, latest: Option<Time>) -> Re
             _ => kind_of(path, &metadata).at(path)?,
         };
         entries.push(entry(path.strip_prefix(root)?, kind, &metadata, latest));
+        stamps.push(Stamp::of(&metadata));
     }
-    Ok(entries)
+    Ok((entries, stamps))
 }
 
 fn kind_of(path: &Path, metadata: &Metadata) -> Result<Kind> {

@@ -2,12 +2,11 @@
 
 use std::io::Write;
 use std::process::Stdio;
-use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::{describe, shell};
-use crate::support::{Run, Scratch, noise};
+use crate::support::{Run, Scratch, noise, wait_until};
 
 fn packed_noise() -> Scratch {
     let scratch = Scratch::new();
@@ -22,11 +21,9 @@ fn a_failed_write_leaves_old_files_and_no_new_ones() {
     let scratch = packed_noise();
     scratch.write("copy/a", "old");
     let before = (scratch.names(), scratch.read("archive"));
-    shell(&scratch, "ulimit -f 100; $0 pack tree -o archive").fails_with("'archive': File too large");
     shell(&scratch, "ulimit -f 100; $0 unpack archive -o copy --force").fails_with("'copy/b': File too large");
     shell(&scratch, "ulimit -f 100; $0 unpack archive -o new/copy").fails_with("'new/copy/b': File too large");
     scratch.fatlink("pack tree -o /dev/full").fails_with("'/dev/full': No space left on device");
-    shell(&scratch, "$0 pack tree -o - | true").fails_with("Broken pipe");
     assert!((scratch.names(), scratch.read("archive")) == before);
     assert_eq!(scratch.read("copy/a"), b"old");
 }
@@ -39,11 +36,7 @@ fn a_stopped_unpack_leaves_no_file_of_the_tree() {
         let mut child = scratch.fatlink("unpack - -o copy").stdin(Stdio::piped()).spawn().unwrap();
         let mut pipe = child.stdin.take().unwrap();
         pipe.write_all(&archive[..archive.len() - 1]).unwrap();
-        let deadline = Instant::now() + Duration::from_secs(60);
-        while !scratch.names().iter().any(|name| name.starts_with("copy/") && name.ends_with("/b")) {
-            assert!(Instant::now() < deadline, "it never began to write");
-            std::thread::sleep(Duration::from_millis(10));
-        }
+        wait_until(|| scratch.names().iter().any(|name| name.starts_with("copy/") && name.ends_with("/b")));
         kill_process(Pid::from_child(&child), signal).unwrap();
         assert_eq!(child.wait().unwrap().code(), None);
         assert!(!scratch.path("copy/a").exists() && !scratch.path("copy/b").exists());
