@@ -146,6 +146,12 @@ impl Settings {
         }
         Ok(settings)
     }
+
+    /// The settings that change what a compiler's call to us writes, or `None` if all have their defaults.
+    pub fn output_key(&self) -> Option<String> {
+        let key = |all: &Self| format!("{:?}", (all.mode == Mode::Forward, all.smallest, all.rocm));
+        Some(key(self)).filter(|ours| *ours != key(&Self::default()))
+    }
 }
 
 fn mode(value: &OsStr) -> Result<Mode> {

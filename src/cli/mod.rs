@@ -22,6 +22,7 @@ use anyhow::Result;
 use crate::formats::response_file;
 use crate::io::{signals, threads};
 use crate::settings::Settings;
+use crate::toolchain::link_line::LinkLine;
 
 /// How we were started.
 pub struct Call {
@@ -43,7 +44,9 @@ pub fn main() -> ExitCode {
     let program = args.next().unwrap_or_else(|| "fatlink".into()).into();
     let mut call = Call { program, args: args.collect() };
     signals::report_faults();
-    run(&mut call).unwrap_or_else(|error| {
+    let outcome = run(&mut call);
+    signals::die_if_interrupted();
+    outcome.unwrap_or_else(|error| {
         if is_closed_report(&error) {
             return ExitCode::SUCCESS;
         }
@@ -97,9 +100,15 @@ impl Call {
     }
 
     fn role_from_arguments(&self) -> Role {
+        let is_no_file = |arg: &Path| !arg.is_file();
         let is_word = |arg: &OsString| {
-            let bytes = arg.as_encoded_bytes();
-            bytes.iter().all(u8::is_ascii_alphabetic) && !Path::new(arg).is_file()
+            let is_in_word = |byte: &u8| byte.is_ascii_alphabetic() || *byte == b'-';
+            matches!(arg.as_encoded_bytes(), [b'a'..=b'z' | b'A'..=b'Z', rest @ ..] if rest.iter().all(is_in_word))
+                && is_no_file(arg.as_ref())
+        };
+        // A linker that fails deletes its output, so it must not get `fatlink -o OUT build ...`.
+        let has_late_command = |args| {
+            LinkLine::parse(args).inputs().any(|(_, input)| commands::is_command(input.as_ref()) && is_no_file(input))
         };
         match &self.args[..] {
             [] => Role::Commands,
@@ -108,6 +117,7 @@ impl Call {
             [first, ..] if is_word(first) || commands::is_command(first) => Role::Commands,
             args => match response_file::expand(args) {
                 Ok(args) if args.iter().any(|arg| is_type_option(arg)) => Role::Bundler,
+                _ if has_late_command(args) => Role::Commands,
                 _ => Role::Linker,
             },
         }

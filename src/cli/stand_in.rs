@@ -3,7 +3,6 @@
 use std::ffi::OsString;
 use std::fs::OpenOptions;
 use std::io::{self, Write};
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::{ExitCode, ExitStatus};
 use std::time::Instant;
@@ -11,6 +10,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use crate::formats::response_file;
 use crate::settings::{Mode, Settings};
 use crate::toolchain::process::{end_like, shell_status};
 use crate::toolchain::{Caller, RealTool, Wanted};
@@ -122,11 +122,9 @@ pub fn append(log: &Path, lines: &[u8]) -> io::Result<()> {
     file.write_all(lines)
 }
 
-/// `given`, unless reading its response files used them up, as it does with `@<(...)`.
+/// `given`, unless reading its response files used them up.
 pub fn forwardable<'a>(given: &'a [OsString], expanded: &'a [OsString]) -> &'a [OsString] {
-    let mut files = given.iter().filter_map(|word| word.as_bytes().strip_prefix(b"@"));
-    let is_pipe = |name| Path::new(std::ffi::OsStr::from_bytes(name)).metadata().is_ok_and(|file| !file.is_file());
-    if files.any(is_pipe) { expanded } else { given }
+    if given.iter().any(|word| response_file::is_pipe(word)) { expanded } else { given }
 }
 
 impl StandIn<'_> {

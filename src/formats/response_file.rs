@@ -23,6 +23,12 @@ pub fn expand(args: &[OsString]) -> Result<Vec<OsString>> {
     Ok(expansion.args)
 }
 
+/// Whether `arg` names a response file that can be read only once, as `@<(...)` does.
+pub fn is_pipe(arg: &OsStr) -> bool {
+    let name = arg.as_bytes().strip_prefix(b"@").map(OsStr::from_bytes);
+    name.is_some_and(|name| Path::new(name).metadata().is_ok_and(|file| !file.is_file()))
+}
+
 struct Expansion {
     args: Vec<OsString>,
     files_read: usize,

@@ -41,9 +41,9 @@ impl Output {
         Self::open(path, None, Publish::CopyToDevice)
     }
 
-    /// As [`Output::create`], with the mode of a new program, as a linker's output has.
-    pub fn create_executable(path: &Path) -> Result<Self> {
-        Self::open(path, Some(0o777), Publish::CopyToDevice)
+    /// As [`Output::create`], but as a linker does it: a new file of this mode takes the place even of a symbolic link.
+    pub fn create_anew(path: &Path, mode: u32) -> Result<Self> {
+        Self::open(path, Some(mode), Publish::CopyToDevice)
     }
 
     /// As [`Output::create`], for a writer that never seeks: a device or pipe gets each write at once.
@@ -53,7 +53,12 @@ impl Output {
 
     fn open(path: &Path, mode: Option<u32>, for_device: Publish) -> Result<Self> {
         let done = |file, publish| Ok(Self { path: path.to_owned(), file, publish });
-        let Some((target, old)) = replaceable_file(path).at(path)? else {
+        let place = replaceable_file(path).at(path)?;
+        let place = match mode {
+            Some(_) => place.map(|_| (path.to_owned(), None)),
+            None => place.filter(|(target, old)| !old.as_ref().is_some_and(|old| is_awaited(target, old))),
+        };
+        let Some((target, old)) = place else {
             let file = match for_device {
                 Publish::CopyToDevice => tempfile::tempfile().at(&std::env::temp_dir())?,
                 _ => open_device(path).at(path)?,
@@ -74,7 +79,7 @@ impl Output {
                 (options.create_new(true).open(&draft).at(path)?, Publish::Rename { draft, target, _dir })
             }
         };
-        if let (Some(old), None) = (old, mode) {
+        if let Some(old) = old {
             // Only root may give a file away; for everyone else it becomes theirs, as with `mv`.
             let _ = std::os::unix::fs::fchown(&file, Some(old.uid()), Some(old.gid()));
             file.set_permissions(old.permissions()).at(path)?;
@@ -169,6 +174,20 @@ fn replaceable_file(path: &Path) -> io::Result<Option<(PathBuf, Option<Metadata>
         target = dir.join(fs::read_link(&target)?);
     }
     Err(io::Error::from_raw_os_error(libc::ELOOP))
+}
+
+/// Whether the file is empty and somebody has it open, as a caller does who made a temporary file to read our output
+/// from. A replacement would never reach them, and there is no old content to lose.
+fn is_awaited(path: &Path, metadata: &Metadata) -> bool {
+    const F_SETSIG: libc::c_int = 10;
+    let Some(file) = (metadata.len() == 0).then(|| File::open(path).ok()).flatten() else { return false };
+    // SAFETY: both calls take an integer, on a descriptor that is open. The lease ends with it. Until then, another
+    // opener would have us signalled, and SIGURG is ignored.
+    let leased = unsafe {
+        libc::fcntl(file.as_raw_fd(), F_SETSIG, libc::SIGURG);
+        libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_WRLCK)
+    };
+    leased != 0 && io::Error::last_os_error().kind() == io::ErrorKind::WouldBlock
 }
 
 fn open_device(path: &Path) -> io::Result<File> {

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::ffi::c_int;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError, RwLock};
 use std::{io, mem, ptr};
 
 use signal_hook::iterator::Signals;
@@ -17,6 +18,12 @@ struct Actions {
 }
 
 static ACTIONS: Mutex<Actions> = Mutex::new(Actions { watching: false, next_id: 0, pending: BTreeMap::new() });
+
+/// Shared by the threads that are within [`uninterrupted`]. An interrupt waits for them.
+static IN_PROGRESS: RwLock<()> = RwLock::new(());
+
+/// Set at once by an interrupt, before the watching thread gets to run.
+static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
 fn actions() -> MutexGuard<'static, Actions> {
     ACTIONS.lock().unwrap_or_else(PoisonError::into_inner)
@@ -59,20 +66,30 @@ impl Drop for OnInterrupt {
 /// On an interrupt, the registered actions get the signal, newest first and on a thread of their own.
 /// The process then dies of it.
 pub fn on_interrupt(action: impl FnOnce(c_int) + Send + 'static) -> io::Result<OnInterrupt> {
-    let mut actions = actions();
-    if !actions.watching {
-        let signals = Signals::new(INTERRUPTS.into_iter().filter(|&signal| !is_ignored(signal)))?;
-        std::thread::Builder::new().spawn(|| watch(signals))?;
-        actions.watching = true;
-    }
+    let mut actions = watched_actions()?;
     actions.next_id += 1;
     let id = actions.next_id;
     actions.pending.insert(id, Box::new(action));
     Ok(OnInterrupt(id))
 }
 
+fn watched_actions() -> io::Result<MutexGuard<'static, Actions>> {
+    let mut actions = actions();
+    if !actions.watching {
+        let heeded: Vec<_> = INTERRUPTS.into_iter().filter(|&signal| !is_ignored(signal)).collect();
+        let signals = Signals::new(&heeded)?;
+        std::thread::Builder::new().spawn(|| watch(signals))?;
+        for signal in heeded {
+            signal_hook::flag::register(signal, Arc::clone(&INTERRUPTED))?;
+        }
+        actions.watching = true;
+    }
+    Ok(actions)
+}
+
 fn watch(mut signals: Signals) {
     if let Some(signal) = signals.forever().next() {
+        let _finished = IN_PROGRESS.write();
         let mut actions = actions();
         while let Some((_, action)) = actions.pending.pop_last() {
             action(signal);
@@ -81,8 +98,20 @@ fn watch(mut signals: Signals) {
     }
 }
 
-/// Holds back interrupts on this thread during a few system calls that belong together.
-pub(super) fn uninterrupted<T>(calls: impl FnOnce() -> T) -> T {
+/// Call this last. Work that happened to finish first must not hide an interrupt from the caller.
+pub fn die_if_interrupted() {
+    while INTERRUPTED.load(Ordering::SeqCst) {
+        std::thread::park();
+    }
+}
+
+/// Holds back interrupts during a few system calls that belong together.
+pub(super) fn uninterrupted<T>(calls: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    // A mask covers only this thread, which is enough for the many small calls that have no other.
+    if rayon::current_num_threads() > 1 {
+        drop(watched_actions()?);
+    }
+    let _in_progress = IN_PROGRESS.read();
     // SAFETY: zeroed signal sets are valid and empty, and the old mask is put back.
     unsafe {
         let (mut held, mut before) = (mem::zeroed(), mem::zeroed());

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use super::link_line::LinkLine;
+use crate::formats::response_file;
 
 /// What the parent process says about the toolchain in use. Empty when the parent is no compiler driver.
 #[derive(Debug, Default, PartialEq)]
@@ -45,14 +46,17 @@ impl Caller {
     }
 
     fn clang(program: &Path, command_line: &[u8]) -> Self {
-        let mut words = command_line.split(|&byte| byte == 0);
-        let called_as = Path::new(OsStr::from_bytes(words.next().unwrap_or_default()));
+        let words: Vec<OsString> =
+            command_line.split(|&byte| byte == 0).map(|word| OsStr::from_bytes(word).into()).collect();
+        let called_as = Path::new(&words[0]);
         let mut caller = Self {
             home: program.parent().map(Path::to_path_buf),
             target: file_name(called_as).split_once("-clang").map(|(triple, _)| triple.to_owned()),
             is_driver: true,
             ..Self::default()
         };
+        let words = with_files_read(&words[1..], program);
+        let mut words = words.iter().map(|word| word.as_bytes());
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         while let Some(word) = words.next() {
             if word == b"-target" {
@@ -80,6 +84,26 @@ impl Caller {
         prefixed.push(name);
         Some(prefixed)
     }
+}
+
+/// The options of each `--config` file, then `arguments`, with response files expanded.
+fn with_files_read(arguments: &[OsString], clang: &Path) -> Vec<OsString> {
+    // A pipe has nothing left to give, and opening it could wait for ever.
+    let expand = |words: &[OsString]| {
+        response_file::expand(&Vec::from_iter(words.iter().filter(|word| !response_file::is_pipe(word)).cloned()))
+            .unwrap_or_default()
+    };
+    let arguments = expand(arguments);
+    let joined = arguments.iter().filter_map(|word| word.as_bytes().strip_prefix(b"--config=").map(OsStr::from_bytes));
+    let separate = arguments.array_windows().filter(|[option, _]| option == "--config").map(|[_, name]| &**name);
+    let configured = joined.chain(separate).flat_map(|name| {
+        let path = if name.as_bytes().contains(&b'/') { name.into() } else { clang.with_file_name(name) };
+        let text = fs::read_to_string(&path).unwrap_or_default();
+        let options: Vec<_> = text.lines().filter(|line| !line.trim_start().starts_with('#')).collect();
+        let options = options.join("\n").replace("<CFGDIR>", &path.with_file_name(".").to_string_lossy());
+        expand(&response_file::split(options.as_bytes()).unwrap_or_default())
+    });
+    configured.chain(arguments.iter().cloned()).collect()
 }
 
 /// The directories of programs that go with `PREFIX/lib/gcc/TRIPLE/VERSION`, if `libraries` is such a path.

@@ -63,6 +63,15 @@ impl<'a> Wanted<'a> {
         Self { name: name.as_ref(), variable: "FATLINK_LD", named: settings.ld.as_deref(), oldest_release: None }
     }
 
+    /// lld for device code. An override that is by its name a linker for the host alone does not count.
+    pub fn device_linker(settings: &'a Settings) -> Self {
+        let is_for_host = |path: &Path| {
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            matches!(name.rsplit(['-', '.']).next(), Some("ld" | "bfd" | "gold" | "mold"))
+        };
+        Self { named: settings.ld.as_deref().filter(|path| !is_for_host(path)), ..Self::linker(LLD, settings) }
+    }
+
     pub fn find(&self, caller: &Caller) -> Result<RealTool> {
         if let Some(named) = self.named {
             return self.overridden(named);

@@ -7,11 +7,13 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use walkdir::WalkDir;
 
+use super::find::is_fatlink;
 use super::shim::{create_directory, link};
 use super::{BUNDLER, LLD};
-use crate::io::AtPath;
+use crate::io::{AtPath, quoted};
 
 /// The link from a view to the root that it shows.
 const ORIGINAL: &str = ".fatlink-original";
@@ -42,7 +44,8 @@ pub fn create(view: &Path, root: &Path, fatlink: &Path) -> Result<()> {
         for entry in fs::read_dir(root.join(folder)).into_iter().flatten() {
             let entry = entry.at(&root.join(folder))?;
             let name = folder.join(entry.file_name());
-            if !ours.contains(&name) && !folders.contains(&name.as_path()) {
+            let is_installed_here = view.join(&name).symlink_metadata().is_ok_and(|found| !found.is_symlink());
+            if !ours.contains(&name) && !folders.contains(&name.as_path()) && !is_installed_here {
                 link(&view.join(name), &entry.path())?;
             }
         }
@@ -51,4 +54,30 @@ pub fn create(view: &Path, root: &Path, fatlink: &Path) -> Result<()> {
         link(&view.join(name), fatlink)?;
     }
     link(&view.join(ORIGINAL), root)
+}
+
+/// Moves to the real root whatever is in `view` and is not of our making. Does nothing if it is no view.
+pub fn hand_over_installed_files(view: &Path) -> Result<()> {
+    let Ok(root) = fs::read_link(view.join(ORIGINAL)) else { return Ok(()) };
+    let mut entries = WalkDir::new(view).min_depth(1).into_iter();
+    while let Some(entry) = entries.next() {
+        let entry = entry.at(view)?;
+        let name = entry.path().strip_prefix(view)?;
+        let meant = root.join(name);
+        let is_our_folder = entry.file_type().is_dir() && ["bin", "llvm", "llvm/bin"].iter().any(|ours| name == *ours);
+        let is_our_link = fs::read_link(entry.path()).is_ok_and(|target| target == meant || target == root);
+        if is_our_folder || is_our_link || is_fatlink(entry.path()) {
+            continue;
+        }
+        if entry.file_type().is_dir() {
+            entries.skip_current_dir();
+        }
+        create_directory(&meant.with_file_name(""))?;
+        // The two may well be on different file systems.
+        let moved = duct::cmd!("mv", "-fT", "--", entry.path(), &meant).run();
+        moved.with_context(|| {
+            format!("the build installed {}, which belongs in {}", quoted(entry.path()), quoted(&root))
+        })?;
+    }
+    Ok(())
 }

@@ -70,10 +70,13 @@ impl Shim {
     }
 
     /// What puts the shim in the way of clang, gcc and every version of Tensile.
-    pub fn environment(&self, redirect_rocm: bool) -> Result<Vec<Setting>> {
+    pub fn environment(&self, redirect_rocm: bool, ours: &Settings) -> Result<Vec<Setting>> {
         let colon = || format!("{} cannot go into PATH, since it has a colon", quoted(&self.directory));
+        // ccache knows none of our variables but hashes this one, so it gets an entry that stands for them.
+        let for_caches = ours.output_key().map(|key| self.directory.join(format!("settings-{}", short_hash(key))));
+        let compiler_path = env::join_paths([&self.directory].into_iter().chain(&for_caches));
         let mut settings = vec![
-            Setting::Prepend("COMPILER_PATH", env::join_paths([&self.directory]).with_context(colon)?),
+            Setting::Prepend("COMPILER_PATH", compiler_path.with_context(colon)?),
             Setting::Prepend("PATH", self.directory.join("bin").into()),
             Setting::Set("TENSILE_ROCM_OFFLOAD_BUNDLER_PATH", self.directory.join(BUNDLER).into()),
         ];
@@ -91,6 +94,12 @@ impl Shim {
             settings.push(Setting::Set("TENSILE_ROCM_PATH", self.view_of(root.as_ref())?.into()));
         }
         Ok(settings)
+    }
+
+    /// Moves what a build has installed into a view of ROCm to the ROCm that it was meant for.
+    pub fn finish_installs(&self) -> Result<()> {
+        let mut entries = fs::read_dir(&self.directory).at(&self.directory)?.flatten();
+        entries.try_for_each(|entry| rocm_view::hand_over_installed_files(&entry.path()))
     }
 
     fn view_of(&self, root: &Path) -> Result<PathBuf> {
@@ -125,11 +134,11 @@ pub fn usual_directory() -> Option<PathBuf> {
     let absolute = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
     let cache =
         absolute("XDG_CACHE_HOME").or_else(|| Some(absolute("HOME").filter(|home| home.is_dir())?.join(".cache")))?;
-    Some(cache.join("fatlink").join(format!("shim-{}", short_hash(&env::current_exe().ok()?))))
+    Some(cache.join("fatlink").join(format!("shim-{}", short_hash(env::current_exe().ok()?))))
 }
 
-fn short_hash(path: &Path) -> String {
-    format!("{:08x}", xxhash_rust::xxh3::xxh3_64(path.as_os_str().as_bytes()) >> 32)
+fn short_hash(text: impl AsRef<OsStr>) -> String {
+    format!("{:08x}", xxhash_rust::xxh3::xxh3_64(text.as_ref().as_bytes()) >> 32)
 }
 
 pub(super) fn create_directory(path: &Path) -> Result<()> {

@@ -135,7 +135,10 @@ impl Trial {
     #[track_caller]
     fn assert_failed(&self, outcome: &Outcome, cause: &str) {
         let is_told = match self.arguments {
-            HOST_LINK => outcome.code == Some(0) && self.scratch.log("log")[0]["reason"].to_string().contains(cause),
+            // A link whose output somebody has cut short does fail.
+            HOST_LINK if self.scratch.read("out/program").len() == INPUTS["out/program"].len() => {
+                outcome.code == Some(0) && self.scratch.log("log")[0]["reason"].to_string().contains(cause)
+            }
             _ => outcome.code == Some(1) && outcome.stderr.contains(cause),
         };
         assert!(is_told, "{}: expected {cause:?}\n{outcome:?}", self.arguments);
@@ -232,7 +235,8 @@ fn an_input_that_changes_while_it_is_read() {
             trial.old.entry(trial.input.to_owned()).and_modify(|old| *old = changed);
             // A command that had read all it needed by then may finish.
             if outcome.code != Some(0) || files(scratch, "out/") != trial.new {
-                trial.assert_failed(&outcome, "changed while it was read");
+                let is_stream = trial.input == "archive";
+                trial.assert_failed(&outcome, if is_stream { "'archive': the archive is" } else { "changed while it" });
             }
         }
     }
@@ -252,4 +256,21 @@ fn sixty_four_calls_share_a_log_and_an_output() {
             assert_eq!(trial.scratch.log("log").len(), 64);
         }
     }
+}
+
+#[test]
+fn a_signal_that_reaches_one_thread_while_another_replaces_a_file() {
+    let scratch = Scratch::new();
+    scratch.write("out/one", &INPUTS["plain"]);
+    let mut slowed = scratch.command("strace");
+    slowed
+        .words("-f -o /dev/null -e inject=renameat2:delay_enter=1s")
+        .arg(FATLINK)
+        .words("compress --rocm 6.2 out/one");
+    // With one file to rewrite and one to pass over, a thread is free to take the signal.
+    let mut child = slowed.arg(scratch.write("text", noise(1, 1 << 20))).process_group(0).spawn().unwrap();
+    wait_until(|| scratch.names().iter().any(|name| name.starts_with("out/.fatlink-")));
+    kill_process_group(Pid::from_child(&child), Signal::TERM).unwrap();
+    child.wait().unwrap();
+    assert_eq!(scratch.names(), ["out", "out/one", "text"]);
 }

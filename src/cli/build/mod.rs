@@ -10,6 +10,7 @@ use anyhow::{Result, ensure};
 use super::progress;
 use crate::formats::compressed::{self, DEFAULT_LEVEL, Format, SMALLEST_LEVEL};
 use crate::jobs::link::{FatBinary, object_paths};
+use crate::jobs::shrink::ROCM_7;
 use crate::settings::Settings;
 
 #[derive(clap::Subcommand)]
@@ -55,6 +56,13 @@ impl Build {
         let bar = progress::count_bar(paths.len() as u64, "reading");
         let fat_binary = FatBinary::plan(&paths, settings, || bar.inc(1))?;
         drop(bar);
+        if let Some(generic) = fat_binary.target_ids.iter().find(|id| id.contains("-generic")) {
+            let is_found = compression.is_none() || settings.rocm.is_none_or(|rocm| rocm >= ROCM_7);
+            ensure!(
+                is_found,
+                "the ROCm in FATLINK_ROCM may not find {generic} in a compressed bundle: add --no-compress"
+            );
+        }
         let bar = progress::bytes_bar(fat_binary.plain_size(), "writing");
         let size = fat_binary.write(&self.output, compression, |bytes| bar.inc(bytes))?;
         drop(bar);

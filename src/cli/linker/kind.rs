@@ -31,6 +31,10 @@ impl Kind {
         if line.values(&["plugin-opt"]).any(|option| option.as_bytes().starts_with(b"mcpu=gfx")) {
             return Self::Device;
         }
+        // After `-b binary`, a code object is only data to embed.
+        if line.has(&["b", "format"]) {
+            return Self::Host;
+        }
         // With both ends looked at, a stray host object among kernels is reported as such.
         let inputs: Vec<_> = line.inputs().map(|(_, path)| path).collect();
         match inputs.iter().copied().find_map(machine) {

@@ -15,7 +15,7 @@ use crate::formats::response_file;
 use crate::jobs::host_link::{HostLink, PastTheWall};
 use crate::jobs::link::{self, Outcome};
 use crate::jobs::shrink;
-use crate::settings::Settings;
+use crate::settings::{Mode, Settings};
 use crate::toolchain::link_line::LinkLine;
 use crate::toolchain::{Caller, HOST_LINKERS, LLD, RealTool, Wanted, device_link, peek};
 
@@ -63,7 +63,8 @@ impl Link<'_, '_> {
         let wanted = device_link::wanted(self.line, settings);
         let lld = self.stand_in.real_tool(&wanted, &Caller::of_this_process(), reason)?;
 
-        let and_flags = |words: &[OsString]| [words, settings.smallest.then(|| "-x".into()).as_slice()].concat();
+        let drops_locals = settings.smallest && settings.mode != Mode::Forward;
+        let and_flags = |words: &[OsString]| [words, drops_locals.then(|| "-x".into()).as_slice()].concat();
         if !device_link::is_large(self.line, settings) {
             return self.stand_in.hand_over(&lld, &and_flags(self.given));
         }

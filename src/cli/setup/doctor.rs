@@ -8,7 +8,7 @@ use std::{env, fs};
 use anyhow::Result;
 
 use crate::settings::{Settings, VARIABLES};
-use crate::toolchain::{BUNDLER, Caller, HOST_LINKERS, LLD, RealTool, Wanted, shim};
+use crate::toolchain::{BUNDLER, Caller, HOST_LINKERS, RealTool, Wanted, shim};
 
 pub fn run(settings: &Settings) -> Result<ExitCode> {
     let out = &mut io::stdout().lock();
@@ -27,7 +27,7 @@ pub fn run(settings: &Settings) -> Result<ExitCode> {
 
     let mut tools = vec![
         (Wanted::bundler(settings), "flags and types of other LLVM forks"),
-        (Wanted::linker(LLD, settings), "device links of bitcode or compiled code"),
+        (Wanted::device_linker(settings), "device links of bitcode or compiled code"),
     ];
     tools.extend(HOST_LINKERS.iter().map(|name| (Wanted::linker(name, settings), "host links that ask for it")));
     let mut sound = true;

@@ -51,16 +51,16 @@ impl Command {
     pub fn run(self, settings: &Settings) -> Result<ExitCode> {
         match self {
             Self::Run { shim, rocm, command } => run::run(&command, shim.as_deref(), !rocm.keep_rocm_path, settings),
-            Self::Shim { directory, rocm } => shim(&directory, !rocm.keep_rocm_path),
+            Self::Shim { directory, rocm } => shim(&directory, !rocm.keep_rocm_path, settings),
             Self::Doctor => doctor::run(settings),
         }
     }
 }
 
-fn shim(directory: &Path, redirect_rocm: bool) -> Result<ExitCode> {
+fn shim(directory: &Path, redirect_rocm: bool, settings: &Settings) -> Result<ExitCode> {
     let quote = |text: &OsStr| shlex::bytes::try_quote(text.as_bytes()).map(Vec::from);
     let mut lines = Vec::new();
-    for setting in Shim::create(directory)?.environment(redirect_rocm)? {
+    for setting in Shim::create(directory)?.environment(redirect_rocm, settings)? {
         let (name, value) = match setting {
             Setting::Set(name, value) => (name, quote(&value)?),
             // An empty entry would stand for the current directory.

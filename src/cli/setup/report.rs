@@ -57,7 +57,8 @@ impl fmt::Display for Report {
         if native + forwarded == 0 {
             return writeln!(
                 out,
-                "fatlink: never called: the build bundled and linked nothing, or it names its tools by their full paths"
+                "fatlink: never called: the build had nothing to bundle or link, took it from a cache, \
+                 or names its tools by their full paths"
             );
         }
         writeln!(out, "fatlink: {native} done natively, {forwarded} forwarded")?;

@@ -22,8 +22,10 @@ pub fn run(
 ) -> Result<ExitCode> {
     let scratch = ScratchDir::new()?;
     let private = path::absolute(scratch.path())?;
-    let environment_in = |directory: &Path| Shim::create(directory)?.environment(redirect_rocm);
-    let environment = match directory {
+    let environment_in = |directory: &Path| {
+        Shim::create(directory).and_then(|shim| Ok((shim.environment(redirect_rocm, settings)?, shim)))
+    };
+    let (environment, shim) = match directory {
         Some(directory) => environment_in(directory)?,
         None => match shim::usual_directory().map(|usual| environment_in(&usual)) {
             Some(Ok(environment)) => environment,
@@ -41,6 +43,8 @@ pub fn run(
         Ok(status) => status,
         Err(error) => return Ok(report_failure_to_start(command[0].as_ref(), error)),
     };
+
+    shim.finish_installs()?;
 
     // From here on, nothing may change the build's own status.
     let mut stderr = io::stderr();

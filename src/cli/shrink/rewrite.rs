@@ -55,6 +55,7 @@ pub fn run(change: Change, target: &Target, failures: &mut Failures) -> Result<(
     }
     match before.checked_sub(after) {
         _ if rewritten + removed == 0 => writeln!(out),
+        Some(saving) if removed > 0 => writeln!(out, "; saving {}", size(saving)),
         Some(saving) => writeln!(out, "; {} -> {}, saving {}", size(before), size(after), size(saving)),
         None => writeln!(out, "; {} -> {}", size(before), size(after)),
     }?;

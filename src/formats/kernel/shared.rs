@@ -17,6 +17,7 @@ use super::layout::{HEADER_SIZE, Layout, PAGE_SIZE, Place, SEGMENT_SIZE, SYMBOL_
 use super::link::{Link, LinkOptions};
 use super::names::StringTable;
 use super::object::{Part, Referent};
+use super::symbols::Global;
 use super::{LE, Symbol, supported_if};
 
 const COMMENT: &str = concat!("Linker: fatlink ", env!("CARGO_PKG_VERSION"), "\0");
@@ -65,6 +66,9 @@ pub(super) fn write(mut link: Link, options: &LinkOptions) -> Result<Image> {
     layout.add_bytes(Section { entry_size: 1, ..comment }, COMMENT.into());
 
     relocate(&mut link)?;
+    // lld leaves such a symbol out of `.dynsym`.
+    let is_plain = |global: &Global| global.is_defined() || global.row.st_other == elf::STV_DEFAULT;
+    supported_if!(link.globals.all.iter().all(is_plain), "a protected symbol that nothing defines or uses");
     link.put_contents(&mut layout);
     tables.put_symbols(&link, &mut layout);
 

@@ -26,6 +26,8 @@ use crate::toolchain::{RealTool, peek};
 const WALL: u64 = 2 << 30;
 /// Leaves room for padding and for the tables that the linker adds.
 const NEAR_THE_WALL: u64 = WALL / 8 * 7;
+/// From here on, the wall is named as the cause of a failure.
+const AT_THE_WALL: u64 = WALL - (16 << 20);
 
 /// Inputs smaller than this in all are not looked into. Zero-filled data takes no room in a file, so a link that is
 /// known to be for a GPU gets the lower bound.
@@ -92,7 +94,7 @@ pub(super) fn make_room(
         Some(reason) => format!("{cannot_move}, nor was it compressed ({reason})"),
         None => format!("{cannot_move}, nor does it compress enough"),
     };
-    let still_past = survey.loaded_bytes().saturating_sub(saved) >= NEAR_THE_WALL;
+    let still_past = survey.loaded_bytes().saturating_sub(saved) >= AT_THE_WALL;
     let device_bytes = survey.device_bytes.saturating_sub(saved);
     Ok(Room { saved_bytes: saved, past_the_wall: still_past.then_some(PastTheWall { device_bytes, obstacle }) })
 }

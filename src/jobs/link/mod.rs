@@ -56,10 +56,8 @@ fn link_objects(objects: Vec<Object>, names: &Names, options: &LinkOptions) -> R
 }
 
 fn write(linked: &Linked, request: &Request) -> Result<()> {
-    let output = match request.options.kind {
-        OutputKind::Shared => Output::create_executable(&request.output)?,
-        OutputKind::Relocatable => Output::create(&request.output)?,
-    };
+    let mode = if request.options.kind == OutputKind::Shared { 0o777 } else { 0o666 };
+    let output = Output::create_anew(&request.output, mode)?;
     let build_id = request.options.build_id.as_ref().zip(linked.image.build_id_offset());
     let digests =
         write_in_chunks(linked, &output, |chunk| build_id.map_or(Vec::new(), |(kind, _)| kind.digest(chunk)))?;

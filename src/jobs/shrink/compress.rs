@@ -120,7 +120,7 @@ fn is_too_new(piece: &Piece, supports: &Supports) -> bool {
         && supports.may_precede(ROCM_7)
 }
 
-fn has_portable_code(piece: &Piece) -> bool {
+pub(super) fn has_portable_code(piece: &Piece) -> bool {
     let mut ids = piece.entries.iter().map(|row| EntryId::parse(&row.id));
     !matches!(piece.kind, Kind::SyclImage { .. })
         && ids.any(|id| Gpu::of(&id).is_generic() || id.architecture().starts_with("spirv"))

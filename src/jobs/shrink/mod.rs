@@ -20,7 +20,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-pub use compress::Compression;
+pub use compress::{Compression, ROCM_7};
 pub use gpus::Gpu;
 pub use rewrite::{Change, Outcome};
 pub use runtime::Runtimes;

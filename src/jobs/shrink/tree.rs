@@ -7,10 +7,10 @@ use anyhow::Result;
 
 use super::mirror::Mirror;
 use super::rewrite::{Change, Destination, Outcome, rewrite};
-use super::sources::{Source, Sources};
+use super::sources::{Name, Source, Sources};
 use super::tensile::Removals;
 use super::{Progress, prune};
-use crate::io::AtPath;
+use crate::io::{AtPath, names_a_file};
 
 pub struct Request<'a> {
     pub change: Change<'a>,
@@ -35,11 +35,13 @@ pub fn rewrite_all(sources: &Sources, request: &Request, progress: Progress) -> 
     };
     let mirror = request.output.map(|output| Mirror::plan(sources, output)).transpose()?.filter(|_| !request.dry_run);
     mirror.iter().try_for_each(Mirror::make_directories)?;
-    let removes = request.output.is_none() && !request.dry_run;
-    let remove = |path: &Path, size| {
+    let remove = |name: &Name, size| {
+        // An earlier run may have left the file in the copy.
+        let path = mirror.as_ref().map_or(name.path.clone(), |mirror| mirror.place(name));
         // Two of the command's paths can lead to one name.
-        let removed = if removes && path.symlink_metadata().is_ok() { fs::remove_file(path).at(path) } else { Ok(()) };
-        Report { path: path.to_owned(), is_named: false, outcome: removed.map(|()| Outcome::Removed { size }) }
+        let is_due = !request.dry_run && path.symlink_metadata().is_ok();
+        let removed = if is_due { fs::remove_file(&path).at(&path) } else { Ok(()) };
+        Report { path, is_named: false, outcome: removed.map(|()| Outcome::Removed { size }) }
     };
 
     let reports = sources.map(progress, |source, progress| {
@@ -60,12 +62,12 @@ pub fn rewrite_all(sources: &Sources, request: &Request, progress: Progress) -> 
                 outcome => outcome,
             }),
         });
-        let removed = going.iter().map(|name| remove(&name.path, std::mem::take(&mut freed)));
+        let removed = going.iter().map(|name| remove(name, std::mem::take(&mut freed)));
         rewritten.into_iter().chain(removed).collect::<Vec<_>>()
     });
     let mut reports: Vec<_> = reports.into_iter().flatten().collect();
     let links = sources.others.iter().filter(|(name, _)| removals.contains(&name.path));
-    reports.extend(links.map(|(name, _)| remove(&name.path, 0)));
+    reports.extend(links.map(|(name, _)| remove(name, 0)));
     mirror.iter().try_for_each(|mirror| mirror.finish(&removals))?;
     Ok(reports)
 }
@@ -78,7 +80,12 @@ fn rewrite_one(source: &Source, request: &Request, mirror: Option<&Mirror>, prog
         return rewrite(source, &request.change, destination, progress);
     };
     let place = mirror.clear_place(&source.names[0])?;
-    let outcome = rewrite(source, &request.change, Destination::Copy(&place), progress)?;
-    mirror.finish_file(source, &place, matches!(outcome, Outcome::Rewritten { .. }))?;
-    Ok(outcome)
+    let outcome = rewrite(source, &request.change, Destination::Copy(&place), progress);
+    match &outcome {
+        Ok(outcome) => mirror.finish_file(source, &place, matches!(outcome, Outcome::Rewritten { .. }))?,
+        // A tree's copy is complete only with its damaged files.
+        Err(error) if !source.is_named() && !names_a_file(error) => mirror.finish_file(source, &place, false)?,
+        Err(_) => {}
+    }
+    outcome
 }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::compress::ROCM_7;
+use super::compress::{ROCM_7, has_portable_code};
 use super::runtime::{Runtimes, Support, Supports};
 use super::schedule::map_largest_first;
 use super::{Progress, Source};
@@ -53,6 +53,9 @@ fn format_fault(piece: &Piece, supports: &Supports) -> Option<String> {
         (Some(Format::V1), _) => Some("is in compressed format 1, which no HIP runtime reads".to_owned()),
         (Some(Format::V3), _) if supports.may_precede(ROCM_7) => {
             Some("is in compressed format 3, which ROCm 6.2 and 6.3 cannot read".to_owned())
+        }
+        (Some(_), _) if supports.may_precede(ROCM_7) && has_portable_code(piece) => {
+            Some("is compressed, so ROCm 6.2 and 6.3 cannot find its generic or SPIR-V code".to_owned())
         }
         (None, _) if matches!(piece.kind, Kind::Unknown) => Some("is registered, but is no offload bundle".to_owned()),
         (None, _) if matches!(piece.kind, Kind::Bundle(None)) => {

@@ -88,6 +88,8 @@ fn clang_gets_the_host_linker_that_it_would_have_chosen() {
     let scratch = with_shim();
     scratch.write("cross/lib/gcc/riscv64-linux-gnu/12/crtbegin.o", "");
     scratch.write("main.o", "");
+    scratch.write("cross.txt", "--target=aarch64-linux-gnu");
+    scratch.write("prefix/my.cfg", "# not -Bpath\n-B<CFGDIR>/../prefix\n");
     for linker in
         ["path/aarch64-linux-gnu-ld", "path/ld", "path/ld.mold", "prefix/ld", "cross/riscv64-linux-gnu/bin/ld"]
     {
@@ -100,6 +102,9 @@ fn clang_gets_the_host_linker_that_it_would_have_chosen() {
         ("-fuse-ld=mold", "path/ld.mold"),
         ("-Bprefix", "prefix/ld"),
         ("--target=aarch64-linux-gnu", "path/aarch64-linux-gnu-ld"),
+        ("@cross.txt", "path/aarch64-linux-gnu-ld"),
+        ("--config=./cross.txt", "path/aarch64-linux-gnu-ld"),
+        ("--config ./prefix/my.cfg", "prefix/ld"),
         ("--target=riscv64-unknown-linux-gnu --gcc-toolchain=cross", "cross/riscv64-linux-gnu/bin/ld"),
     ];
     for (flags, expected) in cases {
@@ -109,5 +114,14 @@ fn clang_gets_the_host_linker_that_it_would_have_chosen() {
             assert_eq!(clang.succeeds().stdout.trim(), expected, "{route:?} {flags}");
         }
     }
-    assert_eq!(scratch.log("log").len(), 2 * cases.len());
+    // A configuration file's own -B comes before the shim's.
+    assert_eq!(scratch.log("log").len(), 2 * cases.len() - 1);
+}
+
+#[test]
+fn a_host_linker_in_the_override_gets_no_device_link() {
+    let scratch = with_shim();
+    scratch.write("k.o", include_bytes!("../../samples/kernel/assembled.o"));
+    scratch.tool("ld.lld").words("-shared --gc-sections k.o").env("FATLINK_LD", "mold").succeeds();
+    assert!(scratch.last_call()["real_tool"].to_string().contains("ld.lld"));
 }

@@ -62,3 +62,24 @@ fn fatlink_itself_can_be_the_linker() {
         scratch.assert_same("ours", "theirs");
     }
 }
+
+#[test]
+fn a_code_object_that_is_embedded_as_data_makes_no_device_link() {
+    let scratch = with_shim();
+    scratch.write("kernel.hsaco", include_bytes!("../../samples/kernel/linked.co"));
+    for format in ["-b binary", "-bbinary", "--format=binary"] {
+        scratch.command("ld").words(format).words("-r kernel.hsaco -o theirs").succeeds();
+        scratch.tool("ld").words(format).words("-r kernel.hsaco -o ours").succeeds();
+        scratch.assert_same("ours", "theirs");
+    }
+}
+
+#[test]
+fn a_misplaced_command_is_no_link() {
+    let scratch = with_shim();
+    scratch.write("a.out", "precious");
+    for line in ["-o a.out build kernels", "-n compress lib.so", "--rocm 6.2 verify lib.so", "list-all lib.so"] {
+        assert_eq!(scratch.fatlink(line).outcome().code, Some(2), "{line}");
+    }
+    assert_eq!(scratch.text("a.out"), "precious");
+}

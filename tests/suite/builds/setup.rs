@@ -171,3 +171,29 @@ fn doctor_names_each_tool_and_the_reason() {
     let wrong = doctor().env("FATLINK_BUNDLER", "absent").outcome();
     assert!(wrong.code == Some(1) && wrong.stdout.contains("FATLINK_BUNDLER=absent names no executable"), "{wrong:?}");
 }
+
+#[test]
+fn what_a_build_installs_into_rocm_gets_there() {
+    let scratch = Scratch::new();
+    fake_rocm(&scratch);
+    let script = r#"cd "$ROCM_PATH"; mkdir -p share/new; echo data >share/new/file; ln -s hipcc bin/alias
+        rm bin/hipcc; echo newer >bin/hipcc"#;
+    let in_rocm = |script| run(&scratch).args(["sh", "-c", script]).env("ROCM_PATH", scratch.path("rocm 7")).succeeds();
+    in_rocm(script);
+    assert_eq!([scratch.text("rocm 7/share/new/file"), scratch.text("rocm 7/bin/alias")], ["data\n", "newer\n"]);
+    assert_eq!(in_rocm(r#"cd "$ROCM_PATH"; cat share/new/file bin/hipcc"#).stdout, "data\nnewer\n");
+    assert_eq!(scratch.command("rocm 7/llvm/bin/ld.lld").succeeds().stdout, "installed ld.lld\n");
+}
+
+#[test]
+fn ccache_tells_our_settings_apart() {
+    let scratch = Scratch::new();
+    scratch.write("a.hip", format!("{} __global__ void k() {{}}", super::HIP_PRELUDE));
+    let is_compressed = |rocm| {
+        let mut build = run(&scratch);
+        build.arg("ccache").arg(llvm(19, "clang")).env("CCACHE_DIR", scratch.path("ccache")).env("FATLINK_ROCM", rocm);
+        build.words("-x hip --offload-arch=gfx90a -nogpulib -nogpuinc --offload-compress -c a.hip").succeeds();
+        crate::shrink::fixtures::listed(&scratch, "a.o")[0]["compressed"] == true
+    };
+    assert_eq!(["", "6.0", "6.2"].map(is_compressed), [true, false, true]);
+}

@@ -185,3 +185,12 @@ fn a_terminal_shows_progress() {
         .stdout;
     assert!(["reading", "writing", "20 objects"].iter().all(|word| shown.contains(word)), "{shown}");
 }
+
+#[test]
+fn generic_code_is_not_compressed_for_rocm_6() {
+    let scratch = Scratch::new();
+    assemble(&scratch, "a.o", "-mcpu=gfx11-generic -mcode-object-version=6", "");
+    scratch.fatlink("build a.o -o out").env("FATLINK_ROCM", "6.3").fails_with("gfx11-generic");
+    scratch.fatlink("build a.o -o out --no-compress").env("FATLINK_ROCM", "6.3").succeeds();
+    scratch.fatlink("build a.o -o out").env("FATLINK_ROCM", "7.0").succeeds();
+}

@@ -38,6 +38,7 @@ fn other_sections_symbols_and_relocations() {
         ("s_add_u32 s0, s0, a@rel32@lo", "a relocation of type 10"),
         (".section .rodata,\"a\"\n.quad a", "a relocation of type 3"),
         (".globl b\nb:\n.section .rodata,\"a\"\n.quad b@rel64", "b, which can be preempted"),
+        (".globl b\n.protected b", "a protected symbol that nothing defines"),
         (".weak b\nb:", "symbol b"),
         (".hidden b\n.globl b\nb:", "symbol b"),
         (".globl b\n.set b, 1", "symbol b"),

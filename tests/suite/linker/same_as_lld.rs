@@ -218,13 +218,15 @@ fn smallest_drops_local_symbols() {
 }
 
 #[test]
-fn outputs_get_llds_modes() {
+fn outputs_get_llds_modes_and_replace_a_link() {
     let scratch = Scratch::new();
     let inputs = kernels(&scratch, 0..1);
     for kind in ["-r", "-shared"] {
+        scratch.write("cached", "old");
+        scratch.command("sh").args(["-c", "ln -sf cached ours; ln -sf cached theirs"]).succeeds();
         link_like_lld(&scratch, kind, &inputs);
         let [ours, theirs] = ["ours", "theirs"].map(|name| scratch.path(name).metadata().unwrap().permissions().mode());
-        assert_eq!(ours, theirs, "{kind}");
+        assert_eq!((ours, scratch.read("cached")), (theirs, b"old".into()), "{kind}");
     }
 }
 

@@ -41,6 +41,8 @@ fn generic_and_spirv_code_waits_for_rocm_7() {
         scratch.write("bundle", bundle(&[("gfx90a", &[1; 9000]), (target, &[2; 9000])]));
         assert_skipped(&scratch, "compress --rocm 6.3", "bundle", "ROCm 7");
         assert_shrinks(&scratch, "compress --rocm 7.0", "bundle");
+        scratch.fatlink("verify --rocm 7.0 bundle").succeeds();
+        scratch.fatlink("verify --rocm 6.3 bundle").fails_with("generic or SPIR-V");
     }
 }
 

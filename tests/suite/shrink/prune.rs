@@ -77,6 +77,7 @@ fn a_tensile_library_loses_the_files_of_other_gpus() {
         "notes_gfx942.txt",
         "transform.hsaco",
     ];
+    scratch.command("cp").words("-a lib copy").succeeds();
     scratch.fatlink("prune lib --keep gfx90a -o copy").succeeds();
     assert!(before.iter().all(|name| scratch.path(name).exists()));
     let report = scratch.fatlink("prune lib other --keep gfx90a").succeeds().stdout;

@@ -126,6 +126,8 @@ fn damaged_code_is_never_rewritten() {
         scratch.fatlink(command).arg("tree").fails_with("'tree/damaged': bundle 0: the content does not have the hash");
     }
     assert!(scratch.read("tree/damaged") == damaged && scratch.read("tree/sound").starts_with(b"CCOB"));
+    scratch.fatlink("decompress tree -o copy").fails_with("'tree/damaged'");
+    assert!(scratch.read("copy/damaged") == damaged);
 }
 
 #[test]
