@@ -75,7 +75,7 @@ def generated_kernels(bench: Bench) -> None:
     shutil.rmtree(bench.scratch / "kernels")
 
     huge = (bench.scratch / "theirs").rename(bench.scratch / "huge")
-    compress = ["-compress", "-type=o", "-targets=hipv4-amdgcn-amd-amdhsa--gfx90a", "-input=huge"]
+    compress = ["-compress", "-type=bc", "-targets=hipv4-amdgcn-amd-amdhsa--gfx90a", "-input=huge"]
     bench.compare(
         f"Compress that code object, one entry of {huge.stat().st_size / 1e9:.1f} GB",
         [bench.fatlink, "bundler", *compress, "-output=ours"],

@@ -107,7 +107,8 @@ impl Matcher {
         Self {
             short: Table::new(15),
             middle: Table::new(17),
-            far: Table::new(content_size.max(1).ilog2().saturating_sub(8).clamp(15, 20)),
+            // A larger table than this misses the cache so often that the search takes twice as long.
+            far: Table::new(content_size.max(1).ilog2().saturating_sub(8).clamp(15, 18)),
             recent_distances: [4, 8, 1],
         }
     }
