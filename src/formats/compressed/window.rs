@@ -22,12 +22,7 @@ pub struct Window<'a> {
 
 impl<'a> Window<'a> {
     pub fn new(source: &'a dyn Source, range: Range<u64>) -> Result<Self> {
-        const HUGE_PAGE: usize = 2 << 20;
-        let len = (range.end - range.start) as usize;
-        // One huge page costs as much as a hundred small ones.
-        let capacity = if len > HUGE_PAGE / 4 { len.next_multiple_of(HUGE_PAGE) } else { len };
-        let buffer = MmapOptions::new().len(capacity).map_anon().context("out of memory")?;
-        let _ = buffer.advise(Advice::HugePage);
+        let buffer = MmapOptions::new().len((range.end - range.start) as usize).map_anon().context("out of memory")?;
         Ok(Self { source, range, buffer: buffer.into(), filled: AtomicUsize::new(0), filling: Mutex::new(()) })
     }
 
@@ -56,6 +51,9 @@ impl<'a> Window<'a> {
         let start = self.filled.load(Ordering::Acquire);
         if start < unless_past {
             let len = STEP.min(self.size() - start);
+            // One call for all the pages. Huge ones would be a little faster at best, and in a virtual machine that
+            // hands free memory back to its host, far slower.
+            let _ = self.buffer.advise_range(Advice::PopulateWrite, start, len);
             // SAFETY: the part is inside the buffer, no slice above `filled` was handed out, and we hold the lock.
             let part = unsafe { std::slice::from_raw_parts_mut(self.buffer.as_mut_ptr().add(start), len) };
             self.source.read_at(self.range.start + start as u64, part)?;
