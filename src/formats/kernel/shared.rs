@@ -73,6 +73,8 @@ pub(super) fn write(mut link: Link, options: &LinkOptions) -> Result<Image> {
     tables.put_symbols(&link, &mut layout);
 
     let mut strings = StringTable::new(link.names);
+    // With their names first, the globals have the very rows that they have in `.dynsym`, and so compress.
+    let globals = link.global_rows(&mut strings);
     let with_locals = if options.keep_locals { link.objects.len() } else { 0 };
     let mut locals: Vec<_> = (0..with_locals).map(|object| link.take_locals(object, &mut strings)).collect();
     locals.push(encoded(&[Symbol {
@@ -83,7 +85,7 @@ pub(super) fn write(mut link: Link, options: &LinkOptions) -> Result<Image> {
         st_value: U64::new(LE, dynamic.address),
         st_size: U64::new(LE, 0),
     }]));
-    layout.add_symbols(locals, link.global_rows(&mut strings));
+    layout.add_symbols(locals, globals);
     Ok(layout.finish(link.target, &places.segments(room_for_segments), strings.finish()?))
 }
 
