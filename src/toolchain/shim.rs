@@ -98,7 +98,8 @@ impl Shim {
 
     /// Moves what a build has installed into a view of ROCm to the ROCm that it was meant for.
     pub fn finish_installs(&self) -> Result<()> {
-        let mut entries = fs::read_dir(&self.directory).at(&self.directory)?.flatten();
+        // A build may well clean the shim away.
+        let mut entries = fs::read_dir(&self.directory).into_iter().flatten().flatten();
         entries.try_for_each(|entry| rocm_view::hand_over_installed_files(&entry.path()))
     }
 

@@ -197,3 +197,8 @@ fn ccache_tells_our_settings_apart() {
     };
     assert_eq!(["", "6.0", "6.2"].map(is_compressed), [true, false, true]);
 }
+
+#[test]
+fn a_build_that_removes_the_shim_keeps_its_status() {
+    Scratch::new().fatlink("run --shim build/shim -- rm -r build").succeeds();
+}
