@@ -1,7 +1,6 @@
 //! Manual pages and shell completions, made from the definitions of the commands.
 
 use std::fs;
-use std::io::Write;
 use std::path::Path;
 
 use anyhow::Result;
@@ -35,7 +34,5 @@ pub fn install(command: clap::Command, prefix: &Path) -> Result<()> {
 
 fn write(path: &Path, text: &[u8]) -> Result<()> {
     fs::create_dir_all(path.with_file_name("")).at(path)?;
-    let mut output = Output::create(path)?;
-    output.write_all(text)?;
-    output.commit()
+    Output::write_whole(path, text)
 }

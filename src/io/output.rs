@@ -51,6 +51,13 @@ impl Output {
         Self::open(path, None, Publish::AlreadyWritten)
     }
 
+    /// Creates, fills and commits in one go.
+    pub fn write_whole(path: &Path, bytes: &[u8]) -> Result<()> {
+        let mut output = Self::create(path)?;
+        output.write_all(bytes)?;
+        output.commit()
+    }
+
     fn open(path: &Path, mode: Option<u32>, for_device: Publish) -> Result<Self> {
         let done = |file, publish| Ok(Self { path: path.to_owned(), file, publish });
         let place = replaceable_file(path).at(path)?;

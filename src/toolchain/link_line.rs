@@ -134,8 +134,8 @@ fn option<'a>(word: &'a [u8], next_word: impl FnOnce() -> Option<&'a OsStr>) -> 
     }
     match body {
         [letter] if long.is_none() && LETTERS_WITH_VALUE.contains(letter) => (name, next_word()),
-        // Other letters begin too many long options, such as `-export-dynamic`, and we need none of their values.
         [b'b', value @ ..] if value == b"binary" => ("b", Some(OsStr::from_bytes(value))),
+        // Other letters begin too many long options, such as `-export-dynamic`, and we need none of their values.
         [b'L' | b'T' | b'l' | b'm' | b'o' | b'z', value @ ..] if long.is_none() => {
             (text(&body[..1]), Some(OsStr::from_bytes(value)))
         }

@@ -3,7 +3,6 @@
 //! A build system reads the linker's dependency file, and relinks for ever if that names a file which is gone.
 
 use std::ffi::{OsStr, OsString};
-use std::io::Write;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -134,9 +133,7 @@ impl<'a> RevisedLine<'a> {
         // A link that failed early wrote no report, and one sent to a pipe is gone.
         let Some(scratch) = self.scratch.as_ref().filter(|_| report.is_file()) else { return Ok(()) };
         let text = Input::open(report)?;
-        let mut output = Output::create(report)?;
-        output.write_all(&with_real_names(&text, scratch.path(), &self.temporaries, style))?;
-        output.commit()
+        Output::write_whole(report, &with_real_names(&text, scratch.path(), &self.temporaries, style))
     }
 }
 

@@ -18,6 +18,9 @@ use crate::io::{AtPath, quoted};
 /// The link from a view to the root that it shows.
 const ORIGINAL: &str = ".fatlink-original";
 
+/// The folders that hold our tools, parents first. Tensile tries `bin` before `lib/llvm/bin`, so `lib` stays one link.
+const OWN_FOLDERS: [&str; 4] = ["", "bin", "llvm", "llvm/bin"];
+
 /// Whether Tensile would take a bundler or a linker from this root.
 pub fn has_tools(root: &Path) -> bool {
     let bundlers = ["bin", "llvm/bin", "lib/llvm/bin"].map(|folder| root.join(folder).join(BUNDLER));
@@ -31,13 +34,13 @@ pub fn original(root: PathBuf) -> PathBuf {
 
 /// Makes `view` show `root`, with `fatlink` in place of the two tools.
 pub fn create(view: &Path, root: &Path, fatlink: &Path) -> Result<()> {
-    // Tensile tries `bin` before `lib/llvm/bin`, so `lib` stays one link.
-    let mut folders = Vec::from(["", "bin"].map(Path::new));
+    let mut folders = Vec::from(OWN_FOLDERS.map(Path::new));
     let mut ours = vec![Path::new("bin").join(BUNDLER)];
-    // Not otherwise: where this folder exists, hipcc expects clang in it.
     if root.join("llvm/bin").is_dir() {
-        folders.extend(["llvm", "llvm/bin"].map(Path::new));
         ours.extend([BUNDLER, LLD].map(|tool| Path::new("llvm/bin").join(tool)));
+    } else {
+        // Where this folder exists, hipcc expects clang in it.
+        folders.retain(|folder| !folder.starts_with("llvm"));
     }
     for folder in &folders {
         create_directory(&view.join(folder))?;
@@ -64,7 +67,7 @@ pub fn hand_over_installed_files(view: &Path) -> Result<()> {
         let entry = entry.at(view)?;
         let name = entry.path().strip_prefix(view)?;
         let meant = root.join(name);
-        let is_our_folder = entry.file_type().is_dir() && ["bin", "llvm", "llvm/bin"].iter().any(|ours| name == *ours);
+        let is_our_folder = entry.file_type().is_dir() && OWN_FOLDERS.map(Path::new).contains(&name);
         let is_our_link = fs::read_link(entry.path()).is_ok_and(|target| target == meant || target == root);
         if is_our_folder || is_our_link || is_fatlink(entry.path()) {
             continue;

@@ -9,7 +9,7 @@
 //! There is no `lld`: clang runs it for HIP's LTO links, to which we would add nothing.
 
 use std::ffi::{OsStr, OsString};
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
 use std::path::{self, Path, PathBuf};
@@ -61,9 +61,7 @@ impl Shim {
             // A newer time would make CMake configure again.
             let path = directory.join(name);
             if fs::read(&path).ok().as_deref() != Some(text.as_bytes()) {
-                let mut output = Output::create(&path)?;
-                output.write_all(text.as_bytes())?;
-                output.commit()?;
+                Output::write_whole(&path, text.as_bytes())?;
             }
         }
         Ok(Self { directory, fatlink })
