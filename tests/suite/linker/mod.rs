@@ -71,6 +71,6 @@ fn unbundle(scratch: &Scratch, version: u32, bundle: &str, target_id: &str) -> V
 fn kernels_in_metadata(code_object: &[u8]) -> Vec<String> {
     let scratch = Scratch::new();
     let mut python = scratch.command("python3");
-    python.arg(project("tests/suite/linker/comgr_kernels.py")).arg(reference("comgr/lib/libamd_comgr.so.2"));
+    python.arg(project("tests/suite/linker/comgr_kernels.py")).arg(reference("hip-6.3/lib/libamd_comgr.so.2"));
     python.arg(scratch.write("code", code_object)).succeeds().stdout.lines().map(String::from).collect()
 }

@@ -58,7 +58,7 @@ impl StandIn {
     /// As [`StandIn::registered`], with the code that the real comgr finds in each bundle for a GPU, or none.
     #[track_caller]
     pub fn code_objects(&self, program: &mut Command, gpu: &str) -> Vec<Vec<u8>> {
-        program.env("STAND_IN_COMGR", reference("comgr/lib/libamd_comgr.so.2"));
+        program.env("STAND_IN_COMGR", reference("hip-6.3/lib/libamd_comgr.so.2"));
         self.registered(program.env("STAND_IN_ID", format!("hipv4-amdgcn-amd-amdhsa--{gpu}")))
     }
 }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use proptest::test_runner::{Config, RngSeed};
 
+pub use hip::Hip;
 pub use scratch::{Outcome, Run, Scratch};
 
 pub const FATLINK: &str = env!("CARGO_BIN_EXE_fatlink");
