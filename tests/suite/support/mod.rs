@@ -1,5 +1,6 @@
 //! What every test needs: a folder to work in, the binary, and the reference tools.
 
+mod hip;
 mod scratch;
 
 use std::path::{Path, PathBuf};
@@ -56,7 +57,7 @@ pub fn hip_flags(version: u32) -> Vec<&'static str> {
 pub fn comgr_unbundle(bundle: &Path, id: &str) -> Option<Vec<u8>> {
     let scratch = Scratch::new();
     let script = project("tests/suite/support/comgr_unbundle.py");
-    let library = reference("comgr/lib/libamd_comgr.so.2");
+    let library = reference("hip-6.3/lib/libamd_comgr.so.2");
     let outcome = scratch.command("python3").arg(script).arg(library).arg(bundle).arg(id).outcome();
     assert!(matches!(outcome.code, Some(0 | 3)), "{outcome:?}");
     (outcome.code == Some(0)).then_some(outcome.stdout_bytes)
