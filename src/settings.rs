@@ -1,12 +1,12 @@
 //! The `FATLINK_*` environment variables. Builds cannot pass us flags, so every setting is one.
 
 use std::ffi::OsStr;
-use std::fmt;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::str::FromStr;
 
 use anyhow::{Context, Result, bail, ensure};
+
+use crate::formats::runtime::Release;
 
 /// Whether a call to a tool that we stand in for is done here or by the real tool.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,33 +14,6 @@ pub enum Mode {
     Auto,
     Native,
     Forward,
-}
-
-/// A release of a runtime, such as ROCm `6.2` or oneAPI `2025.0.1`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Release(pub u32, pub u32, pub u32);
-
-impl FromStr for Release {
-    type Err = anyhow::Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let numbers: Result<Vec<u32>, _> = text.split('.').map(str::parse).collect();
-        match numbers.as_deref() {
-            Ok(&[major]) => Ok(Self(major, 0, 0)),
-            Ok(&[major, minor]) => Ok(Self(major, minor, 0)),
-            Ok(&[major, minor, patch]) => Ok(Self(major, minor, patch)),
-            _ => bail!("expected a release number such as 6.2 or 2025.0.1"),
-        }
-    }
-}
-
-impl fmt::Display for Release {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self(major, minor, 0) => write!(f, "{major}.{minor}"),
-            Self(major, minor, patch) => write!(f, "{major}.{minor}.{patch}"),
-        }
-    }
 }
 
 #[derive(Clone, Debug)]
@@ -124,7 +97,7 @@ pub const VARIABLES: &[Variable] = &[
     },
     Variable {
         name: "FATLINK_ONEAPI",
-        help: "The oldest oneAPI release that must load the output, as in 2025.2",
+        help: "The oldest oneAPI release that must load the output, as in 2025.3",
         apply: |settings, value| release(value).map(|release| settings.oneapi = release),
     },
     Variable {

@@ -6,6 +6,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use super::gpu::{Gpu, Processor};
+
 /// What precedes the target in the ID of a HIP code object.
 pub const DEVICE_PREFIX: &str = "hipv4-amdgcn-amd-amdhsa--";
 
@@ -102,12 +104,34 @@ impl EntryId {
         self.features.iter().fold(self.processor.clone(), |id, feature| id + ":" + feature)
     }
 
-    /// Equal for all spellings of one triple.
+    /// What the entry is for. Code for no one processor goes by its architecture, such as `spir64`.
+    pub fn gpu(&self) -> Gpu {
+        let processor = match self.processor.as_str() {
+            _ if self.is_host() => "host",
+            "" => self.architecture(),
+            processor => processor,
+        };
+        Gpu { processor: processor.to_owned(), features: self.features.clone() }
+    }
+
+    /// The version in an architecture such as `amdgpu9.0a`, which newer LLVM writes for `amdgcn`.
+    fn subarchitecture(&self) -> Option<&str> {
+        self.architecture().strip_prefix("amdgpu").filter(|version| !version.is_empty())
+    }
+
+    /// LLVM's rule: the two are equal, one is the other's family, or either names none.
+    fn shares_subarchitecture(&self, other: &Self) -> bool {
+        let Some((ours, theirs)) = self.subarchitecture().zip(other.subarchitecture()) else { return true };
+        let processors = Processor::of_subarchitecture(ours).zip(Processor::of_subarchitecture(theirs));
+        ours == theirs || processors.is_some_and(|(ours, theirs)| ours.covers(theirs) || theirs.covers(ours))
+    }
+
+    /// Equal for all spellings of one triple, whatever its subarchitecture.
     fn triple_meaning(&self) -> [&str; 4] {
         shift_missing_vendor(self.triple.each_ref().map(String::as_str)).map(|field| match field {
             "unknown" => "",
             "amd64" => "x86_64",
-            "amdgpu" => "amdgcn",
+            _ if field.starts_with("amdgpu") => "amdgcn",
             _ => field,
         })
     }
@@ -117,6 +141,7 @@ impl EntryId {
         let hip_like = |id: &Self| id.is_hip() || (hip_is_openmp && id.kind == "openmp");
         (self.kind == request.kind || (hip_like(self) && hip_like(request)))
             && self.triple_meaning() == request.triple_meaning()
+            && self.shares_subarchitecture(request)
             && self.processor == request.processor
             && (self.features == request.features
                 || (self.has_sound_features()
@@ -128,7 +153,8 @@ impl EntryId {
         let names = self.feature_names();
         names.len() == self.features.len()
             && self.features.iter().all(|feature| feature.ends_with(['+', '-']))
-            && !names.iter().any(|name| lacks_feature(&self.processor, name))
+            // A processor that we do not know may have any feature.
+            && Processor::named(&self.processor).is_none_or(|known| names.iter().all(|name| known.has_choice_of(name)))
     }
 
     fn feature_names(&self) -> BTreeSet<&str> {
@@ -163,16 +189,4 @@ fn shift_missing_vendor(triple: [&str; 4]) -> [&str; 4] {
         [arch, os, env, ""] if SYSTEMS.contains(&os) => [arch, "", os, env],
         _ => triple,
     }
-}
-
-/// True only where LLVM is known to lack the feature, so an unknown processor may have any.
-fn lacks_feature(processor: &str, feature: &str) -> bool {
-    const BOTH: &str = "906 908 90a 940 941 942 950 9-4-generic";
-    const XNACK_ONLY: &str = "801 810 900 902 904 909 90c 1010 1011 1012 1013 9-generic 10-1-generic";
-    const NEITHER: &str = "600 601 602 700 701 702 703 704 705 802 803 805 1030 1031 1032 1033 1034 1035 1036 \
-        1100 1101 1102 1103 1150 1151 1152 1153 1200 1201 10-3-generic 11-generic 12-generic";
-    let is_in = |list: &str| list.split_ascii_whitespace().any(|name| processor.strip_prefix("gfx") == Some(name));
-    (is_in(BOTH) && !matches!(feature, "xnack" | "sramecc"))
-        || (is_in(XNACK_ONLY) && feature != "xnack")
-        || is_in(NEITHER)
 }

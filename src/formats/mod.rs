@@ -5,10 +5,12 @@ pub mod bitcode;
 pub mod bundle;
 pub mod compressed;
 pub mod entry_id;
+pub mod gpu;
 pub mod host;
 pub mod kernel;
 pub mod pack;
 pub mod response_file;
+pub mod runtime;
 
 /// The `len` bytes at `offset`, or `None` where a file claims more than it has.
 pub fn span(data: &[u8], offset: u64, len: u64) -> Option<&[u8]> {

@@ -5,12 +5,13 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 
 use super::progress;
 use crate::formats::compressed::{self, DEFAULT_LEVEL, Format, SMALLEST_LEVEL};
+use crate::formats::entry_id::DEVICE_PREFIX;
+use crate::formats::runtime::{Runtime, Storage, Support};
 use crate::jobs::link::{FatBinary, object_paths};
-use crate::jobs::shrink::ROCM_7;
 use crate::settings::Settings;
 
 #[derive(clap::Subcommand)]
@@ -50,19 +51,12 @@ impl Command {
 
 impl Build {
     fn run(&self, settings: &Settings) -> Result<()> {
-        let compression = self.compression(settings)?;
         let paths = object_paths(&self.inputs)?;
 
         let bar = progress::count_bar(paths.len() as u64, "reading");
         let fat_binary = FatBinary::plan(&paths, settings, || bar.inc(1))?;
         drop(bar);
-        if let Some(generic) = fat_binary.target_ids.iter().find(|id| id.contains("-generic")) {
-            let is_found = compression.is_none() || settings.rocm.is_none_or(|rocm| rocm >= ROCM_7);
-            ensure!(
-                is_found,
-                "the ROCm in FATLINK_ROCM may not find {generic} in a compressed bundle: add --no-compress"
-            );
-        }
+        let compression = self.compression(&fat_binary, settings)?;
         let bar = progress::bytes_bar(fat_binary.plain_size(), "writing");
         let size = fat_binary.write(&self.output, compression, |bytes| bar.inc(bytes))?;
         drop(bar);
@@ -82,14 +76,17 @@ impl Build {
         Ok(if is_on_stdout { writeln!(io::stderr(), "{summary}") } else { writeln!(io::stdout(), "{summary}") }?)
     }
 
-    fn compression(&self, settings: &Settings) -> Result<Option<compressed::Options>> {
+    fn compression(&self, fat_binary: &FatBinary, settings: &Settings) -> Result<Option<compressed::Options>> {
         if self.no_compress {
             return Ok(None);
         }
-        let reads = |format: Format| settings.rocm.is_none_or(|rocm| rocm >= format.first_rocm());
-        ensure!(reads(Format::V2), "the ROCm in FATLINK_ROCM loads no compressed bundle: add --no-compress");
-        let format = (!reads(Format::V3)).then_some(Format::V2);
+        let ids: Vec<_> = fat_binary.target_ids.iter().map(|id| format!("{DEVICE_PREFIX}{id}")).collect();
+        let storage = Storage::CompressedBundle(Format::fitting(fat_binary.plain_size()));
+        let verdict = Runtime::rocm(settings.rocm).judge(storage, &Vec::from_iter(ids.iter().map(String::as_str)));
+        if let Support::Lacking(reason) = verdict.support {
+            bail!("FATLINK_ROCM is set, and {reason}: add --no-compress");
+        }
         let level = self.compression_level.unwrap_or(if settings.smallest { SMALLEST_LEVEL } else { DEFAULT_LEVEL });
-        Ok(Some(compressed::Options { level, format, ..Default::default() }))
+        Ok(Some(compressed::Options { level, ..Default::default() }))
     }
 }

@@ -11,8 +11,9 @@ use super::flags::Flags;
 use crate::formats::bundle::Layout;
 use crate::formats::compressed::{Check, DEFAULT_LEVEL, Format, Options, SMALLEST_LEVEL};
 use crate::formats::entry_id::{EntryId, find_conflict};
+use crate::formats::runtime::{Runtime, Storage, Support};
 use crate::jobs::bundler::{Bundling, Target, Unbundling};
-use crate::settings::{Release, Settings};
+use crate::settings::Settings;
 
 pub enum Request {
     List(PathBuf, Layout),
@@ -127,12 +128,16 @@ fn entry_ids(targets: &[String], unbundle: bool) -> Result<Vec<EntryId>> {
 
 /// Never what the release in `FATLINK_ROCM` cannot load.
 fn compression(flags: &Flags, environment: &Environment, settings: &Settings) -> Result<Option<Options>> {
-    let predates = |release: Release| settings.rocm.is_some_and(|oldest| oldest < release);
-    if !flags.compress.unwrap_or(environment.compress) || predates(Format::V2.first_rocm()) {
+    if !flags.compress.unwrap_or(environment.compress) {
+        return Ok(None);
+    }
+    let (runtime, ids) = (Runtime::rocm(settings.rocm), Vec::from_iter(flags.targets.iter().map(String::as_str)));
+    let lacks = |format| matches!(runtime.judge(Storage::CompressedBundle(format), &ids).support, Support::Lacking(_));
+    if lacks(Format::V2) {
         return Ok(None);
     }
     let mut format = environment.format;
-    if predates(Format::V3.first_rocm()) {
+    if lacks(Format::V3) {
         ensure!(format != Some(Format::V3), "COMPRESSED_BUNDLE_FORMAT_VERSION=3 needs a newer ROCm than FATLINK_ROCM");
         format = Some(Format::V2);
     }

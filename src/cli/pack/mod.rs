@@ -44,7 +44,7 @@ pub struct Pack {
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("compression").multiple(true).requires("compress"))]
-#[command(mut_group("compression", |group| group.args(["smallest", "for_download", "rocm", "oneapi"])))]
+#[command(mut_group("compression", |group| group.args(["smallest", "for_download", "wrap", "rocm", "oneapi"])))]
 pub struct Unpack {
     /// The archive, or - for standard input
     file: PathBuf,

@@ -8,8 +8,9 @@ use anyhow::{Result, anyhow, bail};
 
 use super::{Failures, counted, nothing_found, printable};
 use crate::cli::progress::{bytes_bar, size};
+use crate::formats::gpu::Gpu;
 use crate::io::quoted;
-use crate::jobs::shrink::{self, Gpu, Runtimes, Sources};
+use crate::jobs::shrink::{self, Runtimes, Sources};
 
 pub fn extract(path: PathBuf, output: &Path, gpus: &[Gpu], failures: &mut Failures) -> Result<()> {
     let sources = Sources::collect(std::slice::from_ref(&path))?;

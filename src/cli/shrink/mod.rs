@@ -11,8 +11,10 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Args;
 
-use crate::jobs::shrink::{Change, Compression, Gpu, Runtimes, Source};
-use crate::settings::{Release, Settings};
+use crate::formats::gpu::Gpu;
+use crate::formats::runtime::Release;
+use crate::jobs::shrink::{Change, Compression, Runtimes, Source};
+use crate::settings::Settings;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -94,14 +96,17 @@ pub struct CompressOptions {
     /// Leave the result in a form that a tarball or wheel compresses better
     #[arg(long)]
     for_download: bool,
+    /// Compress bare code objects outside Tensile directories too. They are then no longer ELF files
+    #[arg(long)]
+    wrap: bool,
     #[command(flatten)]
     releases: Releases,
 }
 
 impl CompressOptions {
     fn or(self, settings: &Settings) -> Compression {
-        let Self { smallest, for_download, releases } = self;
-        Compression { smallest: smallest || settings.smallest, for_download, runtimes: releases.or(settings) }
+        let Self { smallest, for_download, wrap, releases } = self;
+        Compression { smallest: smallest || settings.smallest, for_download, wrap, runtimes: releases.or(settings) }
     }
 }
 
@@ -110,7 +115,7 @@ pub struct Releases {
     /// The oldest ROCm release that must load the files, where they cannot tell [env: FATLINK_ROCM]
     #[arg(long, value_name = "VERSION")]
     rocm: Option<Release>,
-    /// The same for Intel's SYCL runtime, as in 2025.2 [env: FATLINK_ONEAPI]
+    /// The same for Intel's SYCL runtime, as in 2025.3 [env: FATLINK_ONEAPI]
     #[arg(long, value_name = "VERSION")]
     oneapi: Option<Release>,
 }

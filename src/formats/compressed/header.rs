@@ -3,8 +3,6 @@
 use anyhow::{Context, Result, bail};
 use fast_md5::Md5;
 
-use crate::settings::Release;
-
 pub const MAGIC: &[u8; 4] = b"CCOB";
 
 /// ROCm 6.2 and 6.3 read only format 2, which every later reader takes too.
@@ -24,13 +22,9 @@ impl Format {
         }
     }
 
-    /// The first ROCm release known to load this format. None loads format 1.
-    pub fn first_rocm(self) -> Release {
-        match self {
-            Self::V1 => Release(u32::MAX, 0, 0),
-            Self::V2 => Release(6, 2, 0),
-            Self::V3 => Release(7, 2, 0),
-        }
+    /// The oldest format that can hold this size.
+    pub fn fitting(size: u64) -> Self {
+        if size > u32::MAX.into() { Self::V3 } else { Self::V2 }
     }
 
     fn size_width(self) -> usize {

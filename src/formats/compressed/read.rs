@@ -49,6 +49,14 @@ impl<'a> Container<'a> {
         Ok(Self { header, body })
     }
 
+    /// The same compressed data under a header of format 2, if its sizes fit in one.
+    pub fn in_format_2(&self) -> Option<Vec<u8>> {
+        let total_size = (Format::V2.header_size() + self.body.len()) as u64;
+        let header = Header { format: Format::V2, total_size, ..self.header };
+        let fits = Format::fitting(total_size.max(header.raw_size)) == Format::V2;
+        fits.then(|| [&header.to_bytes(), self.body].concat())
+    }
+
     /// The content, inflated only as far as it is read. Nothing is checked.
     pub fn reader(&self) -> Result<impl Read + Send + 'a> {
         Ok(match self.header.method {

@@ -1,20 +1,26 @@
-//! What a linked file's dynamic section says about the runtime that will load its device code.
+//! What a file says about the runtime that will load its device code.
 
 use anyhow::Result;
 use object::LittleEndian as LE;
 use object::elf;
+use object::read::elf::SectionHeader;
 
 use super::elf::Elf;
+
+/// Linkers merge equal lines, so a real file has a few.
+const MOST_COMMENTS: usize = 64;
 
 #[derive(Default)]
 pub struct Dependencies {
     /// The libraries that the file needs, and its own name as a library.
     pub libraries: Vec<String>,
-    /// The symbol versions that it needs or defines, such as `hip_6.2`.
+    /// The symbol versions that it needs, such as `hip_6.2`.
     pub versions: Vec<String>,
+    /// The first lines of `.comment`, where compilers name themselves.
+    pub comments: Vec<String>,
 }
 
-/// Empty for anything but a dynamically linked ELF file.
+/// Empty for anything but an ELF file.
 pub fn dependencies(file: &[u8]) -> Result<Dependencies> {
     let mut found = Dependencies::default();
     if super::elf::header(file).is_none() {
@@ -39,11 +45,9 @@ pub fn dependencies(file: &[u8]) -> Result<Dependencies> {
             }
         }
     }
-    if let Some((mut definitions, names)) = table.gnu_verdef(LE, file)? {
-        let names = table.strings(LE, file, names)?;
-        while let Some((_, mut version)) = definitions.next()? {
-            found.versions.extend(version.next()?.map(|version| version.name(LE, names)).transpose()?.map(text));
-        }
+    if let Some((_, section)) = table.section_by_name(LE, b".comment") {
+        let lines = section.data(LE, file)?.split(|&byte| byte == 0).filter(|line| !line.is_empty());
+        found.comments.extend(lines.take(MOST_COMMENTS).map(text));
     }
     Ok(found)
 }

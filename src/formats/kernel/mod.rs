@@ -43,7 +43,7 @@ pub use self::metadata::{Metadata, read_metadata};
 pub use self::names::{NamePool, Names, Workspace};
 pub use self::object::Object;
 pub use self::strip::without_local_symbols;
-pub use self::target::{FeatureSetting, Target, is_known_processor};
+pub use self::target::{FeatureSetting, Target, needs_local_symbols};
 
 const LE: LittleEndian = LittleEndian;
 type Header = FileHeader64<LittleEndian>;

@@ -4,9 +4,11 @@
 //! 8-9, the sramecc setting in bits 10-11 and, from v6 on, a generic processor's version in bits
 //! 24-31. Code object v3 has one on/off bit for each feature instead.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use object::elf;
 
-use super::{LE, header, supported_if};
+use super::{LE, header, sections, supported_if};
+use crate::formats::gpu::Processor;
 
 pub(super) const ELFOSABI_AMDGPU_HSA: u8 = 64;
 const ABI_V4: u8 = 2;
@@ -29,20 +31,13 @@ pub enum FeatureSetting {
 }
 use FeatureSetting::{Any, Off, On};
 
-/// The processors from `FIRST_PROCESSOR` on, eight to a line. A dash is a reserved number.
-const PROCESSORS: &str = "
-    gfx600 gfx601 gfx700 gfx701 gfx702 gfx703 gfx704 -
-    gfx801 gfx802 gfx803 gfx810 gfx900 gfx902 gfx904 gfx906
-    gfx908 gfx909 gfx90c gfx1010 gfx1011 gfx1012 gfx1030 gfx1031
-    gfx1032 gfx1033 gfx602 gfx705 gfx805 gfx1035 gfx1034 gfx90a
-    gfx940 gfx1100 gfx1013 gfx1150 gfx1103 gfx1036 gfx1101 gfx1102
-    gfx1200 gfx1250 gfx1151 gfx941 gfx942 - gfx1201 gfx950
-    gfx1310 gfx9-generic gfx10-1-generic gfx10-3-generic gfx11-generic gfx1152 - -
-    gfx1153 gfx12-generic gfx1251 gfx12-5-generic gfx1172 gfx1170 gfx1171 gfx9-4-generic";
-const FIRST_PROCESSOR: u32 = 0x20;
-
-pub fn is_known_processor(name: &str) -> bool {
-    name != "-" && PROCESSORS.split_ascii_whitespace().any(|known| known == name)
+/// Whether a code object has local symbols that the runtime may look at.
+pub fn needs_local_symbols(file: &[u8]) -> Result<bool> {
+    if !Target::read(file).is_ok_and(Target::keeps_local_functions) {
+        return Ok(false);
+    }
+    let symbols = sections(file)?.symbols(LE, file, elf::SHT_SYMTAB).context("damaged symbol table")?;
+    Ok(symbols.iter().any(|symbol| symbol.st_bind() == elf::STB_LOCAL && symbol.st_type() == elf::STT_FUNC))
 }
 
 /// A processor, its feature settings and a code object version.
@@ -63,14 +58,23 @@ impl Target {
 
     /// The processor's name, such as `gfx90a`, if it is a known one.
     pub fn processor(self) -> Option<&'static str> {
-        let index = (self.flags & PROCESSOR).checked_sub(FIRST_PROCESSOR)?;
-        PROCESSORS.split_ascii_whitespace().nth(index as usize).filter(|name| *name != "-")
+        self.known_processor().map(|processor| processor.name)
+    }
+
+    pub fn known_processor(self) -> Option<&'static Processor> {
+        Processor::numbered((self.flags & PROCESSOR) as u8)
     }
 
     /// The settings of `sramecc` and `xnack`. Before v4 a code object cannot tell "off" from
     /// "unsupported", so both features count as `Any` there.
+    ///
+    /// A feature that the processor gives no choice of is `Unsupported`, whatever the bits say: releases of LLVM mark
+    /// gfx1250's `xnack` in three different ways.
     pub fn features(self) -> [(&'static str, FeatureSetting); 2] {
-        FEATURES.map(|(name, shift)| (name, self.setting(shift)))
+        let is_choice = |name| self.known_processor().is_none_or(|processor| processor.has_choice_of(name));
+        FEATURES.map(|(name, shift)| {
+            (name, if is_choice(name) { self.setting(shift) } else { FeatureSetting::Unsupported })
+        })
     }
 
     fn setting(self, shift: u32) -> FeatureSetting {
@@ -91,6 +95,11 @@ impl Target {
             }
         }
         Some(id)
+    }
+
+    /// Whether the runtime may look at its local function symbols. For a processor that we do not know, it may.
+    pub fn keeps_local_functions(self) -> bool {
+        self.known_processor().is_none_or(Processor::may_be_translated)
     }
 
     /// The number that `-mcode-object-version` takes.

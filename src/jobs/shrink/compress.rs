@@ -5,23 +5,19 @@ use std::borrow::Cow;
 use anyhow::{Context, Result};
 use zstd::zstd_safe::{CParameter, ParamSwitch};
 
-use super::gpus::Gpu;
-use super::runtime::{Runtimes, Support, Supports};
-use super::step::{NewForm, Step, alignment_of};
+use super::runtime::{Loaders, Runtimes};
+use super::step::{NewForm, Step, alignment_of, has_portable_ids, portable_ids};
 use crate::formats::bundle::binary::{self, HOST_ID, PAGE};
 use crate::formats::compressed::{self, Check, Format};
-use crate::formats::entry_id::EntryId;
 use crate::formats::host::{Kind, Piece};
 use crate::formats::kernel;
+use crate::formats::runtime::{Storage, Support, Verdict};
 use crate::io::Source;
-use crate::settings::{Release, Settings};
+use crate::settings::Settings;
 
 /// Intel's defaults. Images are a few kilobytes each and share no history, so they need a higher level than bundles.
 const SYCL_LEVEL: i32 = 10;
 const SMALLEST_SYCL_IMAGE: usize = 512;
-/// ROCm 6.2 and 6.3 read no format 3, and ask a compressed bundle only for the very GPU that they run on. Whether 6.4
-/// does better is not established.
-pub const ROCM_7: Release = Release(7, 0, 0);
 
 #[derive(Clone, Debug, Default)]
 pub struct Compression {
@@ -29,39 +25,39 @@ pub struct Compression {
     pub smallest: bool,
     /// Leave the frames in a form that an archive around the file can compress further.
     pub for_download: bool,
+    /// Put bare code objects into bundles, after which they are no longer ELF files.
+    pub wrap: bool,
     pub runtimes: Runtimes,
 }
 
 impl Compression {
     pub fn from_settings(settings: &Settings) -> Self {
-        Self { smallest: settings.smallest, for_download: false, runtimes: Runtimes::from_settings(settings) }
+        Self { smallest: settings.smallest, runtimes: Runtimes::from_settings(settings), ..Self::default() }
     }
 
     /// The step for a piece that needs no work or must stay as it is, and `None` for one to hand to [`Self::apply`].
-    pub(super) fn screen(&self, piece: &Piece, supports: &Supports) -> Option<Step> {
-        let support = supports.of(piece);
+    pub(super) fn screen(&self, piece: &Piece, loaders: &Loaders) -> Option<Step> {
+        let Verdict { support, flaw } = judge_compressed(piece, loaders);
+        let is_format_1 = piece.container().is_some_and(|old| old.header.format == Format::V1);
         let reason = match support {
-            _ if piece.is_compressed() && !self.smallest && !is_too_new(piece, supports) => return Some(Step::Keep),
+            _ if piece.is_compressed() && !self.smallest && !needs_repair(piece, loaders) => return Some(Step::Keep),
             _ if let Some(reason) = &piece.pinned => reason.clone(),
             _ if let Some(reason) = unfitness(piece) => reason.to_owned(),
-            Support::Lacking(reason) => reason.clone(),
-            // Whatever reads it now reads format 2.
-            _ if piece.is_compressed() && piece.container().is_none_or(|old| old.header.format != Format::V1) => {
-                return None;
+            _ if needs_repair(piece, loaders) => return None,
+            Support::Lacking(reason) => reason,
+            // It is compressed already, so its runtime can inflate; and every such runtime reads format 2.
+            _ if piece.is_compressed() && !is_format_1 => return None,
+            Support::Unknown(reason) => reason,
+            Support::Certain if let Some(flaw) = flaw.filter(|_| loaders.judge(piece).flaw.is_none()) => flaw,
+            Support::Certain if matches!(piece.kind, Kind::CodeObject) && !self.wrap => {
+                "programs may read this bare code object as ELF; if only HIP loads it, add --wrap".to_owned()
             }
-            Support::Unknown(reason) => reason.clone(),
-            Support::From(release) if *release < Format::V3.first_rocm() && piece.raw_size > u32::MAX.into() => {
-                format!("a bundle of over 4 GiB is compressed only for ROCm {} or later", Format::V3.first_rocm())
-            }
-            Support::From(release) if *release < ROCM_7 && has_portable_code(piece) => {
-                "generic and SPIR-V code is compressed only for ROCm 7 or later".to_owned()
-            }
-            Support::From(_) => return None,
+            Support::Certain => return None,
         };
         Some(Step::Decline(reason))
     }
 
-    pub(super) fn apply(&self, piece: &Piece, supports: &Supports) -> Result<Step> {
+    pub(super) fn apply(&self, piece: &Piece, loaders: &Loaders) -> Result<Step> {
         let content = piece.content(Check::Damage)?;
         let step = match piece.kind {
             Kind::SyclImage { .. } if content.len() < SMALLEST_SYCL_IMAGE => return Ok(Step::Keep),
@@ -71,7 +67,12 @@ impl Compression {
         let is_gain =
             matches!(&step, Step::Replace(NewForm::Compressed(stored), _) if stored.len() < piece.stored.len());
         Ok(match step {
-            step if is_gain || is_too_new(piece, supports) => step,
+            step if is_gain => step,
+            // A new header alone is shorter than the old, so it fits even in a linked file.
+            step if needs_repair(piece, loaders) => match piece.container().and_then(|old| old.in_format_2()) {
+                Some(stored) if has_portable_ids(piece) => Step::compressed(stored, &content)?,
+                _ => step,
+            },
             _ if piece.is_compressed() || matches!(piece.kind, Kind::SyclImage { .. }) => Step::Keep,
             _ => Step::Decline("its device code does not compress".to_owned()),
         })
@@ -82,21 +83,28 @@ impl Compression {
         let options = compressed::Options { level, format: None, raw_literals: self.for_download };
         let compress = |plain: &dyn Source| Step::compressed(compressed::compress_to_vec(plain, options)?, plain);
 
+        let ids = portable_ids(piece);
         let mut payloads = Vec::new();
-        for entry in piece.entries_in(content) {
-            let is_stripped = self.smallest && kernel::is_linked(entry.payload).unwrap_or(false);
-            let stripped = is_stripped.then(|| kernel::without_local_symbols(entry.payload)).transpose();
-            let stripped = stripped.with_context(|| format!("entry {}", entry.id))?.flatten();
-            payloads.push((entry.id, stripped.map_or(Cow::Borrowed(entry.payload), Cow::Owned)));
+        for (entry, id) in piece.entries_in(content).zip(&ids) {
+            let stripped = self.stripped(entry.payload).with_context(|| format!("entry {}", entry.id))?;
+            payloads.push((id.as_str(), stripped.map_or(Cow::Borrowed(entry.payload), Cow::Owned)));
         }
         if matches!(piece.kind, Kind::CodeObject) {
             payloads.insert(0, (HOST_ID, Cow::default()));
             compress(&binary::layout(payloads, PAGE))
-        } else if payloads.iter().any(|(_, payload)| matches!(payload, Cow::Owned(_))) {
+        } else if !has_portable_ids(piece) || payloads.iter().any(|(_, payload)| matches!(payload, Cow::Owned(_))) {
             compress(&binary::layout(payloads, alignment_of(piece)))
         } else {
             compress(&content)
         }
+    }
+
+    /// A payload without its local symbols, if they are to go.
+    fn stripped(&self, payload: &[u8]) -> Result<Option<Vec<u8>>> {
+        if self.smallest && kernel::is_linked(payload).unwrap_or(false) && !kernel::needs_local_symbols(payload)? {
+            return kernel::without_local_symbols(payload);
+        }
+        Ok(None)
     }
 
     /// The runtime takes one frame that states its size, with no dictionary.
@@ -113,17 +121,23 @@ impl Compression {
     }
 }
 
-/// Whether a bundle is in format 3 although format 2, which its runtime reads, would do.
-fn is_too_new(piece: &Piece, supports: &Supports) -> bool {
-    matches!(piece.kind, Kind::Bundle(Some(container)) if container.header.format == Format::V3)
-        && piece.raw_size <= u32::MAX.into()
-        && supports.may_precede(ROCM_7)
+/// The verdict on a piece as `compress` would write it.
+fn judge_compressed(piece: &Piece, loaders: &Loaders) -> Verdict {
+    let storage = match piece.kind {
+        Kind::SyclImage { .. } => Storage::CompressedImage,
+        _ => Storage::CompressedBundle(Format::fitting(piece.raw_size)),
+    };
+    loaders.of(piece).judge(storage, &Vec::from_iter(portable_ids(piece).iter().map(String::as_str)))
 }
 
-pub(super) fn has_portable_code(piece: &Piece) -> bool {
-    let mut ids = piece.entries.iter().map(|row| EntryId::parse(&row.id));
-    !matches!(piece.kind, Kind::SyclImage { .. })
-        && ids.any(|id| Gpu::of(&id).is_generic() || id.architecture().starts_with("spirv"))
+/// Whether a runtime refuses a compressed bundle for its format or its IDs, which writing it again puts right.
+pub(super) fn needs_repair(piece: &Piece, loaders: &Loaders) -> bool {
+    let Kind::Bundle(Some(container)) = piece.kind else { return false };
+    let lacks =
+        |format| matches!(loaders.hip.judge(Storage::CompressedBundle(format), &[]).support, Support::Lacking(_));
+    let is_too_new = container.header.format == Format::V3 && lacks(Format::V3);
+    (is_too_new && !lacks(Format::fitting(piece.raw_size)))
+        || (loaders.judge(piece).flaw.is_some() && judge_compressed(piece, loaders).flaw.is_none())
 }
 
 /// Why no runtime could load this piece once compressed.

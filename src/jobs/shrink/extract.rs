@@ -8,12 +8,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::gpus::Gpu;
 use super::schedule::map_largest_first;
 use super::{Progress, Source};
 use crate::formats::bundle::Entry;
 use crate::formats::compressed::Check;
 use crate::formats::entry_id::EntryId;
+use crate::formats::gpu::Gpu;
 use crate::formats::host::Piece;
 use crate::io::{AtPath, Input, Output, release};
 
@@ -39,7 +39,7 @@ pub fn extract(source: &Source, stem: &Path, gpus: &[Gpu], progress: Progress) -
             let mut taken = HashSet::new();
             for (position, row) in piece.entries.iter().enumerate() {
                 let id = EntryId::parse(&row.id);
-                let target = Gpu::of(&id);
+                let target = id.gpu();
                 if id.is_host() || row.size == 0 {
                     continue;
                 }

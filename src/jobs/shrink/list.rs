@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 
-use super::gpus::Gpu;
 use super::sources::Source;
 use crate::formats::entry_id::EntryId;
+use crate::formats::gpu::Gpu;
 use crate::formats::host::Piece;
 
 pub struct Entry {
@@ -37,7 +37,7 @@ fn entries_of((bundle, piece): (usize, &Piece)) -> Vec<Entry> {
             member: piece.member.map(|name| String::from_utf8_lossy(name).into_owned()),
             bundle,
             id: row.id.clone(),
-            target: Gpu::of(&EntryId::parse(&row.id)),
+            target: EntryId::parse(&row.id).gpu(),
             size: row.size,
             stored_size: if piece.is_compressed() { share } else { row.size },
             compressed: piece.is_compressed(),

@@ -2,7 +2,6 @@
 
 mod compress;
 pub mod extract;
-mod gpus;
 pub mod list;
 mod mirror;
 mod prune;
@@ -20,8 +19,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-pub use compress::{Compression, ROCM_7};
-pub use gpus::Gpu;
+pub use compress::Compression;
 pub use rewrite::{Change, Outcome};
 pub use runtime::Runtimes;
 pub use sources::{Source, Sources};

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
 
-use super::gpus::Gpu;
 use super::sources::{Source, Sources};
 use super::step::{NewForm, Step, digest, subset};
 use super::tensile::{self, Removals};
 use crate::formats::compressed::{self, Check};
 use crate::formats::entry_id::EntryId;
+use crate::formats::gpu::Gpu;
 use crate::formats::host::{DeviceCode, Kind, Piece};
 use crate::io::quoted;
 
@@ -18,7 +18,7 @@ pub fn is_kept(target: &Gpu, keep: &[Gpu]) -> bool {
 }
 
 fn keeps_entry(id: &str, keep: &[Gpu]) -> bool {
-    is_kept(&Gpu::of(&EntryId::parse(id)), keep)
+    is_kept(&EntryId::parse(id).gpu(), keep)
 }
 
 /// What a file holds, as far as pruning it goes.
@@ -33,7 +33,7 @@ impl Contents {
         let rows = code.pieces.iter().flat_map(|piece| &piece.entries).filter(|row| row.size > 0);
         let ids: BTreeSet<&str> = rows.map(|row| row.id.as_str()).collect();
         let targets: Vec<_> =
-            ids.into_iter().map(EntryId::parse).filter(|id| !id.is_host()).map(|id| Gpu::of(&id)).collect();
+            ids.into_iter().map(EntryId::parse).filter(|id| !id.is_host()).map(|id| id.gpu()).collect();
         Self {
             keeps_nothing: !targets.is_empty() && !targets.iter().any(|target| is_kept(target, keep)),
             targets: targets.into_iter().map(|target| target.processor).collect(),

@@ -4,13 +4,13 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use super::compress::Compression;
-use super::gpus::Gpu;
+use super::compress::{Compression, needs_repair};
 use super::prune::{self, Contents};
 use super::publish::{self, Draft};
 use super::schedule::map_largest_first;
 use super::step::{NewForm, Step, checked_digest};
 use super::{Progress, Source};
+use crate::formats::gpu::Gpu;
 use crate::formats::host::{self, DeviceCode, Piece};
 use crate::io::{Input, Joined, Source as _, release};
 
@@ -61,10 +61,19 @@ pub fn rewrite(source: &Source, change: &Change, destination: Destination, progr
         };
         let obstacle = names.is_none().then_some("it has hard links elsewhere; name them too, or write a copy with -o");
         let steps = decide(input, code, change, obstacle, progress)?;
-        let NewFile { bytes, digests, left } = match assemble(input, code, change, steps) {
+        let NewFile { bytes, digests, left } = match assemble(code, steps) {
             Ok(new_file) => new_file,
             Err(outcome) => return Ok(outcome),
         };
+        if let Change::Compress(compression) = change
+            && bytes.size() >= input.size()
+        {
+            let loaders = compression.runtimes.of_file(input)?;
+            let mut replaced = code.pieces.iter().zip(&digests).filter(|(_, digest)| digest.is_some());
+            if !replaced.any(|(piece, _)| needs_repair(piece, &loaders)) {
+                return Ok(Outcome::Skipped("it would not get smaller".to_owned()));
+            }
+        }
         let outcome = Outcome::Rewritten { before: input.len() as u64, after: bytes.size(), left };
         let (path, sync) = match destination {
             Destination::InPlace { sync } => (source.path(), sync),
@@ -107,8 +116,8 @@ fn decide(
     };
     match *change {
         Change::Compress(compression) => {
-            let supports = compression.runtimes.supports(file)?;
-            each(&|piece| compression.screen(piece, &supports), &|piece| compression.apply(piece, &supports))
+            let loaders = compression.runtimes.of_file(file)?;
+            each(&|piece| compression.screen(piece, &loaders), &|piece| compression.apply(piece, &loaders))
         }
         Change::Prune(keep) if Contents::of(code, keep).keeps_nothing => {
             Ok(vec![Step::Decline("all of its code is for other GPUs".to_owned())])
@@ -133,12 +142,7 @@ struct NewFile<'a> {
     left: Option<String>,
 }
 
-fn assemble<'a>(
-    file: &[u8],
-    code: &'a DeviceCode<'a>,
-    change: &Change,
-    steps: Vec<Step>,
-) -> Result<NewFile<'a>, Outcome> {
+fn assemble<'a>(code: &'a DeviceCode<'a>, steps: Vec<Step>) -> Result<NewFile<'a>, Outcome> {
     let (mut replacements, mut digests, mut left) = (Vec::new(), Vec::new(), None);
     for (step, piece) in steps.into_iter().zip(&code.pieces) {
         let (replacement, digest) = match step {
@@ -157,9 +161,6 @@ fn assemble<'a>(
         return Err(left.map_or(Outcome::Unchanged, Outcome::Skipped));
     }
     let bytes = code.rewrite(replacements).map_err(|reason| Outcome::Skipped(format!("{reason:#}")))?;
-    if matches!(change, Change::Compress(_)) && bytes.size() >= file.size() {
-        return Err(Outcome::Skipped("it would not get smaller".to_owned()));
-    }
     Ok(NewFile { bytes, digests, left })
 }
 

@@ -9,6 +9,7 @@ use xxhash_rust::xxh3::Xxh3;
 use crate::formats::bundle::binary::{self, PAGE};
 use crate::formats::compressed::Check;
 use crate::formats::host::{Piece, Replacement};
+use crate::formats::runtime::portable_id;
 use crate::io::{Joined, STEP, Source, release};
 
 pub enum Step {
@@ -47,8 +48,17 @@ impl NewForm {
 
 /// A plain bundle of some entries of `bundle`, whose content is given.
 pub fn subset<'a>(bundle: &'a Piece, content: &'a [u8], kept: &[usize]) -> Joined<'a> {
-    let entries: Vec<_> = bundle.entries_in(content).collect();
-    binary::layout(kept.iter().map(|&index| (entries[index].id, entries[index].payload)), alignment_of(bundle))
+    let (entries, ids) = (Vec::from_iter(bundle.entries_in(content)), portable_ids(bundle));
+    binary::layout(kept.iter().map(|&index| (ids[index].as_str(), entries[index].payload)), alignment_of(bundle))
+}
+
+/// The IDs to store when a piece is written again.
+pub fn portable_ids(piece: &Piece) -> Vec<String> {
+    piece.entries.iter().map(|row| portable_id(&row.id)).collect()
+}
+
+pub fn has_portable_ids(piece: &Piece) -> bool {
+    piece.entries.iter().all(|row| portable_id(&row.id) == row.id)
 }
 
 /// The alignment that a bundle's payloads have, up to a page.

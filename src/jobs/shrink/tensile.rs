@@ -9,9 +9,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
-use super::gpus::Gpu;
 use super::prune::{Contents, is_kept, refusal};
-use super::sources::{Name, Sources};
+use super::sources::{Name, Source, Sources};
+use crate::formats::gpu::Gpu;
 use crate::io::{identity, quoted};
 
 const CATALOGUE_ENDINGS: &[&str] = &[".dat", ".dat.zlib", ".yaml"];
@@ -59,6 +59,23 @@ pub fn removals(sources: &Sources, contents: &[Option<Contents>], keep: &[Gpu]) 
         kept_links.filter_map(|(name, _)| fs::metadata(&name.path).ok()).map(|target| identity(&target)).collect();
     removals.retain(|path| !fs::metadata(path).is_ok_and(|target| wanted.contains(&identity(&target))));
     Ok(removals)
+}
+
+/// Those of the files' directories that hold a catalogue. Tensile's loader hands a code object there straight to HIP.
+pub fn directories(sources: &Sources) -> HashSet<&Path> {
+    let names = sources.files.iter().flat_map(|source| &source.names);
+    let mut directories: HashSet<_> = names.filter_map(|name| name.path.parent()).collect();
+    directories.retain(|directory| {
+        let mut entries = fs::read_dir(Path::new(".").join(directory)).into_iter().flatten().flatten();
+        entries.any(|entry| is_catalogue(&entry.file_name().to_string_lossy()))
+    });
+    directories
+}
+
+/// Whether every name of a file is in one of these directories, and is not a link to elsewhere.
+pub fn lies_in(source: &Source, directories: &HashSet<&Path>) -> bool {
+    let is_inside = |name: &Name| name.path.parent().is_some_and(|parent| directories.contains(parent));
+    source.names.iter().all(|name| is_inside(name) && !name.path.is_symlink())
 }
 
 fn file_name(path: &Path) -> &str {

@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
+use super::compress::Compression;
 use super::mirror::Mirror;
 use super::rewrite::{Change, Destination, Outcome, rewrite};
 use super::sources::{Name, Source, Sources};
-use super::tensile::Removals;
+use super::tensile::{self, Removals};
 use super::{Progress, prune};
 use crate::io::{AtPath, names_a_file};
 
@@ -44,7 +45,20 @@ pub fn rewrite_all(sources: &Sources, request: &Request, progress: Progress) -> 
         Report { path, is_named: false, outcome: removed.map(|()| Outcome::Removed { size }) }
     };
 
+    let wrapping = match request.change {
+        Change::Compress(asked) => Some((Compression { wrap: true, ..asked.clone() }, tensile::directories(sources))),
+        _ => None,
+    };
+    let wrapping = wrapping
+        .as_ref()
+        .map(|(compression, directories)| (Request { change: Change::Compress(compression), ..*request }, directories));
+    let is_conversion = is_conversion(sources, request.output);
+
     let reports = sources.map(progress, |source, progress| {
+        let request = match &wrapping {
+            Some((wrapping, directories)) if is_conversion || tensile::lies_in(source, directories) => wrapping,
+            _ => request,
+        };
         let (going, staying): (Vec<_>, Vec<_>) =
             source.names.iter().cloned().partition(|name| removals.contains(&name.path));
         let mut freed = if staying.is_empty() { source.metadata.len() } else { 0 };
@@ -70,6 +84,12 @@ pub fn rewrite_all(sources: &Sources, request: &Request, progress: Progress) -> 
     reports.extend(links.map(|(name, _)| remove(name, 0)));
     mirror.iter().try_for_each(|mirror| mirror.finish(&removals))?;
     Ok(reports)
+}
+
+/// Whether the user named one file and the file to make of it. The original then stays for whatever reads it as ELF.
+fn is_conversion(sources: &Sources, output: Option<&Path>) -> bool {
+    let names_a_directory = |path: &Path| path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/");
+    matches!(&sources.roots[..], [only] if !only.is_dir()) && output.is_some_and(|output| !names_a_directory(output))
 }
 
 fn rewrite_one(source: &Source, request: &Request, mirror: Option<&Mirror>, progress: Progress) -> Result<Outcome> {

@@ -2,19 +2,18 @@
 
 use anyhow::Result;
 
-use super::compress::{ROCM_7, has_portable_code};
-use super::runtime::{Runtimes, Support, Supports};
+use super::runtime::{Loaders, Runtimes};
 use super::schedule::map_largest_first;
 use super::{Progress, Source};
-use crate::formats::bundle::{self, Entry};
-use crate::formats::compressed::{Check, Format};
+use crate::formats::bitcode;
+use crate::formats::bundle::Entry;
+use crate::formats::compressed::Check;
 use crate::formats::entry_id::EntryId;
+use crate::formats::gpu::Processor;
 use crate::formats::host::{Kind, Piece};
 use crate::formats::kernel::{self, FeatureSetting, Target};
+use crate::formats::runtime::Support;
 use crate::io::release;
-
-/// The HIP runtime shows comgr only this much of a plain bundle.
-const VISIBLE_TABLE: usize = 4096;
 
 pub struct Verdict {
     /// How many code objects and images were looked at.
@@ -25,13 +24,12 @@ pub struct Verdict {
 /// `None` for a file with no device code. Damage that hides where the code is comes as an error.
 pub fn verify(source: &Source, runtimes: &Runtimes, progress: Progress) -> Result<Option<Verdict>> {
     source.with_code(|input, code| {
-        let supports = runtimes.supports(input)?;
+        let loaders = runtimes.of_file(input)?;
         let faults = map_largest_first(
             &code.pieces,
             |piece| piece.raw_size,
             |piece| {
-                let mut faults = content_faults(piece);
-                faults.extend(format_fault(piece, &supports));
+                let faults = faults(piece, &loaders);
                 progress(piece.stored.len() as u64);
                 faults
             },
@@ -45,44 +43,28 @@ pub fn verify(source: &Source, runtimes: &Runtimes, progress: Progress) -> Resul
     })
 }
 
-fn format_fault(piece: &Piece, supports: &Supports) -> Option<String> {
-    let support = supports.of(piece);
-    let format = if let Kind::Bundle(Some(container)) = piece.kind { Some(container.header.format) } else { None };
-    match (format, support) {
-        (_, Support::Lacking(reason)) if piece.is_compressed() => Some(format!("is compressed, but {reason}")),
-        (Some(Format::V1), _) => Some("is in compressed format 1, which no HIP runtime reads".to_owned()),
-        (Some(Format::V3), _) if supports.may_precede(ROCM_7) => {
-            Some("is in compressed format 3, which ROCm 6.2 and 6.3 cannot read".to_owned())
-        }
-        (Some(_), _) if supports.may_precede(ROCM_7) && has_portable_code(piece) => {
-            Some("is compressed, so ROCm 6.2 and 6.3 cannot find its generic or SPIR-V code".to_owned())
-        }
-        (None, _) if matches!(piece.kind, Kind::Unknown) => Some("is registered, but is no offload bundle".to_owned()),
-        (None, _) if matches!(piece.kind, Kind::Bundle(None)) => {
-            let mut table_end = bundle::MAGIC.len() + 8;
-            let hidden = piece.entries.iter().find(|row| {
-                table_end += 24 + row.id.len();
-                table_end > VISIBLE_TABLE && EntryId::parse(&row.id).is_hip()
-            });
-            hidden.map(|row| {
-                format!("{}: lies beyond the {VISIBLE_TABLE} bytes of the table that the runtime reads", row.id)
-            })
-        }
-        _ => None,
-    }
-}
-
-fn content_faults(piece: &Piece) -> Vec<String> {
+fn faults(piece: &Piece, loaders: &Loaders) -> Vec<String> {
     let content = match piece.content(Check::Hash) {
         Ok(content) => content,
         Err(damage) => return vec![format!("{damage:#}")],
     };
+    // Code that is still to be linked goes to a compiler, which takes every spelling of an ID.
+    let is_unlinked =
+        |payload: &[u8]| payload.starts_with(bitcode::MAGIC) || kernel::is_linked(payload).is_ok_and(|linked| !linked);
+    let is_for_a_compiler = piece.entries_in(&content).any(|entry| is_unlinked(entry.payload));
     let entries = piece.entries_in(&content).filter_map(|entry| {
         let fault = entry_fault(entry).unwrap_or_else(|damage| Some(format!("{damage:#}")));
         release(entry.payload);
         Some(format!("{}: {}", entry.id, fault?))
     });
-    entries.collect()
+    let mut faults: Vec<_> = entries.collect();
+    let verdict = loaders.judge(piece);
+    if let Support::Lacking(reason) = verdict.support {
+        faults.push(format!("is compressed, but {reason}"));
+    }
+    faults.extend(verdict.flaw.filter(|_| !is_for_a_compiler));
+    faults.extend(matches!(piece.kind, Kind::Unknown).then(|| "is registered, but is no offload bundle".to_owned()));
+    faults
 }
 
 fn entry_fault(Entry { id, payload }: Entry) -> Result<Option<String>> {
@@ -118,7 +100,7 @@ fn contradicts(id: &EntryId, target: Target) -> bool {
     let is_other_processor = match target.processor() {
         _ if id.processor.is_empty() => return false,
         Some(processor) => processor != id.processor,
-        None => kernel::is_known_processor(&id.processor),
+        None => Processor::named(&id.processor).is_some(),
     };
     is_other_processor
         || target.features().into_iter().any(|(name, setting)| match setting {

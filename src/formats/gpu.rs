@@ -1,0 +1,221 @@
+//! The one table of GPUs, and which code runs on which of them.
+//!
+//! The facts are those of LLVM's AMDGPU guide. A processor that the table lacks is passed through under its own name.
+
+use std::fmt;
+use std::str::FromStr;
+
+use anyhow::ensure;
+
+/// An AMD GPU, or a generic target that stands for a family of them.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Processor {
+    pub name: &'static str,
+    /// The low byte of a code object's `e_flags`.
+    number: u8,
+    /// The features that a target ID may set. One that is always on, as `xnack` is on gfx1250, is no choice.
+    choices: &'static [&'static str],
+    /// The generic target whose code runs on it.
+    family: Option<&'static str>,
+}
+
+const NEITHER: &[&str] = &[];
+const XNACK: &[&str] = &["xnack"];
+const SRAMECC: &[&str] = &["sramecc"];
+const BOTH: &[&str] = &["sramecc", "xnack"];
+
+const fn row(name: &'static str, number: u8, choices: &'static [&str], family: Option<&'static str>) -> Processor {
+    Processor { name, number, choices, family }
+}
+
+const PROCESSORS: &[Processor] = &[
+    row("gfx600", 0x20, NEITHER, None),
+    row("gfx601", 0x21, NEITHER, None),
+    row("gfx602", 0x3a, NEITHER, None),
+    row("gfx700", 0x22, NEITHER, None),
+    row("gfx701", 0x23, NEITHER, None),
+    row("gfx702", 0x24, NEITHER, None),
+    row("gfx703", 0x25, NEITHER, None),
+    row("gfx704", 0x26, NEITHER, None),
+    row("gfx705", 0x3b, NEITHER, None),
+    row("gfx802", 0x29, NEITHER, None),
+    row("gfx803", 0x2a, NEITHER, None),
+    row("gfx805", 0x3c, NEITHER, None),
+    row("gfx801", 0x28, XNACK, None),
+    row("gfx810", 0x2b, XNACK, None),
+    row("gfx900", 0x2c, XNACK, Some("gfx9-generic")),
+    row("gfx902", 0x2d, XNACK, Some("gfx9-generic")),
+    row("gfx904", 0x2e, XNACK, Some("gfx9-generic")),
+    row("gfx909", 0x31, XNACK, Some("gfx9-generic")),
+    row("gfx90c", 0x32, XNACK, Some("gfx9-generic")),
+    row("gfx9-generic", 0x51, XNACK, Some("gfx9-generic")),
+    row("gfx906", 0x2f, BOTH, Some("gfx9-generic")),
+    row("gfx908", 0x30, BOTH, None),
+    row("gfx90a", 0x3f, BOTH, None),
+    row("gfx940", 0x40, BOTH, Some("gfx9-4-generic")),
+    row("gfx941", 0x4b, BOTH, Some("gfx9-4-generic")),
+    row("gfx942", 0x4c, BOTH, Some("gfx9-4-generic")),
+    row("gfx950", 0x4f, BOTH, Some("gfx9-4-generic")),
+    row("gfx9-4-generic", 0x5f, BOTH, Some("gfx9-4-generic")),
+    row("gfx1010", 0x33, XNACK, Some("gfx10-1-generic")),
+    row("gfx1011", 0x34, XNACK, Some("gfx10-1-generic")),
+    row("gfx1012", 0x35, XNACK, Some("gfx10-1-generic")),
+    row("gfx1013", 0x42, XNACK, Some("gfx10-1-generic")),
+    row("gfx10-1-generic", 0x52, XNACK, Some("gfx10-1-generic")),
+    row("gfx1030", 0x36, NEITHER, Some("gfx10-3-generic")),
+    row("gfx1031", 0x37, NEITHER, Some("gfx10-3-generic")),
+    row("gfx1032", 0x38, NEITHER, Some("gfx10-3-generic")),
+    row("gfx1033", 0x39, NEITHER, Some("gfx10-3-generic")),
+    row("gfx1034", 0x3e, NEITHER, Some("gfx10-3-generic")),
+    row("gfx1035", 0x3d, NEITHER, Some("gfx10-3-generic")),
+    row("gfx1036", 0x45, NEITHER, Some("gfx10-3-generic")),
+    row("gfx10-3-generic", 0x53, NEITHER, Some("gfx10-3-generic")),
+    row("gfx1100", 0x41, NEITHER, Some("gfx11-generic")),
+    row("gfx1101", 0x46, NEITHER, Some("gfx11-generic")),
+    row("gfx1102", 0x47, NEITHER, Some("gfx11-generic")),
+    row("gfx1103", 0x44, NEITHER, Some("gfx11-generic")),
+    row("gfx1150", 0x43, NEITHER, Some("gfx11-generic")),
+    row("gfx1151", 0x4a, NEITHER, Some("gfx11-generic")),
+    row("gfx1152", 0x55, NEITHER, Some("gfx11-generic")),
+    row("gfx1153", 0x58, NEITHER, Some("gfx11-generic")),
+    row("gfx1154", 0x57, NEITHER, Some("gfx11-generic")),
+    row("gfx11-generic", 0x54, NEITHER, Some("gfx11-generic")),
+    row("gfx1170", 0x5d, NEITHER, Some("gfx11-7-generic")),
+    row("gfx1171", 0x5e, NEITHER, Some("gfx11-7-generic")),
+    row("gfx1172", 0x5c, NEITHER, Some("gfx11-7-generic")),
+    row("gfx11-7-generic", 0x62, NEITHER, Some("gfx11-7-generic")),
+    row("gfx1200", 0x48, NEITHER, Some("gfx12-generic")),
+    row("gfx1201", 0x4e, NEITHER, Some("gfx12-generic")),
+    row("gfx12-generic", 0x59, NEITHER, Some("gfx12-generic")),
+    row("gfx1250", 0x49, SRAMECC, Some("gfx12-5-generic")),
+    row("gfx1250-strict", 0xeb, SRAMECC, Some("gfx12-5-generic")),
+    row("gfx1251", 0x5a, SRAMECC, Some("gfx12-5-generic")),
+    row("gfx12-5-generic", 0x5b, SRAMECC, Some("gfx12-5-generic")),
+    row("gfx1310", 0x50, NEITHER, Some("gfx13-generic")),
+    row("gfx13-generic", 0x63, NEITHER, Some("gfx13-generic")),
+];
+
+impl Processor {
+    pub fn named(name: &str) -> Option<&'static Self> {
+        PROCESSORS.iter().find(|processor| processor.name == name)
+    }
+
+    pub fn numbered(number: u8) -> Option<&'static Self> {
+        PROCESSORS.iter().find(|processor| processor.number == number)
+    }
+
+    /// The processor that a triple's architecture ends in: `9.0a` is gfx90a, and `9.4` is gfx9-4-generic.
+    pub fn of_subarchitecture(version: &str) -> Option<&'static Self> {
+        Self::named(&format!("gfx{}-generic", version.replace('.', "-")))
+            .or_else(|| Self::named(&format!("gfx{}", version.replace('.', ""))))
+    }
+
+    /// The major version of its instruction set: 9 for gfx90a, 11 for gfx1151 and for gfx11-generic.
+    pub fn generation(&self) -> u32 {
+        let version = self.name["gfx".len()..].split('-').next().unwrap_or_default();
+        let major = if is_generic(self.name) { version } else { &version[..version.len() - 2] };
+        major.parse().expect("each name in the table has a major version")
+    }
+
+    pub fn has_choice_of(&self, feature: &str) -> bool {
+        self.choices.contains(&feature)
+    }
+
+    /// Whether code for this processor runs on `other`.
+    pub fn covers(&self, other: &Self) -> bool {
+        self.name == other.name || other.family == Some(self.name)
+    }
+
+    /// Whether its code may be translated at load, by a translator that finds functions by their local symbols.
+    pub fn may_be_translated(&self) -> bool {
+        self.family == Some("gfx12-5-generic")
+    }
+}
+
+fn is_generic(name: &str) -> bool {
+    name.ends_with("-generic")
+}
+
+/// A processor, and perhaps some of its settings: `gfx90a` or `gfx90a:xnack+`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Gpu {
+    pub processor: String,
+    pub features: Vec<String>,
+}
+
+impl FromStr for Gpu {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> anyhow::Result<Self> {
+        let mut parts = text.trim().split(':').map(str::to_ascii_lowercase);
+        let gpu = Self { processor: parts.next().unwrap_or_default(), features: parts.collect() };
+        let is_feature = |feature: &String| matches!(feature.strip_suffix(['+', '-']), Some("xnack" | "sramecc"));
+        ensure!(
+            !gpu.processor.is_empty() && gpu.features.iter().all(is_feature),
+            "expected a GPU such as gfx90a or gfx90a:xnack+"
+        );
+        Ok(gpu)
+    }
+}
+
+impl fmt::Display for Gpu {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.processor)?;
+        self.features.iter().try_for_each(|feature| write!(f, ":{feature}"))
+    }
+}
+
+impl Gpu {
+    pub fn is_known(&self) -> bool {
+        Processor::named(&self.processor).is_some()
+    }
+
+    pub fn is_generic(&self) -> bool {
+        is_generic(&self.processor)
+    }
+
+    /// Whether this is one processor or family, rather than SPIR-V, the host or something that we cannot place.
+    pub fn is_specific(&self) -> bool {
+        self.processor.starts_with("gfx") || self.processor.starts_with("sm_")
+    }
+
+    /// The same processor, with no setting that the other rules out.
+    pub fn matches(&self, other: &Self) -> bool {
+        self.processor == other.processor && self.agrees_with(other)
+    }
+
+    fn agrees_with(&self, other: &Self) -> bool {
+        let name = |feature: &str| feature.trim_end_matches(['+', '-']).to_owned();
+        self.features
+            .iter()
+            .all(|ours| other.features.iter().all(|theirs| ours == theirs || name(ours) != name(theirs)))
+    }
+
+    /// Whether code for this target may run on `gpu`. In doubt it may, since the answer decides what is deleted.
+    pub fn may_serve(&self, gpu: &Self) -> bool {
+        let is_covered = match (Processor::named(&self.processor), Processor::named(&gpu.processor)) {
+            _ if !self.is_specific() || self.processor == gpu.processor => true,
+            (Some(ours), Some(theirs)) => ours.covers(theirs),
+            // A later LLVM may add a processor to a family, or a family to a generation.
+            _ => self.is_generic() && gpu.processor.starts_with(self.processor.split('-').next().unwrap_or_default()),
+        };
+        is_covered && self.agrees_with(gpu)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_processor_has_one_name_and_number_and_a_family_of_its_generation() {
+        for processor in PROCESSORS {
+            assert_eq!(Processor::named(processor.name), Some(processor));
+            assert_eq!(Processor::numbered(processor.number), Some(processor));
+            let family = processor.family.map_or(processor, |name| Processor::named(name).unwrap());
+            assert!(family.covers(processor) && family.generation() == processor.generation(), "{processor:?}");
+        }
+        let generations = ["gfx803", "gfx90a", "gfx9-4-generic", "gfx1030", "gfx1250-strict", "gfx13-generic"];
+        assert_eq!(generations.map(|name| Processor::named(name).unwrap().generation()), [8, 9, 9, 10, 12, 13]);
+    }
+}
