@@ -1,102 +1,205 @@
-//! zstd frames that never hold the container's magic, since shipped readers cut a bundle there.
-//! No magic can span two frames, as zstd's own has none of its letters.
+//! One zstd frame (RFC 8878) that never holds the container's magic, since shipped readers cut a bundle there.
+//!
+//! ```text
+//! magic, descriptor, [window size], [content size], blocks..., [checksum]
+//! ```
+//!
+//! AMD's kpack splitter reads only a bundle's first frame, so there is never a second. The frame is written in parts
+//! instead: each is a run of blocks from an encoder of its own, and refers to nothing before it. So only one part has
+//! to be in memory, and a part that spells the magic can be written again in another way.
 
-use std::io::{Seek, SeekFrom, Write};
+use std::io::SeekFrom;
 use std::mem::replace;
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
 use memchr::memmem;
+use xxhash_rust::xxh64::Xxh64;
 
+use super::encoder::{Directive, Encoder, Parameter};
 use super::header::MAGIC;
-use super::matcher::{self, Matcher};
-use super::window::{Window, steps};
-use super::write::{DEFAULT_LEVEL, Options};
-use super::zstd_context::{Directive, Encoder, Parameter};
+use super::matcher::{Matcher, WINDOW_LOG};
+use super::options::{DEFAULT_LEVEL, Options};
+use super::shared_buffer::{SharedBuffer, steps};
+use crate::io::Sink;
+
+pub const FRAME_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
+/// The bit of the descriptor which says that the frame ends in a checksum.
+pub const HAS_CHECKSUM: u8 = 1 << 2;
 
 /// Below this, zstd's own search at the default level finds more, and time does not matter.
 const LEAST_FOR_OUR_MATCHER: usize = 256 << 10;
 
-/// Writes `range` of the window as one frame, or as several if no single one avoids the magic.
-pub fn write(
-    window: &Window,
-    range: Range<usize>,
+/// This much of a magic can lie in earlier output.
+const TAIL: usize = MAGIC.len() - 1;
+
+pub struct FrameWriter<'a, S> {
+    sink: &'a mut S,
     options: Options,
-    sink: &mut (impl Write + Seek + Send),
-) -> Result<()> {
-    if try_frame(window, range.clone(), &[], options, sink)? {
-        return Ok(());
-    }
-    // Ending a block inside each magic of the content keeps its letters apart among the literals,
-    // and moving every other block's end changes whatever spelled it by chance.
-    let magics = memmem::find_iter(&window.up_to(range.end)?[range.start..], MAGIC);
-    let block_ends: Vec<_> = [1].into_iter().chain(magics.map(|at| at + 2)).map(|end| range.start + end).collect();
-    ensure!(range.len() > 1, "cannot keep the container's magic out of its data");
-    if try_frame(window, range.clone(), &block_ends, options, sink)? {
-        return Ok(());
-    }
-    let middle = range.start.midpoint(range.end);
-    write(window, range.start..middle, options, sink)?;
-    write(window, middle..range.end, options, sink)
+    start: u64,
+    header: Vec<u8>,
+    done: Progress,
 }
 
-/// Takes the frame back and returns false if it would hold the magic.
-fn try_frame(
-    window: &Window,
-    range: Range<usize>,
-    block_ends: &[usize],
-    options: Options,
-    sink: &mut (impl Write + Seek + Send),
-) -> Result<bool> {
-    const CARRIED: usize = MAGIC.len() - 1;
-    let frame_start = sink.stream_position()?;
-    let is_ours = matches!(options.level, 0 | DEFAULT_LEVEL) && range.len() >= LEAST_FOR_OUR_MATCHER;
-    let mut encoder = encoder(range.len(), options, is_ours)?;
-    let mut matcher = is_ours.then(|| Matcher::new(range.len()));
-    let content = |end: usize| window.up_to(end).map(|bytes| &bytes[range.start..]);
-    let mut parsed = 0;
-    let mut parse = |stop: Option<&(usize, Directive)>| match (&mut matcher, stop) {
-        (Some(matcher), Some(&(end, _))) => {
-            content(end).map(|data| matcher.parse(data, replace(&mut parsed, data.len())))
-        }
-        _ => Ok(Vec::new()),
-    };
-    // Starts with the end of the last output, to find a magic that spans two.
-    let mut buffer = vec![0; (range.len() + 1024).min(512 << 10)];
-    let mut encode = |matches, (end, directive)| {
-        encoder.add_matches(matches);
-        loop {
-            let step = encoder.step(content(end)?, &mut buffer[CARRIED..], directive)?;
-            let output = &buffer[..CARRIED + step.written];
-            if memmem::find(output, MAGIC).is_some() {
-                return sink.seek(SeekFrom::Start(frame_start)).map(|_| false).map_err(anyhow::Error::from);
-            }
-            sink.write_all(&output[CARRIED..])?;
-            buffer.copy_within(step.written..step.written + CARRIED, 0);
-            if step.finished {
-                return Ok(true);
-            }
-        }
-    };
+/// What has been written so far. An abandoned part is undone by going back to a copy of this.
+#[derive(Clone)]
+struct Progress {
+    content_left: u64,
+    checksum: Xxh64,
+    /// The last bytes of output, to find a magic that spans two writes.
+    tail: [u8; TAIL],
+}
 
-    let stops = stops(range.clone(), block_ends);
-    let mut matches = parse(stops.first())?;
-    for (index, &stop) in stops.iter().enumerate() {
-        // A thread that is free, or done with the MD5, codes one step while the next is searched.
-        let (next, clean) = rayon::join(|| parse(stops.get(index + 1)), || encode(matches, stop));
-        if !clean? {
+impl<'a, S: Sink> FrameWriter<'a, S> {
+    /// Starts a frame of `size` bytes of content at the sink's position.
+    pub fn new(sink: &'a mut S, size: u64, options: Options) -> Result<Self> {
+        let (start, header) = (sink.stream_position()?, frame_header(size));
+        sink.write_all(&header)?;
+        let tail = *header.last_chunk().expect("a header is longer than the magic");
+        Ok(Self { sink, options, start, header, done: Progress { content_left: size, checksum: Xxh64::new(0), tail } })
+    }
+
+    /// Adds `range` of the buffer to the frame's content.
+    pub fn write(&mut self, content: &SharedBuffer, range: Range<usize>) -> Result<()> {
+        if self.try_part(content, range.clone(), &[])? {
+            return Ok(());
+        }
+        // One byte is stored as it is, and no byte of such a block's header is a letter of the magic.
+        ensure!(range.len() > 1, "cannot keep the container's magic out of its data");
+        // Ending a block inside each magic of the content keeps its letters apart among the literals,
+        // and moving every other block's end changes whatever spelled it by chance.
+        let magics = memmem::find_iter(&content.up_to(range.end)?[range.start..], MAGIC);
+        let block_ends: Vec<_> = [1].into_iter().chain(magics.map(|at| at + 2)).map(|end| range.start + end).collect();
+        if self.try_part(content, range.clone(), &block_ends)? {
+            return Ok(());
+        }
+        let middle = range.start.midpoint(range.end);
+        self.write(content, range.start..middle)?;
+        self.write(content, middle..range.end)
+    }
+
+    /// Ends the frame, and gives the position of its end.
+    pub fn finish(mut self) -> Result<u64> {
+        let checksum = (self.done.checksum.digest() as u32).to_le_bytes();
+        if !holds_magic(&[&self.done.tail[..], &checksum].concat()) {
+            self.sink.write_all(&checksum)?;
+            return Ok(self.sink.stream_position()?);
+        }
+        // The checksum is optional. Without it, our reader checks the container's MD5.
+        let end = self.sink.stream_position()?;
+        self.header[FRAME_MAGIC.len()] &= !HAS_CHECKSUM;
+        self.sink.seek(SeekFrom::Start(self.start))?;
+        self.sink.write_all(&self.header)?;
+        Ok(end)
+    }
+
+    /// Takes the part back and returns false if it would hold the magic.
+    fn try_part(&mut self, content: &SharedBuffer, range: Range<usize>, block_ends: &[usize]) -> Result<bool> {
+        let (position, before) = (self.sink.stream_position()?, self.done.clone());
+        let is_first = position == self.start + self.header.len() as u64;
+        let is_clean = self.encode_part(content, range, block_ends, is_first)?;
+        if !is_clean {
+            self.sink.seek(SeekFrom::Start(position))?;
+            self.done = before;
+        }
+        Ok(is_clean)
+    }
+
+    /// Stops and returns false at the first output that holds the magic.
+    fn encode_part(
+        &mut self,
+        content: &SharedBuffer,
+        range: Range<usize>,
+        block_ends: &[usize],
+        is_first: bool,
+    ) -> Result<bool> {
+        let part_up_to = |end: usize| content.up_to(end).map(|bytes| &bytes[range.start..]);
+        let is_ours = matches!(self.options.level, 0 | DEFAULT_LEVEL) && range.len() >= LEAST_FOR_OUR_MATCHER;
+        let mut encoder = encoder(range.len(), self.options, is_ours)?;
+        if !is_first {
+            encoder.continue_frame(part_up_to(range.start)?)?;
+        }
+        self.done.content_left -= range.len() as u64;
+        let stops = stops(range.clone(), block_ends, self.done.content_left == 0);
+
+        let mut matcher = is_ours.then(|| Matcher::new(range.len()));
+        let mut searched = 0;
+        let mut search = |stop: Option<&(usize, Directive)>| match (&mut matcher, stop) {
+            (Some(matcher), Some(&(end, _))) => {
+                part_up_to(end).map(|data| matcher.parse(data, replace(&mut searched, data.len())))
+            }
+            _ => Ok(Vec::new()),
+        };
+        let mut buffer = vec![0; (range.len() + 1024).min(512 << 10)];
+        let mut hashed = 0;
+        let mut encode = |matches, (end, directive)| {
+            let data = part_up_to(end)?;
+            self.done.checksum.update(&data[replace(&mut hashed, data.len())..]);
+            encoder.add_matches(matches);
+            loop {
+                let (blocks, is_done) = encoder.encode(data, &mut buffer, directive)?;
+                if !self.write_unless_magic(blocks)? {
+                    return anyhow::Ok(false);
+                }
+                if is_done {
+                    return Ok(true);
+                }
+            }
+        };
+
+        let mut matches = search(stops.first())?;
+        for (index, &stop) in stops.iter().enumerate() {
+            // A thread that is free, or done with the MD5, codes one step while the next is searched.
+            let (next, is_clean) = rayon::join(|| search(stops.get(index + 1)), || encode(matches, stop));
+            if !is_clean? {
+                return Ok(false);
+            }
+            matches = next?;
+        }
+        Ok(true)
+    }
+
+    fn write_unless_magic(&mut self, bytes: &[u8]) -> Result<bool> {
+        let seam = [&self.done.tail[..], &bytes[..bytes.len().min(TAIL)]].concat();
+        if holds_magic(&seam) || holds_magic(bytes) {
             return Ok(false);
         }
-        matches = next?;
+        self.done.tail = *bytes.last_chunk().or(seam.last_chunk()).expect("the seam holds the old tail");
+        self.sink.write_all(bytes)?;
+        Ok(true)
     }
-    Ok(true)
+}
+
+fn holds_magic(bytes: &[u8]) -> bool {
+    memmem::find(bytes, MAGIC).is_some()
+}
+
+/// The header that zstd itself writes for this much content, unless the size would spell the magic.
+fn frame_header(size: u64) -> Vec<u8> {
+    const WINDOW_IS_CONTENT: u8 = 1 << 5;
+    const WINDOW: u8 = (WINDOW_LOG as u8 - 10) << 3;
+    let (width_code, field) = match size {
+        0..0x100 => (0, vec![size as u8]),
+        0x100..0x1_0100 => (1, ((size - 0x100) as u16).to_le_bytes().to_vec()),
+        0x1_0100..0xffff_ffff => (2, (size as u32).to_le_bytes().to_vec()),
+        _ => (3, size.to_le_bytes().to_vec()),
+    };
+    let descriptor = width_code << 6 | HAS_CHECKSUM;
+    if holds_magic(&field) {
+        [&FRAME_MAGIC[..], &[HAS_CHECKSUM, WINDOW]].concat()
+    } else if size <= 1 << WINDOW_LOG {
+        [&FRAME_MAGIC[..], &[descriptor | WINDOW_IS_CONTENT], &field].concat()
+    } else {
+        [&FRAME_MAGIC[..], &[descriptor, WINDOW], &field].concat()
+    }
 }
 
 /// Where the content is handed to zstd, and what it is to do there.
-fn stops(range: Range<usize>, block_ends: &[usize]) -> Vec<(usize, Directive)> {
+fn stops(range: Range<usize>, block_ends: &[usize], ends_frame: bool) -> Vec<(usize, Directive)> {
+    let last = if ends_frame { Directive::ZSTD_e_end } else { Directive::ZSTD_e_flush };
     let on_the_way = steps(range.clone()).skip(1).map(|step| (step.start, Directive::ZSTD_e_continue));
     let flushes = block_ends.iter().map(|&end| (end, Directive::ZSTD_e_flush));
-    let mut stops: Vec<_> = on_the_way.chain(flushes).chain([(range.end, Directive::ZSTD_e_end)]).collect();
+    let mut stops: Vec<_> = on_the_way.chain(flushes).chain([(range.end, last)]).collect();
     stops.sort_by_key(|&(end, _)| end);
     stops
 }
@@ -107,10 +210,11 @@ fn encoder<'a>(size: usize, options: Options, takes_matches: bool) -> Result<Enc
     const LEAST_TABLE_LOG: i32 = 6;
     const ENABLE: i32 = 1;
     const DISABLE: i32 = 2;
-    let mut parameters = vec![(Parameter::ZSTD_c_compressionLevel, options.level), (Parameter::ZSTD_c_checksumFlag, 1)];
+    let mut parameters =
+        vec![(Parameter::ZSTD_c_compressionLevel, options.level), (Parameter::ZSTD_c_windowLog, WINDOW_LOG as i32)];
     parameters.extend(options.raw_literals.then_some((LITERAL_COMPRESSION, DISABLE)));
     if takes_matches {
-        parameters.extend([(Parameter::ZSTD_c_windowLog, matcher::WINDOW_LOG as i32), (FIND_REPEATED_OFFSETS, ENABLE)]);
+        parameters.push((FIND_REPEATED_OFFSETS, ENABLE));
         // zstd would clear tables that it then has no use for.
         parameters
             .extend([Parameter::ZSTD_c_hashLog, Parameter::ZSTD_c_chainLog].map(|table| (table, LEAST_TABLE_LOG)));
@@ -118,4 +222,33 @@ fn encoder<'a>(size: usize, options: Options, takes_matches: bool) -> Result<Enc
         parameters.push((Parameter::ZSTD_c_enableLongDistanceMatching, ENABLE));
     }
     Encoder::new(size, &parameters, takes_matches)
+}
+
+#[cfg(test)]
+mod tests {
+    use zstd::zstd_safe::get_frame_content_size;
+
+    use super::*;
+
+    #[test]
+    fn zstd_reads_the_size_in_a_header_unless_it_is_the_magic() {
+        for size in [0, 255, 256, 65_791, 65_792, 1 << 27, (1 << 27) + 1, (1 << 32) - 1, 1 << 32, 1 << 40] {
+            assert_eq!(get_frame_content_size(&frame_header(size)).unwrap(), Some(size));
+        }
+        let magic = u64::from(u32::from_le_bytes(*MAGIC));
+        for size in [magic, magic << 8] {
+            assert!(!holds_magic(&frame_header(size)));
+            assert_eq!(get_frame_content_size(&frame_header(size)).unwrap(), None);
+        }
+    }
+
+    #[test]
+    fn a_checksum_that_spells_the_magic_is_left_out() {
+        // The frame stores these bytes as they are, so the checksum's first byte follows the letters.
+        let ends_in_magic = |content: &Vec<u8>| xxhash_rust::xxh64::xxh64(content, 0) as u8 == b'B';
+        let content = (0_u32..).map(|count| [&count.to_le_bytes()[..], b"CCO"].concat()).find(ends_in_magic).unwrap();
+        let container = super::super::compress_to_vec(&content, Options::default()).unwrap();
+        assert!(container.ends_with(b"CCO"));
+        assert_eq!(zstd::decode_all(&container[24..]).unwrap(), content);
+    }
 }

@@ -10,14 +10,16 @@
 //! Integers are little-endian, the total size includes the header, and the hash is the first 8 bytes
 //! of the content's MD5. Newer comgr keys a cache on that hash, so it must always be the real one.
 
+mod encoder;
 mod frame;
 mod header;
 mod matcher;
+mod options;
 mod read;
-mod window;
+mod shared_buffer;
 mod write;
-mod zstd_context;
 
 pub use header::{Format, Header, MAGIC, Method};
+pub use options::{DEFAULT_LEVEL, Options, SMALLEST_LEVEL};
 pub use read::{Check, Container};
-pub use write::{DEFAULT_LEVEL, Options, SMALLEST_LEVEL, compress, compress_to_vec};
+pub use write::{compress, compress_to_vec};

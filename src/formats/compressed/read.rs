@@ -5,10 +5,10 @@ use std::io::{self, Read};
 use anyhow::{Context, Result, anyhow, ensure};
 use fast_md5::Md5;
 use flate2::bufread::ZlibDecoder;
-use zstd::zstd_safe::{find_frame_compressed_size, get_error_name};
+use zstd::zstd_safe::{DCtx, DParameter, InBuffer, OutBuffer, find_frame_compressed_size, get_error_name};
 
+use super::frame::{FRAME_MAGIC, HAS_CHECKSUM};
 use super::header::{Format, Header, Method, truncated};
-use super::zstd_context::Decoder;
 use crate::io::{memory, threads};
 
 /// Small enough to stay in cache between the thread that inflates it and the one that hashes it.
@@ -61,7 +61,7 @@ impl<'a> Container<'a> {
     pub fn reader(&self) -> Result<impl Read + Send + 'a> {
         Ok(match self.header.method {
             Method::Zlib => Inflater::Zlib(ZlibDecoder::new(self.body)),
-            Method::Zstd => Inflater::Zstd { decoder: Decoder::new()?, rest: self.body, in_frame: false },
+            Method::Zstd => Inflater::Zstd { decoder: zstd_decoder()?, rest: self.body, in_frame: false },
         })
     }
 
@@ -118,9 +118,8 @@ impl<'a> Container<'a> {
     }
 
     fn has_checksums(&self) -> bool {
-        const CHECKSUM_FLAG: u8 = 4;
         let is_checked =
-            |frame: &[u8]| is_skippable(frame) || frame.get(4).is_some_and(|flags| flags & CHECKSUM_FLAG != 0);
+            |frame: &[u8]| is_skippable(frame) || frame.get(4).is_some_and(|flags| flags & HAS_CHECKSUM != 0);
         self.header.method == Method::Zstd && frames(self.body).all(|frame| frame.is_ok_and(is_checked))
     }
 }
@@ -132,7 +131,7 @@ fn is_skippable(frame: &[u8]) -> bool {
 /// The zstd frames at the start of `data`, found from their block headers.
 fn frames(mut data: &[u8]) -> impl Iterator<Item = Result<&[u8]>> {
     std::iter::from_fn(move || {
-        (data.starts_with(&[0x28, 0xb5, 0x2f, 0xfd]) || is_skippable(data)).then(|| {
+        (data.starts_with(&FRAME_MAGIC) || is_skippable(data)).then(|| {
             let rest = std::mem::take(&mut data);
             let size =
                 find_frame_compressed_size(rest).map_err(|code| anyhow!("{UNREADABLE}: {}", get_error_name(code)))?;
@@ -154,9 +153,20 @@ fn unrecorded_size(method: Method, data: &[u8]) -> Result<usize> {
     }
 }
 
+fn zstd_decoder() -> Result<DCtx<'static>> {
+    let mut decoder = DCtx::try_create().context("out of memory")?;
+    // LLVM reads any window that the format allows. Only the part that a frame fills is ever touched.
+    decoder.set_parameter(DParameter::WindowLogMax(31)).map_err(zstd_error)?;
+    Ok(decoder)
+}
+
+fn zstd_error(code: usize) -> anyhow::Error {
+    anyhow!(get_error_name(code))
+}
+
 enum Inflater<'a> {
     Zlib(ZlibDecoder<&'a [u8]>),
-    Zstd { decoder: Decoder, rest: &'a [u8], in_frame: bool },
+    Zstd { decoder: DCtx<'static>, rest: &'a [u8], in_frame: bool },
 }
 
 impl Inflater<'_> {
@@ -165,12 +175,13 @@ impl Inflater<'_> {
             Self::Zlib(decoder) => Ok(decoder.read(buffer)?),
             Self::Zstd { decoder, rest, in_frame } => {
                 while !buffer.is_empty() && (*in_frame || !rest.is_empty()) {
-                    let step = decoder.step(rest, buffer)?;
-                    *in_frame = !step.finished;
-                    if step.written > 0 {
-                        return Ok(step.written);
+                    let (mut input, mut output) = (InBuffer::around(rest), OutBuffer::around(&mut *buffer));
+                    *in_frame = decoder.decompress_stream(&mut output, &mut input).map_err(zstd_error)? != 0;
+                    *rest = &rest[input.pos()..];
+                    if output.pos() > 0 {
+                        return Ok(output.pos());
                     }
-                    ensure!(step.finished || !rest.is_empty(), "Src size is incorrect");
+                    ensure!(!*in_frame || !rest.is_empty(), "Src size is incorrect");
                 }
                 Ok(0)
             }

@@ -1,93 +1,154 @@
 //! Writing a container: MD5, the search for matches and their coding run side by side.
 
-use std::io::{self, Seek, SeekFrom, Write};
+use std::io::{Cursor, SeekFrom};
 
 use anyhow::{Result, ensure};
 use fast_md5::Md5;
 
-use super::frame;
+use super::frame::FrameWriter;
 use super::header::{Format, Header, Method, truncated};
-use super::window::{Window, steps};
-use crate::io::{AtPath, Output, Source, threads};
+use super::options::Options;
+use super::shared_buffer::{SharedBuffer, steps};
+use crate::io::{Sink, Source, threads};
 
-/// LLVM's default.
-pub const DEFAULT_LEVEL: i32 = 3;
-pub const SMALLEST_LEVEL: i32 = 19;
-
-/// A frame's content is in memory while it is compressed.
-const LARGEST_FRAME: u64 = 512 << 20;
-const MOST_IN_FORMAT_2: u64 = u32::MAX as u64;
-const EMPTY_SKIPPABLE_FRAME: [u8; 8] = [0x50, 0x2a, 0x4d, 0x18, 0, 0, 0, 0];
-
-#[derive(Clone, Copy, Debug)]
-pub struct Options {
-    pub level: i32,
-    /// `None` is format 2 until a size needs format 3.
-    pub format: Option<Format>,
-    /// Leaves literals uncoded, so that an archive around the file can still match them.
-    pub raw_literals: bool,
+/// Tests lower these, to reach with kilobytes what otherwise takes gigabytes.
+#[derive(Clone, Copy)]
+struct Limits {
+    /// This much content is in memory at once.
+    buffer: u64,
+    /// The largest size that format 2 can record.
+    format_2: u64,
 }
 
-impl Default for Options {
-    fn default() -> Self {
-        Self { level: DEFAULT_LEVEL, format: None, raw_literals: false }
-    }
-}
+const LIMITS: Limits = Limits { buffer: 512 << 20, format_2: u32::MAX as u64 };
 
-/// Writes the container as the whole of `output`, which must be able to seek. `content` is read once, in order.
-pub fn compress(content: &(impl Source + ?Sized), options: Options, output: &mut Output) -> Result<Header> {
-    let header = write_container(&content, options, output)?;
-    output.file().set_len(header.total_size).at(output.path())?;
-    Ok(header)
+/// Writes the container as the whole of `sink`.
+///
+/// `content` is read once, in order, unless it is just under 4 GiB and compressing makes it grow past that.
+pub fn compress(content: &(impl Source + ?Sized), options: Options, sink: &mut impl Sink) -> Result<Header> {
+    compress_within(LIMITS, &content, options, sink)
 }
 
 pub fn compress_to_vec(content: &(impl Source + ?Sized), options: Options) -> Result<Vec<u8>> {
-    let mut cursor = io::Cursor::new(Vec::new());
-    let header = write_container(&content, options, &mut cursor)?;
-    let mut container = cursor.into_inner();
-    container.truncate(header.total_size as usize);
-    Ok(container)
+    let mut cursor = Cursor::new(Vec::new());
+    compress(content, options, &mut cursor)?;
+    Ok(cursor.into_inner())
 }
 
-/// May leave the bytes of an abandoned frame after the container's end.
-fn write_container(content: &dyn Source, options: Options, sink: &mut (impl Write + Seek + Send)) -> Result<Header> {
-    let raw_size = content.size();
+fn compress_within(limits: Limits, content: &dyn Source, options: Options, sink: &mut impl Sink) -> Result<Header> {
     let format_for = |size: u64| {
-        let fitting = if size > MOST_IN_FORMAT_2 { Format::V3 } else { Format::V2 };
+        let fitting = if size > limits.format_2 { Format::V3 } else { Format::V2 };
         ensure!(options.format.is_none_or(|asked| asked >= fitting), "Uncompressed size exceeds version 2 limit");
         Ok(options.format.unwrap_or(fitting))
     };
-    format_for(raw_size)?;
-    // Content that does not compress grows a little, which can take it past format 2.
-    let body_start = format_for(raw_size + raw_size / 8).unwrap_or(Format::V2).header_size();
-    sink.seek(SeekFrom::Start(body_start as u64))?;
+    let format = format_for(content.size())?;
+    let mut header = write_frame(limits, content, format, options, sink)?;
+    // Content that does not compress grows a little. Format 3 has a longer header, so the frame has to move.
+    if format_for(header.total_size)? > format {
+        header = write_frame(limits, content, Format::V3, options, sink)?;
+    }
+    sink.rewind()?;
+    sink.write_all(&header.to_bytes())?;
+    // An abandoned attempt may have been longer.
+    sink.truncate(header.total_size)?;
+    Ok(header)
+}
 
+/// Writes the frame behind room for a header of this format, and gives that header.
+fn write_frame(
+    limits: Limits,
+    content: &dyn Source,
+    format: Format,
+    options: Options,
+    sink: &mut impl Sink,
+) -> Result<Header> {
+    let raw_size = content.size();
+    sink.seek(SeekFrom::Start(format.header_size() as u64))?;
+    let mut frame = FrameWriter::new(sink, raw_size, options)?;
     let mut md5 = Md5::new();
     threads::parallel_up_to(if raw_size > 128 << 10 { 3 } else { 1 }, || {
-        for start in (0..raw_size.max(1)).step_by(LARGEST_FRAME as usize) {
-            let window = Window::new(content, start..raw_size.min(start + LARGEST_FRAME))?;
-            let whole = 0..window.size();
+        for start in (0..raw_size.max(1)).step_by(limits.buffer as usize) {
+            let buffer = SharedBuffer::new(content, start..raw_size.min(start + limits.buffer))?;
+            let whole = 0..buffer.size();
             let (written, hashed) = rayon::join(
-                || frame::write(&window, whole.clone(), options, sink),
+                || frame.write(&buffer, whole.clone()),
                 || {
                     steps(whole.clone())
-                        .try_for_each(|step| window.up_to(step.end).map(|bytes| md5.update(&bytes[step])))
+                        .try_for_each(|step| buffer.up_to(step.end).map(|bytes| md5.update(&bytes[step])))
                 },
             );
             written.and(hashed)?;
         }
         anyhow::Ok(())
     })?;
+    Ok(Header { format, method: Method::Zstd, total_size: frame.finish()?, raw_size, hash: truncated(md5) })
+}
 
-    let total_size = sink.stream_position()?;
-    let format = format_for(raw_size.max(total_size))?;
-    let header = Header { format, method: Method::Zstd, total_size, raw_size, hash: truncated(md5) };
-    let mut start = header.to_bytes();
-    if start.len() < body_start {
-        start.extend(EMPTY_SKIPPABLE_FRAME);
+#[cfg(test)]
+mod tests {
+    use zstd::zstd_safe::{find_frame_compressed_size, get_frame_content_size};
+
+    use super::super::{Check, Container, MAGIC};
+    use super::*;
+
+    /// Also checks that the container is one frame, without the magic, from which zstd gets `content` back.
+    fn header_of_sound_container(limits: Limits, content: &Vec<u8>, level: i32) -> Header {
+        let mut sink = Cursor::new(Vec::new());
+        let header = compress_within(limits, content, Options { level, ..Options::default() }, &mut sink).unwrap();
+        let container = sink.into_inner();
+        let frame = &container[header.format.header_size()..];
+        assert_eq!(header.total_size, container.len() as u64);
+        assert_eq!(find_frame_compressed_size(frame), Ok(frame.len()));
+        assert_eq!(get_frame_content_size(frame).unwrap(), Some(content.len() as u64));
+        assert_eq!(memchr::memmem::find(frame, MAGIC), None);
+        assert!(zstd::bulk::decompress(frame, content.len()).unwrap() == *content);
+        assert!(Container::parse(&container).unwrap().decompress(Check::Hash).unwrap() == *content);
+        header
     }
-    ensure!(start.len() == body_start, "the compressed bundle outgrew format 2");
-    sink.rewind()?;
-    sink.write_all(&start)?;
-    Ok(header)
+
+    /// Noise with copies in it. Many are at the distances that a new encoder takes for the most recent ones.
+    fn content(random: &mut fastrand::Rng, size: usize, magics: bool) -> Vec<u8> {
+        let mut bytes = vec![0; 8];
+        while bytes.len() < size {
+            bytes.extend((0..random.usize(..6)).map(|_| random.u8(..)));
+            let is_magic = magics && random.u8(..) < 8;
+            bytes.extend(if is_magic { &b"CC"[..] } else { b"" });
+            let distance = [1, 4, 8, random.usize(1..=bytes.len())][random.usize(..4)];
+            (0..random.usize(..60)).for_each(|_| bytes.push(bytes[bytes.len() - distance]));
+            bytes.extend(if is_magic { &b"OBCCOB"[..random.usize(2..=6)] } else { b"" });
+        }
+        bytes.truncate(size);
+        bytes
+    }
+
+    #[test]
+    fn content_of_many_buffers_is_one_frame_at_every_level() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for level in [-5, 1, 3, 5, 9, 13, 16, 19, 22] {
+            for (size, buffer) in [(0, 9), (1, 1), (40, 1), (4096, 64), (20_000, 333), (70_000, 30_000)] {
+                for magics in [false, true] {
+                    header_of_sound_container(Limits { buffer, ..LIMITS }, &content(&mut random, size, magics), level);
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn parts_from_our_own_matcher_join_too() {
+        let mut random = fastrand::Rng::with_seed(2);
+        for magics in [false, true] {
+            let content = content(&mut random, 4 << 20, magics);
+            header_of_sound_container(Limits { buffer: 300_000, ..LIMITS }, &content, 3);
+        }
+    }
+
+    #[test]
+    fn format_3_is_written_only_when_a_size_needs_it() {
+        let mut random = fastrand::Rng::with_seed(3);
+        let noise: Vec<_> = (0..1000).map(|_| random.u8(..)).collect();
+        let format = |content, format_2| header_of_sound_container(Limits { format_2, ..LIMITS }, content, 3).format;
+        let zeros = vec![0; 1000];
+        assert_eq!([format(&zeros, 999), format(&zeros, 1000)], [Format::V3, Format::V2]);
+        assert_eq!([format(&noise, 1000), format(&noise, 1100)], [Format::V3, Format::V2]);
+    }
 }

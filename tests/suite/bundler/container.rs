@@ -28,6 +28,7 @@ fn container(format: u16, method: u16, raw_size: usize, hash: [u8; 8], body: &[u
 fn assert_every_reader_finds(scratch: &Scratch, payload: &[u8]) {
     let bundle = scratch.read("bundle");
     assert!(memchr::memmem::find(&bundle[24..], b"CCOB").is_none());
+    assert_eq!(zstd::zstd_safe::find_frame_compressed_size(&bundle[24..]), Ok(bundle.len() - 24));
     assert_eq!(bundle[8..12], (bundle.len() as u32).to_le_bytes());
     let unbundle = "-unbundle -input=bundle -output=-";
     assert!(on_gfx90a(scratch, unbundle).succeeds().stdout_bytes == payload);

@@ -20,5 +20,7 @@ fn above_4_gib_round_trips_as_format_3_in_under_1_gib() {
          \"$0\" -type=o -targets={GFX90A} -unbundle -input=bundle -output=back && cmp raw back"
     );
     scratch.command("sh").args(["-c", &script, FATLINK]).succeeds();
-    assert_eq!(scratch.read("bundle")[..6], *b"CCOB\x03\0");
+    let bundle = scratch.read("bundle");
+    assert_eq!(bundle[..6], *b"CCOB\x03\0");
+    assert_eq!(zstd::zstd_safe::find_frame_compressed_size(&bundle[32..]), Ok(bundle.len() - 32), "not one frame");
 }

@@ -1,4 +1,5 @@
-//! zstd's contexts, with two things that the `zstd` crate does not offer: huge pages, and our own matcher.
+//! zstd's encoder, with three things that the `zstd` crate does not offer: huge pages, our own matcher, and blocks that
+//! continue another encoder's frame.
 
 use std::collections::VecDeque;
 use std::ffi::{c_int, c_void};
@@ -9,7 +10,8 @@ use std::ptr::{NonNull, null, null_mut};
 use std::slice;
 
 use anyhow::{Context, Result, ensure};
-use zstd::zstd_safe::{get_error_name, zstd_sys as sys};
+use zstd::zstd_safe::get_error_name;
+use zstd_sys as sys;
 
 use super::matcher::Match;
 use crate::io::memory::prefer_huge_pages;
@@ -37,17 +39,20 @@ fn checked(code: usize) -> Result<usize> {
     Ok(code)
 }
 
-/// What one call to zstd did.
-pub struct Step {
-    pub written: usize,
-    /// The encoder has done what it was asked, or the decoder has reached the end of a frame.
-    pub finished: bool,
+unsafe extern "C" {
+    /// zstd's own threads call this to write one frame in parts. It is not in `zstd.h`, so `zstd-sys` is pinned.
+    fn ZSTD_invalidateRepCodes(context: *mut sys::ZSTD_CCtx);
 }
 
-/// Compresses one frame straight from the caller's buffer.
+/// zstd starts its output with a frame header, which has this length when it records no content size.
+const FRAME_HEADER_SIZE: usize = 6;
+
+/// Makes zstd blocks straight from the caller's buffer. The frame's header and checksum are the caller's to write.
 pub struct Encoder<'a> {
     context: NonNull<sys::ZSTD_CCtx>,
     input: sys::ZSTD_inBuffer,
+    /// How much of zstd's frame header is still to be dropped from the output.
+    header_left: usize,
     /// zstd holds a pointer to this.
     producer: Option<NonNull<Producer>>,
     content: PhantomData<&'a [u8]>,
@@ -58,7 +63,7 @@ unsafe impl Send for Encoder<'_> {}
 
 #[derive(Default)]
 struct Producer {
-    /// Those that zstd has not asked for yet.
+    /// The matches that zstd has not asked for yet.
     matches: VecDeque<Match>,
     content_address: usize,
 }
@@ -107,7 +112,7 @@ unsafe extern "C" fn produce(
     let (producer, sequences) = unsafe {
         (&mut *producer.cast::<Producer>(), slice::from_raw_parts_mut(sequences.cast::<MaybeUninit<_>>(), capacity))
     };
-    // With a stable input buffer, a block lies in the content that `Encoder::step` was given.
+    // With a stable input buffer, a block lies in the content that `Encoder::encode` was given.
     let start = block.addr() - producer.content_address;
     let mut count = 0;
     producer.take_block(start..start + block_size, |sequence| {
@@ -126,8 +131,10 @@ impl<'a> Encoder<'a> {
             let context = NonNull::new(sys::ZSTD_createCCtx_advanced(ALLOCATOR)).context("out of memory")?;
             let producer = takes_matches.then(|| Box::leak(Box::<Producer>::default()).into());
             let input = sys::ZSTD_inBuffer { src: null(), size: 0, pos: 0 };
-            let encoder = Self { context, input, producer, content: PhantomData };
-            for &(parameter, value) in parameters.iter().chain(&[(STABLE_INPUT, 1)]) {
+            let encoder = Self { context, input, header_left: FRAME_HEADER_SIZE, producer, content: PhantomData };
+            for &(parameter, value) in
+                parameters.iter().chain(&[(STABLE_INPUT, 1), (Parameter::ZSTD_c_contentSizeFlag, 0)])
+            {
                 checked(sys::ZSTD_CCtx_setParameter(context.as_ptr(), parameter, value))?;
             }
             checked(sys::ZSTD_CCtx_setPledgedSrcSize(context.as_ptr(), size as u64))?;
@@ -138,17 +145,36 @@ impl<'a> Encoder<'a> {
         }
     }
 
-    /// Must precede the step that gives their content.
+    /// Makes the blocks fit to follow those of another encoder. `start` is the empty start of the content.
+    ///
+    /// A block may name one of the last three distances by its rank. A new encoder assumes those that a frame starts
+    /// with, where the decoder will have others, so it has to forget them.
+    pub fn continue_frame(&mut self, start: &'a [u8]) -> Result<()> {
+        assert!(start.is_empty() && self.input.src.is_null());
+        // Flushing nothing makes zstd set up its state, and writes nothing.
+        self.encode(start, &mut [], Directive::ZSTD_e_flush)?;
+        // SAFETY: the context is live and has been set up.
+        unsafe { ZSTD_invalidateRepCodes(self.context.as_ptr()) };
+        Ok(())
+    }
+
+    /// Matches must be added before their content is encoded.
     pub fn add_matches(&mut self, matches: Vec<Match>) {
         if let Some(mut producer) = self.producer {
-            // SAFETY: the producer is live, and zstd uses it only within `step`.
+            // SAFETY: the producer is live, and zstd uses it only within `encode`.
             let waiting = &mut unsafe { producer.as_mut() }.matches;
             if waiting.is_empty() { *waiting = matches.into() } else { waiting.extend(matches) }
         }
     }
 
     /// `content` is all of it so far: each call's starts with the last one's, at the same address.
-    pub fn step(&mut self, content: &'a [u8], output: &mut [u8], directive: Directive) -> Result<Step> {
+    /// Gives the blocks that were put in `output`, and whether all that was asked is done.
+    pub fn encode<'o>(
+        &mut self,
+        content: &'a [u8],
+        output: &'o mut [u8],
+        directive: Directive,
+    ) -> Result<(&'o [u8], bool)> {
         assert!(self.input.pos == 0 || (self.input.src == content.as_ptr().cast() && self.input.pos <= content.len()));
         (self.input.src, self.input.size) = (content.as_ptr().cast(), content.len());
         let mut sink = sys::ZSTD_outBuffer { dst: output.as_mut_ptr().cast(), size: output.len(), pos: 0 };
@@ -159,8 +185,10 @@ impl<'a> Encoder<'a> {
             }
             sys::ZSTD_compressStream2(self.context.as_ptr(), &mut sink, &mut self.input, directive)
         })?;
-        let finished = self.input.pos == content.len() && (left == 0 || directive == Directive::ZSTD_e_continue);
-        Ok(Step { written: sink.pos, finished })
+        let is_done = self.input.pos == content.len() && (left == 0 || directive == Directive::ZSTD_e_continue);
+        let header = self.header_left.min(sink.pos);
+        self.header_left -= header;
+        Ok((&output[header..sink.pos], is_done))
     }
 }
 
@@ -171,39 +199,5 @@ impl Drop for Encoder<'_> {
             sys::ZSTD_freeCCtx(self.context.as_ptr());
             drop(self.producer.map(|producer| Box::from_raw(producer.as_ptr())));
         }
-    }
-}
-
-pub struct Decoder(NonNull<sys::ZSTD_DCtx>);
-
-// SAFETY: a context belongs to no thread.
-unsafe impl Send for Decoder {}
-
-impl Decoder {
-    pub fn new() -> Result<Self> {
-        // SAFETY: the context is checked for null before it is used, and `Drop` frees it.
-        unsafe {
-            let decoder = Self(NonNull::new(sys::ZSTD_createDCtx_advanced(ALLOCATOR)).context("out of memory")?);
-            // LLVM reads any window that the format allows. Only the part that a frame fills is ever touched.
-            let window_limit = sys::ZSTD_dParameter::ZSTD_d_windowLogMax;
-            checked(sys::ZSTD_DCtx_setParameter(decoder.0.as_ptr(), window_limit, 31))?;
-            Ok(decoder)
-        }
-    }
-
-    pub fn step(&mut self, input: &mut &[u8], output: &mut [u8]) -> Result<Step> {
-        let mut source = sys::ZSTD_inBuffer { src: input.as_ptr().cast(), size: input.len(), pos: 0 };
-        let mut sink = sys::ZSTD_outBuffer { dst: output.as_mut_ptr().cast(), size: output.len(), pos: 0 };
-        // SAFETY: the context is live, and zstd keeps no pointer into either buffer.
-        let left = checked(unsafe { sys::ZSTD_decompressStream(self.0.as_ptr(), &mut sink, &mut source) })?;
-        *input = &input[source.pos..];
-        Ok(Step { written: sink.pos, finished: left == 0 })
-    }
-}
-
-impl Drop for Decoder {
-    fn drop(&mut self) {
-        // SAFETY: the context is ours and is not used again.
-        unsafe { sys::ZSTD_freeDCtx(self.0.as_ptr()) };
     }
 }

@@ -1,4 +1,4 @@
-//! One frame's content in one buffer, read on demand by whichever thread gets to a part first.
+//! A stretch of the content in one buffer, which is filled on demand by whichever thread gets to a place first.
 //!
 //! MD5 and zstd thus see the same bytes even if a file changes, and neither waits for the other.
 
@@ -11,7 +11,7 @@ use memmap2::{Advice, MmapOptions, MmapRaw};
 
 use crate::io::{STEP, Source};
 
-pub struct Window<'a> {
+pub struct SharedBuffer<'a> {
     source: &'a dyn Source,
     range: Range<u64>,
     buffer: MmapRaw,
@@ -20,7 +20,7 @@ pub struct Window<'a> {
     filling: Mutex<()>,
 }
 
-impl<'a> Window<'a> {
+impl<'a> SharedBuffer<'a> {
     pub fn new(source: &'a dyn Source, range: Range<u64>) -> Result<Self> {
         let buffer = MmapOptions::new().len((range.end - range.start) as usize).map_anon().context("out of memory")?;
         Ok(Self { source, range, buffer: buffer.into(), filled: AtomicUsize::new(0), filling: Mutex::new(()) })
@@ -51,7 +51,7 @@ impl<'a> Window<'a> {
         let start = self.filled.load(Ordering::Acquire);
         if start < unless_past {
             let len = STEP.min(self.size() - start);
-            // One call for all the pages. Huge ones would be a little faster at best, and in a virtual machine that
+            // This takes all the pages in one call. Huge ones would be a little faster at best, and in a virtual machine that
             // hands free memory back to its host, far slower.
             let _ = self.buffer.advise_range(Advice::PopulateWrite, start, len);
             // SAFETY: the part is inside the buffer, no slice above `filled` was handed out, and we hold the lock.
@@ -63,7 +63,7 @@ impl<'a> Window<'a> {
     }
 }
 
-/// `range` in steps, each of which [`Window::up_to`] can make available at once.
+/// `range` in steps, each of which [`SharedBuffer::up_to`] can make available at once.
 pub fn steps(range: Range<usize>) -> impl Iterator<Item = Range<usize>> {
     range.clone().step_by(STEP).map(move |start| start..range.end.min(start + STEP))
 }
