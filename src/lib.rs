@@ -10,6 +10,7 @@
 #![deny(missing_docs)]
 
 mod api;
+mod archive;
 mod cli;
 #[cfg(any(test, fuzzing))]
 pub mod exercise;
@@ -17,10 +18,14 @@ mod formats;
 mod io;
 mod jobs;
 mod settings;
+mod sys;
 mod toolchain;
+mod tree;
 
 pub use api::{Bundle, Entry, bundles};
 pub use cli::main;
+#[doc(hidden)]
+pub use io::memory::Allocator;
 
 /// For property tests: the same cases on every run.
 #[cfg(test)]

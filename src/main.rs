@@ -5,6 +5,9 @@
 #[link(name = "gcc_eh", kind = "static", modifiers = "-bundle")]
 unsafe extern "C" {}
 
+#[global_allocator]
+static ALLOCATOR: fatlink::Allocator = fatlink::Allocator;
+
 fn main() -> std::process::ExitCode {
     fatlink::main()
 }

@@ -13,7 +13,7 @@ use crate::formats::compressed::{Check, Container, MAGIC, Options, compress_to_v
 use crate::formats::entry_id::{EntryId, find_conflict};
 use crate::formats::host::{self, DeviceCode, Replacement};
 use crate::formats::kernel::{self, BuildId, LinkOptions, NamePool, Object, OutputKind};
-use crate::formats::{archive, bitcode, pack, response_file};
+use crate::formats::{archive, bitcode, response_file};
 use crate::io::{Joined, Source};
 use crate::toolchain::link_line::LinkLine;
 
@@ -103,8 +103,8 @@ pub fn bitcode(file: &[u8]) {
 
 /// One of our archives, or a block of one.
 pub fn pack(bytes: &[u8]) {
-    let _ = pack::Reader::new(bytes).map(|(reader, _)| reader.skip_content());
-    pack::decodes(bytes);
+    let _ = crate::archive::Reader::new(bytes).map(|(reader, _)| reader.skip_content());
+    crate::archive::decodes(bytes);
 }
 
 /// A response file and the command lines in it, a linker script, and entry IDs.

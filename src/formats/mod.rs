@@ -8,7 +8,6 @@ pub mod entry_id;
 pub mod gpu;
 pub mod host;
 pub mod kernel;
-pub mod pack;
 pub mod response_file;
 pub mod runtime;
 

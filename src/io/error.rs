@@ -4,6 +4,8 @@ use std::fmt;
 use std::io;
 use std::path::Path;
 
+use crate::sys;
+
 /// A path as messages show it, on one line whatever it holds.
 pub fn quoted(path: &Path) -> String {
     format!("'{}'", path.display()).replace('\n', "\\n")
@@ -46,8 +48,7 @@ pub fn write_failure(error: &anyhow::Error) -> Option<&str> {
 /// The same kind of error, with the file in its message.
 pub(super) fn at_path(error: io::Error, path: &Path) -> io::Error {
     let cause = match error.raw_os_error() {
-        // The kernel met a mapped page that is no longer there.
-        Some(libc::EFAULT) => "an input file changed while it was read".to_owned(),
+        _ if sys::files::is_lost_page(&error) => "an input file changed while it was read".to_owned(),
         Some(code) => error.to_string().replace(&format!(" (os error {code})"), ""),
         None => error.to_string(),
     };

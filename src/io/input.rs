@@ -3,13 +3,14 @@
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
 use std::ops::Deref;
-use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
+use super::error::AtPath;
 use super::mappings::Mapping;
-use super::{AtPath, Stamp, identity};
+use super::stamp::Stamp;
+use crate::sys::files::{self, identity};
 
 /// Smaller files are read: that is faster, and a process may only have about 65,000 mappings.
 const LEAST_MAPPED: u64 = 256 << 10;
@@ -38,8 +39,7 @@ impl Input {
         if path != Path::new("-") {
             return Self::open(path);
         }
-        let stdin = io::stdin().as_fd().try_clone_to_owned().at(path)?;
-        let metadata = File::from(stdin).metadata().at(path)?;
+        let metadata = files::standard_input().and_then(|stdin| stdin.metadata()).at(path)?;
         let bytes = drain(io::stdin().lock(), path).at(path)?;
         Ok(Self { path: path.to_owned(), metadata, bytes })
     }

@@ -1,63 +1,103 @@
-//! Mapped input files, and the list of them that lets a bare address be traced to its file.
+//! Mapped input files, and the lists of them that let a bare address be traced to its file.
 
 use std::collections::BTreeMap;
-use std::ffi::{c_int, c_void};
 use std::fs::File;
-use std::io;
+use std::ops::Range;
 use std::path::Path;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicPtr};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::{io, iter, ptr};
 
 use memmap2::Mmap;
 
-use super::quoted;
-use super::stamp::CHANGED;
+use super::error::quoted;
+use crate::sys;
 
 /// Fewer bytes than this are not worth a system call.
 const LEAST_RELEASED: usize = 64 << 10;
 /// The kernel maps the neighbours of a page that is read, even released ones. So every so often all are released.
 const RELEASES_PER_SWEEP: u32 = 256;
 
+struct Register {
+    /// The key is the address at which a mapping starts.
+    files: BTreeMap<usize, MappedFile>,
+    free_slots: Vec<&'static Slot>,
+    /// The place at the end of the list of slots.
+    next_slot: &'static OnceLock<&'static Slot>,
+}
+
 struct MappedFile {
     end: usize,
-    quoted_name: String,
     releases: u32,
 }
 
-/// By start address.
-type Register = BTreeMap<usize, MappedFile>;
+/// A signal handler cannot lock the register, so it finds a file's name in a list of these, which only ever grows.
+#[derive(Default)]
+struct Slot {
+    label: AtomicPtr<Label>,
+    next: OnceLock<&'static Slot>,
+}
 
-static MAPPINGS: Mutex<Register> = Mutex::new(BTreeMap::new());
+struct Label {
+    addresses: Range<usize>,
+    quoted_name: String,
+}
+
+static FIRST_SLOT: OnceLock<&'static Slot> = OnceLock::new();
+/// Once this is set, no label is freed.
+static ARE_LABELS_READ: AtomicBool = AtomicBool::new(false);
+static REGISTER: Mutex<Register> =
+    Mutex::new(Register { files: BTreeMap::new(), free_slots: Vec::new(), next_slot: &FIRST_SLOT });
 
 fn register() -> MutexGuard<'static, Register> {
-    MAPPINGS.lock().unwrap_or_else(PoisonError::into_inner)
+    REGISTER.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn file_at(register: &mut Register, address: usize) -> Option<(usize, &mut MappedFile)> {
-    let (&start, file) = register.range_mut(..=address).next_back()?;
-    (address < file.end).then_some((start, file))
+impl Register {
+    fn take_slot(&mut self) -> &'static Slot {
+        self.free_slots.pop().unwrap_or_else(|| {
+            let slot = *self.next_slot.get_or_init(|| Box::leak(Box::default()));
+            self.next_slot = &slot.next;
+            slot
+        })
+    }
 }
 
-pub(super) struct Mapping(Mmap);
+pub(super) struct Mapping {
+    map: Mmap,
+    slot: &'static Slot,
+}
 
 impl Mapping {
     pub(super) fn new(file: &File, path: &Path) -> io::Result<Self> {
         // SAFETY: another process can change the file under us. Readers check every offset where they
-        // use it, `Input::ensure_unchanged` discards the result, and `on_bus_error` handles truncation.
+        // use it, `Input::ensure_unchanged` discards the result, and `report_faults` handles truncation.
         let map = unsafe { Mmap::map(file)? };
-        let range = map.as_ptr_range();
-        let entry = MappedFile { end: range.end.addr(), quoted_name: quoted(path), releases: 0 };
-        register().insert(range.start.addr(), entry);
-        Ok(Self(map))
+        let (start, end) = (map.as_ptr().addr(), map.as_ptr().addr() + map.len());
+        let label = Box::new(Label { addresses: start..end, quoted_name: quoted(path) });
+        let mut register = register();
+        register.files.insert(start, MappedFile { end, releases: 0 });
+        let slot = register.take_slot();
+        slot.label.store(Box::into_raw(label), SeqCst);
+        Ok(Self { map, slot })
     }
 
     pub(super) fn bytes(&self) -> &[u8] {
-        &self.0
+        &self.map
     }
 }
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        register().remove(&self.0.as_ptr().addr());
+        let label = self.slot.label.swap(ptr::null_mut(), SeqCst);
+        if !ARE_LABELS_READ.load(SeqCst) {
+            // SAFETY: the label is the box from `new`, and a reader that starts from now on finds the slot empty.
+            drop(unsafe { Box::from_raw(label) });
+        }
+        let mut register = register();
+        register.files.remove(&self.map.as_ptr().addr());
+        register.free_slots.push(self.slot);
     }
 }
 
@@ -67,31 +107,24 @@ pub fn release(bytes: &[u8]) {
     let address = bytes.as_ptr().addr();
     let range = {
         let mut register = register();
-        let Some((start, file)) = file_at(&mut register, address).filter(|_| !bytes.is_empty()) else { return };
+        let file = register.files.range_mut(..=address).next_back();
+        let Some((&start, file)) = file.filter(|(_, file)| address < file.end && !bytes.is_empty()) else { return };
         file.releases = (file.releases + 1) % RELEASES_PER_SWEEP;
         match (file.releases, bytes.len()) {
             (0, _) => start..file.end,
-            (_, LEAST_RELEASED..) => address - address % rustix::param::page_size()..address + bytes.len(),
+            (_, LEAST_RELEASED..) => address..address + bytes.len(),
             _ => return,
         }
     };
-    // SAFETY: the pages lie in a shared, read-only file mapping that `bytes` keeps alive, so the
-    // kernel brings the same content back on the next read.
-    unsafe { libc::madvise(bytes.as_ptr().with_addr(range.start).cast_mut().cast(), range.len(), libc::MADV_DONTNEED) };
+    // SAFETY: the pages lie in a shared, read-only file mapping that `bytes` keeps alive.
+    unsafe { sys::memory::drop_mapped_pages(bytes.as_ptr().with_addr(range.start), range.len()) };
 }
 
-/// Reading past the end of a file that has shrunk raises SIGBUS; this names the file instead.
-pub(super) extern "C" fn on_bus_error(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
-    // SAFETY: the kernel passes a valid `info`. The interrupted thread was reading a mapping, which
-    // nothing does while it holds the register, and the calls below are async-signal-safe.
-    unsafe {
-        if let Some((_, file)) = file_at(&mut register(), (*info).si_addr().addr()) {
-            for part in ["fatlink: error: ", &file.quoted_name, ": ", CHANGED, "\n"] {
-                libc::write(libc::STDERR_FILENO, part.as_ptr().cast(), part.len());
-            }
-            libc::_exit(1);
-        }
-        libc::signal(signal, libc::SIG_DFL);
-        libc::raise(signal);
-    }
+/// The quoted name of the file that is mapped at `address`. This takes no lock, so a signal handler may call it.
+pub(super) fn name_of_file_at(address: usize) -> Option<&'static str> {
+    ARE_LABELS_READ.store(true, SeqCst);
+    let slots = iter::successors(FIRST_SLOT.get(), |slot| slot.next.get());
+    // SAFETY: a label that is still in its slot after the store above is never freed or changed.
+    let mut labels = slots.filter_map(|slot| unsafe { slot.label.load(SeqCst).as_ref() });
+    labels.find(|label| label.addresses.contains(&address)).map(|label| label.quoted_name.as_str())
 }

@@ -1,31 +1,86 @@
-//! Large buffers. Faulting one in by 4 KiB pages can cost more than the work done in it.
+//! Large buffers, and what happens when there is no memory for one.
 
-const HUGE_PAGE: usize = 2 << 20;
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::collections::TryReserveError;
 
-/// Asks for huge pages behind a fresh allocation. It is only advice, and changes no content.
-pub fn prefer_huge_pages(start: *const u8, len: usize) {
-    let skip = start.align_offset(HUGE_PAGE);
-    let whole = len.saturating_sub(skip) / HUGE_PAGE * HUGE_PAGE;
-    if whole > 0 {
-        // SAFETY: this advice never changes what memory holds or who may use it.
-        unsafe { libc::madvise(start.wrapping_add(skip).cast_mut().cast(), whole, libc::MADV_HUGEPAGE) };
+use super::cleanup;
+pub use crate::sys::memory::prefer_huge_pages;
+
+pub(super) const OUT_OF_MEMORY: &str = "out of memory";
+
+thread_local! {
+    /// Whether the caller of the allocator deals with a refusal itself.
+    static MAY_BE_REFUSED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// The system's allocator, except that a refusal is an error with exit status 1 that leaves nothing behind.
+/// Rust's own answer is to abort.
+pub struct Allocator;
+
+// SAFETY: every call goes to the system's allocator with its arguments unchanged, and one that failed changed nothing.
+unsafe impl GlobalAlloc for Allocator {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller keeps this function's contract.
+        insist(|| unsafe { System.alloc(layout) })
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller keeps this function's contract.
+        insist(|| unsafe { System.alloc_zeroed(layout) })
+    }
+
+    unsafe fn realloc(&self, start: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        // SAFETY: the caller keeps this function's contract.
+        insist(|| unsafe { System.realloc(start, layout, size) })
+    }
+
+    unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
+        // SAFETY: the caller keeps this function's contract.
+        unsafe { System.dealloc(start, layout) }
     }
 }
 
-/// `len` zero bytes, on huge pages where the system has them.
+#[inline]
+fn insist(allocate: impl Fn() -> *mut u8) -> *mut u8 {
+    cleanup::yield_to_cleanups();
+    let start = allocate();
+    if !start.is_null() || MAY_BE_REFUSED.get() {
+        return start;
+    }
+    cleanup::release_reserve();
+    Some(allocate()).filter(|start| !start.is_null()).unwrap_or_else(|| cleanup::fail(&[OUT_OF_MEMORY]))
+}
+
+/// Lets a `try_reserve` fail as an ordinary error, which suits a size that a file merely claims.
+pub fn refusable(reserve: impl FnOnce() -> Result<(), TryReserveError>) -> std::io::Result<()> {
+    MAY_BE_REFUSED.set(true);
+    let reserved = reserve();
+    MAY_BE_REFUSED.set(false);
+    reserved.map_err(|_| std::io::ErrorKind::OutOfMemory.into())
+}
+
+/// Whether the cause of `error` is a want of memory, which says nothing about the file that was being read.
+pub fn is_exhausted(error: &anyhow::Error) -> bool {
+    error
+        .chain()
+        .filter_map(|cause| cause.downcast_ref())
+        .map(std::io::Error::kind)
+        .any(|kind| kind == std::io::ErrorKind::OutOfMemory)
+}
+
+/// Returns `len` zero bytes, on huge pages where the system has them.
 pub fn zeroed(len: usize) -> Vec<u8> {
     let buffer = vec![0; len];
     prefer_huge_pages(buffer.as_ptr(), len);
     buffer
 }
 
-/// `len` zeros that will all be written to, in no order. Their pages are taken at once rather than by two faults each.
+/// Returns `len` zeros for a caller that will write to all of them, in no order.
 pub fn table(len: usize) -> Vec<u32> {
     let table = vec![0; len];
     let (start, size) = (table.as_ptr().cast::<u8>(), size_of_val(&table[..]));
     prefer_huge_pages(start, size);
-    let slack = start.addr() % rustix::param::page_size();
-    // SAFETY: this advice only brings in pages that are mapped and writable, and changes no content.
-    unsafe { libc::madvise(start.wrapping_sub(slack).cast_mut().cast(), size + slack, libc::MADV_POPULATE_WRITE) };
+    crate::sys::memory::populate(start, size);
     table
 }

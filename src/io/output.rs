@@ -3,22 +3,20 @@
 //! The draft is a file with no name in the output's directory, so not even SIGKILL leaves anything
 //! behind. File systems without such files (NFS) get a draft in a scratch directory.
 
-use std::fs::{self, File, Metadata, OpenOptions};
+use std::fs::{self, File, Metadata};
 use std::io::{self, Seek, SeekFrom, Write};
-use std::os::fd::{AsFd, AsRawFd};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use rustix::fs::{AtFlags, CWD, FallocateFlags, PROC_SUPER_MAGIC, RenameFlags};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::error::at_path;
-use super::signals::uninterrupted;
-use super::{AtPath, Input, STEP, ScratchDir, Source, release};
-
-/// Linux's own limit on a chain of symbolic links.
-const MOST_LINKS: usize = 40;
+use super::error::{AtPath, at_path};
+use super::input::Input;
+use super::mappings::release;
+use super::replace::{directory_of, replace_with_links};
+use super::scratch::ScratchDir;
+use super::source::{STEP, Source};
+use crate::sys::files;
+use crate::sys::permissions::Permissions;
 
 /// Writes are not buffered, and their errors name the path. Dropping it leaves the old file as it was.
 pub struct Output {
@@ -34,21 +32,34 @@ enum Publish {
     AlreadyWritten,
 }
 
+/// Where an output's permissions come from.
+#[derive(Clone, Copy, PartialEq)]
+enum Access {
+    LikeOldFile,
+    Private,
+    Anew { mode: u32 },
+}
+
 impl Output {
-    /// Follows symbolic links and keeps an existing file's mode. `-` is standard output.
+    /// Follows symbolic links and keeps an existing file's permissions. `-` is standard output.
     /// A device or pipe gets its bytes at [`Output::commit`], so the draft can always seek.
     pub fn create(path: &Path) -> Result<Self> {
-        Self::open(path, None, Publish::CopyToDevice)
+        Self::open(path, Access::LikeOldFile, Publish::CopyToDevice)
     }
 
     /// As [`Output::create`], but as a linker does it: a new file of this mode takes the place even of a symbolic link.
     pub fn create_anew(path: &Path, mode: u32) -> Result<Self> {
-        Self::open(path, Some(mode), Publish::CopyToDevice)
+        Self::open(path, Access::Anew { mode }, Publish::CopyToDevice)
+    }
+
+    /// As [`Output::create`], for a caller that sets the permissions itself. Until then only we can read the file.
+    pub fn create_private(path: &Path) -> Result<Self> {
+        Self::open(path, Access::Private, Publish::CopyToDevice)
     }
 
     /// As [`Output::create`], for a writer that never seeks: a device or pipe gets each write at once.
     pub fn stream(path: &Path) -> Result<Self> {
-        Self::open(path, None, Publish::AlreadyWritten)
+        Self::open(path, Access::LikeOldFile, Publish::AlreadyWritten)
     }
 
     /// Creates, fills and commits in one go.
@@ -58,12 +69,12 @@ impl Output {
         output.commit()
     }
 
-    fn open(path: &Path, mode: Option<u32>, for_device: Publish) -> Result<Self> {
+    fn open(path: &Path, access: Access, for_device: Publish) -> Result<Self> {
         let done = |file, publish| Ok(Self { path: path.to_owned(), file, publish });
         let place = replaceable_file(path).at(path)?;
-        let place = match mode {
-            Some(_) => place.map(|_| (path.to_owned(), None)),
-            None => place.filter(|(target, old)| !old.as_ref().is_some_and(|old| is_awaited(target, old))),
+        let place = match access {
+            Access::Anew { .. } => place.map(|_| (path.to_owned(), None)),
+            _ => place.filter(|(target, old)| !old.as_ref().is_some_and(|old| is_awaited(target, old))),
         };
         let Some((target, old)) = place else {
             let file = match for_device {
@@ -72,24 +83,24 @@ impl Output {
             };
             return done(file, for_device);
         };
-        let mut options = OpenOptions::new();
-        options.read(true).write(true).mode(mode.unwrap_or(0o666));
+        let mode = match access {
+            Access::LikeOldFile => 0o666,
+            Access::Private => 0o600,
+            Access::Anew { mode } => mode,
+        };
+        let inherited = old.filter(|_| access == Access::LikeOldFile).map(|old| Permissions::of(&target, &old));
         let dir = directory_of(&target);
-        let (file, publish) = match options.clone().custom_flags(libc::O_TMPFILE).open(dir) {
-            Ok(file) if descriptor_path(&file).exists() => (file, Publish::Link { target }),
-            Err(error) if !matches!(error.raw_os_error(), Some(libc::EOPNOTSUPP | libc::EISDIR)) => {
-                return Err(error).at(path);
-            }
-            _ => {
+        let (file, publish) = match files::create_unnamed(dir, mode).at(path)? {
+            Some(file) => (file, Publish::Link { target }),
+            None => {
                 let _dir = ScratchDir::new_in(dir)?;
                 let draft = _dir.path().join("draft");
-                (options.create_new(true).open(&draft).at(path)?, Publish::Rename { draft, target, _dir })
+                (files::create_new(&draft, mode).at(path)?, Publish::Rename { draft, target, _dir })
             }
         };
-        if let Some(old) = old {
-            // Only root may give a file away; for everyone else it becomes theirs, as with `mv`.
-            let _ = std::os::unix::fs::fchown(&file, Some(old.uid()), Some(old.gid()));
-            file.set_permissions(old.permissions()).at(path)?;
+        if let Some(permissions) = inherited {
+            // They come before the content, so that writing clears just what writing to the old file would have.
+            permissions.give_to(&file).at(path)?;
         }
         done(file, publish)
     }
@@ -107,7 +118,7 @@ impl Output {
     pub fn reserve(&self, size: u64) {
         if !matches!(self.publish, Publish::AlreadyWritten) {
             // Where this fails for a reason that matters, so will the writes.
-            let _ = rustix::fs::fallocate(&self.file, FallocateFlags::KEEP_SIZE, 0, size);
+            let _ = files::reserve(&self.file, size);
         }
     }
 
@@ -124,10 +135,22 @@ impl Output {
     }
 
     /// Puts the finished file in place.
-    pub fn commit(mut self) -> Result<()> {
-        match &mut self.publish {
-            Publish::Link { target } => link_into_place(&self.file, target),
-            Publish::Rename { draft, target, .. } => fs::rename(draft, target),
+    pub fn commit(self) -> Result<()> {
+        self.commit_with_links(&[])
+    }
+
+    /// As [`Output::commit`], and `links` become further names of the file. Either all names change or none does.
+    pub fn commit_with_links(mut self, links: &[PathBuf]) -> Result<()> {
+        let names = |target: &PathBuf| [std::slice::from_ref(target), links].concat();
+        match &self.publish {
+            Publish::Link { target } => {
+                return replace_with_links(&names(target), |name| files::name_file(&self.file, name));
+            }
+            // Some of these file systems have no hard links either.
+            Publish::Rename { draft, target, .. } if links.is_empty() => fs::rename(draft, target),
+            Publish::Rename { draft, target, .. } => {
+                return replace_with_links(&names(target), |name| fs::hard_link(draft, name));
+            }
             Publish::CopyToDevice => {
                 self.file.rewind().and_then(|()| io::copy(&mut self.file, &mut open_device(&self.path)?)).map(drop)
             }
@@ -163,72 +186,32 @@ fn replaceable_file(path: &Path) -> io::Result<Option<(PathBuf, Option<Metadata>
         return Ok(None);
     }
     let mut target = path.to_owned();
-    for _ in 0..MOST_LINKS {
+    for _ in 0..files::MOST_LINKS {
         let metadata = match fs::symlink_metadata(&target) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Some((target, None))),
             other => other?,
         };
         if metadata.is_dir() {
-            return Err(io::Error::from_raw_os_error(libc::EISDIR));
+            return Err(files::directory_error());
         }
         if !metadata.is_symlink() {
             return Ok(metadata.is_file().then_some((target, Some(metadata))));
         }
         let dir = directory_of(&target);
-        if rustix::fs::statfs(dir)?.f_type == PROC_SUPER_MAGIC {
+        if files::lists_open_files(dir)? {
             return Ok(None);
         }
         target = dir.join(fs::read_link(&target)?);
     }
-    Err(io::Error::from_raw_os_error(libc::ELOOP))
+    Err(files::link_loop_error())
 }
 
 /// Whether the file is empty and somebody has it open, as a caller does who made a temporary file to read our output
 /// from. A replacement would never reach them, and there is no old content to lose.
 fn is_awaited(path: &Path, metadata: &Metadata) -> bool {
-    const F_SETSIG: libc::c_int = 10;
-    let Some(file) = (metadata.len() == 0).then(|| File::open(path).ok()).flatten() else { return false };
-    // SAFETY: both calls take an integer, on a descriptor that is open. The lease ends with it. Until then, another
-    // opener would have us signalled, and SIGURG is ignored.
-    let leased = unsafe {
-        libc::fcntl(file.as_raw_fd(), F_SETSIG, libc::SIGURG);
-        libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_WRLCK)
-    };
-    leased != 0 && io::Error::last_os_error().kind() == io::ErrorKind::WouldBlock
+    metadata.len() == 0 && files::is_open(path)
 }
 
 fn open_device(path: &Path) -> io::Result<File> {
-    if path == Path::new("-") { io::stdout().as_fd().try_clone_to_owned().map(File::from) } else { File::create(path) }
-}
-
-/// Lifts the limit on open files as far as we may, for a job that holds a draft for each of many outputs.
-pub fn allow_many_outputs() {
-    let limit = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
-}
-
-fn directory_of(path: &Path) -> &Path {
-    path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."))
-}
-
-fn descriptor_path(file: &File) -> PathBuf {
-    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
-}
-
-fn link_into_place(file: &File, target: &Path) -> io::Result<()> {
-    let source = descriptor_path(file);
-    let link = |name: &Path| Ok(rustix::fs::linkat(CWD, &source, CWD, name, AtFlags::SYMLINK_FOLLOW)?);
-    match link(target) {
-        // A link cannot replace a file, so the draft has a name of its own for an instant.
-        Err::<_, io::Error>(error) if error.kind() == io::ErrorKind::AlreadyExists => uninterrupted(|| {
-            let draft = tempfile::Builder::new().prefix(".fatlink-").make_in(directory_of(target), link)?;
-            // Renaming over a file makes ext4 write the new one out first. After an exchange, dropping
-            // the draft's name removes the old file.
-            match rustix::fs::renameat_with(CWD, draft.path(), CWD, target, RenameFlags::EXCHANGE) {
-                Ok(()) => Ok(()),
-                Err(_) => draft.persist(target).map_err(|failure| failure.error),
-            }
-        }),
-        linked => linked,
-    }
+    if path == Path::new("-") { files::standard_output() } else { File::create(path) }
 }

@@ -1,39 +1,42 @@
-//! A private directory that does not outlive the run, even an interrupted one.
+//! A private directory that does not outlive the run, even one that ends early.
 
-use std::path::Path;
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use tempfile::TempDir;
 
-use super::AtPath;
-use super::signals::{OnInterrupt, on_interrupt, uninterrupted};
+use super::cleanup::Cleanup;
+use super::error::AtPath;
+use super::replace::hidden_names;
+use crate::sys::files;
 
 pub struct ScratchDir {
-    dir: TempDir,
-    _cleanup: OnInterrupt,
+    path: PathBuf,
+    removal: Cleanup,
 }
 
 impl ScratchDir {
-    /// In the system's temporary directory.
+    /// Makes one in the system's temporary directory.
     pub fn new() -> Result<Self> {
         Self::new_in(&std::env::temp_dir())
     }
 
-    /// Below `parent`, so that what is made here can be renamed into place.
+    /// Makes one below `parent`, so that what is made in it can be renamed into place.
     pub fn new_in(parent: &Path) -> Result<Self> {
-        use std::os::unix::fs::PermissionsExt;
-        let private = std::fs::Permissions::from_mode(0o700);
-        uninterrupted(|| {
-            let dir = tempfile::Builder::new().prefix(".fatlink-").permissions(private).tempdir_in(parent)?;
-            let path = dir.path().to_owned();
+        let made = Cleanup::after(|| {
+            let ((), path) = hidden_names().make_in(parent, files::create_private_directory)?.keep()?;
             // Other threads may still be adding files, which makes a removal fail.
-            let remove = move |_| _ = (0..100).find(|_| std::fs::remove_dir_all(&path).is_ok());
-            on_interrupt(remove).map(|_cleanup| Self { dir, _cleanup })
-        })
-        .at(parent)
+            Ok((path.clone(), move || _ = (0..100).find(|_| fs::remove_dir_all(&path).is_ok())))
+        });
+        made.map(|(path, removal)| Self { path, removal }).at(parent)
     }
 
     pub fn path(&self) -> &Path {
-        self.dir.path()
+        &self.path
+    }
+
+    /// Leaves the directory where it is for good, because it holds something that would otherwise be lost.
+    pub fn keep(&self) {
+        self.removal.cancel();
     }
 }

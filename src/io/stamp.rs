@@ -2,22 +2,18 @@
 
 use std::fs::Metadata;
 use std::io;
-use std::os::unix::fs::MetadataExt;
+
+use crate::sys::files::{FileId, identity, modified};
 
 pub(super) const CHANGED: &str = "the file changed while it was read";
 
-/// Equal for all names of one file.
-pub fn identity(metadata: &Metadata) -> (u64, u64) {
-    (metadata.dev(), metadata.ino())
-}
-
 /// Which file, how long, and when it was last written.
 #[derive(PartialEq)]
-pub struct Stamp(u64, u64, i64, i64);
+pub struct Stamp(FileId, u64, (i64, u32));
 
 impl Stamp {
     pub fn of(metadata: &Metadata) -> Self {
-        Self(metadata.ino(), metadata.len(), metadata.mtime(), metadata.mtime_nsec())
+        Self(identity(metadata), metadata.len(), modified(metadata))
     }
 
     pub fn ensure_same(&self, now: &Metadata) -> io::Result<()> {

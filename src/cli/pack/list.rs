@@ -7,58 +7,59 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::contents;
+use crate::archive::{Member, MemberKind};
 use crate::cli::shrink::printable;
-use crate::formats::pack::{Entry, Kind};
 use crate::jobs::pack;
 
-fn type_name(entry: &Entry) -> &'static str {
-    match entry.kind {
-        Kind::Directory => "directory",
-        Kind::File { .. } => "file",
-        Kind::Symlink { .. } => "symlink",
-        Kind::HardLink { .. } => "hardlink",
-        Kind::Fifo => "fifo",
+fn type_name(member: &Member) -> &'static str {
+    match member.kind {
+        MemberKind::Directory => "directory",
+        MemberKind::File { .. } => "file",
+        MemberKind::Symlink { .. } => "symlink",
+        MemberKind::HardLink { .. } => "hardlink",
+        MemberKind::Fifo => "fifo",
     }
 }
 
-fn link_target<'a>(entry: &'a Entry, entries: &'a [Entry]) -> Option<&'a Path> {
-    match &entry.kind {
-        Kind::Symlink { target } => Some(target),
-        Kind::HardLink { original } => Some(&entries[*original].path),
+fn link_target<'a>(member: &'a Member, members: &'a [Member]) -> Option<&'a Path> {
+    match &member.kind {
+        MemberKind::Symlink { target } => Some(target),
+        MemberKind::HardLink { original } => Some(&members[*original].path),
         _ => None,
     }
 }
 
 /// A line for each file, then their total. `archive` may be `-`.
 pub fn list(archive: &Path, only_total: bool, out: &mut impl Write) -> Result<()> {
-    let entries = pack::list(archive)?;
-    for entry in entries.iter().skip(1).filter(|_| !only_total) {
-        let size = if let Kind::File { size } = entry.kind { size.to_string() } else { type_name(entry).to_owned() };
-        let target = link_target(entry, &entries).map(|target| format!(" -> {}", printable(target.display())));
+    let members = pack::list(archive)?;
+    for member in members.iter().skip(1).filter(|_| !only_total) {
+        let size =
+            if let MemberKind::File { size } = member.kind { size.to_string() } else { type_name(member).to_owned() };
+        let target = link_target(member, &members).map(|target| format!(" -> {}", printable(target.display())));
         writeln!(
             out,
             "{:04o}  {size:>12}  {}{}",
-            entry.mode,
-            printable(entry.path.display()),
+            member.mode,
+            printable(member.path.display()),
             target.unwrap_or_default()
         )?;
     }
-    Ok(writeln!(out, "{}: an archive of {}", printable(archive.display()), contents(&entries))?)
+    Ok(writeln!(out, "{}: an archive of {}", printable(archive.display()), contents(&members))?)
 }
 
 /// An object for each file.
 pub fn json_rows(archive: &Path) -> Result<impl Iterator<Item = Value>> {
-    let entries = pack::list(archive)?;
-    Ok((1..entries.len()).map(move |index| {
-        let entry = &entries[index];
+    let members = pack::list(archive)?;
+    Ok((1..members.len()).map(move |index| {
+        let member = &members[index];
         json!({
             "archive": archive.to_string_lossy(),
-            "file": entry.path.to_string_lossy(),
-            "type": type_name(entry),
-            "size": entry.size(),
-            "mode": entry.mode,
-            "modified": entry.modified.seconds,
-            "link": link_target(entry, &entries).map(Path::to_string_lossy),
+            "file": member.path.to_string_lossy(),
+            "type": type_name(member),
+            "size": member.size(),
+            "mode": member.mode,
+            "modified": member.modified.seconds,
+            "link": link_target(member, &members).map(Path::to_string_lossy),
         })
     }))
 }

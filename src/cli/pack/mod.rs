@@ -13,10 +13,11 @@ use clap::{ArgGroup, Args};
 pub use self::list::{json_rows, list};
 use super::progress::{bytes_bar, size};
 use super::shrink::{CompressOptions, compress_in_place, counted};
+use crate::archive::{Effort, Member, MemberKind, Time};
 use crate::formats::host;
-use crate::formats::pack::{Effort, Entry, Kind, Time};
 use crate::jobs::pack::{Options, Packed, Packing, Unpacking};
 use crate::settings::Settings;
+use crate::sys::files;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -80,16 +81,16 @@ impl Pack {
         let effort = if self.smallest || settings.smallest { Effort::Smallest } else { Effort::Default };
         let options = Options { effort, expand: self.expand, latest_time: source_date_epoch()? };
         let packing = Packing::new(&self.dir, &self.output, options)?;
-        let bar = bytes_bar(content_size(&packing.entries), "packing");
+        let bar = bytes_bar(content_size(&packing.members), "packing");
         let packed = packing.run(&|bytes| bar.inc(bytes))?;
         drop(bar);
-        let report = self.summary(&packing.entries, &packed);
+        let report = self.summary(&packing.members, &packed);
         Ok(if is_piped { write!(io::stderr(), "{report}") } else { write!(io::stdout(), "{report}") }?)
     }
 
-    fn summary(&self, entries: &[Entry], Packed { written, bundles }: &Packed) -> String {
-        let ratio = content_size(entries) as f64 / written.size as f64;
-        let mut report = format!("Packed {} into {} ({ratio:.1}x)\n", contents(entries), size(written.size));
+    fn summary(&self, members: &[Member], Packed { written, bundles }: &Packed) -> String {
+        let ratio = content_size(members) as f64 / written.size as f64;
+        let mut report = format!("Packed {} into {} ({ratio:.1}x)\n", contents(members), size(written.size));
         if bundles.expanded > 0 {
             report += &format!("Expanded {}, which unpack will compress again\n", counted(bundles.expanded, "bundle"));
         }
@@ -108,9 +109,8 @@ impl Pack {
 
 /// As with `-o /dev/stdout`, where a summary would land in the archive.
 fn is_standard_output(path: &Path) -> bool {
-    let identity = |status: rustix::fs::Stat| (status.st_dev, status.st_ino);
-    let is_same = |output| rustix::fs::stat(path).map(identity) == Ok(output);
-    rustix::fs::fstat(io::stdout()).map(identity).is_ok_and(is_same)
+    let output = files::standard_output().and_then(|output| output.metadata());
+    matches!((output, fs::metadata(path)), (Ok(output), Ok(file)) if files::identity(&output) == files::identity(&file))
 }
 
 fn source_date_epoch() -> Result<Option<Time>> {
@@ -123,19 +123,19 @@ fn source_date_epoch() -> Result<Option<Time>> {
 
 impl Unpack {
     fn run(self, settings: &Settings) -> Result<ExitCode> {
-        let (unpacking, entries) = Unpacking::open(&self.file)?;
-        let bar = bytes_bar(content_size(&entries), "unpacking");
-        let published = unpacking.run(&entries, &self.output, self.force, &|bytes| bar.inc(bytes))?;
+        let (unpacking, members) = Unpacking::open(&self.file)?;
+        let bar = bytes_bar(content_size(&members), "unpacking");
+        let unpacked = unpacking.run(&members, &self.output, self.force, &|bytes| bar.inc(bytes))?;
         drop(bar);
         // Nobody may be reading, and the tree must still be finished.
-        let _ = writeln!(io::stdout(), "Unpacked {}", contents(&entries));
+        let _ = writeln!(io::stdout(), "Unpacked {}", contents(&members));
         let mut outcome = Ok(ExitCode::SUCCESS);
         if self.compress {
-            let paths = published.paths().filter(|path| may_hold_code(path)).collect();
+            let paths = unpacked.paths().filter(|path| may_hold_code(path)).collect();
             outcome = compress_in_place(paths, self.compression, settings);
-            published.restore_file_times()?;
+            unpacked.restore_file_times()?;
         }
-        published.close_directories()?;
+        unpacked.close_directories()?;
         outcome
     }
 }
@@ -150,12 +150,12 @@ fn may_hold_code(path: &Path) -> bool {
     fs::symlink_metadata(path).is_ok_and(|found| found.is_dir() || found.is_file() && starts_like_code())
 }
 
-fn content_size(entries: &[Entry]) -> u64 {
-    entries.iter().map(Entry::size).sum()
+fn content_size(members: &[Member]) -> u64 {
+    members.iter().map(Member::size).sum()
 }
 
 /// Such as `3 files (9.6 MB)`.
-fn contents(entries: &[Entry]) -> String {
-    let files = entries.iter().filter(|entry| entry.kind != Kind::Directory).count();
-    format!("{} ({})", counted(files, "file"), size(content_size(entries)))
+fn contents(members: &[Member]) -> String {
+    let files = members.iter().filter(|member| member.kind != MemberKind::Directory).count();
+    format!("{} ({})", counted(files, "file"), size(content_size(members)))
 }

@@ -10,10 +10,10 @@ use super::{Failures, counted, nothing_found, printable};
 use crate::cli::progress::{bytes_bar, size};
 use crate::formats::gpu::Gpu;
 use crate::io::quoted;
-use crate::jobs::shrink::{self, Runtimes, Sources};
+use crate::jobs::shrink::{self, Runtimes, Tree};
 
 pub fn extract(path: PathBuf, output: &Path, gpus: &[Gpu], failures: &mut Failures) -> Result<()> {
-    let sources = Sources::collect(std::slice::from_ref(&path))?;
+    let sources = Tree::collect(std::slice::from_ref(&path))?;
     let bar = bytes_bar(sources.total_bytes(), "extracting");
     let results = sources.map(&|bytes| bar.inc(bytes), |source, progress| {
         shrink::extract::extract(source, &output.join(sources.relative(&source.names[0])), gpus, progress)
@@ -47,7 +47,7 @@ pub fn extract(path: PathBuf, output: &Path, gpus: &[Gpu], failures: &mut Failur
 }
 
 pub fn verify(paths: &[PathBuf], runtimes: &Runtimes, failures: &mut Failures) -> Result<()> {
-    let sources = Sources::collect(paths)?;
+    let sources = Tree::collect(paths)?;
     let bar = bytes_bar(sources.total_bytes(), "verifying");
     let results =
         sources.map(&|bytes| bar.inc(bytes), |source, progress| shrink::verify::verify(source, runtimes, progress));

@@ -8,11 +8,11 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::{Failures, nothing_found, printable};
+use crate::archive::is_archive;
 use crate::cli::pack;
 use crate::cli::progress::size;
-use crate::formats::pack::is_archive;
 use crate::jobs::shrink::list::{Entry, list};
-use crate::jobs::shrink::{Source, Sources};
+use crate::jobs::shrink::{Tree, TreeFile};
 
 const BAR_WIDTH: usize = 30;
 
@@ -36,15 +36,18 @@ struct Total {
 }
 
 /// The archives of `fatlink pack` among the paths, which `-` can only be, and the files that the rest lead to.
-fn split(paths: &[PathBuf]) -> Result<(Vec<PathBuf>, Sources)> {
+fn split(paths: &[PathBuf]) -> Result<(Vec<PathBuf>, Tree)> {
     let is_archive = |path: &PathBuf| {
-        path == Path::new("-") || Source::file(path).and_then(|file| file.start()).is_ok_and(|start| is_archive(&start))
+        path == Path::new("-")
+            || TreeFile::at(path)
+                .and_then(|file| file.start(crate::archive::MAGIC.len()))
+                .is_ok_and(|start| is_archive(&start))
     };
     let (archives, others): (Vec<_>, Vec<_>) = paths.iter().cloned().partition(is_archive);
-    Ok((archives, Sources::collect(&others)?))
+    Ok((archives, Tree::collect(&others)?))
 }
 
-fn entries_by_file<'a>(sources: &'a Sources, failures: &mut Failures) -> Vec<(&'a Source, Vec<Entry>)> {
+fn entries_by_file<'a>(sources: &'a Tree, failures: &mut Failures) -> Vec<(&'a TreeFile, Vec<Entry>)> {
     let results = sources.files.iter().zip(sources.map(&|_| (), |source, _| list(source)));
     results.filter_map(|(source, result)| Some((source, failures.note(result)?))).collect()
 }
@@ -93,7 +96,7 @@ pub fn text(paths: &[PathBuf], only_totals: bool, failures: &mut Failures) -> Re
     }
     if !totals.is_empty() {
         write_totals(&mut out, totals)?;
-    } else if failures.count == 0 && archives.is_empty() && !sources.files.iter().any(Source::is_named) {
+    } else if failures.count == 0 && archives.is_empty() && !sources.files.iter().any(TreeFile::is_named) {
         writeln!(out, "No device code")?;
     }
     Ok(out.flush()?)

@@ -13,7 +13,7 @@ use clap::Args;
 
 use crate::formats::gpu::Gpu;
 use crate::formats::runtime::Release;
-use crate::jobs::shrink::{Change, Compression, Runtimes, Source};
+use crate::jobs::shrink::{Change, Compression, Runtimes, TreeFile};
 use crate::settings::Settings;
 
 #[derive(clap::Subcommand)]
@@ -174,8 +174,9 @@ impl Failures {
     }
 }
 
-fn nothing_found(source: &Source) -> String {
-    source.blind_spot().map_or_else(|| "no device code".to_owned(), |reason| format!("skipped: {reason}"))
+fn nothing_found(source: &TreeFile) -> String {
+    crate::jobs::shrink::blind_spot(source)
+        .map_or_else(|| "no device code".to_owned(), |reason| format!("skipped: {reason}"))
 }
 
 /// Such as `1 file` or `2 files`.

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::{Failures, Target, counted, printable};
 use crate::cli::progress::{bytes_bar, size};
-use crate::jobs::shrink::{Change, Outcome, Report, Request, Sources, rewrite_all};
+use crate::jobs::shrink::{Change, Outcome, Report, Request, Tree, rewrite_all};
 
 #[derive(Default)]
 struct Totals {
@@ -24,7 +24,7 @@ pub fn run(change: Change, target: &Target, failures: &mut Failures) -> Result<(
         Change::Decompress => ("decompressing", "decompressed"),
         Change::Prune(_) => ("pruning", "pruned"),
     };
-    let sources = Sources::collect(&target.paths.paths)?;
+    let sources = Tree::collect(&target.paths.paths)?;
     let request = Request { change, output: target.output.as_deref(), dry_run: target.dry_run };
     let bar = bytes_bar(sources.total_bytes(), doing);
     let reports = rewrite_all(&sources, &request, &|bytes| bar.inc(bytes));

@@ -36,7 +36,6 @@ use ::object::{LittleEndian, elf};
 use anyhow::{Context, Result, ensure};
 
 pub use self::build_id::BuildId;
-pub use self::dynamic::{gnu_hash_table, sysv_hash_table};
 pub use self::image::Image;
 pub use self::link::{LinkOptions, OutputKind, link};
 pub use self::metadata::{Metadata, read_metadata};

@@ -9,21 +9,21 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
+use crate::archive::{BundleFormat, Expansion};
 use crate::formats::compressed::{self, Check, Container, DEFAULT_LEVEL, Format, SMALLEST_LEVEL};
-use crate::formats::pack::Expansion;
-use crate::io::{AtPath, Input, Output, ScratchDir};
+use crate::io::{AtPath, Input, Output, ScratchDir, memory};
 
 const LEVELS: [i32; 3] = [DEFAULT_LEVEL, 9, SMALLEST_LEVEL];
 const QUICK_LEVELS: usize = 2;
 
 /// Keeps one bundle's content at a time on disk, since it can be larger than memory.
-pub struct Workshop {
+pub struct RecompressionBuffers {
     content: PathBuf,
     bundle: PathBuf,
     _dir: ScratchDir,
 }
 
-impl Workshop {
+impl RecompressionBuffers {
     pub fn new(parent: &Path) -> Result<Self> {
         let dir = ScratchDir::new_in(parent)?;
         Ok(Self { content: dir.path().join("content"), bundle: dir.path().join("bundle"), _dir: dir })
@@ -32,10 +32,12 @@ impl Workshop {
     /// `None` for a bundle that is damaged, or that could not be put back.
     pub fn expand(&self, container: &Container, is_whole_file: bool) -> Result<Option<(Expansion, Input)>> {
         let header = container.header;
-        if header.format == Format::V1 || header.method != compressed::Method::Zstd {
-            // Its readers may know no other kind, and this is the only one that we write.
-            return Ok(None);
-        }
+        let format = match (header.format, header.method) {
+            (Format::V2, compressed::Method::Zstd) => BundleFormat::V2,
+            (Format::V3, compressed::Method::Zstd) => BundleFormat::V3,
+            // We write no other kind, and the bundle's readers may know only the kind that it has.
+            _ => return Ok(None),
+        };
         if header.raw_size == 0 {
             // It is the last byte of content that ends an expansion.
             return Ok(None);
@@ -47,12 +49,13 @@ impl Workshop {
             Ok(())
         });
         written.at(&self.content)?;
-        let expansion =
-            Expansion { format: header.format, stored_size: header.total_size, content_size: header.raw_size };
+        let is_sound = match inflated {
+            Err(error) if memory::is_exhausted(&error) => return Err(error),
+            inflated => inflated.is_ok(),
+        };
+        let expansion = Expansion { format, stored_size: header.total_size, content_size: header.raw_size };
         let room = expansion.stored_size;
-        if inflated.is_err()
-            || !is_whole_file && self.compress(expansion, &LEVELS[..QUICK_LEVELS], room)?.len() as u64 > room
-        {
+        if !is_sound || !is_whole_file && self.compress(expansion, &LEVELS[..QUICK_LEVELS], room)?.len() as u64 > room {
             return Ok(None);
         }
         Ok(Some((expansion, Input::open(&self.content)?)))
@@ -76,8 +79,12 @@ impl Workshop {
     /// At the first of the levels that gives at most `size` bytes, or else at the last.
     fn compress(&self, expansion: Expansion, levels: &[i32], size: u64) -> Result<Input> {
         let content = Input::open(&self.content)?;
+        let format = match expansion.format {
+            BundleFormat::V2 => Format::V2,
+            BundleFormat::V3 => Format::V3,
+        };
         for &level in levels {
-            let options = compressed::Options { level, format: Some(expansion.format), ..Default::default() };
+            let options = compressed::Options { level, format: Some(format), ..Default::default() };
             let mut output = Output::create(&self.bundle)?;
             let header = compressed::compress(&*content, options, &mut output)?;
             if header.total_size <= size || Some(&level) == levels.last() {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::formats::pack::Entry;
+use crate::archive::Member;
 use crate::io::{STEP, release};
 
 /// Smaller files cost little, and the compressors find those that lie close.
@@ -14,15 +14,15 @@ pub struct Copies {
 }
 
 impl Copies {
-    pub fn among(entries: &[Entry]) -> Self {
+    pub fn among(members: &[Member]) -> Self {
         let mut files_by_size = HashMap::new();
-        for size in entries.iter().map(Entry::size).filter(|&size| size >= SMALLEST_COPY) {
+        for size in members.iter().map(Member::size).filter(|&size| size >= SMALLEST_COPY) {
             *files_by_size.entry(size).or_default() += 1;
         }
         Self { files_by_size, originals: HashMap::new() }
     }
 
-    /// The first entry that had the content of entry `number`, unless it is that one.
+    /// The first member that had the content of member `number`, unless it is that one.
     pub fn original_of(&mut self, number: usize, content: &[u8]) -> Option<usize> {
         self.files_by_size.get(&(content.len() as u64)).filter(|&&files| files > 1)?;
         let mut hasher = blake3::Hasher::new();

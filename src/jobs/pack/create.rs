@@ -1,18 +1,18 @@
 //! `pack`.
 
-use std::fs::{self, File, Metadata};
+use std::fs::{self, Metadata};
 use std::io;
-use std::os::fd::AsFd;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
 
-use super::bundles::Workshop;
+use super::bundles::RecompressionBuffers;
 use super::copies::Copies;
-use super::tree;
+use super::members;
+use crate::archive::{Effort, Member, Time, Writer, Written};
 use crate::formats::host;
-use crate::formats::pack::{Effort, Entry, Time, Writer, Written};
 use crate::io::{AtPath, Input, Output, Stamp, quoted};
+use crate::sys::files;
 
 pub struct Options {
     pub effort: Effort,
@@ -27,8 +27,8 @@ pub struct Packing<'a> {
     root: &'a Path,
     archive: &'a Path,
     options: Options,
-    pub entries: Vec<Entry>,
-    /// How each entry was when it was listed.
+    pub members: Vec<Member>,
+    /// How each member was when it was listed.
     stamps: Vec<Stamp>,
 }
 
@@ -47,26 +47,26 @@ pub struct Bundles {
 impl<'a> Packing<'a> {
     /// `archive` may be `-`.
     pub fn new(root: &'a Path, archive: &'a Path, options: Options) -> Result<Self> {
-        let (entries, stamps) = tree::scan(root, existing(archive).ok().as_ref(), options.latest_time)?;
-        Ok(Self { root, archive, options, entries, stamps })
+        let (members, stamps) = members::list(root, existing(archive).ok().as_ref(), options.latest_time)?;
+        Ok(Self { root, archive, options, members, stamps })
     }
 
     pub fn run(&self, progress: &dyn Fn(u64)) -> Result<Packed> {
         let mut output = Output::stream(self.archive)?;
-        let mut writer = Writer::new(&mut output, &self.entries, self.options.effort).at(self.root)?;
-        let workshop = self.options.expand.then(|| Workshop::new(&std::env::temp_dir())).transpose()?;
-        let (mut bundles, mut copies) = (Bundles::default(), Copies::among(&self.entries));
-        for (number, entry) in self.entries.iter().enumerate().filter(|(_, entry)| entry.size() > 0) {
-            let path = self.root.join(&entry.path);
+        let mut writer = Writer::new(&mut output, &self.members, self.options.effort).at(self.root)?;
+        let buffers = self.options.expand.then(|| RecompressionBuffers::new(&std::env::temp_dir())).transpose()?;
+        let (mut bundles, mut copies) = (Bundles::default(), Copies::among(&self.members));
+        for (number, member) in self.members.iter().enumerate().filter(|(_, member)| member.size() > 0) {
+            let path = self.root.join(&member.path);
             let file = Input::open(&path)?;
             self.stamps[number].ensure_same(file.metadata()).at(&path)?;
             // The files of /proc and /sys state a size that they do not have.
-            ensure!(file.len() as u64 == entry.size(), "{}: it is not as long as it claims", quoted(&path));
+            ensure!(file.len() as u64 == member.size(), "{}: it is not as long as it claims", quoted(&path));
             if let Some(original) = copies.original_of(number, &file) {
                 writer.add_copy(original)?;
-                progress(entry.size());
+                progress(member.size());
             } else {
-                add_file(&mut writer, &file, workshop.as_ref(), &mut bundles, progress).at(&path)?;
+                add_file(&mut writer, &file, buffers.as_ref(), &mut bundles, progress).at(&path)?;
             }
             file.ensure_unchanged()?;
         }
@@ -77,17 +77,13 @@ impl<'a> Packing<'a> {
 }
 
 fn existing(archive: &Path) -> io::Result<Metadata> {
-    if archive == Path::new("-") {
-        File::from(io::stdout().as_fd().try_clone_to_owned()?).metadata()
-    } else {
-        fs::metadata(archive)
-    }
+    if archive == Path::new("-") { files::standard_output()?.metadata() } else { fs::metadata(archive) }
 }
 
 fn add_file(
     writer: &mut Writer<&mut Output>,
     file: &[u8],
-    workshop: Option<&Workshop>,
+    buffers: Option<&RecompressionBuffers>,
     bundles: &mut Bundles,
     progress: &dyn Fn(u64),
 ) -> Result<()> {
@@ -101,7 +97,7 @@ fn add_file(
         }
         writer.add(file, done..piece.range.start, progress)?;
         let is_whole_file = piece.range.len() == file.len();
-        match workshop.map(|workshop| workshop.expand(&container, is_whole_file)).transpose()?.flatten() {
+        match buffers.map(|buffers| buffers.expand(&container, is_whole_file)).transpose()?.flatten() {
             Some((expansion, content)) => {
                 writer.begin_expansion(expansion);
                 writer.add(&content, 0..content.len(), &|_| ())?;

@@ -6,9 +6,9 @@ use std::slice;
 
 use anyhow::{Context, Result, ensure};
 
-use super::bundles::Workshop;
+use super::bundles::RecompressionBuffers;
 use super::destination::Destination;
-use crate::formats::pack::{Entry, Expansion, Sink};
+use crate::archive::{Expansion, Member, Sink};
 use crate::io::AtPath;
 
 const MISFIT: &str = "the archive is damaged: its content does not fit its files";
@@ -32,35 +32,36 @@ impl<T> Unfinished<T> {
 }
 
 pub struct Files<'a> {
-    destination: &'a Destination,
-    entries: &'a [Entry],
-    waiting: slice::Iter<'a, Entry>,
-    current: Option<Unfinished<&'a Entry>>,
+    destination: &'a Destination<'a>,
+    members: &'a [Member],
+    waiting: slice::Iter<'a, Member>,
+    current: Option<Unfinished<&'a Member>>,
     bundle: Option<Unfinished<Expansion>>,
-    workshop: Workshop,
+    buffers: RecompressionBuffers,
     progress: &'a dyn Fn(u64),
 }
 
 impl<'a> Files<'a> {
-    pub fn new(destination: &'a Destination, entries: &'a [Entry], progress: &'a dyn Fn(u64)) -> Result<Self> {
-        let workshop = Workshop::new(destination.scratch())?;
-        Ok(Self { destination, entries, waiting: entries.iter(), current: None, bundle: None, workshop, progress })
+    pub fn new(destination: &'a Destination<'a>, members: &'a [Member], progress: &'a dyn Fn(u64)) -> Result<Self> {
+        let buffers = RecompressionBuffers::new(destination.scratch())?;
+        Ok(Self { destination, members, waiting: members.iter(), current: None, bundle: None, buffers, progress })
     }
 
     pub fn finish(mut self) -> Result<()> {
-        ensure!(self.current.is_none() && self.waiting.all(|entry| entry.size() == 0), MISFIT);
+        ensure!(self.current.is_none() && self.waiting.all(|member| member.size() == 0), MISFIT);
         Ok(())
     }
 
-    fn take_current(&mut self) -> Result<Unfinished<&'a Entry>> {
+    fn take_current(&mut self) -> Result<Unfinished<&'a Member>> {
         if let Some(current) = self.current.take() {
             return Ok(current);
         }
-        let entry = self.waiting.find(|entry| entry.size() > 0).context(MISFIT)?;
-        Ok(Unfinished { file: self.destination.create_file(entry)?, missing: entry.size(), subject: entry })
+        let member = self.waiting.find(|member| member.size() > 0).context(MISFIT)?;
+        let file = self.destination.staged().create_file(&member.path).at(&self.destination.final_path(member))?;
+        Ok(Unfinished { file, missing: member.size(), subject: member })
     }
 
-    fn advance(&mut self, content: &mut &[u8], current: &mut Unfinished<&Entry>) -> Result<()> {
+    fn advance(&mut self, content: &mut &[u8], current: &mut Unfinished<&Member>) -> Result<()> {
         let Some(mut bundle) = self.bundle.take() else {
             (self.progress)(current.fill(content)?);
             return Ok(());
@@ -72,7 +73,7 @@ impl<'a> Files<'a> {
         }
         let room = bundle.subject.stored_size;
         let is_whole_file = room == current.subject.size();
-        let compressed = self.workshop.finish_bundle(bundle.subject, is_whole_file)?;
+        let compressed = self.buffers.finish_bundle(bundle.subject, is_whole_file)?;
         current.file.write_all(&compressed)?;
         if !is_whole_file {
             io::copy(&mut io::repeat(0).take(room - compressed.len() as u64), &mut current.file)?;
@@ -96,9 +97,10 @@ impl Sink for Files<'_> {
     fn copy(&mut self, original: usize) -> Result<()> {
         ensure!(self.current.is_none(), MISFIT);
         let Unfinished { mut file, missing, subject } = self.take_current()?;
-        let earlier = &self.entries[..self.entries.len() - self.waiting.len() - 1];
+        let earlier = &self.members[..self.members.len() - self.waiting.len() - 1];
         let original = earlier.get(original).filter(|original| original.size() == missing).context(MISFIT)?;
-        let copied = self.destination.open_file(original).and_then(|mut source| io::copy(&mut source, &mut file));
+        let copied =
+            self.destination.staged().open_file(&original.path).and_then(|mut source| io::copy(&mut source, &mut file));
         copied.at(&self.destination.final_path(subject))?;
         (self.progress)(missing);
         Ok(())
@@ -108,7 +110,7 @@ impl Sink for Files<'_> {
         let current = self.take_current()?;
         ensure!(self.bundle.is_none() && expansion.stored_size <= current.missing, MISFIT);
         self.current = Some(current);
-        let file = self.workshop.begin_content()?;
+        let file = self.buffers.begin_content()?;
         self.bundle = Some(Unfinished { file, missing: expansion.content_size, subject: expansion });
         Ok(())
     }

@@ -5,8 +5,8 @@ mod copies;
 mod create;
 mod destination;
 mod files;
+mod members;
 mod restore;
-mod tree;
 
 pub use create::{Options, Packed, Packing};
 pub use restore::{Unpacking, list};

@@ -6,9 +6,9 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::destination::{Destination, Published};
+use super::destination::{Destination, Unpacked};
 use super::files::Files;
-use crate::formats::pack::{Entry, Reader};
+use crate::archive::{Member, Reader};
 use crate::io::AtPath;
 
 /// An archive that has been read as far as its list of files.
@@ -18,34 +18,34 @@ pub struct Unpacking<'a> {
 }
 
 impl<'a> Unpacking<'a> {
-    /// `archive` may be `-`. The entries start with the root.
-    pub fn open(archive: &'a Path) -> Result<(Self, Vec<Entry>)> {
+    /// `archive` may be `-`. The members start with the root.
+    pub fn open(archive: &'a Path) -> Result<(Self, Vec<Member>)> {
         let source: Box<dyn Read> = if archive == Path::new("-") {
             Box::new(io::stdin().lock())
         } else {
             Box::new(File::open(archive).at(archive)?)
         };
-        let (reader, entries) = Reader::new(source).at(archive)?;
-        Ok((Self { archive, reader }, entries))
+        let (reader, members) = Reader::new(source).at(archive)?;
+        Ok((Self { archive, reader }, members))
     }
 
     pub fn run<'e>(
         self,
-        entries: &'e [Entry],
+        members: &'e [Member],
         root: &Path,
         replace: bool,
         progress: &dyn Fn(u64),
-    ) -> Result<Published<'e>> {
-        let destination = Destination::prepare(root, entries, replace)?;
-        let mut files = Files::new(&destination, entries, progress)?;
+    ) -> Result<Unpacked<'e>> {
+        let destination = Destination::prepare(root, members, replace)?;
+        let mut files = Files::new(&destination, members, progress)?;
         self.reader.restore(&mut files).and_then(|()| files.finish()).at(self.archive)?;
-        destination.publish(entries)
+        Unpacked::publish(destination, root, members)
     }
 }
 
-/// An archive's entries, once all its checksums have been found right.
-pub fn list(archive: &Path) -> Result<Vec<Entry>> {
-    let (unpacking, entries) = Unpacking::open(archive)?;
+/// An archive's members, once all its checksums have been found right.
+pub fn list(archive: &Path) -> Result<Vec<Member>> {
+    let (unpacking, members) = Unpacking::open(archive)?;
     unpacking.reader.skip_content().at(archive)?;
-    Ok(entries)
+    Ok(members)
 }

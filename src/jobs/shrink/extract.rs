@@ -8,13 +8,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::schedule::map_largest_first;
-use super::{Progress, Source};
+use super::{Progress, TreeFile};
 use crate::formats::bundle::Entry;
 use crate::formats::compressed::Check;
 use crate::formats::entry_id::EntryId;
 use crate::formats::gpu::Gpu;
 use crate::formats::host::Piece;
+use crate::io::threads::map_largest_first;
 use crate::io::{AtPath, Input, Output, release};
 
 /// With these, a name is within the 255 bytes that file systems allow.
@@ -30,8 +30,8 @@ pub struct Extracted {
 }
 
 /// Writes `STEM.BUNDLE[.MEMBER].TARGET.EXT` for each entry that is for one of `gpus`, or for each if that is empty.
-pub fn extract(source: &Source, stem: &Path, gpus: &[Gpu], progress: Progress) -> Result<Extracted> {
-    let extracted = source.with_code(|input, code| {
+pub fn extract(source: &TreeFile, stem: &Path, gpus: &[Gpu], progress: Progress) -> Result<Extracted> {
+    let extracted = super::with_code(source, |input, code| {
         let mut extracted = Extracted::default();
         let mut jobs = Vec::new();
         for (index, piece) in code.pieces.iter().enumerate() {

@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 
-use super::sources::Source;
 use crate::formats::entry_id::EntryId;
 use crate::formats::gpu::Gpu;
 use crate::formats::host::Piece;
+use crate::tree::TreeFile;
 
 pub struct Entry {
     /// The archive member that holds it.
@@ -20,8 +20,9 @@ pub struct Entry {
     pub compressed: bool,
 }
 
-pub fn list(source: &Source) -> Result<Vec<Entry>> {
-    let entries = source.with_code(|_, code| Ok(code.pieces.iter().enumerate().flat_map(entries_of).collect()))?;
+pub fn list(source: &TreeFile) -> Result<Vec<Entry>> {
+    let entries =
+        super::with_code(source, |_, code| Ok(code.pieces.iter().enumerate().flat_map(entries_of).collect()))?;
     Ok(entries.unwrap_or_default())
 }
 

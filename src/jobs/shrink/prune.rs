@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
 
-use super::sources::{Source, Sources};
 use super::step::{NewForm, Step, digest, subset};
 use super::tensile::{self, Removals};
 use crate::formats::compressed::{self, Check};
@@ -12,6 +11,7 @@ use crate::formats::entry_id::EntryId;
 use crate::formats::gpu::Gpu;
 use crate::formats::host::{DeviceCode, Kind, Piece};
 use crate::io::quoted;
+use crate::tree::{Tree, TreeFile};
 
 pub fn is_kept(target: &Gpu, keep: &[Gpu]) -> bool {
     keep.iter().any(|gpu| target.may_serve(gpu))
@@ -44,9 +44,9 @@ impl Contents {
 
 /// Looks at every file before any is changed. Refuses a `keep` that is mistyped or would empty a library, and
 /// otherwise returns the files that go altogether.
-pub fn survey(sources: &Sources, keep: &[Gpu]) -> Result<Removals> {
+pub fn survey(sources: &Tree, keep: &[Gpu]) -> Result<Removals> {
     // A damaged file gets its error when its turn comes.
-    let look = |source: &Source| source.with_code(|_, code| Ok(Contents::of(code, keep))).ok().flatten();
+    let look = |source: &TreeFile| super::with_code(source, |_, code| Ok(Contents::of(code, keep))).ok().flatten();
     let contents = sources.map(&|_| (), |source, _| look(source));
 
     let is_met = |gpu: &Gpu| contents.iter().flatten().any(|file| file.targets.contains(&gpu.processor));

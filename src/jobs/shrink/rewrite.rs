@@ -6,13 +6,13 @@ use anyhow::{Context, Result, ensure};
 
 use super::compress::{Compression, needs_repair};
 use super::prune::{self, Contents};
-use super::publish::{self, Draft};
-use super::schedule::map_largest_first;
 use super::step::{NewForm, Step, checked_digest};
-use super::{Progress, Source};
+use super::{Progress, TreeFile};
 use crate::formats::gpu::Gpu;
 use crate::formats::host::{self, DeviceCode, Piece};
+use crate::io::threads::map_largest_first;
 use crate::io::{Input, Joined, Source as _, release};
+use crate::tree::{self, Draft};
 
 #[derive(Clone, Copy)]
 pub enum Change<'a> {
@@ -52,12 +52,12 @@ pub enum Outcome {
     },
 }
 
-pub fn rewrite(source: &Source, change: &Change, destination: Destination, progress: Progress) -> Result<Outcome> {
-    let outcome = source.with_code(|input, code| {
+pub fn rewrite(source: &TreeFile, change: &Change, destination: Destination, progress: Progress) -> Result<Outcome> {
+    let outcome = super::with_code(source, |input, code| {
         ensure!(source.metadata.is_file(), "not a regular file");
         let names = match destination {
             Destination::Copy(_) | Destination::DryRun { in_place: false } => Some(Vec::new()),
-            _ => publish::all_names(source)?,
+            _ => tree::all_names(source)?,
         };
         let obstacle = names.is_none().then_some("it has hard links elsewhere; name them too, or write a copy with -o");
         let steps = decide(input, code, change, obstacle, progress)?;
@@ -81,6 +81,9 @@ pub fn rewrite(source: &Source, change: &Change, destination: Destination, progr
             Destination::DryRun { .. } => return Ok(outcome),
         };
         let draft = Draft::write(path, bytes, input)?;
+        if let (Destination::InPlace { .. }, Some(reason)) = (destination, draft.obstacle()) {
+            return Ok(Outcome::Skipped(reason));
+        }
         draft.read_back(sync, |new_file| {
             compare(code, new_file, &digests).context("left as it was, because the new file did not read back the same")
         })?;

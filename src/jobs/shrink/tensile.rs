@@ -10,9 +10,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 
 use super::prune::{Contents, is_kept, refusal};
-use super::sources::{Name, Source, Sources};
 use crate::formats::gpu::Gpu;
 use crate::io::{identity, quoted};
+use crate::tree::{Name, Tree, TreeFile};
 
 const CATALOGUE_ENDINGS: &[&str] = &[".dat", ".dat.zlib", ".yaml"];
 const CODE_ENDINGS: &[&str] = &[".co", ".hsaco"];
@@ -20,7 +20,7 @@ const CODE_ENDINGS: &[&str] = &[".co", ".hsaco"];
 pub type Removals = HashSet<PathBuf>;
 
 /// `contents` has one item for each of the source files.
-pub fn removals(sources: &Sources, contents: &[Option<Contents>], keep: &[Gpu]) -> Result<Removals> {
+pub fn removals(sources: &Tree, contents: &[Option<Contents>], keep: &[Gpu]) -> Result<Removals> {
     // Each name, with whether it leads to code that is all for other GPUs. A link is judged by its name alone.
     let names = sources.files.iter().zip(contents).flat_map(|(source, contents)| {
         let is_spare = contents.as_ref().is_some_and(|file| file.keeps_nothing);
@@ -62,7 +62,7 @@ pub fn removals(sources: &Sources, contents: &[Option<Contents>], keep: &[Gpu]) 
 }
 
 /// Those of the files' directories that hold a catalogue. Tensile's loader hands a code object there straight to HIP.
-pub fn directories(sources: &Sources) -> HashSet<&Path> {
+pub fn directories(sources: &Tree) -> HashSet<&Path> {
     let names = sources.files.iter().flat_map(|source| &source.names);
     let mut directories: HashSet<_> = names.filter_map(|name| name.path.parent()).collect();
     directories.retain(|directory| {
@@ -73,7 +73,7 @@ pub fn directories(sources: &Sources) -> HashSet<&Path> {
 }
 
 /// Whether every name of a file is in one of these directories, and is not a link to elsewhere.
-pub fn lies_in(source: &Source, directories: &HashSet<&Path>) -> bool {
+pub fn lies_in(source: &TreeFile, directories: &HashSet<&Path>) -> bool {
     let is_inside = |name: &Name| name.path.parent().is_some_and(|parent| directories.contains(parent));
     source.names.iter().all(|name| is_inside(name) && !name.path.is_symlink())
 }

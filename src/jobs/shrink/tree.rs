@@ -6,12 +6,11 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::compress::Compression;
-use super::mirror::Mirror;
 use super::rewrite::{Change, Destination, Outcome, rewrite};
-use super::sources::{Name, Source, Sources};
 use super::tensile::{self, Removals};
 use super::{Progress, prune};
 use crate::io::{AtPath, names_a_file};
+use crate::tree::{Name, OutputTree, Tree, TreeFile};
 
 pub struct Request<'a> {
     pub change: Change<'a>,
@@ -29,13 +28,14 @@ pub struct Report {
 
 /// A failure with one file does not stop the others. The outer error is a refusal of the whole request, or a failure
 /// to copy the directories and links around the files.
-pub fn rewrite_all(sources: &Sources, request: &Request, progress: Progress) -> Result<Vec<Report>> {
+pub fn rewrite_all(sources: &Tree, request: &Request, progress: Progress) -> Result<Vec<Report>> {
     let removals = match request.change {
         Change::Prune(keep) => prune::survey(sources, keep)?,
         _ => Removals::new(),
     };
-    let mirror = request.output.map(|output| Mirror::plan(sources, output)).transpose()?.filter(|_| !request.dry_run);
-    mirror.iter().try_for_each(Mirror::make_directories)?;
+    let mirror =
+        request.output.map(|output| OutputTree::plan(sources, output)).transpose()?.filter(|_| !request.dry_run);
+    mirror.iter().try_for_each(OutputTree::make_directories)?;
     let remove = |name: &Name, size| {
         // An earlier run may have left the file in the copy.
         let path = mirror.as_ref().map_or(name.path.clone(), |mirror| mirror.place(name));
@@ -65,14 +65,16 @@ pub fn rewrite_all(sources: &Sources, request: &Request, progress: Progress) -> 
         // While a name that goes is still there, it is one of the hard links that a rewrite must find.
         let rest = match (staying.is_empty(), &mirror) {
             (true, _) => None,
-            (false, Some(_)) => Some(&Source { names: staying, metadata: source.metadata.clone() }),
+            (false, Some(_)) => Some(&source.with_names(staying)),
             (false, None) => Some(source),
         };
         let rewritten = rest.map(|rest| Report {
             path: rest.path().to_owned(),
             is_named: rest.is_named(),
             outcome: rewrite_one(rest, request, mirror.as_ref(), progress).map(|outcome| match outcome {
-                Outcome::NoDeviceCode if let Some(reason) = rest.blind_spot() => Outcome::Skipped(reason.to_owned()),
+                Outcome::NoDeviceCode if let Some(reason) = super::blind_spot(rest) => {
+                    Outcome::Skipped(reason.to_owned())
+                }
                 outcome => outcome,
             }),
         });
@@ -82,17 +84,22 @@ pub fn rewrite_all(sources: &Sources, request: &Request, progress: Progress) -> 
     let mut reports: Vec<_> = reports.into_iter().flatten().collect();
     let links = sources.others.iter().filter(|(name, _)| removals.contains(&name.path));
     reports.extend(links.map(|(name, _)| remove(name, 0)));
-    mirror.iter().try_for_each(|mirror| mirror.finish(&removals))?;
+    mirror.iter().try_for_each(|mirror| mirror.finish(|path| removals.contains(path)))?;
     Ok(reports)
 }
 
 /// Whether the user named one file and the file to make of it. The original then stays for whatever reads it as ELF.
-fn is_conversion(sources: &Sources, output: Option<&Path>) -> bool {
+fn is_conversion(sources: &Tree, output: Option<&Path>) -> bool {
     let names_a_directory = |path: &Path| path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/");
     matches!(&sources.roots[..], [only] if !only.is_dir()) && output.is_some_and(|output| !names_a_directory(output))
 }
 
-fn rewrite_one(source: &Source, request: &Request, mirror: Option<&Mirror>, progress: Progress) -> Result<Outcome> {
+fn rewrite_one(
+    source: &TreeFile,
+    request: &Request,
+    mirror: Option<&OutputTree>,
+    progress: Progress,
+) -> Result<Outcome> {
     let Some(mirror) = mirror else {
         let in_place = request.output.is_none();
         let destination =

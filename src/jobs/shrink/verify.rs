@@ -3,8 +3,7 @@
 use anyhow::Result;
 
 use super::runtime::{Loaders, Runtimes};
-use super::schedule::map_largest_first;
-use super::{Progress, Source};
+use super::{Progress, TreeFile};
 use crate::formats::bitcode;
 use crate::formats::bundle::Entry;
 use crate::formats::compressed::Check;
@@ -14,6 +13,7 @@ use crate::formats::host::{Kind, Piece};
 use crate::formats::kernel::{self, FeatureSetting, Target};
 use crate::formats::runtime::Support;
 use crate::io::release;
+use crate::io::threads::map_largest_first;
 
 pub struct Verdict {
     /// How many code objects and images were looked at.
@@ -22,8 +22,8 @@ pub struct Verdict {
 }
 
 /// `None` for a file with no device code. Damage that hides where the code is comes as an error.
-pub fn verify(source: &Source, runtimes: &Runtimes, progress: Progress) -> Result<Option<Verdict>> {
-    source.with_code(|input, code| {
+pub fn verify(source: &TreeFile, runtimes: &Runtimes, progress: Progress) -> Result<Option<Verdict>> {
+    super::with_code(source, |input, code| {
         let loaders = runtimes.of_file(input)?;
         let faults = map_largest_first(
             &code.pieces,

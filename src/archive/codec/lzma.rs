@@ -1,0 +1,70 @@
+//! Raw LZMA2, after liblzma's x86 filter for that stream.
+
+use std::io;
+
+use anyhow::{Result, ensure};
+use liblzma::stream::{self as xz, Action, Filters, LzmaOptions, MatchFinder, Status};
+
+use super::super::streams::Stream;
+
+/// The encoder's choice. A decoder allows for a dictionary as large as the segment.
+const LARGEST_DICTIONARY: usize = 48 << 20;
+const SMALLEST_DICTIONARY: usize = 4096;
+
+pub fn memory_to_compress(size: usize) -> usize {
+    size.min(LARGEST_DICTIONARY) * 23 / 2
+}
+
+/// How the encoder looks for matches.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Search {
+    Thorough,
+    /// For code as differences, which is mostly long matches: 30 to 60% less time for 4% more bytes.
+    Quick,
+}
+
+fn filters(stream: Stream, dictionary: usize, search: Search) -> Result<Filters> {
+    let mut options = LzmaOptions::new_preset(9)?;
+    options.dict_size(dictionary.max(SMALLEST_DICTIONARY) as u32);
+    // Looking for long matches pays only where there are many.
+    options.nice_len(if matches!(stream, Stream::Plain | Stream::DebugInfo) { 64 } else { 128 });
+    if search == Search::Quick {
+        options.match_finder(MatchFinder::HashChain4).depth(12);
+    }
+    if stream.family().is_some() || stream == Stream::SpirV {
+        options.literal_context_bits(1).literal_position_bits(2);
+    } else if stream != Stream::Plain {
+        options.position_bits(0);
+    }
+    let mut filters = Filters::new();
+    if stream == Stream::X86 {
+        filters.x86();
+    }
+    filters.lzma2(&options);
+    Ok(filters)
+}
+
+/// Lets the reader tell a want of memory from damage.
+fn typed(error: xz::Error) -> anyhow::Error {
+    if error == xz::Error::Mem { io::Error::from(io::ErrorKind::OutOfMemory).into() } else { error.into() }
+}
+
+pub fn compress(stream: Stream, bytes: &[u8], search: Search) -> Result<Vec<u8>> {
+    let mut encoder =
+        xz::Stream::new_raw_encoder(&filters(stream, bytes.len().min(LARGEST_DICTIONARY), search)?).map_err(typed)?;
+    let mut compressed = Vec::new();
+    loop {
+        compressed.reserve(64 << 10);
+        let rest = &bytes[encoder.total_in() as usize..];
+        if encoder.process_vec(rest, &mut compressed, Action::Finish).map_err(typed)? == Status::StreamEnd {
+            return Ok(compressed);
+        }
+    }
+}
+
+pub fn decompress(stream: Stream, compressed: &[u8], output: &mut [u8]) -> Result<()> {
+    let mut decoder = xz::Stream::new_raw_decoder(&filters(stream, output.len(), Search::Thorough)?).map_err(typed)?;
+    let status = decoder.process(compressed, output, Action::Finish).map_err(typed)?;
+    ensure!(status == Status::StreamEnd && decoder.total_out() == output.len() as u64, "a segment has the wrong size");
+    Ok(())
+}

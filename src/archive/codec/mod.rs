@@ -1,0 +1,141 @@
+//! The ways in which a segment of a stream is compressed, and the choice among them.
+
+mod deltas;
+mod instruction;
+mod lzma;
+mod model;
+
+use std::io;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use zstd::zstd_safe::{DCtx, get_error_name};
+
+pub use instruction::Family;
+
+use self::lzma::Search;
+use super::streams::Stream;
+
+const LARGEST_SEGMENT: usize = 96 << 20;
+/// The models keep several times their input in memory.
+const LARGEST_MODELLED: usize = 40 << 20;
+/// The model of bytes is too slow for more.
+const MOST_MODELLED_BYTES: usize = 12 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effort {
+    Default,
+    Smallest,
+}
+
+/// The order is the format's numbering.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Codec {
+    Stored,
+    Zstd,
+    Lzma,
+    /// [`deltas`], then LZMA2.
+    DeltaLzma,
+    ByteModel,
+    CodeModel,
+}
+use Codec::*;
+
+impl Codec {
+    pub const ALL: [Codec; 6] = [Stored, Zstd, Lzma, DeltaLzma, ByteModel, CodeModel];
+
+    pub fn largest_segment(self) -> usize {
+        if matches!(self, ByteModel | CodeModel) { LARGEST_MODELLED } else { LARGEST_SEGMENT }
+    }
+
+    pub fn memory_to_decompress(self, size: usize) -> usize {
+        if matches!(self, ByteModel | CodeModel) { model::memory(size) } else { size }
+    }
+
+    pub fn decompress(self, stream: Stream, compressed: &[u8], output: &mut [u8]) -> Result<()> {
+        const NOT_MODELLED: &str = "a segment is not what its model wrote";
+        let family = || stream.family().context("a stream that holds no code has a codec for code");
+        match self {
+            Stored => {
+                ensure!(compressed.len() == output.len(), "a segment has the wrong size");
+                output.copy_from_slice(compressed);
+            }
+            Zstd => {
+                let mut context = DCtx::try_create().ok_or(io::Error::from(io::ErrorKind::OutOfMemory))?;
+                let size = context.decompress(output, compressed).map_err(|code| anyhow!(get_error_name(code)))?;
+                ensure!(size == output.len(), "a segment has the wrong size");
+            }
+            Lzma => lzma::decompress(stream, compressed, output)?,
+            DeltaLzma => {
+                lzma::decompress(stream, compressed, output)?;
+                deltas::undo(family()?, output);
+            }
+            ByteModel => model::decompress_bytes(compressed, output).context(NOT_MODELLED)?,
+            CodeModel => model::decompress_code(family()?, compressed, output).context(NOT_MODELLED)?,
+        }
+        Ok(())
+    }
+}
+
+/// Equal cuts of a stream, which keep words whole.
+pub fn segments(stream: Stream, bytes: &[u8], effort: Effort) -> impl Iterator<Item = &[u8]> {
+    let largest =
+        if effort == Effort::Smallest && stream.family().is_some() { LARGEST_MODELLED } else { LARGEST_SEGMENT };
+    let count = bytes.len().div_ceil(largest).max(1);
+    bytes.chunks(bytes.len().div_ceil(count).max(1).next_multiple_of(4))
+}
+
+pub fn memory_to_compress(size: usize, effort: Effort) -> usize {
+    let model = if effort == Effort::Smallest { model::memory(size.min(LARGEST_MODELLED)) } else { 0 };
+    size + lzma::memory_to_compress(size).max(model)
+}
+
+/// The result is never larger than `bytes`.
+pub fn compress(stream: Stream, bytes: &[u8], effort: Effort) -> Result<(Codec, Vec<u8>)> {
+    let quick = quickly_compressed(bytes)?;
+    // Trying harder on what is compressed already takes long and gains nothing.
+    let is_dense = bytes.len() > 1 << 20 && quick.len() > bytes.len() - bytes.len() / 50;
+    let mut best = (Zstd, quick);
+    let quick_size = best.1.len();
+    let mut offer = |codec, compressed: Vec<u8>| {
+        if compressed.len() < best.1.len() {
+            best = (codec, compressed);
+        }
+    };
+    match (stream.family(), effort) {
+        _ if is_dense => {}
+        (Some(family), Effort::Smallest) => match model::compress_code(family, bytes) {
+            Some(modelled) => offer(CodeModel, modelled),
+            None => offer(Lzma, lzma::compress(stream, bytes, Search::Thorough)?),
+        },
+        (Some(family), Effort::Default) => match helpful_deltas(family, bytes, quick_size)? {
+            Some(deltas) => offer(DeltaLzma, lzma::compress(stream, &deltas, Search::Quick)?),
+            None => offer(Lzma, lzma::compress(stream, bytes, Search::Thorough)?),
+        },
+        (None, _) => {
+            offer(Lzma, lzma::compress(stream, bytes, Search::Thorough)?);
+            let suits_model = bytes.len() <= MOST_MODELLED_BYTES && !matches!(stream, Stream::Bundles | Stream::X86);
+            if effort == Effort::Smallest && suits_model {
+                offer(ByteModel, model::compress_bytes(bytes));
+            }
+        }
+    }
+    Ok(if best.1.len() < bytes.len() { best } else { (Stored, bytes.to_vec()) })
+}
+
+fn quickly_compressed(bytes: &[u8]) -> Result<Vec<u8>> {
+    let mut compressor = zstd::bulk::Compressor::new(1)?;
+    compressor.long_distance_matching(true)?;
+    Ok(compressor.compress(bytes)?)
+}
+
+/// Deltas suit unrolled assembly, and harm much of what a compiler writes.
+fn helpful_deltas(family: Family, code: &[u8], quick_size: usize) -> Result<Option<Vec<u8>>> {
+    let mut changed = code.to_vec();
+    deltas::apply(family, &mut changed);
+    if quickly_compressed(&changed)?.len() >= quick_size {
+        return Ok(None);
+    }
+    let mut restored = changed.clone();
+    deltas::undo(family, &mut restored);
+    Ok((restored == code).then_some(changed))
+}

@@ -1,0 +1,183 @@
+//! The list of an archive's files, which its first block holds.
+//!
+//! A member has a depth and a single name, and follows its directory in sorted order. So no path can leave the tree,
+//! pass through a link or occur twice: the format cannot say it.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::streams::{Stream, StreamReaders, Streams};
+use super::wire::Put;
+use crate::sys::text::{from_bytes, path_from_bytes, to_bytes};
+
+const MOST_MEMBERS: usize = 2_000_000;
+/// Linux's own limit.
+const LONGEST_PATH: usize = 4095;
+const MOST_PATH_BYTES: usize = 256 << 20;
+
+const SET_USER: u32 = 0o4000;
+const SET_GROUP: u32 = 0o2000;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Member {
+    /// Below the root, whose own path is empty.
+    pub path: PathBuf,
+    pub kind: MemberKind,
+    /// The low twelve bits.
+    pub mode: u32,
+    /// Recorded only where the mode makes a program run as its user or group.
+    pub owner: Option<(u32, u32)>,
+    pub modified: Time,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum MemberKind {
+    Directory,
+    File {
+        size: u64,
+    },
+    Symlink {
+        target: PathBuf,
+    },
+    /// Another name for an earlier member.
+    HardLink {
+        original: usize,
+    },
+    Fifo,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Time {
+    pub seconds: i64,
+    pub nanoseconds: u32,
+}
+
+impl Member {
+    pub fn records_owner(kind: &MemberKind, mode: u32) -> bool {
+        matches!(kind, MemberKind::File { .. }) && mode & (SET_USER | SET_GROUP) != 0
+    }
+
+    /// The mode for a copy that has this owner. As with `cp -p`, a program never comes to run as somebody else.
+    pub fn mode_for(&self, user: u32, group: u32) -> u32 {
+        let lost = |differs: bool, bit: u32| if differs { bit } else { 0 };
+        let dropped = self.owner.map_or(0, |owner| lost(owner.0 != user, SET_USER) | lost(owner.1 != group, SET_GROUP));
+        self.mode & !dropped
+    }
+
+    /// The bytes of content that the archive holds for it.
+    pub fn size(&self) -> u64 {
+        if let MemberKind::File { size } = self.kind { size } else { 0 }
+    }
+}
+
+/// `members` start with the root and are in the order of a sorted, depth-first walk.
+pub fn write(members: &[Member]) -> Result<Streams> {
+    let (mut numbers, mut names) = (Vec::new(), Vec::new());
+    let mut previous = Time::default();
+    numbers.put_number(members.len() as u64);
+    for member in members {
+        numbers.put_number(member.path.components().count() as u64);
+        names.put_terminated(to_bytes(member.path.file_name().unwrap_or_default()));
+        match &member.kind {
+            MemberKind::Directory => numbers.push(0),
+            MemberKind::File { size } => {
+                numbers.push(1);
+                numbers.put_number(*size);
+            }
+            MemberKind::Symlink { target } => {
+                numbers.push(2);
+                names.put_terminated(to_bytes(target));
+            }
+            MemberKind::HardLink { original } => {
+                numbers.push(3);
+                numbers.put_number(*original as u64);
+            }
+            MemberKind::Fifo => numbers.push(4),
+        }
+        numbers.put_number(member.mode.into());
+        if let Some((user, group)) = member.owner {
+            numbers.put_number(user.into());
+            numbers.put_number(group.into());
+        }
+        numbers.put_step(previous.seconds as u64, member.modified.seconds as u64);
+        numbers.put_step(previous.nanoseconds.into(), member.modified.nanoseconds.into());
+        previous = member.modified;
+    }
+    let mut streams = Streams::default();
+    (streams[Stream::Layout], streams[Stream::Text]) = (numbers, names);
+    // The reader's limits are the only statement of what an archive can hold.
+    let read_back = read(streams.since(Default::default())).context("the tree does not fit an archive")?;
+    ensure!(read_back == members, "the tree changed while it was read");
+    Ok(streams)
+}
+
+pub fn read(readers: StreamReaders) -> Result<Vec<Member>> {
+    let (mut numbers, mut names) = (readers[Stream::Layout], readers[Stream::Text]);
+    let mut members: Vec<Member> = Vec::new();
+    // The last member at each depth, down to the newest.
+    let mut branch: Vec<usize> = Vec::new();
+    let (mut path_bytes, mut content_bytes) = (0, 0_u64);
+    for position in 0..numbers.count(MOST_MEMBERS, "files")? {
+        let depth = numbers.count(branch.len(), "levels of directories")?;
+        let path = place(&members, &branch, depth, names.terminated()?)?;
+        let kind = match numbers.byte()? {
+            0 => MemberKind::Directory,
+            1 => MemberKind::File { size: numbers.number()? },
+            2 => MemberKind::Symlink { target: path_from_bytes(names.terminated()?) },
+            3 => MemberKind::HardLink { original: numbers.number()?.try_into()? },
+            4 => MemberKind::Fifo,
+            other => bail!("unknown kind of file {other}"),
+        };
+        let mode = numbers.count(0o7777, "as a mode")? as u32;
+        let owner = match Member::records_owner(&kind, mode) {
+            true => Some((numbers.number()?.try_into()?, numbers.number()?.try_into()?)),
+            false => None,
+        };
+        let previous = members.last().map(|member| member.modified).unwrap_or_default();
+        let seconds = numbers.step(previous.seconds as u64)? as i64;
+        let nanoseconds = numbers.step(previous.nanoseconds.into())?.try_into()?;
+        ensure!(nanoseconds < 1_000_000_000, "a time is out of range");
+
+        let member = Member { path, kind, mode, owner, modified: Time { seconds, nanoseconds } };
+        check_link(&member, &members)?;
+        path_bytes += member.path.as_os_str().len();
+        ensure!(path_bytes <= MOST_PATH_BYTES, "its paths come to more than the limit of {MOST_PATH_BYTES} bytes");
+        content_bytes = content_bytes.checked_add(member.size()).context("its sizes do not fit in 64 bits")?;
+        members.push(member);
+        branch.truncate(depth);
+        branch.push(position);
+    }
+    ensure!(members.first().is_some_and(|root| root.kind == MemberKind::Directory), "its root is no directory");
+    Ok(members)
+}
+
+/// The path of a new member.
+fn place(members: &[Member], branch: &[usize], depth: usize, name: &[u8]) -> Result<PathBuf> {
+    if depth == 0 {
+        ensure!(members.is_empty() && name.is_empty(), "it has more than one root");
+        return Ok(PathBuf::new());
+    }
+    let is_one_name = !matches!(name, b"" | b"." | b"..") && !name.contains(&b'/');
+    let name = &*from_bytes(name);
+    ensure!(is_one_name, "{name:.100?} is not the name of a file");
+    let parent = &members[branch[depth - 1]];
+    ensure!(parent.kind == MemberKind::Directory, "{:?} has files below it but is no directory", parent.path);
+    let length = parent.path.as_os_str().len() + name.len();
+    ensure!(length < LONGEST_PATH, "a path is longer than the limit of {LONGEST_PATH} bytes");
+    let sibling = branch.get(depth).and_then(|&sibling| members[sibling].path.file_name());
+    ensure!(sibling.is_none_or(|sibling| sibling < name), "{name:?} is repeated or out of order");
+    Ok(parent.path.join(name))
+}
+
+fn check_link(member: &Member, earlier: &[Member]) -> Result<()> {
+    let is_sound = match &member.kind {
+        MemberKind::Symlink { target } => (1..=LONGEST_PATH).contains(&target.as_os_str().len()),
+        MemberKind::HardLink { original } => earlier
+            .get(*original)
+            .is_some_and(|original| !matches!(original.kind, MemberKind::Directory | MemberKind::HardLink { .. })),
+        _ => true,
+    };
+    ensure!(is_sound, "the link {:?} has no valid target", member.path);
+    Ok(())
+}

@@ -1,0 +1,236 @@
+//! Finds the parts of a file that have a transform, and cuts the file into pieces around them.
+//!
+//! Code objects are found by their header, so it does not matter what holds them: a bundle, a library, a static archive
+//! or a tar file. Nothing here is part of the format, and a wrong guess costs only bytes.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+
+use memchr::memmem;
+use object::LittleEndian as LE;
+use object::elf::{self, FileHeader64, SectionHeader64};
+use object::read::elf::{FileHeader, SectionHeader};
+
+use super::LARGEST_PIECE;
+use super::streams::Stream;
+use super::transform::{self, MOST_PARTS, Part, Transform};
+use crate::formats::kernel::Target;
+use crate::io::release;
+
+/// 64-bit, little-endian, version 1, for the HSA runtime.
+const CODE_OBJECT_START: &[u8] = b"\x7fELF\x02\x01\x01\x40";
+const SYCL_SECTION: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__sycl-";
+/// Bounds the work that one false header can cause.
+const MOST_SECTIONS: usize = 4096;
+/// A smaller host section gains less than its description costs.
+const SMALLEST_HOST_PART: usize = 256;
+const SCAN_STEP: usize = 16 << 20;
+
+pub struct Piece {
+    pub range: Range<usize>,
+    /// Their ranges count from the piece's start.
+    pub parts: Vec<Part>,
+}
+
+/// Pieces that cover `range` of a file, in order.
+pub fn pieces(file: &[u8], range: Range<usize>) -> Vec<Piece> {
+    let content = &file[..range.end];
+    let mut pieces = Vec::new();
+    if let (0, [0x81..=0x8f, 0xa1..=0xbf, ..]) = (range.start, content) {
+        catalogue_pieces(content, &mut pieces);
+    }
+    let mut done = pieces.last().map_or(range.start, |piece| piece.range.end);
+    let host = Elf::parse(file).filter(|_| !file.starts_with(CODE_OBJECT_START));
+    let host_parts = host.map(|host| host.host_parts()).unwrap_or_default();
+    for start in find_all(&file[range.clone()], CODE_OBJECT_START).map(|offset| range.start + offset) {
+        if let Some(object) = Elf::parse(&content[start..]).filter(|_| start >= done) {
+            cut(done..start, &host_parts, 0, &mut pieces);
+            done = start + object.size;
+            cut(0..object.size, &object.device_parts(), start, &mut pieces);
+        }
+    }
+    cut(done..content.len(), &host_parts, 0, &mut pieces);
+    pieces
+}
+
+/// Where `needle` occurs. A mapped file does not stay in memory for having been searched.
+fn find_all<'a>(content: &'a [u8], needle: &'a [u8]) -> impl Iterator<Item = usize> + 'a {
+    (0..content.len()).step_by(SCAN_STEP).flat_map(move |start| {
+        let window = &content[start..content.len().min(start + SCAN_STEP + needle.len() - 1)];
+        let found: Vec<usize> = memmem::find_iter(window, needle).map(|offset| start + offset).collect();
+        if content.len() > SCAN_STEP {
+            release(window);
+        }
+        found
+    })
+}
+
+fn catalogue_pieces(content: &[u8], pieces: &mut Vec<Piece>) {
+    let mut start = 0;
+    while start < content.len() {
+        let window = &content[start..content.len().min(start + LARGEST_PIECE)];
+        let size = transform::whole_tokens(window);
+        release(window);
+        if size < window.len() && size < LARGEST_PIECE / 2 {
+            return;
+        }
+        pieces.push(Piece { range: start..start + size, parts: vec![Part::new(Transform::MessagePack, 0..size)] });
+        start += size;
+    }
+}
+
+/// Adds pieces for `range` of an ELF file that starts at `origin`.
+fn cut(range: Range<usize>, parts: &[Part], origin: usize, pieces: &mut Vec<Piece>) {
+    let mut start = range.start;
+    while start < range.end {
+        let mut end = range.end.min(start + LARGEST_PIECE);
+        if end < range.end {
+            let straddling = parts.iter().map(extent).filter(|extent| start < extent.start && extent.contains(&end));
+            end = straddling.map(|extent| extent.start).min().unwrap_or(end);
+        }
+        let parts = parts.iter().filter_map(|part| clipped(part, start..end)).collect();
+        pieces.push(Piece { range: origin + start..origin + end, parts });
+        start = end;
+    }
+}
+
+fn extent(part: &Part) -> Range<usize> {
+    part.range.start.min(part.strings.start)..part.range.end.max(part.strings.end)
+}
+
+/// What a piece can hold of a part.
+fn clipped(part: &Part, piece: Range<usize>) -> Option<Part> {
+    let shifted = |range: &Range<usize>| range.start - piece.start..range.end - piece.start;
+    if piece.start <= extent(part).start && extent(part).end <= piece.end {
+        return Some(Part { range: shifted(&part.range), strings: shifted(&part.strings), ..*part });
+    }
+    let range = part.range.start.max(piece.start)..part.range.end.min(piece.end);
+    (matches!(part.transform, Transform::Copy(_) | Transform::Code(_) | Transform::AddressRanges) && !range.is_empty())
+        .then(|| Part {
+            argument: part.argument.wrapping_add((range.start - part.range.start) as u64),
+            ..Part::new(part.transform, shifted(&range))
+        })
+}
+
+type Section = SectionHeader64<LE>;
+
+/// An ELF file whose sections all lie within `data`.
+struct Elf<'a> {
+    data: &'a [u8],
+    header: &'a FileHeader64<LE>,
+    sections: &'a [Section],
+    size: usize,
+}
+
+impl<'a> Elf<'a> {
+    fn parse(data: &'a [u8]) -> Option<Self> {
+        let header = FileHeader64::<LE>::parse(data).ok().filter(|header| header.is_little_endian())?;
+        let sections = header.section_headers(LE, data).ok().filter(|all| (1..=MOST_SECTIONS).contains(&all.len()))?;
+        let mut size = header.e_shoff(LE) as usize + size_of_val(sections);
+        for (offset, length) in sections.iter().filter_map(|section| section.file_range(LE)) {
+            size = size.max(offset.checked_add(length)?.try_into().ok()?);
+        }
+        (size <= data.len()).then_some(Self { data, header, sections, size })
+    }
+
+    fn device_parts(&self) -> Vec<Part> {
+        let processor = Target::read(self.data).ok().and_then(Target::processor).unwrap_or("gfx1200");
+        let stream = match processor.as_bytes() {
+            [_, _, _, b'1', b'0', ..] => Stream::Gfx10,
+            [_, _, _, b'1', b'1', ..] => Stream::Gfx11,
+            [_, _, _, b'1', ..] => Stream::Gfx12,
+            _ => Stream::Gfx9,
+        };
+        self.parts(|section, name, range| {
+            let at_address = |part| Part { argument: section.sh_addr(LE), ..part };
+            if is_code(section) {
+                Some(at_address(Part::new(Transform::Code(stream), whole_rows(range, 4))))
+            } else if name == b".rodata" {
+                Some(at_address(Part::new(Transform::Descriptors, whole_rows(range, 64))))
+            } else if section.sh_type(LE) == elf::SHT_NOTE {
+                let size: usize = transform::notes(&self.data[range.clone()]).map(|(_, size)| size).sum();
+                release(&self.data[range.clone()]);
+                Some(Part::new(Transform::Notes, range.start..range.start + size))
+            } else {
+                self.symbol_part(section, range)
+            }
+        })
+    }
+
+    fn host_parts(&self) -> Vec<Part> {
+        self.parts(|section, name, range| {
+            if range.len() < SMALLEST_HOST_PART {
+                None
+            } else if is_code(section) && self.header.e_machine(LE) == elf::EM_X86_64 {
+                Some(Part::new(Transform::Copy(Stream::X86), range))
+            } else if name.starts_with(SYCL_SECTION) {
+                Some(Part::new(Transform::Copy(Stream::SpirV), range))
+            } else if section.sh_type(LE) == elf::SHT_RELA {
+                Some(Part::new(Transform::Relocations, whole_rows(range, 24)))
+            } else if matches!(name, b".debug_loc" | b".debug_ranges") {
+                Some(Part::new(Transform::AddressRanges, range))
+            } else if name == b".debug_info" {
+                Some(Part::new(Transform::Copy(Stream::DebugInfo), range))
+            } else if name == b".eh_frame_hdr" {
+                Some(Part::new(Transform::UnwindIndex, whole_rows(range.start + 12..range.end, 8)))
+            } else {
+                self.symbol_part(section, range)
+            }
+        })
+    }
+
+    fn symbol_part(&self, section: &Section, range: Range<usize>) -> Option<Part> {
+        let with_strings = |transform| {
+            let strings = range_of(self.sections.get(section.sh_link(LE) as usize)?)?;
+            Some(Part { strings, ..Part::new(transform, range.clone()) })
+        };
+        match section.sh_type(LE) {
+            elf::SHT_SYMTAB => with_strings(Transform::Symbols),
+            elf::SHT_DYNSYM => {
+                Some(Part { argument: self.gnu_hash_buckets(), ..with_strings(Transform::DynamicSymbols)? })
+            }
+            elf::SHT_GNU_HASH => Some(Part::new(Transform::GnuHash, range)),
+            elf::SHT_HASH => Some(Part::new(Transform::SysvHash, range)),
+            _ => None,
+        }
+    }
+
+    fn gnu_hash_buckets(&self) -> u64 {
+        let table = self.sections.iter().find(|section| section.sh_type(LE) == elf::SHT_GNU_HASH).and_then(range_of);
+        let first_word = table.and_then(|range| self.data[range].first_chunk());
+        first_word.map_or(1, |&word| u32::from_le_bytes(word).into())
+    }
+
+    /// The largest parts, each after those that it draws on.
+    fn parts(&self, part_for: impl Fn(&Section, &[u8], Range<usize>) -> Option<Part>) -> Vec<Part> {
+        let names = self.header.section_strings(LE, self.data, self.sections).unwrap_or_default();
+        let mut largest: Vec<_> =
+            self.sections.iter().filter_map(|section| Some((section, range_of(section)?))).collect();
+        largest.sort_by_key(|(_, range)| Reverse(range.len()));
+        largest.truncate(MOST_PARTS);
+        let part = |(section, range): (&Section, _)| part_for(section, section.name(LE, names).unwrap_or(&[]), range);
+        let mut parts: Vec<Part> = largest.into_iter().filter_map(part).filter(|part| !part.range.is_empty()).collect();
+        parts.sort_by_key(|part| {
+            let rank = match part.transform {
+                Transform::Code(_) => 0,
+                Transform::Symbols => 1,
+                Transform::DynamicSymbols => 2,
+                _ => 3,
+            };
+            (rank, part.range.start)
+        });
+        parts
+    }
+}
+
+fn range_of(section: &Section) -> Option<Range<usize>> {
+    section.file_range(LE).map(|(offset, size)| offset as usize..(offset + size) as usize)
+}
+
+fn is_code(section: &Section) -> bool {
+    section.sh_flags(LE) & u64::from(elf::SHF_EXECINSTR) != 0
+}
+
+fn whole_rows(range: Range<usize>, row_size: usize) -> Range<usize> {
+    range.start..range.end - range.len() % row_size
+}

@@ -1,0 +1,90 @@
+//! Reads an archive from front to back, one block in memory at a time.
+
+use std::io::Read;
+
+use anyhow::{Context, Result, bail, ensure};
+use xxhash_rust::xxh3::Xxh3Default;
+
+use super::block::Block;
+use super::frames::FrameReader;
+use super::streams::{Stream, StreamReaders};
+use super::transform::Decoder;
+use super::{Expansion, Member, index, record};
+use crate::io::memory;
+
+const DAMAGED: &str = "the archive is damaged";
+
+/// Takes the content of all files, one after the other. It is sound only once [`Reader::restore`] has succeeded.
+pub trait Sink {
+    fn write(&mut self, content: &[u8]) -> Result<()>;
+    /// The next file is as the one of member `original`.
+    fn copy(&mut self, original: usize) -> Result<()>;
+    fn begin_expansion(&mut self, expansion: Expansion) -> Result<()>;
+}
+
+pub struct Reader<R> {
+    frames: FrameReader<R>,
+}
+
+pub(super) enum Record<'a> {
+    Content(&'a [u8]),
+    Copy { original: usize },
+    Expansion(Expansion),
+}
+
+impl<R: Read> Reader<R> {
+    /// Reads as far as the list of files, which starts with the root.
+    pub fn new(source: R) -> Result<(Self, Vec<Member>)> {
+        let mut frames = FrameReader::new(source)?;
+        let payload = frames.next()?.context("it has no list of files").context(DAMAGED)?;
+        let block = decompress(&payload)?;
+        let members = index::read(block.streams.since(Default::default())).context(DAMAGED)?;
+        Ok((Self { frames }, members))
+    }
+
+    /// Checks the rest of the archive against its checksums, without decompressing it.
+    pub fn skip_content(mut self) -> Result<()> {
+        while self.frames.next()?.is_some() {}
+        Ok(())
+    }
+
+    pub fn restore(mut self, sink: &mut impl Sink) -> Result<()> {
+        while let Some(payload) = self.frames.next()? {
+            let block = decompress(&payload)?;
+            drop(payload);
+            let mut readers = block.streams.since(Default::default());
+            let (mut decoder, mut hash) = (Decoder::default(), Xxh3Default::new());
+            while !readers[Stream::Layout].is_empty() {
+                match next_record(&mut readers, &mut decoder).context(DAMAGED)? {
+                    Record::Content(content) => {
+                        hash.update(content);
+                        sink.write(content)?;
+                    }
+                    Record::Copy { original } => sink.copy(original)?,
+                    Record::Expansion(expansion) => sink.begin_expansion(expansion)?,
+                }
+            }
+            let is_sound = readers.are_used_up() && hash.digest() == block.content_hash;
+            ensure!(is_sound, "{DAMAGED}: the restored content does not have its checksum");
+        }
+        Ok(())
+    }
+}
+
+fn decompress(payload: &[u8]) -> Result<Block> {
+    Block::decompress(payload)
+        .map_err(|error| if memory::is_exhausted(&error) { error } else { error.context(DAMAGED) })
+}
+
+pub(super) fn next_record<'a, 's: 'a>(readers: &mut StreamReaders<'s>, decoder: &'a mut Decoder) -> Result<Record<'a>> {
+    let stream = match readers[Stream::Layout].byte()? {
+        record::PLAIN => Stream::Plain,
+        record::BUNDLE => Stream::Bundles,
+        record::PIECE => return decoder.decode(readers).map(Record::Content),
+        record::EXPANSION => return Expansion::read(&mut readers[Stream::Layout]).map(Record::Expansion),
+        record::COPY => return Ok(Record::Copy { original: readers[Stream::Layout].number()?.try_into()? }),
+        other => bail!("unknown record {other}"),
+    };
+    let count = readers[Stream::Layout].number()?.try_into()?;
+    readers[stream].bytes(count).map(Record::Content)
+}

@@ -1,0 +1,82 @@
+//! The tables that a linker computes from the symbols, which need not be stored where they come out the same.
+
+use anyhow::{Context, Result, ensure};
+use object::{LittleEndian as LE, elf};
+
+use super::super::streams::{Stream, Streams};
+use super::super::wire::Put;
+use super::hash_tables::{gnu_hash_table, sysv_hash_table};
+use super::part::{Part, Transform};
+use super::symbols::{ROW_SIZE, Symbol, SymbolTable};
+
+/// Tries each derivation. Dynamic symbols that differ become ordinary ones, and hash tables that differ plain bytes.
+pub fn keep_what_holds(piece: &[u8], mut parts: Vec<Part>) -> Vec<Part> {
+    let mut table = SymbolTable::default();
+    parts.retain_mut(|part| {
+        let bytes = &piece[part.range.clone()];
+        match part.transform {
+            Transform::GnuHash | Transform::SysvHash => {
+                let header = bytes.get(..hash_header_size(part));
+                return header
+                    .and_then(|header| hash_table(piece, &table, part, header))
+                    .is_some_and(|made| made == bytes);
+            }
+            Transform::DynamicSymbols => {
+                let made = dynamic_symbols(piece, &table, part.argument);
+                if !made.is_ok_and(|(rows, strings)| rows == bytes && strings == piece[part.strings.clone()]) {
+                    part.transform = Transform::Symbols;
+                }
+            }
+            Transform::Symbols => {}
+            _ => return true,
+        }
+        table = SymbolTable::of(part);
+        true
+    });
+    parts
+}
+
+/// `.dynsym` and `.dynstr` as lld makes them: the names of the global symbols in their order, and their rows with the
+/// undefined ones first and the rest sorted by GNU hash bucket.
+pub fn dynamic_symbols(piece: &[u8], all: &SymbolTable, buckets: u64) -> Result<(Vec<u8>, Vec<u8>)> {
+    let buckets = u32::try_from(buckets).ok().filter(|&buckets| buckets > 0).context("symbols have no buckets")?;
+    let globals: Vec<Symbol> = all.rows(piece).iter().filter(|row| row.st_bind() != elf::STB_LOCAL).copied().collect();
+    let names = all.names(piece, &globals)?;
+    ensure!(names.iter().map(|name| name.len()).sum::<usize>() <= piece.len(), "symbols share too many names");
+    let mut strings = vec![0];
+    let mut rows = Vec::new();
+    for (mut row, name) in globals.into_iter().zip(names) {
+        row.st_name.set(LE, strings.len() as u32);
+        strings.put_terminated(name);
+        rows.push(((row.st_shndx.get(LE) != elf::SHN_UNDEF).then(|| elf::gnu_hash(name) % buckets), row));
+    }
+    rows.sort_by_key(|&(bucket, _)| bucket);
+    let mut bytes = vec![0; ROW_SIZE];
+    rows.iter().for_each(|(_, row)| bytes.extend_from_slice(object::bytes_of(row)));
+    Ok((bytes, strings))
+}
+
+/// The start of a hash table, which holds the choices that its linker made.
+pub fn hash_header_size(part: &Part) -> usize {
+    if part.transform == Transform::GnuHash { 16 } else { 4 }
+}
+
+pub fn encode_hash_header(bytes: &[u8], part: &Part, streams: &mut Streams) {
+    streams[Stream::Layout].extend_from_slice(&bytes[..hash_header_size(part)]);
+}
+
+pub fn hash_table(piece: &[u8], symbols: &SymbolTable, part: &Part, header: &[u8]) -> Option<Vec<u8>> {
+    let header: Vec<u32> = header.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).collect();
+    let fits = |count: u32| (1..=part.range.len() / 4).contains(&(count as usize));
+    let hashes = |first: u32, hash: fn(&[u8]) -> u32| {
+        let names = symbols.names(piece, symbols.rows(piece).get(first as usize..)?).ok()?;
+        Some(names.into_iter().map(hash).collect::<Vec<u32>>())
+    };
+    match header[..] {
+        [buckets, first, bloom, shift] if fits(buckets) && fits(bloom) && shift < 32 => {
+            Some(gnu_hash_table([buckets, first, bloom, shift], &hashes(first, elf::gnu_hash)?))
+        }
+        [buckets] if fits(buckets) => Some(sysv_hash_table(buckets, &hashes(1, elf::hash)?)),
+        _ => None,
+    }
+}

@@ -1,0 +1,77 @@
+//! Tables of fixed rows that hold addresses, which differ in every row but rise in small steps.
+
+use anyhow::{Context, Result, ensure};
+
+use super::super::wire::{Put, StreamReader};
+
+const DESCRIPTOR_SIZE: usize = 64;
+/// Where a kernel descriptor holds the distance from itself to its code.
+const ENTRY: std::ops::Range<usize> = 16..24;
+
+fn integer(bytes: &[u8]) -> u64 {
+    bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte))
+}
+
+fn row_addresses(start: u64) -> impl Iterator<Item = u64> {
+    (0..).map(move |row| start.wrapping_add(row * DESCRIPTOR_SIZE as u64))
+}
+
+/// Each row says which function it points at, if any: read-only data may hold other things too.
+pub fn encode_descriptors(rows: &[u8], address: u64, functions: &[u64], output: &mut Vec<u8>) {
+    let mut last = 0;
+    for (row, address) in rows.chunks_exact(DESCRIPTOR_SIZE).zip(row_addresses(address)) {
+        let function = functions.binary_search(&address.wrapping_add(integer(&row[ENTRY])));
+        output.push(function.is_ok().into());
+        output.extend_from_slice(&row[..ENTRY.start]);
+        match function {
+            Ok(function) => output.put_step(std::mem::replace(&mut last, function as u64), function as u64),
+            Err(_) => output.extend_from_slice(&row[ENTRY]),
+        }
+        output.extend_from_slice(&row[ENTRY.end..]);
+    }
+}
+
+pub fn decode_descriptors(rows: &mut [u8], address: u64, functions: &[u64], source: &mut StreamReader) -> Result<()> {
+    ensure!(rows.len().is_multiple_of(DESCRIPTOR_SIZE), "a table is not whole rows");
+    let mut last = 0;
+    for (row, address) in rows.chunks_exact_mut(DESCRIPTOR_SIZE).zip(row_addresses(address)) {
+        let has_function = source.byte()? != 0;
+        row[..ENTRY.start].copy_from_slice(source.bytes(ENTRY.start)?);
+        let entry = if has_function {
+            last = source.step(last)?;
+            let function = functions.get(usize::try_from(last)?).context("a descriptor has no kernel")?;
+            function.wrapping_sub(address).to_le_bytes()
+        } else {
+            source.array()?
+        };
+        row[ENTRY].copy_from_slice(&entry);
+        row[ENTRY.end..].copy_from_slice(source.bytes(DESCRIPTOR_SIZE - ENTRY.end)?);
+    }
+    Ok(())
+}
+
+/// Rows of `COLUMNS` integers of `WIDTH` bytes, as each column's steps from row to row.
+pub fn encode_columns<const WIDTH: usize, const COLUMNS: usize>(rows: &[u8], output: &mut Vec<u8>) {
+    for column in 0..COLUMNS {
+        let mut last = 0;
+        for cell in rows.as_chunks::<WIDTH>().0.iter().skip(column).step_by(COLUMNS) {
+            output.put_step(std::mem::replace(&mut last, integer(cell)), integer(cell));
+        }
+    }
+}
+
+pub fn decode_columns<const WIDTH: usize, const COLUMNS: usize>(
+    rows: &mut [u8],
+    source: &mut StreamReader,
+) -> Result<()> {
+    let (cells, rest) = rows.as_chunks_mut::<WIDTH>();
+    ensure!(rest.is_empty(), "a table is not whole rows");
+    for column in 0..COLUMNS {
+        let mut last = 0;
+        for cell in cells.iter_mut().skip(column).step_by(COLUMNS) {
+            last = source.step(last)?;
+            cell.copy_from_slice(&last.to_le_bytes()[..WIDTH]);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,132 @@
+//! Writes an archive from front to back: its index, then each file's content in the index's order.
+
+use std::io::Write;
+use std::mem;
+use std::ops::Range;
+
+use anyhow::Result;
+use xxhash_rust::xxh3::Xxh3Default;
+
+use super::block::Block;
+use super::frames::FrameWriter;
+use super::streams::{Stream, Streams};
+use super::transform::{self, Encoder};
+use super::wire::Put;
+use super::{Effort, Expansion, Member, index, planner, record};
+use crate::io::release;
+
+/// A block ends once its streams hold this much. The last piece can still add twice its own size.
+const FULL_BLOCK: usize = 191 << 20;
+const COPY_STEP: usize = 16 << 20;
+
+pub struct Writer<W> {
+    frames: FrameWriter<W>,
+    effort: Effort,
+    streams: Streams,
+    encoder: Encoder,
+    content_hash: Xxh3Default,
+    /// The bytes at the end of the plain stream that have no record yet. Many files share one.
+    unrecorded: u64,
+    bundle_cost: u64,
+}
+
+pub struct Written {
+    pub size: u64,
+    /// How much of the size is bundles that were compressed already.
+    pub bundle_cost: u64,
+}
+
+impl<W: Write> Writer<W> {
+    /// `members` start with the root and are in the order of a sorted, depth-first walk.
+    pub fn new(sink: W, members: &[Member], effort: Effort) -> Result<Self> {
+        let (index, _) = Block { streams: index::write(members)?, content_hash: 0 }.compress(effort)?;
+        let mut frames = FrameWriter::new(sink)?;
+        frames.write(&index)?;
+        let (streams, encoder, content_hash) = Default::default();
+        Ok(Self { frames, effort, streams, encoder, content_hash, unrecorded: 0, bundle_cost: 0 })
+    }
+
+    /// Adds a stretch of a file, and tells `progress` of each step through it.
+    pub fn add(&mut self, file: &[u8], range: Range<usize>, progress: &dyn Fn(u64)) -> Result<()> {
+        for piece in planner::pieces(file, range) {
+            let bytes = &file[piece.range];
+            if !piece.parts.is_empty() && self.add_transformed(bytes, piece.parts) {
+                self.added(bytes)?;
+            } else {
+                for step in bytes.chunks(COPY_STEP) {
+                    self.streams[Stream::Plain].extend_from_slice(step);
+                    self.unrecorded += step.len() as u64;
+                    self.added(step)?;
+                }
+            }
+            progress(bytes.len() as u64);
+        }
+        Ok(())
+    }
+
+    /// Adds a compressed bundle as it is.
+    pub fn add_bundle(&mut self, bundle: &[u8]) -> Result<()> {
+        for step in bundle.chunks(COPY_STEP) {
+            self.begin_record(record::BUNDLE).put_number(step.len() as u64);
+            self.streams[Stream::Bundles].extend_from_slice(step);
+            self.added(step)?;
+        }
+        Ok(())
+    }
+
+    /// Adds a whole file that has the content of the earlier member `original`.
+    pub fn add_copy(&mut self, original: usize) -> Result<()> {
+        self.begin_record(record::COPY).put_number(original as u64);
+        self.added(&[])
+    }
+
+    /// The bundle's content must be added next.
+    pub fn begin_expansion(&mut self, expansion: Expansion) {
+        expansion.write(self.begin_record(record::EXPANSION));
+    }
+
+    pub fn finish(mut self) -> Result<Written> {
+        self.end_block()?;
+        Ok(Written { size: self.frames.finish()?, bundle_cost: self.bundle_cost })
+    }
+
+    fn add_transformed(&mut self, piece: &[u8], parts: Vec<transform::Part>) -> bool {
+        self.begin_record(record::PIECE);
+        let is_exact = self.encoder.encode(piece, parts, &mut self.streams);
+        if !is_exact {
+            self.streams[Stream::Layout].pop();
+        }
+        is_exact
+    }
+
+    fn added(&mut self, content: &[u8]) -> Result<()> {
+        self.content_hash.update(content);
+        release(content);
+        if self.streams.total() >= FULL_BLOCK || self.encoder.is_full() { self.end_block() } else { Ok(()) }
+    }
+
+    fn begin_record(&mut self, kind: u8) -> &mut Vec<u8> {
+        self.record_plain_bytes();
+        self.streams[Stream::Layout].push(kind);
+        &mut self.streams[Stream::Layout]
+    }
+
+    fn record_plain_bytes(&mut self) {
+        if self.unrecorded > 0 {
+            self.streams[Stream::Layout].push(record::PLAIN);
+            self.streams[Stream::Layout].put_number(mem::take(&mut self.unrecorded));
+        }
+    }
+
+    fn end_block(&mut self) -> Result<()> {
+        self.record_plain_bytes();
+        if self.streams.total() == 0 {
+            return Ok(());
+        }
+        self.encoder = Encoder::default();
+        let content_hash = mem::take(&mut self.content_hash).digest();
+        let (payload, costs) = Block { streams: mem::take(&mut self.streams), content_hash }.compress(self.effort)?;
+        self.bundle_cost += costs[Stream::Bundles] as u64;
+        self.frames.write(&payload)
+    }
+}

@@ -1,0 +1,60 @@
+//! Putting a link in the place of whatever has its name, with no moment at which the name is missing.
+
+use std::path::Path;
+use std::{fs, io};
+
+use anyhow::Result;
+use tempfile::TempPath;
+
+use super::cleanup::uninterrupted;
+use super::error::AtPath;
+use crate::sys::directory::Directory;
+use crate::sys::files;
+
+/// `link` makes a hard or symbolic link at a path that is free. Afterwards each of `names` is such a link.
+/// After an error, each is as it was. A directory is never replaced.
+pub fn replace_with_links(names: &[impl AsRef<Path>], link: impl Fn(&Path) -> io::Result<()>) -> Result<()> {
+    if let [name] = names {
+        match link(name.as_ref()) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+            linked => return linked.at(name.as_ref()),
+        }
+    }
+    uninterrupted(|| {
+        // A link cannot replace anything, so each has a name of its own for an instant.
+        let mut drafts = Vec::new();
+        for name in names.iter().map(AsRef::as_ref) {
+            if fs::symlink_metadata(name).is_ok_and(|found| found.is_dir()) {
+                return Err(files::directory_error()).at(name);
+            }
+            drafts.push((hidden_names().make_in(directory_of(name), &link).at(name)?.into_temp_path(), name));
+        }
+        for (done, (draft, name)) in drafts.iter().enumerate() {
+            if let Err(error) = swap(draft, name) {
+                drafts[..done].iter().for_each(|(old, name)| _ = fs::rename(old, name));
+                return Err(error).at(name);
+            }
+        }
+        Ok(())
+    })
+}
+
+/// Where the file system allows, the old file gets the draft's name, so that it can be put back until that is dropped.
+/// That is also faster, because renaming over a file makes ext4 write the new one out first.
+fn swap(draft: &TempPath, name: &Path) -> io::Result<()> {
+    match Directory::CURRENT.exchange(draft, &Directory::CURRENT, name) {
+        Ok(true) => Ok(()),
+        _ => fs::rename(draft, name),
+    }
+}
+
+/// Whatever has a name before it is finished has one of these.
+pub(super) fn hidden_names() -> tempfile::Builder<'static, 'static> {
+    let mut builder = tempfile::Builder::new();
+    builder.prefix(".fatlink-");
+    builder
+}
+
+pub(super) fn directory_of(path: &Path) -> &Path {
+    path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}

@@ -1,0 +1,56 @@
+//! Lists a directory tree as an archive's members.
+
+use std::fs::{self, Metadata};
+use std::path::Path;
+
+use anyhow::{Result, bail, ensure};
+
+use crate::archive::{Member, MemberKind, Time};
+use crate::io::{AtPath, Stamp, quoted};
+use crate::sys::files::{self, identity};
+use crate::tree::{FirstNames, walk};
+
+/// Leaves out the file `archive`, which may lie in the tree. No time is later than `latest`. Each member has a stamp.
+pub fn list(root: &Path, archive: Option<&Metadata>, latest: Option<Time>) -> Result<(Vec<Member>, Vec<Stamp>)> {
+    ensure!(fs::metadata(root).at(root)?.is_dir(), "{}: not a directory", quoted(root));
+    let archive = archive.filter(|archive| archive.is_file()).map(identity);
+    let (mut members, mut stamps, mut first_names) = (Vec::new(), Vec::new(), FirstNames::default());
+    for found in walk(root) {
+        let (path, metadata) = found?;
+        if Some(identity(&metadata)) == archive {
+            continue;
+        }
+        let has_other_names = !metadata.is_dir() && files::name_count(&metadata) > 1;
+        let kind = match has_other_names.then(|| first_names.earlier(&metadata, members.len())).flatten() {
+            Some(original) => MemberKind::HardLink { original },
+            None => kind_of(&path, &metadata).at(&path)?,
+        };
+        members.push(member(path.strip_prefix(root)?, kind, &metadata, latest));
+        stamps.push(Stamp::of(&metadata));
+    }
+    Ok((members, stamps))
+}
+
+fn kind_of(path: &Path, metadata: &Metadata) -> Result<MemberKind> {
+    Ok(match metadata.file_type() {
+        kind if kind.is_dir() => MemberKind::Directory,
+        kind if kind.is_file() => MemberKind::File { size: metadata.len() },
+        kind if kind.is_symlink() => MemberKind::Symlink { target: fs::read_link(path)? },
+        _ if files::is_named_pipe(metadata) => MemberKind::Fifo,
+        _ => bail!("an archive cannot hold a socket or a device"),
+    })
+}
+
+fn member(path: &Path, kind: MemberKind, metadata: &Metadata, latest: Option<Time>) -> Member {
+    let mode = files::mode(metadata);
+    let owner = Member::records_owner(&kind, mode).then(|| files::owner(metadata));
+    let (seconds, nanoseconds) = files::modified(metadata);
+    let modified = Time { seconds, nanoseconds };
+    Member {
+        path: path.to_owned(),
+        kind,
+        mode,
+        owner,
+        modified: latest.map_or(modified, |latest| latest.min(modified)),
+    }
+}

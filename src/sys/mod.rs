@@ -1,0 +1,10 @@
+//! Everything that names the operating system, behind small functions that any system can offer.
+//!
+//! Each system has a folder with the same modules and the same public items. They make system calls and decide
+//! nothing: what to do with the answers is written once, in the layers above.
+
+#[cfg(unix)]
+mod unix;
+
+#[cfg(unix)]
+pub use unix::*;

@@ -1,0 +1,133 @@
+//! What the standard library cannot portably ask about a file or do to one. A mode is Unix's twelve permission bits.
+
+use std::fs::{self, DirBuilder, File, Metadata, OpenOptions};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, CWD, FallocateFlags, PROC_SUPER_MAGIC};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+/// The system's own limit on a chain of symbolic links.
+pub const MOST_LINKS: usize = 40;
+
+/// It is equal for all names of one file, and for nothing else that exists at the same time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct FileId(u64, u64);
+
+pub fn identity(metadata: &Metadata) -> FileId {
+    FileId(metadata.dev(), metadata.ino())
+}
+
+pub fn name_count(metadata: &Metadata) -> u64 {
+    metadata.nlink()
+}
+
+pub fn mode(metadata: &Metadata) -> u32 {
+    metadata.mode() & 0o7777
+}
+
+/// The user and the group.
+pub fn owner(metadata: &Metadata) -> (u32, u32) {
+    (metadata.uid(), metadata.gid())
+}
+
+/// The seconds since 1970, and the nanoseconds after them.
+pub fn modified(metadata: &Metadata) -> (i64, u32) {
+    (metadata.mtime(), metadata.mtime_nsec() as u32)
+}
+
+pub fn is_named_pipe(metadata: &Metadata) -> bool {
+    metadata.file_type().is_fifo()
+}
+
+pub fn standard_input() -> io::Result<File> {
+    io::stdin().as_fd().try_clone_to_owned().map(File::from)
+}
+
+pub fn standard_output() -> io::Result<File> {
+    io::stdout().as_fd().try_clone_to_owned().map(File::from)
+}
+
+/// Makes a new file that is open for reading and writing. The umask applies to `mode`.
+pub fn create_new(path: &Path, mode: u32) -> io::Result<File> {
+    read_and_write(mode).create_new(true).open(path)
+}
+
+/// As [`create_new`], for a file that has no name until [`name_file`]. It is `None` where there are no such files.
+pub fn create_unnamed(directory: &Path, mode: u32) -> io::Result<Option<File>> {
+    match read_and_write(mode).custom_flags(libc::O_TMPFILE).open(directory) {
+        Ok(file) => Ok(descriptor_path(&file).exists().then_some(file)),
+        Err(error) if matches!(error.raw_os_error(), Some(libc::EOPNOTSUPP | libc::EISDIR)) => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+/// Gives a file from [`create_unnamed`] one more name.
+pub fn name_file(file: &File, name: &Path) -> io::Result<()> {
+    Ok(rustix::fs::linkat(CWD, descriptor_path(file), CWD, name, AtFlags::SYMLINK_FOLLOW)?)
+}
+
+/// Makes a directory that nobody else can look into.
+pub fn create_private_directory(path: &Path) -> io::Result<()> {
+    DirBuilder::new().mode(0o700).create(path)
+}
+
+pub fn symlink(target: &Path, path: &Path) -> io::Result<()> {
+    std::os::unix::fs::symlink(target, path)
+}
+
+/// Sets room aside without changing the file's length.
+pub fn reserve(file: &File, size: u64) -> io::Result<()> {
+    Ok(rustix::fs::fallocate(file, FallocateFlags::KEEP_SIZE, 0, size)?)
+}
+
+/// Whether the links in this directory stand for open files, as the one behind `/dev/stdout` does.
+pub fn lists_open_files(directory: &Path) -> io::Result<bool> {
+    Ok(rustix::fs::statfs(directory)?.f_type == PROC_SUPER_MAGIC)
+}
+
+/// Whether any process is known to have the file open.
+pub fn is_open(path: &Path) -> bool {
+    const F_SETSIG: libc::c_int = 10;
+    let Ok(file) = fs::File::open(path) else { return false };
+    // SAFETY: both calls take an integer, on a descriptor that is open. The lease ends with it. Until then, another
+    // opener would have us signalled, and SIGURG is ignored.
+    let leased = unsafe {
+        libc::fcntl(file.as_raw_fd(), F_SETSIG, libc::SIGURG);
+        libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_WRLCK)
+    };
+    leased != 0 && io::Error::last_os_error().kind() == io::ErrorKind::WouldBlock
+}
+
+/// Lifts the limit on open files as far as we may.
+pub fn allow_many_open_files() {
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+}
+
+/// The system's error for a directory where a file is needed.
+pub fn directory_error() -> io::Error {
+    io::Error::from_raw_os_error(libc::EISDIR)
+}
+
+/// The system's error for more than [`MOST_LINKS`] links in a row.
+pub fn link_loop_error() -> io::Error {
+    io::Error::from_raw_os_error(libc::ELOOP)
+}
+
+/// Whether a system call met a mapped page that is no longer there.
+pub fn is_lost_page(error: &io::Error) -> bool {
+    error.raw_os_error() == Some(libc::EFAULT)
+}
+
+fn read_and_write(mode: u32) -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.read(true).write(true).mode(mode);
+    options
+}
+
+fn descriptor_path(file: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}

@@ -1,0 +1,47 @@
+//! Advice about pages. None of it changes what memory holds.
+
+use std::ffi::c_int;
+
+const HUGE_PAGE: usize = 2 << 20;
+
+/// Asks for huge pages behind a fresh allocation. Faulting it in by 4 KiB can cost more than the work done in it.
+pub fn prefer_huge_pages(start: *const u8, len: usize) {
+    let skip = start.align_offset(HUGE_PAGE);
+    let whole = len.saturating_sub(skip) / HUGE_PAGE * HUGE_PAGE;
+    if whole > 0 {
+        // SAFETY: this advice never changes what memory holds or who may use it.
+        unsafe { advise(start.wrapping_add(skip), whole, libc::MADV_HUGEPAGE) };
+    }
+}
+
+/// Takes the pages of a fresh allocation at once, where each would otherwise cost two faults.
+pub fn populate(start: *const u8, len: usize) {
+    // SAFETY: this advice only brings in pages that are mapped and writable, and changes no content.
+    unsafe { advise(start, len, libc::MADV_POPULATE_WRITE) };
+}
+
+/// Stops counting these pages against the process.
+///
+/// # Safety
+/// They must lie in a shared, read-only mapping of a file, from which the next read brings the same content back.
+pub unsafe fn drop_mapped_pages(start: *const u8, len: usize) {
+    // SAFETY: the caller vouches for the pages.
+    unsafe { advise(start, len, libc::MADV_DONTNEED) };
+}
+
+/// Whether the system would refuse the little memory that a new thread needs. A signal handler may call this.
+pub(super) fn is_short() -> bool {
+    use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
+    const PROBE: usize = 1 << 20;
+    // SAFETY: the mapping is new, and nothing else ever refers to it.
+    unsafe {
+        let mapped = mmap_anonymous(std::ptr::null_mut(), PROBE, ProtFlags::WRITE, MapFlags::PRIVATE);
+        mapped.and_then(|start| munmap(start, PROBE)).is_err()
+    }
+}
+
+unsafe fn advise(start: *const u8, len: usize, advice: c_int) {
+    let slack = start.addr() % rustix::param::page_size();
+    // SAFETY: the caller vouches for the advice, on every page that the range touches.
+    unsafe { libc::madvise(start.wrapping_sub(slack).cast_mut().cast(), len + slack, advice) };
+}

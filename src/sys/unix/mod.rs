@@ -1,0 +1,8 @@
+//! Linux.
+
+pub mod directory;
+pub mod files;
+pub mod memory;
+pub mod permissions;
+pub mod signals;
+pub mod text;

@@ -1,0 +1,99 @@
+//! Who may do what with a file: its owner, its mode and its extended attributes, among which are its ACLs.
+
+use std::ffi::{CStr, CString};
+use std::fs::{self, File, Metadata};
+use std::io;
+use std::os::unix::fs::{PermissionsExt, fchown, lchown};
+use std::path::Path;
+
+use rustix::fs::{XattrFlags, fgetxattr, fremovexattr, fsetxattr, getxattr, listxattr};
+
+use super::files::{mode, owner};
+
+const SET_USER: u32 = 0o4000;
+const SET_GROUP: u32 = 0o2000;
+const GROUP_ACCESS: u32 = 0o070;
+
+const ACCESS_ACL: &CStr = c"system.posix_acl_access";
+const DEFAULT_ACL: &CStr = c"system.posix_acl_default";
+/// These vouch for the old content, so they would be wrong on any other.
+const SIGNATURES: [&CStr; 2] = [c"security.ima", c"security.evm"];
+
+pub struct Permissions {
+    owner: (u32, u32),
+    mode: u32,
+    /// A value is `None` if we may not read it.
+    attributes: Vec<(CString, Option<Vec<u8>>)>,
+}
+
+impl Permissions {
+    pub fn of(path: &Path, metadata: &Metadata) -> Self {
+        // Not every file system has extended attributes.
+        let names = read_sized(|buffer| listxattr(path, buffer)).unwrap_or_default();
+        let names = names.split_inclusive(|&byte| byte == 0).flat_map(CStr::from_bytes_with_nul);
+        let with_value = |name: &CStr| (name.to_owned(), read_sized(|buffer| getxattr(path, name, buffer)));
+        let attributes = names.filter(|name| !SIGNATURES.contains(name)).map(with_value).collect();
+        Self { owner: owner(metadata), mode: mode(metadata), attributes }
+    }
+
+    /// Gives a file or directory these permissions as far as we may, and returns the name of a part that it lacks.
+    /// A later write clears the set-ID bits and capabilities, as it does for any file.
+    pub fn give_to(&self, file: &File) -> io::Result<Option<&'static str>> {
+        let set_mode = |mode| file.set_permissions(fs::Permissions::from_mode(mode));
+        // Setting a user's attribute takes the right to write, and nobody else may get in before the ACL is right.
+        set_mode(0o700)?;
+        let (user, group) = self.owner;
+        // Only root may give a file away, but anyone may give it to a group of theirs.
+        let _ = fchown(file, Some(user), Some(group)).or_else(|_| fchown(file, None, Some(group)));
+        let (new_user, new_group) = owner(&file.metadata()?);
+
+        let (mut mode, mut lost) = (self.mode, None);
+        for inherited in [ACCESS_ACL, DEFAULT_ACL] {
+            // This fails where there is none.
+            let _ = fremovexattr(file, inherited);
+        }
+        // The ACL comes last, since it can take the right to write away again.
+        let (acl, others): (Vec<_>, Vec<_>) = self.attributes.iter().partition(|(name, _)| **name == *ACCESS_ACL);
+        if !others.into_iter().fold(true, |all, attribute| set_attribute(file, attribute) && all) {
+            lost = Some("extended attributes");
+        }
+        if !acl.into_iter().all(|attribute| set_attribute(file, attribute)) {
+            // These bits were the ACL's mask, and without it they would be the group's rights.
+            (mode, lost) = (mode & !GROUP_ACCESS, Some("ACL"));
+        }
+        // A program must never come to run as somebody else.
+        if new_group != group {
+            (mode, lost) = (mode & !SET_GROUP, Some("group"));
+        }
+        if new_user != user {
+            (mode, lost) = (mode & !SET_USER, Some("owner"));
+        }
+        set_mode(mode)?;
+        // The kernel silently drops the set-group-ID bit for a user who is not in the group.
+        Ok(lost.or((self::mode(&file.metadata()?) != mode).then_some("mode")))
+    }
+}
+
+/// Gives a symbolic link the owner of another, if we may. A link has no other permissions.
+pub fn give_link_owner(path: &Path, like: &Metadata) {
+    let (user, group) = owner(like);
+    let _ = lchown(path, Some(user), Some(group)).or_else(|_| lchown(path, None, Some(group)));
+}
+
+/// Returns whether the file now has the attribute. A security label that we may not set is often right already.
+fn set_attribute(file: &File, (name, value): &(CString, Option<Vec<u8>>)) -> bool {
+    value.as_ref().is_some_and(|value| {
+        fsetxattr(file, name, value, XattrFlags::empty()).is_ok()
+            || read_sized(|buffer| fgetxattr(file, name, buffer)).as_ref() == Some(value)
+    })
+}
+
+/// These calls answer an empty buffer with the size that they need.
+fn read_sized(read: impl Fn(&mut [u8]) -> rustix::io::Result<usize>) -> Option<Vec<u8>> {
+    let mut bytes = vec![0; read(&mut []).ok()?];
+    if !bytes.is_empty() {
+        let len = read(&mut bytes).ok()?;
+        bytes.truncate(len);
+    }
+    Some(bytes)
+}

@@ -1,0 +1,129 @@
+//! The copy that `-o` makes: every file, link and directory, whether or not it was rewritten.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use anyhow::{Result, bail, ensure};
+
+use super::directory_changes::DirectoryChanges;
+use super::walk::{Name, Tree, TreeFile};
+use crate::io::{AtPath, Output, Stamp, quoted, replace_with_links};
+use crate::sys::directory::Directory;
+use crate::sys::files::{self, identity};
+use crate::sys::permissions::{Permissions, give_link_owner};
+
+pub struct OutputTree<'a> {
+    tree: &'a Tree,
+    /// Where each of the command's paths goes.
+    roots: Vec<PathBuf>,
+    directories: OnceLock<DirectoryChanges>,
+}
+
+impl<'a> OutputTree<'a> {
+    /// One path becomes `output`, unless it is a file and `output` is a directory. Several go into `output`.
+    pub fn plan(tree: &'a Tree, output: &Path) -> Result<Self> {
+        ensure!(output != Path::new("-"), "-o takes a file or directory; the report goes to standard output");
+        let is_directory = output.is_dir() || output.as_os_str().as_encoded_bytes().ends_with(b"/");
+        let roots = match &tree.roots[..] {
+            [only] if only.is_dir() || !is_directory => vec![output.to_owned()],
+            roots => roots.iter().map(|root| Ok(output.join(last_part(root)?))).collect::<Result<_>>()?,
+        };
+        let mut taken = HashSet::new();
+        let inputs: HashSet<_> = tree
+            .files
+            .iter()
+            .map(|file| &file.metadata)
+            .chain(tree.others.iter().map(|(_, other)| other))
+            .map(identity)
+            .collect();
+        for root in &roots {
+            ensure!(taken.insert(root), "two inputs would both be written to {}", quoted(root));
+            let is_input = |path: &Path| fs::metadata(path).is_ok_and(|found| inputs.contains(&identity(&found)));
+            if std::path::absolute(root)
+                .at(root)?
+                .ancestors()
+                .find_map(|path| fs::canonicalize(path).ok())
+                .is_some_and(|path| is_input(&path))
+            {
+                bail!("{} is an input or lies inside one; leave out -o to rewrite in place", quoted(root));
+            }
+        }
+        Ok(Self { tree, roots, directories: OnceLock::new() })
+    }
+
+    pub fn place(&self, name: &Name) -> PathBuf {
+        if name.is_root { self.roots[name.root].clone() } else { self.roots[name.root].join(self.tree.relative(name)) }
+    }
+
+    /// Those that are still empty go again if the copy is never finished.
+    pub fn make_directories(&self) -> Result<()> {
+        let mut changes = DirectoryChanges::default();
+        for parent in self.roots.iter().filter_map(|root| root.parent()) {
+            changes.make_all(parent).at(parent)?;
+        }
+        for (name, _) in self.tree.others.iter().filter(|(_, metadata)| metadata.is_dir()) {
+            let place = self.clear_place(name)?;
+            changes.make(&place, files::create_private_directory).at(&place)?;
+            // An earlier copy may have left it read-only.
+            changes.open_to_owner(&Directory::CURRENT, &place, files::mode(&fs::metadata(&place).at(&place)?));
+        }
+        self.directories.get_or_init(|| changes);
+        Ok(())
+    }
+
+    /// Where to write the file of `name`. A link left there by an earlier copy is not written through.
+    pub fn clear_place(&self, name: &Name) -> Result<PathBuf> {
+        let place = self.place(name);
+        if !name.is_root && place.is_symlink() {
+            fs::remove_file(&place).at(&place)?;
+        }
+        Ok(place)
+    }
+
+    /// Completes a file whose first name is at `place`: copies it unless it was rewritten, then links its other names.
+    pub fn finish_file(&self, file: &TreeFile, place: &Path, is_written: bool) -> Result<()> {
+        if !is_written {
+            let output = Output::create_private(place)?;
+            let mut original = File::open(file.path()).at(file.path())?;
+            io::copy(&mut original, &mut output.file())
+                .and_then(|_| Permissions::of(file.path(), &file.metadata).give_to(output.file()))
+                .and_then(|_| output.file().set_modified(file.metadata.modified()?))
+                .at(place)?;
+            original.metadata().and_then(|now| Stamp::of(&file.metadata).ensure_same(&now)).at(file.path())?;
+            output.commit()?;
+        }
+        let links: Vec<_> = file.names[1..].iter().map(|name| self.place(name)).collect();
+        replace_with_links(&links, |link| fs::hard_link(place, link))
+    }
+
+    /// Symbolic links come after the files, so that none is written through. Directories get their modes last of all.
+    pub fn finish(&self, is_left_out: impl Fn(&Path) -> bool) -> Result<()> {
+        self.directories.get().into_iter().for_each(DirectoryChanges::keep);
+        for (name, metadata) in self.tree.others.iter().rev().filter(|(name, _)| !is_left_out(&name.path)) {
+            let place = self.place(name);
+            if metadata.is_symlink() {
+                let target = fs::read_link(&name.path).at(&name.path)?;
+                replace_with_links(&[&place], |link| files::symlink(&target, link))?;
+                give_link_owner(&place, metadata);
+            } else if metadata.is_dir() {
+                File::open(&place)
+                    .and_then(|directory| Permissions::of(&name.path, metadata).give_to(&directory))
+                    .at(&place)?;
+            } else {
+                bail!("{}: a device, pipe or socket cannot be copied", quoted(&name.path));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Even a path such as `.` has one.
+fn last_part(path: &Path) -> Result<PathBuf> {
+    match path.file_name() {
+        Some(name) => Ok(name.into()),
+        None => Ok(fs::canonicalize(path).at(path)?.file_name().unwrap_or_default().into()),
+    }
+}
