@@ -4,12 +4,26 @@ pub mod archive;
 pub mod bitcode;
 pub mod bundle;
 pub mod compressed;
+mod edits;
+pub mod elf;
 pub mod entry_id;
 pub mod gpu;
 pub mod host;
 pub mod kernel;
 pub mod response_file;
 pub mod runtime;
+
+use std::ops::Range;
+
+pub fn overlap(a: &Range<usize>, b: &Range<usize>) -> bool {
+    a.start.max(b.start) < a.end.min(b.end)
+}
+
+pub fn is_zero(bytes: &[u8]) -> bool {
+    let is_zero = bytes.iter().all(|&byte| byte == 0);
+    crate::io::release(bytes);
+    is_zero
+}
 
 /// The `len` bytes at `offset`, or `None` where a file claims more than it has.
 pub fn span(data: &[u8], offset: u64, len: u64) -> Option<&[u8]> {

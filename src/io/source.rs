@@ -33,7 +33,6 @@ pub trait Source: Sync {
         Ok(buffered.flush()?)
     }
 
-    #[cfg(any(test, fuzzing))]
     fn read_all(&self) -> Result<Vec<u8>> {
         let mut bytes = vec![0; self.size() as usize];
         self.read_at(0, &mut bytes).map(|()| bytes)
@@ -103,6 +102,12 @@ pub struct Joined<'a> {
 }
 
 impl<'a> Joined<'a> {
+    pub fn of(part: impl Source + 'a) -> Self {
+        let mut joined = Self::default();
+        joined.push(part);
+        joined
+    }
+
     pub fn push(&mut self, part: impl Source + 'a) {
         if part.size() > 0 {
             self.parts.push((self.size() + part.size(), Box::new(part)));

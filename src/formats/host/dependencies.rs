@@ -5,7 +5,7 @@ use object::LittleEndian as LE;
 use object::elf;
 use object::read::elf::SectionHeader;
 
-use super::elf::Elf;
+use crate::formats::elf::{Elf, Header};
 
 /// Linkers merge equal lines, so a real file has a few.
 const MOST_COMMENTS: usize = 64;
@@ -23,10 +23,10 @@ pub struct Dependencies {
 /// Empty for anything but an ELF file.
 pub fn dependencies(file: &[u8]) -> Result<Dependencies> {
     let mut found = Dependencies::default();
-    if super::elf::header(file).is_none() {
+    if !Header::read(file).is_some_and(|header| header.is_64_bit_little_endian()) {
         return Ok(found);
     }
-    let table = Elf::parse(file)?.table;
+    let table = Elf::parse(file)?.object_table()?;
     // No real name is longer, and a table could repeat one long name many times.
     let text = |name: &[u8]| String::from_utf8_lossy(&name[..name.len().min(255)]).into_owned();
     let dynamic = table.dynamic_table(LE, file)?;

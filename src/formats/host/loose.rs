@@ -5,11 +5,11 @@ use std::io::Read;
 use anyhow::{Result, ensure};
 
 use super::SNIFF_SIZE;
-use super::elf::is_zero;
 use super::piece::{Kind, Piece};
 use crate::formats::bundle::binary::Row;
 use crate::formats::bundle::{self, text};
 use crate::formats::compressed::{self, Check, Container};
+use crate::formats::is_zero;
 
 /// The comment leads of C, assembly and LLVM's IR.
 const COMMENTS: [&str; 3] = ["//", "#", ";"];

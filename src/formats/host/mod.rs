@@ -3,40 +3,32 @@
 //! [`find`] recognises a file by its content: bundles, a bare code object, a host object, a static archive, a shared
 //! library or an executable. It reads tables and headers, and no payload.
 
-mod comparison;
 mod dependencies;
-mod edits;
-mod elf;
-mod header_room;
-mod linked;
 mod loose;
 mod offload_binary;
 mod piece;
-mod pointers;
 mod region;
-mod relocatable;
 mod sections;
 mod static_archive;
+mod surroundings;
 mod sycl;
 
 use std::ops::Range;
 
 use anyhow::{Context, Result};
-use object::LittleEndian as LE;
 
-pub use comparison::same_bytes;
 pub use dependencies::{Dependencies, dependencies};
 pub use piece::{Kind, Piece};
+pub use surroundings::same_bytes;
 
-use self::elf::Elf;
+use super::elf::{self, Elf, Revision};
 use super::entry_id::DEVICE_PREFIX;
 use super::{archive, bitcode, kernel};
 use crate::io::Joined;
-use edits::Edits;
 use region::Region;
 
 /// How many of a file's first bytes [`may_hold_code`] and [`blind_spot`] need.
-pub const SNIFF_SIZE: usize = size_of::<elf::Header>();
+pub const SNIFF_SIZE: usize = elf::Header::LONGEST;
 
 pub struct DeviceCode<'a> {
     /// In file order.
@@ -54,7 +46,7 @@ enum Holder<'a> {
     Nothing,
     /// Only these pieces, with zeros between.
     Loose(Range<usize>),
-    Host(Elf<'a>, Vec<Region>),
+    Host(Elf<'a>, Vec<Region<'a>>),
     Archive(&'a [u8], Vec<Member<'a>>),
 }
 
@@ -80,7 +72,7 @@ pub fn blind_spot(start: &[u8]) -> Option<&'static str> {
     } else if start.starts_with(bitcode::MAGIC) {
         Some("it is LLVM bitcode (-flto), whose device code can be reached only after the link")
     } else {
-        elf::header(start).filter(|header| header.e_shoff.get(LE) == 0).map(|_| "it has no section headers")
+        elf::Header::read(start).filter(|header| !header.has_section_table()).map(|_| "it has no section headers")
     }
 }
 
@@ -97,8 +89,8 @@ fn scan<'a>(file: &'a [u8], pieces: &mut Vec<Piece<'a>>) -> Result<Holder<'a>> {
         loose::scan(file, pieces)?;
     } else if file.starts_with(offload_binary::MAGIC) {
         offload_binary::scan(file, 0, pieces)?;
-    } else if let Some(header) = elf::header(file) {
-        if header.e_machine.get(LE) != object::elf::EM_AMDGPU {
+    } else if let Some(header) = elf::Header::read(file).filter(elf::Header::is_64_bit_little_endian) {
+        if header.machine != object::elf::EM_AMDGPU {
             let elf = Elf::parse(file)?;
             let regions = sections::scan(&elf, pieces)?;
             return Ok(if pieces.len() == first { Holder::Nothing } else { Holder::Host(elf, regions) });
@@ -159,12 +151,12 @@ impl<'a> DeviceCode<'a> {
                 Ok(packed.map(|packed| packed.content))
             }
             Holder::Host(elf, regions) => {
-                let mut edits = Edits::new(elf.file);
-                let repacked =
-                    regions.iter().filter_map(|region| region.repack(elf, &self.pieces, replacements, &mut edits));
-                let sections: Vec<_> = repacked.collect();
-                let rewrite = if elf.is_relocatable() { relocatable::rewrite } else { linked::rewrite };
-                (!sections.is_empty()).then(|| rewrite(elf, sections, edits)).transpose()
+                let mut revision = Revision::of(elf);
+                let mut sections = Vec::new();
+                for region in regions {
+                    sections.extend(region.repack(elf, &self.pieces, replacements, &mut revision.edits)?);
+                }
+                (!sections.is_empty()).then(|| elf::resize(revision, sections)).transpose()
             }
             Holder::Archive(file, members) => {
                 let mut replaced = Vec::new();

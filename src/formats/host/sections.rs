@@ -3,31 +3,22 @@
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use object::elf;
 
-use super::elf::{Elf, Section};
 use super::piece::{Kind, Piece};
-use super::pointers::{self, References};
-use super::region::{Claim, Region};
+use super::region::{Claim, HIP_SECTION, OFFLOAD_SECTION, Region, is_device_section};
 use super::{offload_binary, sycl};
 use crate::formats::bundle::{self, Bundle};
+use crate::formats::elf::Elf;
+use crate::formats::elf::pointers::{self, References};
 use crate::io::release;
 
-const HIP_SECTION: &[u8] = b".hip_fatbin";
 const UNKNOWN_ID: &str = "hip-unknown----";
-const OFFLOAD_SECTION: &[u8] = b".llvm.offloading";
 /// "FPIH" and version 1: the word before the pointer in each wrapper that a HIP program registers.
 const WRAPPER_MAGIC: u64 = 0x1_4849_5046;
 /// Each one costs a pass over the relocations. Real files have one for HIP and one for each SYCL target.
 const MOST_LOADED_SECTIONS: usize = 256;
 
-pub fn is_device_section(section: &Section) -> bool {
-    // A separate debug file keeps the section's header and none of its bytes.
-    section.is_in_file()
-        && ([HIP_SECTION, OFFLOAD_SECTION].contains(&section.name)
-            || section.name.starts_with(bundle::MAGIC.as_bytes()))
-}
-
 /// Adds the device code of `elf` to `pieces`, and returns the sections in which it can be replaced.
-pub fn scan<'a>(elf: &Elf<'a>, pieces: &mut Vec<Piece<'a>>) -> Result<Vec<Region>> {
+pub fn scan<'a>(elf: &Elf<'a>, pieces: &mut Vec<Piece<'a>>) -> Result<Vec<Region<'a>>> {
     let mut found: Vec<_> = elf.sections.iter().enumerate().filter(|(_, section)| is_device_section(section)).collect();
     if found.is_empty() {
         return Ok(Vec::new());
@@ -55,9 +46,9 @@ pub fn scan<'a>(elf: &Elf<'a>, pieces: &mut Vec<Piece<'a>>) -> Result<Vec<Region
 }
 
 /// The outer error is damage. The inner one says why sound device code cannot be replaced.
-type Scanned = Result<Result<(References, Vec<Claim>)>>;
+type Scanned<'a> = Result<Result<(References<'a>, Vec<Claim>)>>;
 
-fn scan_section<'a>(elf: &Elf<'a>, index: usize, pieces: &mut Vec<Piece<'a>>) -> Scanned {
+fn scan_section<'a>(elf: &Elf<'a>, index: usize, pieces: &mut Vec<Piece<'a>>) -> Scanned<'a> {
     let section = &elf.sections[index];
     let bytes = elf.bytes(section);
     if section.name == HIP_SECTION {
@@ -85,7 +76,7 @@ fn scan_section<'a>(elf: &Elf<'a>, index: usize, pieces: &mut Vec<Piece<'a>>) ->
 }
 
 /// Steps from bundle to bundle by their sizes. After anything else, only a wrapper can say where the next one is.
-fn scan_hip<'a>(elf: &Elf<'a>, index: usize, pieces: &mut Vec<Piece<'a>>) -> Scanned {
+fn scan_hip<'a>(elf: &Elf<'a>, index: usize, pieces: &mut Vec<Piece<'a>>) -> Scanned<'a> {
     let section = &elf.sections[index];
     let bytes = elf.bytes(section);
     let references = pointers::find(elf, index);

@@ -8,7 +8,8 @@ use std::ops::Range;
 use anyhow::{Context, Result, bail, ensure};
 use object::read::archive::{ArchiveFile, ArchiveKind};
 
-use super::edits::Edits;
+use crate::formats::edits::Edits;
+use crate::formats::is_zero;
 use crate::io::{Joined, Source};
 
 const HEADER_SIZE: usize = 60;
@@ -64,7 +65,7 @@ pub fn rewrite<'a>(file: &'a [u8], members: Vec<(Range<usize>, Joined<'a>)>) -> 
         let (_, shift) = shifts[shifts.partition_point(|&(header, _)| header < offset).saturating_sub(1)];
         let moved = offset.wrapping_add_signed(shift).to_be_bytes();
         let (high, low) = moved.split_at(8 - width);
-        ensure!(super::elf::is_zero(high), "the archive would outgrow its symbol index");
+        ensure!(is_zero(high), "the archive would outgrow its symbol index");
         index.extend(low);
     }
     edits.overwrite(start + width, &index);

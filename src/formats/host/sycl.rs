@@ -14,10 +14,10 @@ use std::ops::Range;
 
 use anyhow::{Result, ensure};
 
-use super::elf::{Elf, Section};
 use super::piece::Piece;
-use super::pointers::References;
 use super::region::{Claim, Role};
+use crate::formats::elf::pointers::References;
+use crate::formats::elf::{Elf, Section};
 
 const SYCL_KIND: u8 = 4;
 const FORMAT_FIELD: usize = 3;

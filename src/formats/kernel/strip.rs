@@ -3,74 +3,54 @@
 //! ROCm's loader reads `.symtab` but skips the locals in it. Debuggers and disassemblers lose labels.
 
 use anyhow::{Context, Result, ensure};
-use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
-use object::{SectionIndex, bytes_of, bytes_of_slice, elf};
+use object::{bytes_of_slice, elf};
 
 use super::names::NameReader;
-use super::{LE, Symbol, header, sections};
+use super::{LE, Symbol, header};
+use crate::formats::elf::{Elf, EmptySections, Revision, Section};
+use crate::io::Source;
 
 /// The same code object without local symbols: every segment and every other section is as it was.
 ///
 /// Gives `None` if there is nothing to gain, or if something may depend on the symbols' numbers, as
 /// in an object that is not linked yet.
 pub fn without_local_symbols(file: &[u8]) -> Result<Option<Vec<u8>>> {
-    let mut header = *header(file)?;
-    let table = sections(file)?;
-    let symtab = table.enumerate().find(|(_, section)| section.sh_type(LE) == elf::SHT_SYMTAB);
-    let Some((SectionIndex(symtab_index), symtab)) = symtab else {
+    header(file)?;
+    let elf = Elf::parse(file).context("truncated or damaged")?;
+    let Some(symtab_index) = elf.sections.iter().position(|section| section.kind == elf::SHT_SYMTAB) else {
         return Ok(None);
     };
-    let strtab_index = symtab.sh_link(LE) as usize;
-    let strtab = table.section(SectionIndex(strtab_index)).context("damaged symbol table")?;
-    let links_to = |index: usize| table.iter().filter(|section| section.sh_link(LE) as usize == index).count();
-    let stands_alone =
-        links_to(symtab_index) == 0 && links_to(strtab_index) == 1 && header.e_shstrndx(LE) as usize != strtab_index;
-    if header.e_type(LE) != elf::ET_DYN || !stands_alone || symtab.sh_info(LE) <= 1 {
+    let symtab = &elf.sections[symtab_index];
+    let strtab = elf.sections.get(symtab.link).filter(|_| symtab.link > 0).context("damaged symbol table")?;
+    let links_to = |index: usize| elf.sections.iter().filter(|section| section.link == index).count();
+    let stands_alone = links_to(symtab_index) == 0 && links_to(symtab.link) == 1 && elf.names != symtab.link;
+    if elf.header.kind != elf::ET_DYN || !stands_alone || symtab.info <= 1 {
         return Ok(None);
     }
 
     // All that lies before the two tables stays in place; the sections after them move up.
-    let cut = symtab.sh_offset(LE).min(strtab.sh_offset(LE));
-    let moves = |index: usize| table.iter().as_slice()[index].sh_offset(LE) >= cut;
-    let ends_before_cut = |(offset, size): (u64, u64)| offset.saturating_add(size) <= cut;
-    let segments = header.program_headers(LE, file).context("damaged program headers")?;
-    let header_ranges = [(0, size_of_val(&header) as u64), (header.e_phoff(LE), size_of_val(segments) as u64)];
-    let can_cut = segments.iter().map(|segment| segment.file_range(LE)).chain(header_ranges).all(ends_before_cut)
-        && table.enumerate().all(|(index, section)| match moves(index.0) {
-            true => section.sh_flags(LE) & u64::from(elf::SHF_ALLOC) == 0 && section.sh_addralign(LE) <= 8,
-            false => section.file_range(LE).is_none_or(ends_before_cut),
+    let cut = symtab.offset.min(strtab.offset);
+    let moves = |section: &Section| section.offset >= cut;
+    let can_cut = elf.segments_end() <= cut
+        && elf.sections.iter().all(|section| match moves(section) {
+            true => !section.has_flag(elf::SHF_ALLOC) && section.alignment <= 8,
+            false => section.range().end <= cut,
         });
     if !can_cut {
         return Ok(None);
     }
 
-    let rows: &[Symbol] = symtab.data_as_array(LE, file).context("damaged symbol table")?;
-    let globals = rows.get(symtab.sh_info(LE) as usize..).context("damaged symbol table")?;
-    let (symbols, names) =
-        repack(globals, NameReader::new(strtab.data(LE, file).context("damaged string table")?, file.len()))?;
-
-    let mut stripped = file.get(..cut as usize).context("damaged symbol table")?.to_vec();
-    let mut section_rows = table.iter().as_slice().to_vec();
-    for (index, row) in section_rows.iter_mut().enumerate().filter(|(index, _)| moves(*index)) {
-        let contents = match index {
-            _ if index == symtab_index => bytes_of_slice(&symbols),
-            _ if index == strtab_index => &names,
-            _ => row.data(LE, file).context("truncated or damaged")?,
-        };
-        stripped.resize(stripped.len().next_multiple_of(row.sh_addralign(LE).max(1) as usize), 0);
-        row.sh_offset.set(LE, stripped.len() as u64);
-        if row.sh_type(LE) != elf::SHT_NOBITS {
-            row.sh_size.set(LE, contents.len() as u64);
-        }
-        stripped.extend_from_slice(contents);
-        ensure!(stripped.len() <= file.len() + names.len(), "damaged: its sections overlap");
-    }
-    section_rows[symtab_index].sh_info.set(LE, 1);
-    stripped.resize(stripped.len().next_multiple_of(8), 0);
-    header.e_shoff.set(LE, stripped.len() as u64);
-    stripped.extend_from_slice(bytes_of_slice(&section_rows));
-    stripped[..size_of_val(&header)].copy_from_slice(bytes_of(&header));
-    Ok(Some(stripped).filter(|stripped| stripped.len() < file.len()))
+    let globals = elf.rows(symtab).ok().and_then(|rows| rows.get(symtab.info..)).context("damaged symbol table")?;
+    let (symbols, names) = repack(globals, NameReader::new(elf.bytes(strtab), file.len()))?;
+    let largest = file.len() + names.len();
+    let mut revision = Revision::of(&elf);
+    revision.sections[symtab_index].info = 1;
+    revision.set_content(symtab_index, bytes_of_slice(&symbols));
+    revision.set_content(symtab.link, names);
+    let moving = Vec::from_iter((1..elf.sections.len()).filter(|&index| moves(&elf.sections[index])));
+    let stripped = revision.finish(cut, &moving, EmptySections::Aligned)?;
+    ensure!(stripped.size() <= (largest + elf.section_table.len()) as u64, "damaged: its sections overlap");
+    (stripped.size() < file.size()).then(|| stripped.read_all()).transpose()
 }
 
 /// A symbol table and a string table that hold `globals` alone.

@@ -15,17 +15,24 @@
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
-use object::LittleEndian as LE;
 use object::elf;
 
-use super::edits::Edits;
-use super::elf::{self as host, Elf, Header, Section, Segment, overlap};
+use super::file::Elf;
 use super::header_room::HeaderRoom;
-use super::region::NewSection;
-use super::sections::is_device_section;
+use super::revision::{EmptySections, Revision};
+use super::split_debug;
+use super::tables::{Section, Segment};
+use crate::formats::{is_zero, overlap};
 use crate::io::{Joined, Source};
 
 const PAGE_SIZE: usize = 4096;
+
+pub struct Shortened<'a> {
+    pub index: usize,
+    pub content: Joined<'a>,
+    /// How much earlier it starts than the old one.
+    pub lead: usize,
+}
 
 /// A section's new content, and the file space around it. Offsets are those of the old file.
 struct Hole<'a> {
@@ -41,7 +48,7 @@ struct Hole<'a> {
 }
 
 impl<'a> Hole<'a> {
-    fn new(elf: &Elf<'a>, new: NewSection<'a>) -> Result<Self> {
+    fn new(elf: &Elf<'a>, new: Shortened<'a>) -> Result<Self> {
         let section = &elf.sections[new.index];
         let name = section.display_name();
         let segment = elf.segments[elf.segment_of(section).with_context(|| format!("section {name} is not loaded"))?];
@@ -49,7 +56,7 @@ impl<'a> Hole<'a> {
         let end = later().map(|other| other.offset).fold(segment.range().end, usize::min);
         let room = section.offset - new.lead..end;
         ensure!((new.content.size() as usize) <= room.len(), "the new {name} would not fit in the place of the old");
-        ensure!(host::is_zero(&elf.file[section.range().end..end]), "unknown data follows section {name}");
+        ensure!(is_zero(&elf.file[section.range().end..end]), "unknown data follows section {name}");
         let sharers = elf.segments.iter().filter(|other| overlap(&other.range(), &room));
         ensure!(sharers.count() == 1, "section {name} belongs to more than one segment");
 
@@ -113,42 +120,24 @@ impl<'a> Hole<'a> {
     }
 }
 
-/// How far `section` can start earlier, in the padding before it, if it needs only `alignment`.
-pub fn spare_padding(elf: &Elf, section: &Section, alignment: usize) -> usize {
-    let earlier = elf.sections.iter().filter(|other| other.offset <= section.offset && !std::ptr::eq(*other, section));
-    let Some(previous) = earlier.max_by_key(|other| other.offset + other.range().len()) else { return 0 };
-    let is_neighbour =
-        previous.is_in_file() && !is_device_section(previous) && elf.segment_of(previous) == elf.segment_of(section);
-    // One byte stays, so that a pointer to the end of the previous section is none to this one.
-    let padding = elf.file.get(previous.range().end + 1..section.offset).filter(|_| is_neighbour).unwrap_or_default();
-    if host::is_zero(padding) && section.address.is_multiple_of(alignment) {
-        padding.len() - padding.len() % alignment
-    } else {
-        0
-    }
-}
-
-pub fn rewrite<'a>(elf: &Elf<'a>, new_sections: Vec<NewSection<'a>>, mut edits: Edits<'a>) -> Result<Joined<'a>> {
-    let (mut sections, mut segments) = (elf.sections.clone(), elf.segments.clone());
+pub fn shorten<'a>(mut revision: Revision<'_, 'a>, new_sections: Vec<Shortened<'a>>) -> Result<Joined<'a>> {
+    let elf = revision.elf;
     for new in &new_sections {
-        let section = &mut sections[new.index];
+        let section = &mut revision.sections[new.index];
         section.size = new.content.size() as usize;
-        if new.lead > 0 {
-            section.address -= new.lead;
-            section.offset -= new.lead;
-            section.alignment = new.alignment;
-        }
+        section.address -= new.lead;
+        section.offset -= new.lead;
     }
     let mut holes = new_sections.into_iter().map(|new| Hole::new(elf, new)).collect::<Result<Vec<_>>>()?;
 
     let splits = holes.iter().filter(|hole| hole.splits_segment()).count();
     let mut lodged = Vec::new();
-    let mut segment_table = elf.segment_table();
+    let mut segment_table = elf.segment_table.clone();
     if let Some(widest) = holes.iter_mut().filter(|hole| hole.splits_segment()).max_by_key(|hole| hole.cut().len()) {
         let room = HeaderRoom::plan(elf, splits)?;
-        if widest.lodge(&room.evicted, &mut sections) {
-            lodged = room.clear(elf, &mut sections, &mut segments, &mut edits)?;
-            segment_table.end += splits * host::SEGMENT_HEADER_SIZE;
+        if widest.lodge(&room.evicted, &mut revision.sections) {
+            lodged = room.clear(&mut revision, widest.section)?;
+            segment_table.end += splits * Segment::ROW_SIZE;
         } else {
             holes.iter_mut().filter(|hole| !hole.ends_segment).for_each(|hole| hole.step = usize::MAX);
         }
@@ -156,26 +145,47 @@ pub fn rewrite<'a>(elf: &Elf<'a>, new_sections: Vec<NewSection<'a>>, mut edits: 
 
     let cuts: Vec<_> = holes.iter().map(Hole::cut).collect();
     for hole in holes {
-        hole.shorten_segment(&mut segments);
+        hole.shorten_segment(&mut revision.segments);
         let (cut, mut bytes) = (hole.cut(), hole.content);
-        for (table, content) in lodged.extract_if(.., |(table, _)| hole.room.contains(&sections[*table].offset)) {
-            bytes.pad_to((sections[table].offset - cut.len() - hole.room.start) as u64);
+        let offset_of = |table: usize| revision.sections[table].offset;
+        for (table, content) in lodged.extract_if(.., |(table, _)| hole.room.contains(&offset_of(*table))) {
+            bytes.pad_to((offset_of(table) - cut.len() - hole.room.start) as u64);
             bytes.push(content);
         }
         bytes.pad_to((hole.room.len() - cut.len()) as u64);
-        edits.replace(hole.room, bytes);
+        revision.edits.replace(hole.room, bytes);
     }
 
     let moved =
         |offset: usize| offset - cuts.iter().map(|cut| offset.clamp(cut.start, cut.end) - cut.start).sum::<usize>();
-    sections.iter_mut().for_each(|section| section.offset = moved(section.offset));
-    segments.iter_mut().for_each(|segment| segment.offset = moved(segment.offset));
-    let mut header = *elf.header;
-    header.e_phnum.set(LE, segments.len() as u16);
-    header.e_phoff.set(LE, moved(segment_table.start) as u64);
-    header.e_shoff.set(LE, moved(elf.section_table().start) as u64);
-    edits.overwrite(0, object::bytes_of::<Header>(&header));
-    edits.replace(segment_table, host::encode_segments(&segments));
-    edits.overwrite(elf.section_table().start, &host::encode_sections(&sections));
-    edits.finish()
+    revision.sections.iter_mut().for_each(|section| section.offset = moved(section.offset));
+    revision.segments.iter_mut().for_each(|segment| segment.offset = moved(segment.offset));
+    place_zero_filled(&mut revision);
+    revision.segment_table = moved(segment_table.start);
+    let mut rows = Vec::new();
+    revision.segments.iter().for_each(|segment| segment.push_to(&mut rows, elf.header.encoding));
+    revision.edits.replace(segment_table, rows);
+    finish(revision)
+}
+
+/// mold 1.10 gives `.bss` offset 0. patchelf then reads that many bytes of the file, which may no longer be so long.
+fn place_zero_filled(Revision { sections, segments, .. }: &mut Revision) {
+    for section in sections.iter_mut().filter(|section| section.kind == elf::SHT_NOBITS && section.offset == 0) {
+        let holds = |load: &&Segment| {
+            load.kind == elf::PT_LOAD && (load.address..load.address + load.memory_size).contains(&section.address)
+        };
+        section.offset = segments.iter().find(holds).map_or(0, |load| load.range().end);
+    }
+}
+
+/// The section table goes last, after any section that is added.
+fn finish<'a>(mut revision: Revision<'_, 'a>) -> Result<Joined<'a>> {
+    let elf = revision.elf;
+    let moving = split_debug::record_old_layout(&mut revision)?.map_or(Vec::new(), |added| vec![elf.names, added]);
+    let staying = elf.sections.iter().enumerate().filter(|(index, _)| !moving.contains(index));
+    let fixed_end = staying.map(|(_, section)| section.range().end).fold(elf.segments_end(), usize::max);
+    // patchelf leaves the table in the middle of the file.
+    revision.edits.replace(elf.section_table.clone(), vec![0; elf.section_table.len()]);
+    let fixed_end = if elf.section_table.start < fixed_end { fixed_end.max(elf.section_table.end) } else { fixed_end };
+    revision.finish(fixed_end, &moving, EmptySections::Packed)
 }

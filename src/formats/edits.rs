@@ -20,9 +20,7 @@ impl<'a> Edits<'a> {
 
     /// Replaces `range`, and with it an earlier edit that starts at the same byte.
     pub fn replace(&mut self, range: Range<usize>, bytes: impl Source + 'a) {
-        let mut joined = Joined::default();
-        joined.push(bytes);
-        self.edits.insert(range.start, (range.end, joined));
+        self.edits.insert(range.start, (range.end, Joined::of(bytes)));
     }
 
     pub fn overwrite(&mut self, at: usize, bytes: &[u8]) {

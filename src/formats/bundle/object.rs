@@ -3,14 +3,11 @@
 //! A section is named `__CLANG_OFFLOAD_BUNDLE__` and the ID, and is marked for the linker to exclude.
 //! The host's own section holds one zero byte, which stands for the object without these sections.
 
-mod elf_file;
-mod rewrite;
-
 use anyhow::{Context, Result};
-use object::elf::{ELFMAG, SHF_ALLOC};
+use object::elf::{ELFMAG, SHF_ALLOC, SHF_EXCLUDE};
 
-use self::elf_file::{ElfFile, Section};
 use super::{Entry, MAGIC, stored_id};
+use crate::formats::elf::{Elf, EmptySections, Revision, Section};
 use crate::formats::entry_id::EntryId;
 use crate::io::Joined;
 
@@ -31,9 +28,9 @@ pub fn is_coff(data: &[u8]) -> bool {
 
 /// The entries in file order.
 pub fn read(data: &[u8]) -> Result<Vec<Entry<'_>>> {
-    let file = ElfFile::parse(data).context(MALFORMED)?;
+    let file = Elf::parse(data).context(MALFORMED)?;
     let ids = file.sections.iter().filter_map(|section| Some((section.name.strip_prefix(MAGIC.as_bytes())?, section)));
-    ids.map(|(id, section)| Ok(Entry { id: stored_id(id)?, payload: section.data })).collect()
+    ids.map(|(id, section)| Ok(Entry { id: stored_id(id)?, payload: file.bytes(section) })).collect()
 }
 
 /// Whether this entry stands for the object that holds it. `ld -r` joins the zero bytes of several.
@@ -46,18 +43,46 @@ pub fn bundle<'a>(host: &'a [u8], entries: &[(&EntryId, &'a [u8])]) -> Result<Jo
     let is_replaced = |old: EntryId| entries.iter().any(|(new, _)| **new == old || (new.is_host() && old.is_host()));
     let added =
         entries.iter().map(|&(id, payload)| (format!("{MAGIC}{id}"), if id.is_host() { &[0] } else { payload }));
-    let file = ElfFile::parse(host).context(MALFORMED)?;
-    rewrite::rewrite(file, |section| entry_id(section).is_some_and(is_replaced), added).context(MALFORMED)
+    with_entries(host, is_replaced, added).context(MALFORMED)
 }
 
 /// The object without its entries.
 pub fn host(data: &[u8]) -> Result<Joined<'_>> {
-    let file = ElfFile::parse(data).context(MALFORMED)?;
-    rewrite::rewrite(file, |section| entry_id(section).is_some(), []).context(MALFORMED)
+    with_entries(data, |_| true, []).context(MALFORMED)
+}
+
+fn with_entries<'a>(
+    object: &'a [u8],
+    is_removed: impl Fn(EntryId) -> bool,
+    added: impl IntoIterator<Item = (String, &'a [u8])>,
+) -> Result<Joined<'a>> {
+    let elf = Elf::parse(object)?;
+    let mut revision = Revision::of(&elf);
+    let (removed, kept): (Vec<_>, Vec<_>) = (0..elf.sections.len())
+        .partition(|&index| index != elf.names && entry_id(&elf.sections[index]).is_some_and(&is_removed));
+    let names = revision.names()?;
+    for offset in removed.iter().map(|&index| elf.sections[index].name_offset) {
+        // Only the magic is erased, and not where it ends a longer name, since string tables share tails.
+        if offset > 0 && names[offset - 1] == 0 && kept.iter().all(|&index| elf.sections[index].name_offset != offset) {
+            names[offset..offset + MAGIC.len()].fill(0);
+        }
+    }
+    if !removed.is_empty() {
+        revision.reorder(kept)?;
+    }
+    for (name, payload) in added {
+        revision.add(&name, SHF_EXCLUDE, 1, payload)?;
+    }
+    let fixed_end = elf.segments_end();
+    let moving = revision.in_file_order(|index, section| {
+        (index == elf.names || section.offset >= fixed_end)
+            && (fixed_end == elf.header.size || !section.has_flag(SHF_ALLOC))
+    });
+    revision.finish(fixed_end, &moving, EmptySections::Aligned)
 }
 
 /// A loaded section of such a name is a SYCL image, which the host's code points at.
 fn entry_id(section: &Section) -> Option<EntryId> {
-    let id = section.name.strip_prefix(MAGIC.as_bytes()).filter(|_| section.flags & u64::from(SHF_ALLOC) == 0)?;
+    let id = section.name.strip_prefix(MAGIC.as_bytes()).filter(|_| !section.has_flag(SHF_ALLOC))?;
     Some(EntryId::parse(&String::from_utf8_lossy(id)))
 }

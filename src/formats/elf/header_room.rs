@@ -1,8 +1,8 @@
 //! Making room for more program headers right where the table is.
 //!
 //! Moving the table instead gives a file that loads, but that GNU strip and eu-strip destroy. So the interpreter's name
-//! and the notes slide up, staying in the first page where core dumps look for the build ID, and the dynamic linker's
-//! tables that they run into go elsewhere. Nothing but headers, `.dynamic` and symbols says where any of those are.
+//! and the notes slide up, staying in the first page where core dumps look for the build ID, and so do the dynamic
+//! linker's tables, up to one that goes elsewhere. Only headers, `.dynamic` and symbols may say where any of those are.
 
 use std::ops::Range;
 
@@ -10,8 +10,12 @@ use anyhow::{Result, bail, ensure};
 use object::LittleEndian as LE;
 use object::elf::{self, Dyn64};
 
-use super::edits::Edits;
-use super::elf::{Elf, SEGMENT_HEADER_SIZE, Section, Segment, overlap};
+use super::code_references::{self, Target};
+use super::file::Elf;
+use super::pointers;
+use super::revision::Revision;
+use super::tables::{Section, Segment};
+use crate::formats::overlap;
 use crate::io::Joined;
 
 /// Other notes may hold offsets from themselves, as HWASan's and Crashpad's do.
@@ -49,47 +53,76 @@ pub struct HeaderRoom {
 
 impl HeaderRoom {
     pub fn plan(elf: &Elf, headers: usize) -> Result<Self> {
-        let table = elf.segment_table();
-        let growth = headers * SEGMENT_HEADER_SIZE;
+        let mut following = Vec::from_iter(0..elf.sections.len());
+        following.retain(|&index| elf.sections[index].range().start >= elf.segment_table.end);
+        following.sort_by_key(|&index| elf.sections[index].offset);
+        let first_table = following.iter().position(|&index| !slides(&elf.sections[index])).unwrap_or(0);
+
+        // An evicted table leaves a gap of its size in the file, so the smallest goes. The first one stays if it can:
+        // patchelf moves it, and without it may end up with an empty segment, which strip then breaks.
+        let plan = |tables| Self::sliding_up_to(elf, &following, first_table + tables, headers * Segment::ROW_SIZE);
+        let waste = |room: &Self| room.evicted.iter().map(|&index| elf.sections[index].size).sum::<usize>();
+        let room = (1..=DYNAMIC_TABLES.len()).flat_map(plan).min_by_key(waste).map_or_else(|| plan(0), Ok)?;
+        room.ensure_unknown_to_program(elf)?;
+        Ok(room)
+    }
+
+    /// Of the `following` sections that are in the way, the first `most` slide and the others are evicted.
+    fn sliding_up_to(elf: &Elf, following: &[usize], most: usize, growth: usize) -> Result<Self> {
+        let table = &elf.segment_table;
         let mut room =
             Self { growth, sliding: Vec::new(), slide: table.end..table.end, distance: growth, evicted: Vec::new() };
-        let mut following: Vec<_> =
-            elf.sections.iter().enumerate().filter(|(_, section)| section.range().start >= table.end).collect();
-        following.sort_by_key(|(_, section)| section.offset);
-        for (index, section) in following {
+        for &index in following {
+            let section = &elf.sections[index];
+            let is_table = section.has_flag(elf::SHF_ALLOC) && dynamic_tag(section).is_some();
             if section.offset >= room.needed().end {
                 break;
-            }
-            if room.evicted.is_empty() && slides(section) && !is_known_to_code(elf, section) {
+            } else if room.sliding.len() < most && (is_table || slides(section) && !is_known_to_code(elf, section)) {
                 room.sliding.push(index);
                 room.slide.end = section.range().end;
                 room.distance = room.distance.next_multiple_of(section.alignment.max(1));
-            } else if section.has_flag(elf::SHF_ALLOC) && dynamic_tag(section).is_some() {
-                room.evicted.push(index);
             } else {
-                bail!("section {} is in the way of a new program header", section.display_name());
+                ensure!(is_table, "section {} is in the way of a new program header", section.display_name());
+                room.evicted.push(index);
             }
         }
         let needed = table.start..room.needed().end;
         ensure!(
-            elf.segments.iter().any(|segment| segment.loads(&needed)) && !overlap(&needed, &elf.section_table()),
+            elf.segments.iter().any(|segment| segment.loads(&needed)) && !overlap(&needed, &elf.section_table),
             "there is no room for a new program header"
         );
         Ok(room)
+    }
+
+    /// A program can print its own build ID or interpreter, through a symbol that a script or its source gives them.
+    fn ensure_unknown_to_program(&self, elf: &Elf) -> Result<()> {
+        let is_note = |&index: &usize| slides(&elf.sections[index]) && elf.sections[index].kind != elf::SHT_DYNAMIC;
+        let mut targets = Vec::new();
+        for index in self.sliding.iter().copied().filter(is_note) {
+            let (section, references) = (&elf.sections[index], pointers::find(elf, index)?);
+            let is_inside = |pointer: &pointers::Pointer| pointer.is_certain() && pointer.target < section.size;
+            ensure!(
+                !references.has_others && !references.pointers.iter().any(is_inside),
+                "the program refers to section {}, which is in the way of a new program header",
+                section.display_name()
+            );
+            targets.push(Target { addresses: section.addresses(), is_named: false });
+        }
+        ensure!(
+            !code_references::any(elf, &targets),
+            "its code refers to a note that is in the way of a new program header"
+        );
+        Ok(())
     }
 
     fn needed(&self) -> Range<usize> {
         self.slide.start..self.slide.end + self.distance
     }
 
-    /// Frees the room, given `sections` in which the evicted have their new places. Returns their contents.
-    pub fn clear<'a>(
-        &self,
-        elf: &Elf<'a>,
-        sections: &mut [Section],
-        segments: &mut [Segment],
-        edits: &mut Edits<'a>,
-    ) -> Result<Vec<(usize, Joined<'a>)>> {
+    /// Frees the room, once the evicted have their new places after the section `host`. Returns their contents.
+    pub fn clear<'a>(&self, revision: &mut Revision<'_, 'a>, host: usize) -> Result<Vec<(usize, Joined<'a>)>> {
+        let Revision { elf, sections, segments, .. } = revision;
+        let elf = *elf;
         for &index in &self.sliding {
             sections[index].address += self.distance;
             sections[index].offset += self.distance;
@@ -99,15 +132,23 @@ impl HeaderRoom {
             if segment.kind == elf::PT_PHDR {
                 segment.file_size += self.growth;
                 segment.memory_size += self.growth;
-            } else if overlap(&segment.range(), &(self.slide.start..end)) {
+            } else if overlap(&segment.range(), &(self.slide.start..end)) && !is_stale(elf, segment) {
                 let slides_whole = self.slide.start <= segment.offset && segment.range().end <= self.slide.end;
                 ensure!(slides_whole, "a segment is in the way of a new program header");
                 segment.advance(self.distance);
             }
         }
-        self.move_symbols(elf, sections, edits)?;
-        self.move_dynamic_entries(elf, sections, edits)?;
+        self.move_symbols(revision)?;
+        self.move_dynamic_entries(revision)?;
+        if !self.evicted.is_empty() {
+            // patchelf 0.14 takes the table's order for the file's, and overwrites what it has overlooked.
+            let staying = (0..elf.sections.len()).filter(|index| !self.evicted.contains(index));
+            let with_guests =
+                |index| [index].into_iter().chain(self.evicted.iter().copied().filter(move |_| index == host));
+            revision.reorder(staying.flat_map(with_guests).collect())?;
+        }
 
+        let edits = &mut revision.edits;
         let evicted = self.evicted.iter().map(|&index| Ok((index, edits.take(elf.sections[index].range())?)));
         let evicted = evicted.collect::<Result<_>>()?;
         let mut rest = Joined::default();
@@ -121,7 +162,7 @@ impl HeaderRoom {
         Ok(evicted)
     }
 
-    fn move_symbols(&self, elf: &Elf, sections: &[Section], edits: &mut Edits) -> Result<()> {
+    fn move_symbols(&self, Revision { elf, sections, edits, .. }: &mut Revision) -> Result<()> {
         for table in elf.symbol_tables() {
             for symbol in elf.symbols(table)?.into_iter().flatten() {
                 if !self.sliding.contains(&symbol.section) && !self.evicted.contains(&symbol.section) {
@@ -129,19 +170,21 @@ impl HeaderRoom {
                 }
                 let (old, new) = (&elf.sections[symbol.section], &sections[symbol.section]);
                 // Linkers file `__ehdr_start`, which stays, under the first section.
-                if (old.address..old.address + old.size).contains(&(symbol.value as usize)) {
-                    edits.set_word(symbol.value_field(), symbol.value - old.address as u64 + new.address as u64);
+                if old.addresses().contains(&(symbol.value() as usize)) {
+                    edits.set_word(symbol.value_field(), symbol.value() - old.address as u64 + new.address as u64);
                 }
             }
         }
         Ok(())
     }
 
-    fn move_dynamic_entries<'a>(&self, elf: &Elf<'a>, sections: &[Section], edits: &mut Edits) -> Result<()> {
+    fn move_dynamic_entries(&self, Revision { elf, sections, edits, .. }: &mut Revision) -> Result<()> {
         let dynamic = elf.sections.iter().find(|section| section.kind == elf::SHT_DYNAMIC);
-        for &index in &self.evicted {
+        let moved = self.sliding.iter().chain(&self.evicted);
+        for &index in moved.filter(|&&index| dynamic_tag(&elf.sections[index]).is_some()) {
             let old = &elf.sections[index];
-            let mut entries = dynamic.map(|dynamic| elf.rows::<Dyn64<LE>>(dynamic)).transpose()?.into_iter().flatten();
+            let mut entries =
+                dynamic.map(|dynamic| elf.placed_rows::<Dyn64<LE>>(dynamic)).transpose()?.into_iter().flatten();
             let finds_it = |entry: &Dyn64<LE>| {
                 Some(entry.d_tag.get(LE)) == dynamic_tag(old) && entry.d_val.get(LE) == old.address as u64
             };
@@ -158,6 +201,11 @@ fn dynamic_tag(section: &Section) -> Option<i64> {
     DYNAMIC_TABLES.iter().find(|(kind, _)| *kind == section.kind).map(|&(_, tag)| tag)
 }
 
+/// patchelf 0.14 moves `.note.gnu.property` and leaves this segment behind, on bytes that mean nothing.
+fn is_stale(elf: &Elf, segment: &Segment) -> bool {
+    segment.kind == elf::PT_GNU_PROPERTY && !elf.sections.iter().any(|section| section.range() == segment.range())
+}
+
 fn slides(section: &Section) -> bool {
     SLIDING_SECTIONS.iter().any(|name| name.as_bytes() == section.name)
 }
@@ -170,6 +218,7 @@ fn is_known_to_code(elf: &Elf, section: &Section) -> bool {
         && (tables().next().is_none() || tables().any(|table| elf.word(table.offset) == Some(section.address as u64)))
 }
 
+/// Whether shortening another section may give this one a new address.
 pub fn may_move(section: &Section) -> bool {
     slides(section) || dynamic_tag(section).is_some()
 }

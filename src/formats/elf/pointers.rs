@@ -11,36 +11,37 @@
 use anyhow::{Context, Result, bail};
 use object::LittleEndian as LE;
 use object::elf::{self, Rela64};
-use object::read::elf::{FileHeader, SectionHeader};
+use object::read::elf::SectionHeader;
 
-use super::edits::Edits;
-use super::elf::{Elf, Section, Symbol};
+use super::file::{Elf, Symbol};
+use super::tables::Section;
+use crate::formats::edits::Edits;
 
-pub struct Pointer {
+pub struct Pointer<'a> {
     /// Where the pointer is in the file.
     pub slot: usize,
     /// Where it points, from the start of the section. It may be the section's end.
     pub target: usize,
-    pub form: Form,
+    form: Form<'a>,
 }
 
 #[derive(Clone, Copy)]
-pub enum Form {
+enum Form<'a> {
     InPlace,
     /// A word that has the right value to be a pointer, but may be any number.
     Guessed,
     /// `addend` is the field's place in the file. Without a symbol, the addend is the address.
     Relocation {
         addend: usize,
-        symbol: Option<Symbol>,
+        symbol: Option<Symbol<'a>>,
     },
 }
 
 #[derive(Default)]
-pub struct References {
+pub struct References<'a> {
     /// Sorted by slot. A slot appears twice in a file that was linked with `--emit-relocs`.
-    pub pointers: Vec<Pointer>,
-    pub symbols: Vec<Symbol>,
+    pub pointers: Vec<Pointer<'a>>,
+    pub symbols: Vec<Symbol<'a>>,
     /// Whether code or data refers to the section in some way other than a pointer.
     pub has_others: bool,
 }
@@ -68,10 +69,10 @@ pub fn base(elf: &Elf, section: &Section) -> u64 {
     if elf.is_relocatable() { 0 } else { section.address as u64 }
 }
 
-pub fn find(elf: &Elf, index: usize) -> Result<References> {
+pub fn find<'a>(elf: &Elf<'a>, index: usize) -> Result<References<'a>> {
     let mut search = Search { elf, index, section: &elf.sections[index], found: References::default() };
     search.relocations()?;
-    if elf.header.e_type(LE) == elf::ET_EXEC {
+    if elf.header.kind == elf::ET_EXEC {
         search.plain_words();
     }
     search.found.pointers.sort_by_key(|pointer| pointer.slot);
@@ -82,7 +83,7 @@ struct Search<'e, 'a> {
     elf: &'e Elf<'a>,
     index: usize,
     section: &'e Section<'a>,
-    found: References,
+    found: References<'a>,
 }
 
 impl<'a> Search<'_, 'a> {
@@ -93,7 +94,7 @@ impl<'a> Search<'_, 'a> {
 
     fn relocations(&mut self) -> Result<()> {
         let elf = self.elf;
-        let types = PointerTypes::of(elf.header.e_machine(LE))?;
+        let types = PointerTypes::of(elf.header.machine)?;
         let mut tables = Vec::new();
         for table in elf.symbol_tables() {
             let mut symbols = elf.symbols(table)?;
@@ -101,10 +102,10 @@ impl<'a> Search<'_, 'a> {
             self.found.symbols.extend(symbols.iter().flatten());
             tables.push((table, symbols));
         }
-        for (section, raw) in elf.sections.iter().zip(elf.table.iter()) {
+        for (section, raw) in elf.sections.iter().zip(elf.object_table()?.iter()) {
             match section.kind {
                 elf::SHT_RELA => {
-                    let symbols = tables.iter().find(|(table, _)| *table == section.link());
+                    let symbols = tables.iter().find(|(table, _)| *table == section.link);
                     self.addends(section, &types, symbols.map_or(&[], |(_, symbols)| symbols))?;
                 }
                 elf::SHT_RELR => {
@@ -124,14 +125,14 @@ impl<'a> Search<'_, 'a> {
         Ok(())
     }
 
-    fn addends(&mut self, table: &Section<'a>, types: &PointerTypes, symbols: &[Option<Symbol>]) -> Result<()> {
-        for (row, relocation) in self.elf.rows::<Rela64<LE>>(table)? {
+    fn addends(&mut self, table: &Section<'a>, types: &PointerTypes, symbols: &[Option<Symbol<'a>>]) -> Result<()> {
+        for (row, relocation) in self.elf.placed_rows::<Rela64<LE>>(table)? {
             let kind = relocation.r_type(LE, false);
             let symbol = symbols.get(relocation.r_sym(LE, false) as usize).copied().flatten();
             let start = match symbol {
                 _ if kind == types.relative => 0,
                 // Linkers file such symbols as `_end` under the nearest section.
-                Some(symbol) if self.target(symbol.value).is_some_and(|at| at < self.section.size) => symbol.value,
+                Some(symbol) if self.target(symbol.value()).is_some_and(|at| at < self.section.size) => symbol.value(),
                 _ => continue,
             };
             let target = self.target(start.wrapping_add_signed(relocation.r_addend.get(LE)));
@@ -157,7 +158,7 @@ impl<'a> Search<'_, 'a> {
         if !self.elf.is_relocatable() {
             return self.elf.word_offset(place);
         }
-        let holder = self.elf.sections.get(table.info())?.range();
+        let holder = self.elf.sections.get(table.info)?.range();
         ((place as usize).checked_add(8)? <= holder.len()).then(|| holder.start + place as usize)
     }
 
@@ -166,7 +167,7 @@ impl<'a> Search<'_, 'a> {
             let holds_pointers = data.kind == elf::SHT_PROGBITS
                 && data.has_flag(elf::SHF_ALLOC)
                 && !data.has_flag(elf::SHF_EXECINSTR)
-                && !super::sections::is_device_section(data);
+                && !std::ptr::eq(data, self.section);
             let skipped = data.address.wrapping_neg() % 8;
             let Some(bytes) = self.elf.bytes(data).get(skipped..).filter(|_| holds_pointers) else { continue };
             for (index, word) in bytes.as_chunks().0.iter().enumerate() {
@@ -186,7 +187,12 @@ fn is_other_relocation_table(section: &Section) -> bool {
     is_rel || section.kind == elf::SHT_CREL || ANDROID_PACKED.contains(&section.kind)
 }
 
-impl Pointer {
+impl Pointer<'_> {
+    /// False for a word that may as well be a number.
+    pub fn is_certain(&self) -> bool {
+        !matches!(self.form, Form::Guessed)
+    }
+
     /// Gives this the value `new`. `base` is the section's old one, and `symbol_value` gives a symbol's new one.
     pub fn redirect(&self, elf: &Elf, base: u64, new: u64, symbol_value: impl Fn(&Symbol) -> u64, edits: &mut Edits) {
         let old = base + self.target as u64;

@@ -1,0 +1,172 @@
+//! Reading an ELF file.
+
+use std::mem::offset_of;
+use std::ops::Range;
+
+use anyhow::{Context, Result, ensure};
+use object::elf::{self, FileHeader32, FileHeader64, Sym64};
+use object::read::elf::{FileHeader, SectionTable};
+use object::{Endianness, LittleEndian as LE, Pod, SectionIndex};
+
+use super::tables::{Header, Section, Segment};
+
+/// A file whose sections all lie within it. Other data may follow.
+pub struct Elf<'a> {
+    pub file: &'a [u8],
+    pub header: Header,
+    pub sections: Vec<Section<'a>>,
+    pub segments: Vec<Segment>,
+    /// The index of the section that holds the sections' names.
+    pub names: usize,
+    pub section_table: Range<usize>,
+    pub segment_table: Range<usize>,
+}
+
+/// A symbol that is defined in a section.
+#[derive(Clone, Copy)]
+pub struct Symbol<'a> {
+    /// Where its row is in the file.
+    row_offset: usize,
+    row: &'a Sym64<LE>,
+    pub section: usize,
+}
+
+impl Symbol<'_> {
+    pub fn value(&self) -> u64 {
+        self.row.st_value.get(LE)
+    }
+
+    pub fn size(&self) -> u64 {
+        self.row.st_size.get(LE)
+    }
+
+    pub fn names_section(&self) -> bool {
+        self.row.st_type() == elf::STT_SECTION
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.row.st_bind() == elf::STB_LOCAL
+    }
+
+    /// Where its value is in the file.
+    pub fn value_field(&self) -> usize {
+        self.row_offset + offset_of!(Sym64<LE>, st_value)
+    }
+
+    pub fn size_field(&self) -> usize {
+        self.row_offset + offset_of!(Sym64<LE>, st_size)
+    }
+}
+
+impl<'a> Elf<'a> {
+    pub fn parse(file: &'a [u8]) -> Result<Self> {
+        match file.get(4) {
+            Some(&elf::ELFCLASS32) => Self::parse_as::<FileHeader32<Endianness>>(file),
+            _ => Self::parse_as::<FileHeader64<Endianness>>(file),
+        }
+    }
+
+    fn parse_as<Raw: FileHeader<Endian = Endianness>>(file: &'a [u8]) -> Result<Self> {
+        let raw = Raw::parse(file)?;
+        let (header, endian) = (Header::from_raw(raw)?, raw.endian()?);
+        let table = raw.sections(endian, file)?;
+        let mut sections = Vec::with_capacity(table.len());
+        for row in table.iter() {
+            // The first row is no section. In a huge file, it holds the numbers that the header has no room for.
+            let name = if sections.is_empty() { &[] } else { table.section_name(endian, row)? };
+            let section = Section::from_raw(row, endian, name);
+            let fits = section.offset.checked_add(section.size).is_some_and(|end| end <= file.len());
+            ensure!(fits || !section.is_in_file(), "section {} runs past the end of the file", section.display_name());
+            sections.push(section);
+        }
+        let segment_rows = raw.program_headers(endian, file)?;
+        let table_at = |start: usize, size: usize| if size == 0 { 0..0 } else { start..start + size };
+        Ok(Self {
+            file,
+            header,
+            names: if sections.is_empty() { 0 } else { raw.shstrndx(endian, file)? as usize },
+            sections,
+            segments: segment_rows.iter().map(|row| Segment::from_raw(row, endian)).collect(),
+            section_table: table_at(header.section_table, size_of_val(table.iter().as_slice())),
+            segment_table: table_at(header.segment_table, size_of_val(segment_rows)),
+        })
+    }
+
+    /// The sections as `object` has them, for its readers of notes, versions and packed relocations.
+    pub fn object_table(&self) -> Result<SectionTable<'a, FileHeader64<LE>>> {
+        ensure!(self.header.is_64_bit_little_endian(), "not 64-bit little-endian ELF");
+        Ok(FileHeader64::<LE>::parse(self.file)?.sections(LE, self.file)?)
+    }
+
+    pub fn is_relocatable(&self) -> bool {
+        self.header.kind == elf::ET_REL
+    }
+
+    pub fn section_named(&self, name: &str) -> Option<&Section<'a>> {
+        self.sections.iter().find(|section| section.name == name.as_bytes())
+    }
+
+    pub fn bytes(&self, section: &Section) -> &'a [u8] {
+        &self.file[section.range()]
+    }
+
+    /// The rows of a table section.
+    pub fn rows<T: Pod>(&self, section: &Section) -> Result<&'a [T]> {
+        let rows = object::slice_from_all_bytes(self.bytes(section)).ok();
+        rows.with_context(|| format!("section {} ends in the middle of a row", section.display_name()))
+    }
+
+    /// The same, each with its place in the file.
+    pub fn placed_rows<T: Pod>(&self, section: &Section) -> Result<impl Iterator<Item = (usize, &'a T)> + use<'a, T>> {
+        Ok((section.offset..).step_by(size_of::<T>()).zip(self.rows(section)?))
+    }
+
+    /// One item for each row of a symbol table: `None` for a symbol that no section holds.
+    pub fn symbols(&self, table_index: usize) -> Result<Vec<Option<Symbol<'a>>>> {
+        let table = self.object_table()?.symbol_table_by_index(LE, self.file, SectionIndex(table_index))?;
+        let start = self.sections[table_index].offset;
+        let symbols = table.enumerate().map(|(index, row)| {
+            let row_offset = start + index.0 * size_of_val(row);
+            Ok(table.symbol_section(LE, row, index)?.map(|section| Symbol { row_offset, row, section: section.0 }))
+        });
+        symbols.collect()
+    }
+
+    /// The indices of the symbol tables, of which ELF allows one of each kind.
+    pub fn symbol_tables(&self) -> impl Iterator<Item = usize> {
+        let index_of = |kind| self.sections.iter().position(|section| section.kind == kind);
+        [elf::SHT_SYMTAB, elf::SHT_DYNSYM].into_iter().filter_map(index_of)
+    }
+
+    /// Where the eight bytes at `address` are in the file.
+    pub fn word_offset(&self, address: u64) -> Option<usize> {
+        self.segments.iter().filter(|segment| segment.kind == elf::PT_LOAD).find_map(|segment| {
+            let inside = (address as usize).checked_sub(segment.address)?;
+            (inside.checked_add(8)? <= segment.file_size).then_some(segment.offset.checked_add(inside)?)
+        })
+    }
+
+    pub fn word(&self, offset: usize) -> Option<u64> {
+        Some(u64::from_le_bytes(*self.file.get(offset..)?.first_chunk()?))
+    }
+
+    /// The index of the segment that loads `section` at the address it claims.
+    pub fn segment_of(&self, section: &Section) -> Option<usize> {
+        self.segments.iter().position(|segment| {
+            segment.loads(&section.range())
+                && segment.address.wrapping_add(section.offset.wrapping_sub(segment.offset)) == section.address
+        })
+    }
+
+    /// Where the header, the program headers and all that they cover end. A damaged file may be shorter.
+    pub fn segments_end(&self) -> usize {
+        let ranges = self.segments.iter().map(Segment::range).filter(|range| !range.is_empty());
+        ranges.map(|range| range.end).fold(self.header.size.max(self.segment_table.end), usize::max)
+    }
+
+    /// Where the last thing that the tables name ends.
+    pub fn end(&self) -> usize {
+        let section_ends = self.sections.iter().map(|section| section.range().end);
+        section_ends.fold(self.segments_end().max(self.section_table.end), usize::max)
+    }
+}

@@ -1,0 +1,23 @@
+//! ELF files: one reader, and one way to resize sections.
+//!
+//! [`Elf::parse`] turns the tables of a file of any class and byte order into plain numbers. Symbols and relocations
+//! are read only from 64-bit little-endian files, the one kind that GPU toolchains support. A [`Revision`] plans a new
+//! file from an old one.
+
+pub mod code_references;
+mod file;
+mod header_room;
+pub mod pointers;
+mod regular;
+mod resize;
+mod revision;
+mod shorten;
+mod split_debug;
+mod tables;
+
+pub use file::{Elf, Symbol};
+pub use header_room::may_move;
+pub use resize::{NewSection, resize, spare_padding};
+pub use revision::{EmptySections, Revision};
+pub use split_debug::OLD_LAYOUT_SECTION;
+pub use tables::{Header, Section};

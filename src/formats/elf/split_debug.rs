@@ -1,0 +1,47 @@
+//! Keeping a debug file that was split off earlier in step with its library.
+//!
+//! elfutils, and with it perf, systemd-coredump and SystemTap, lines the two up by the end of the first loaded segment.
+//! lld and mold put device code in that segment, so shortening it would shift every symbol. For a file that has its
+//! earlier headers in the section that prelink once left them in, elfutils goes by the last section instead.
+
+use anyhow::Result;
+use object::LittleEndian as LE;
+use object::elf::{self, Sym64};
+
+use super::file::Elf;
+use super::revision::Revision;
+use super::tables::Segment;
+use crate::io::Joined;
+
+/// Holds the file's header, its program headers, and its section headers but the first.
+pub const OLD_LAYOUT_SECTION: &str = ".gnu.prelink_undo";
+
+/// Adds that section if it is needed, and returns its index.
+pub fn record_old_layout(revision: &mut Revision) -> Result<Option<usize>> {
+    let elf = revision.elf;
+    let first_end = |segments: &[Segment]| {
+        segments.iter().find(|segment| segment.kind == elf::PT_LOAD).map(|load| load.address + load.memory_size)
+    };
+    if first_end(&elf.segments) == first_end(&revision.segments)
+        || elf.section_named(OLD_LAYOUT_SECTION).is_some()
+        || !may_have_debug_file(elf)?
+    {
+        return Ok(None);
+    }
+    let first_row = elf.section_table.len() / elf.sections.len();
+    let mut headers = Joined::of(&elf.file[..elf.header.size]);
+    headers.push(&elf.file[elf.segment_table.clone()]);
+    headers.push(&elf.file[elf.section_table.clone()][first_row..]);
+    revision.add(OLD_LAYOUT_SECTION, 0, 8, headers).map(Some)
+}
+
+fn may_have_debug_file(elf: &Elf) -> Result<bool> {
+    let has = |name| elf.section_named(name).is_some();
+    if has(".gnu_debuglink") || has(".gnu_debugdata") {
+        return Ok(true);
+    }
+    // The build ID finds one too. Every way of stripping a file removes the symbols that name its source files.
+    let symbols = elf.sections.iter().find(|section| section.kind == elf::SHT_SYMTAB);
+    let symbols: &[Sym64<LE>] = symbols.map_or(Ok(&[][..]), |table| elf.rows(table))?;
+    Ok(has(".note.gnu.build-id") && !symbols.iter().any(|symbol| symbol.st_type() == elf::STT_FILE))
+}
