@@ -3,6 +3,7 @@
 pub mod archive;
 pub mod bitcode;
 pub mod bundle;
+pub mod catalogue;
 pub mod compressed;
 mod edits;
 pub mod elf;
@@ -10,6 +11,7 @@ pub mod entry_id;
 pub mod gpu;
 pub mod host;
 pub mod kernel;
+pub mod msgpack;
 pub mod response_file;
 pub mod runtime;
 

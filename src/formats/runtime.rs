@@ -13,6 +13,9 @@ use super::compressed::Format;
 use super::entry_id::EntryId;
 use super::host::Dependencies;
 
+/// Older releases take the target of an entry of kind `hip` from its code.
+const FIRST_ROCM_TO_READ_IDS: Release = Release(6, 0, 0);
+const FIRST_ROCM_WITH_GENERIC_CODE: Release = Release(6, 4, 0);
 const FIRST_ROCM_TO_INFLATE: Release = Release(6, 2, 0);
 /// ROCm 6.2 and 6.3 read no format 3, and ask a compressed bundle only for the very GPU that they run on. AMD's 6.4
 /// finds no generic code there either.
@@ -21,6 +24,8 @@ const ROCM_7: Release = Release(7, 0, 0);
 const FIRST_SAFE_ONEAPI: Release = Release(2025, 3, 0);
 /// The HIP runtime shows comgr only this much of a plain bundle.
 const VISIBLE_TABLE: usize = 4096;
+
+const HIP_TRIPLE: &str = "amdgcn-amd-amdhsa";
 
 /// A release of a runtime, such as ROCm `6.2` or oneAPI `2025.0.1`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -145,6 +150,10 @@ impl Runtime {
     /// Whether this runtime loads entries with these IDs, spelled as they are stored, when they are stored in this way.
     pub fn judge(&self, storage: Storage, ids: &[&str]) -> Verdict {
         let support = match storage {
+            // Beside other code, a generic entry costs an older runtime only the GPUs that it would have served.
+            Storage::Bare | Storage::PlainBundle if is_all_generic(ids) => {
+                self.support("generic code", FIRST_ROCM_WITH_GENERIC_CODE)
+            }
             Storage::Bare | Storage::PlainBundle => Support::Certain,
             Storage::CompressedImage => self.support("compressed code safely", FIRST_SAFE_ONEAPI),
             Storage::CompressedBundle(Format::V1) => Support::Lacking("no HIP runtime reads format 1".to_owned()),
@@ -207,6 +216,7 @@ impl Runtime {
             Storage::CompressedBundle(_) => false,
         };
         let mut table_end = MAGIC.len() + size_of::<u64>();
+        let has_gfx906 = ids.iter().any(|id| EntryId::parse(id).processor == "gfx906");
         ids.iter().find_map(|&stored| {
             let id = EntryId::parse(stored);
             table_end += 3 * size_of::<u64>() + stored.len();
@@ -216,15 +226,25 @@ impl Runtime {
                 return None;
             } else if is_plain && table_end > VISIBLE_TABLE {
                 format!("lies beyond the {VISIBLE_TABLE} bytes of the table that the runtime reads")
-            } else if !is_found(stored, &id, is_plain) {
-                format!("the runtime looks only for {}-{HIP_TRIPLE}-{}", id.kind, id.target_id())
-            } else if id.processor == "gfx9-generic" && !ids.iter().any(|id| EntryId::parse(id).processor == "gfx906") {
+            } else if !self.finds(stored, &id, is_plain) {
+                format!("the runtime looks only for {}-{HIP_TRIPLE}--{}", id.kind, id.target_id())
+            } else if id.processor == "gfx9-generic" && !has_gfx906 {
                 "on gfx906, the runtime loads this code only from a bare code object".to_owned()
             } else {
                 return None;
             };
             Some(format!("{stored}: {flaw}"))
         })
+    }
+
+    /// The runtime compares a plain bundle's IDs as text. A compressed one goes to LLVM's bundler, which parses them,
+    /// and before ROCm 7 takes any environment or none.
+    fn finds(&self, stored: &str, id: &EntryId, is_plain: bool) -> bool {
+        let is_lenient = self.is_before(if is_plain { FIRST_ROCM_TO_READ_IDS } else { ROCM_7 });
+        !id.architecture().starts_with("amdg")
+            || has_environment(stored, id, "")
+            || (!is_plain && has_environment(stored, id, "unknown"))
+            || (is_lenient && id.triple().starts_with(HIP_TRIPLE) && (!is_plain || id.kind == "hip"))
     }
 }
 
@@ -243,33 +263,33 @@ impl Product {
     }
 }
 
-/// The spelling of a stored ID under which the runtime finds it in a bundle of either kind.
-///
-/// Each kind forgives what the other does not: a plain bundle may have too few fields in its host's ID, and a
-/// compressed one may have `unknown` for its environment.
-pub fn portable_id(stored: &str) -> String {
-    let id = EntryId::parse(stored);
-    let is_forgiven = id.is_hip() && is_found(stored, &id, false) && !is_found(stored, &id, true);
-    if lacks_fields(stored) || is_forgiven { id.to_string() } else { stored.to_owned() }
+impl Storage {
+    /// The spelling of an ID to store in this way. Each kind of bundle forgives what the other does not: a plain one
+    /// may have too few fields in its host's ID, and a compressed one may have `unknown` for its environment.
+    pub fn spelling(self, stored: &str) -> String {
+        let id = EntryId::parse(stored);
+        let is_refused = match self {
+            Self::PlainBundle => id.is_hip() && has_environment(stored, &id, "unknown"),
+            Self::CompressedBundle(_) => lacks_fields(stored),
+            Self::Bare | Self::CompressedImage => false,
+        };
+        if is_refused { id.to_string() } else { stored.to_owned() }
+    }
 }
 
-const HIP_TRIPLE: &str = "amdgcn-amd-amdhsa-";
-
-/// The runtime compares a plain bundle's IDs as text. A compressed one goes to LLVM's bundler, which parses them.
-fn is_found(stored: &str, id: &EntryId, is_plain: bool) -> bool {
-    let follows = |triple: &str| {
-        stored.strip_prefix(&format!("{}-{triple}", id.kind)).is_some_and(|rest| rest.starts_with(&id.processor))
-    };
-    !id.architecture().starts_with("amdg")
-        || follows(&format!("{HIP_TRIPLE}-"))
-        // Before code object v4, the environment had no dash of its own.
-        || (id.kind == "hip" && follows(HIP_TRIPLE))
-        || (!is_plain && follows(&format!("{HIP_TRIPLE}unknown-")))
+/// Whether a stored ID has HIP's triple with this environment, to the letter.
+fn has_environment(stored: &str, id: &EntryId, environment: &str) -> bool {
+    stored.starts_with(&format!("{}-{HIP_TRIPLE}-{environment}-", id.kind))
 }
 
 /// Newer LLVM wants a kind and all four fields of a triple, if only empty ones.
 fn lacks_fields(stored: &str) -> bool {
     stored.split('-').count() < 5
+}
+
+fn is_all_generic(ids: &[&str]) -> bool {
+    let mut devices = ids.iter().map(|id| EntryId::parse(id)).filter(|id| !id.is_host()).peekable();
+    devices.peek().is_some() && devices.all(|id| id.gpu().is_generic())
 }
 
 /// Whether an entry is for more than one processor.

@@ -77,14 +77,19 @@ impl Build {
     }
 
     fn compression(&self, fat_binary: &FatBinary, settings: &Settings) -> Result<Option<compressed::Options>> {
+        let ids: Vec<_> = fat_binary.target_ids.iter().map(|id| format!("{DEVICE_PREFIX}{id}")).collect();
+        let format = Format::fitting(fat_binary.plain_size());
+        let storage = if self.no_compress { Storage::PlainBundle } else { Storage::CompressedBundle(format) };
+        let verdict = Runtime::rocm(settings.rocm).judge(storage, &Vec::from_iter(ids.iter().map(String::as_str)));
+        if let (Support::Lacking(reason), false) = (verdict.support, self.no_compress) {
+            bail!("FATLINK_ROCM is set, and {reason}: add --no-compress");
+        }
+        // Any bundler's output has the same flaw, and it loads on the other GPUs.
+        if let Some(flaw) = verdict.flaw {
+            let _ = writeln!(io::stderr(), "fatlink: warning: {flaw}");
+        }
         if self.no_compress {
             return Ok(None);
-        }
-        let ids: Vec<_> = fat_binary.target_ids.iter().map(|id| format!("{DEVICE_PREFIX}{id}")).collect();
-        let storage = Storage::CompressedBundle(Format::fitting(fat_binary.plain_size()));
-        let verdict = Runtime::rocm(settings.rocm).judge(storage, &Vec::from_iter(ids.iter().map(String::as_str)));
-        if let Support::Lacking(reason) = verdict.support {
-            bail!("FATLINK_ROCM is set, and {reason}: add --no-compress");
         }
         let level = self.compression_level.unwrap_or(if settings.smallest { SMALLEST_LEVEL } else { DEFAULT_LEVEL });
         Ok(Some(compressed::Options { level, ..Default::default() }))

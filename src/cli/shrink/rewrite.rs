@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::{Failures, Target, counted, printable};
 use crate::cli::progress::{bytes_bar, size};
-use crate::jobs::shrink::{Change, Outcome, Report, Request, Tree, rewrite_all};
+use crate::jobs::shrink::{Change, Outcome, Report, Reports, Request, Tree, rewrite_all};
 
 #[derive(Default)]
 struct Totals {
@@ -31,13 +31,28 @@ pub fn run(change: Change, target: &Target, failures: &mut Failures) -> Result<(
     drop(bar);
 
     let mut totals = Totals::default();
-    let describe = |Report { path, is_named, outcome }| {
-        let line = totals.add(failures.note(outcome)?, is_named)?;
+    let mut inflated_at_start = 0;
+    let describe = |Report { path, is_named, done: result }| {
+        let result = failures.note(result)?;
+        inflated_at_start += result.inflated_at_start;
+        let line = totals.add(result.outcome, is_named)?;
         Some(format!("{}: {line}", path.display()))
     };
-    let lines: Vec<_> = reports?.into_iter().filter_map(describe).collect();
+    let Reports { files, unserved } = reports?;
+    for gpu in unserved {
+        let _ = writeln!(io::stderr(), "fatlink: warning: none of the files has code that runs on {}", printable(gpu));
+    }
+    let lines: Vec<_> = files.into_iter().filter_map(describe).collect();
     let mut out = BufWriter::new(io::stdout().lock());
     lines.into_iter().try_for_each(|line| writeln!(out, "{}", printable(line)))?;
+    if inflated_at_start > 0 {
+        writeln!(
+            out,
+            "ROCm 6 will inflate {} each time a program with this code starts, for every GPU; \
+             `fatlink prune` cuts that to the GPUs you keep",
+            size(inflated_at_start)
+        )?;
+    }
 
     let Totals { rewritten, removed, unchanged, skipped, before, after } = totals;
     write!(

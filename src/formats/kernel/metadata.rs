@@ -5,9 +5,9 @@
 
 use anyhow::{Context, Result, bail};
 use object::read::elf::SectionHeader;
-use rmp::Marker;
 
 use super::{LE, sections};
+use crate::formats::msgpack::skip_value;
 
 const NT_AMDGPU_METADATA: u32 = 32;
 
@@ -55,44 +55,4 @@ fn parse_version(mut value: &[u8]) -> Result<[u32; 2]> {
         bail!("amdhsa.version is not two numbers");
     }
     Ok([rmp::decode::read_int(&mut value)?, rmp::decode::read_int(&mut value)?])
-}
-
-/// The bytes after the first value. It counts instead of recursing, so depth costs nothing.
-fn skip_value(mut bytes: &[u8]) -> Option<&[u8]> {
-    let mut pending = 1u64;
-    while pending > 0 {
-        let marker = Marker::from_u8(*bytes.split_off_first()?);
-        let mut length = |width: usize| {
-            let digits = bytes.split_off(..width)?;
-            Some(digits.iter().fold(0, |sum, &digit| sum << 8 | u64::from(digit)))
-        };
-        let (size, children) = match marker {
-            Marker::FixPos(_) | Marker::FixNeg(_) | Marker::Null | Marker::True | Marker::False => (0, 0),
-            Marker::FixStr(size) => (size.into(), 0),
-            Marker::U8 | Marker::I8 => (1, 0),
-            Marker::U16 | Marker::I16 | Marker::FixExt1 => (2, 0),
-            Marker::U32 | Marker::I32 | Marker::F32 => (4, 0),
-            Marker::U64 | Marker::I64 | Marker::F64 => (8, 0),
-            Marker::FixExt2 => (3, 0),
-            Marker::FixExt4 => (5, 0),
-            Marker::FixExt8 => (9, 0),
-            Marker::FixExt16 => (17, 0),
-            Marker::Str8 | Marker::Bin8 => (length(1)?, 0),
-            Marker::Str16 | Marker::Bin16 => (length(2)?, 0),
-            Marker::Str32 | Marker::Bin32 => (length(4)?, 0),
-            Marker::Ext8 => (length(1)? + 1, 0),
-            Marker::Ext16 => (length(2)? + 1, 0),
-            Marker::Ext32 => (length(4)? + 1, 0),
-            Marker::FixArray(count) => (0, count.into()),
-            Marker::Array16 => (0, length(2)?),
-            Marker::Array32 => (0, length(4)?),
-            Marker::FixMap(count) => (0, 2 * u64::from(count)),
-            Marker::Map16 => (0, 2 * length(2)?),
-            Marker::Map32 => (0, 2 * length(4)?),
-            Marker::Reserved => return None,
-        };
-        bytes = bytes.get(usize::try_from(size).ok()?..)?;
-        pending = (pending - 1).checked_add(children)?;
-    }
-    Some(bytes)
 }

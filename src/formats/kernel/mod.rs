@@ -31,7 +31,7 @@ mod target;
 use std::fmt;
 
 use ::object::elf::{FileHeader64, Sym64};
-use ::object::read::elf::{FileHeader as _, SectionTable};
+use ::object::read::elf::{FileHeader as _, ProgramHeader as _, SectionHeader as _, SectionTable};
 use ::object::{LittleEndian, elf};
 use anyhow::{Context, Result, ensure};
 
@@ -91,4 +91,17 @@ pub fn is_linked(file: &[u8]) -> Result<bool> {
 /// Whether a code object has a `.symtab`, without which ROCm's loader finds no kernel.
 pub fn has_symbol_table(file: &[u8]) -> Result<bool> {
     Ok(sections(file)?.iter().any(|section| section.sh_type.get(LE) == elf::SHT_SYMTAB))
+}
+
+/// Fails for a code object that ends before its tables say. Any other kind of file passes.
+pub fn ensure_whole(file: &[u8]) -> Result<()> {
+    const MACHINE: std::ops::Range<usize> = 18..20;
+    if !file.starts_with(b"\x7fELF\x02\x01") || file.get(MACHINE) != Some(&elf::EM_AMDGPU.to_le_bytes()[..]) {
+        return Ok(());
+    }
+    let segments = header(file)?.program_headers(LE, file).context("truncated or damaged")?;
+    let is_whole = segments.iter().all(|segment| segment.data(LE, file).is_ok())
+        && sections(file)?.iter().all(|section| section.data(LE, file).is_ok());
+    ensure!(is_whole, "truncated or damaged: its content ends past the end of the file");
+    Ok(())
 }

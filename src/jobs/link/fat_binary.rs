@@ -26,6 +26,7 @@ pub struct FatBinary<'a> {
 struct Member {
     target_id: String,
     notes: Vec<Metadata>,
+    keep_locals: bool,
     /// The error says why the real linker is needed.
     object: Result<Object>,
 }
@@ -82,11 +83,12 @@ impl Member {
         let target_id =
             target.id().with_context(|| format!("made for {}, whose name fatlink does not know", target.describe()))?;
         ensure!(target.code_object_version() >= 4, "made for {}, but a bundle needs v4 or later", target.describe());
-        let object = match Object::parse(bytes, quoted(path), !settings.smallest, workspace) {
+        let keep_locals = !settings.smallest || target.keeps_local_functions();
+        let object = match Object::parse(bytes, quoted(path), keep_locals, workspace) {
             Err(error) if error.is::<Unsupported>() => Err(error.context(quoted(path))),
             parsed => Ok(parsed?),
         };
-        Ok(Self { target_id, notes: kernel::read_metadata(bytes)?, object })
+        Ok(Self { target_id, notes: kernel::read_metadata(bytes)?, keep_locals, object })
     }
 }
 
@@ -131,8 +133,9 @@ fn check_notes(group: &Group) -> Result<()> {
 }
 
 fn link<'a>(group: Group<'a>, names: &Names, settings: &Settings) -> Result<CodeObject<'a>> {
+    let keep_locals = group.iter().any(|(_, member)| member.keep_locals);
     let (files, objects): (Vec<_>, Vec<_>) = group.into_iter().map(|(file, member)| (file, member.object)).unzip();
-    let options = LinkOptions { kind: OutputKind::Shared, build_id: None, keep_locals: !settings.smallest };
+    let options = LinkOptions { kind: OutputKind::Shared, build_id: None, keep_locals };
     let attempt = match settings.mode {
         Mode::Forward => Err(Unsupported("FATLINK_MODE=forward".into()).into()),
         _ => {
@@ -141,19 +144,19 @@ fn link<'a>(group: Group<'a>, names: &Names, settings: &Settings) -> Result<Code
     };
     match attempt {
         Ok(image) => Ok(CodeObject::Native(Linked { image, files })),
-        Err(reason) if reason.is::<Unsupported>() => link_with_lld(&files, settings)
+        Err(reason) if reason.is::<Unsupported>() => link_with_lld(&files, keep_locals, settings)
             .map(CodeObject::FromLld)
             .with_context(|| format!("the real ld.lld is needed ({reason:#})")),
         Err(error) => Err(error),
     }
 }
 
-fn link_with_lld(files: &[InputFile], settings: &Settings) -> Result<Input> {
+fn link_with_lld(files: &[InputFile], keep_locals: bool, settings: &Settings) -> Result<Input> {
     ensure!(settings.mode != Mode::Native, "FATLINK_MODE=native forbids starting it");
     let scratch = ScratchDir::new()?;
     let output = scratch.path().join("linked");
     let mut words: Vec<OsString> = vec!["--no-undefined".into(), "-shared".into(), "-o".into(), output.clone().into()];
-    words.extend(settings.smallest.then(|| "-x".into()));
+    words.extend((!keep_locals).then(|| "-x".into()));
     // With `./` in front, no file name can pass for an option or a response file.
     words.extend(files.iter().map(|file| Path::new(".").join(file.path).into()));
     let line = LinkLine::parse(&words);

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use zstd::zstd_safe::{CParameter, ParamSwitch};
 
 use super::runtime::{Loaders, Runtimes};
-use super::step::{NewForm, Step, alignment_of, has_portable_ids, portable_ids};
+use super::step::{NewForm, Step, alignment_of, has_ids, ids_for};
 use crate::formats::bundle::binary::{self, HOST_ID, PAGE};
 use crate::formats::compressed::{self, Check, Format};
 use crate::formats::host::{Kind, Piece};
@@ -70,7 +70,9 @@ impl Compression {
             step if is_gain => step,
             // A new header alone is shorter than the old, so it fits even in a linked file.
             step if needs_repair(piece, loaders) => match piece.container().and_then(|old| old.in_format_2()) {
-                Some(stored) if has_portable_ids(piece) => Step::compressed(stored, &content)?,
+                Some(stored) if has_ids(piece, &ids_for(compressed_storage(piece), piece)) => {
+                    Step::compressed(stored, &content)?
+                }
                 _ => step,
             },
             _ if piece.is_compressed() || matches!(piece.kind, Kind::SyclImage { .. }) => Step::Keep,
@@ -83,7 +85,7 @@ impl Compression {
         let options = compressed::Options { level, format: None, raw_literals: self.for_download };
         let compress = |plain: &dyn Source| Step::compressed(compressed::compress_to_vec(plain, options)?, plain);
 
-        let ids = portable_ids(piece);
+        let ids = ids_for(compressed_storage(piece), piece);
         let mut payloads = Vec::new();
         for (entry, id) in piece.entries_in(content).zip(&ids) {
             let stripped = self.stripped(entry.payload).with_context(|| format!("entry {}", entry.id))?;
@@ -92,7 +94,7 @@ impl Compression {
         if matches!(piece.kind, Kind::CodeObject) {
             payloads.insert(0, (HOST_ID, Cow::default()));
             compress(&binary::layout(payloads, PAGE))
-        } else if !has_portable_ids(piece) || payloads.iter().any(|(_, payload)| matches!(payload, Cow::Owned(_))) {
+        } else if !has_ids(piece, &ids) || payloads.iter().any(|(_, payload)| matches!(payload, Cow::Owned(_))) {
             compress(&binary::layout(payloads, alignment_of(piece)))
         } else {
             compress(&content)
@@ -121,13 +123,17 @@ impl Compression {
     }
 }
 
-/// The verdict on a piece as `compress` would write it.
-fn judge_compressed(piece: &Piece, loaders: &Loaders) -> Verdict {
-    let storage = match piece.kind {
+fn compressed_storage(piece: &Piece) -> Storage {
+    match piece.kind {
         Kind::SyclImage { .. } => Storage::CompressedImage,
         _ => Storage::CompressedBundle(Format::fitting(piece.raw_size)),
-    };
-    loaders.of(piece).judge(storage, &Vec::from_iter(portable_ids(piece).iter().map(String::as_str)))
+    }
+}
+
+/// The verdict on a piece as `compress` would write it.
+fn judge_compressed(piece: &Piece, loaders: &Loaders) -> Verdict {
+    let storage = compressed_storage(piece);
+    loaders.of(piece).judge(storage, &Vec::from_iter(ids_for(storage, piece).iter().map(String::as_str)))
 }
 
 /// Whether a runtime refuses a compressed bundle for its format or its IDs, which writing it again puts right.

@@ -14,6 +14,7 @@ use crate::formats::compressed::Check;
 use crate::formats::entry_id::EntryId;
 use crate::formats::gpu::Gpu;
 use crate::formats::host::Piece;
+use crate::formats::kernel;
 use crate::io::threads::map_largest_first;
 use crate::io::{AtPath, Input, Output, release};
 
@@ -110,5 +111,7 @@ fn write(entry: Entry, path: &Path, input: &Input) -> Result<()> {
     let mut output = Output::create(&path)?;
     output.fill(entry.payload)?;
     input.ensure_unchanged()?;
-    output.commit()
+    output.commit()?;
+    // What is left of it may still be of use, so it is written first.
+    kernel::ensure_whole(entry.payload).with_context(|| format!("entry {}", entry.id))
 }

@@ -3,6 +3,7 @@
 mod compress;
 mod examine;
 pub mod extract;
+mod keep;
 pub mod list;
 mod prune;
 mod rewrite;
@@ -21,7 +22,7 @@ pub use compress::Compression;
 pub use examine::blind_spot;
 pub use rewrite::{Change, Outcome};
 pub use runtime::Runtimes;
-pub use tree::{Report, Request, rewrite_all};
+pub use tree::{Report, Reports, Request, rewrite_all};
 
 use examine::with_code;
 use rewrite::Destination;
@@ -34,9 +35,11 @@ pub fn compress_file(path: &Path, compression: &Compression) -> Result<Outcome> 
         Destination::InPlace { sync: false },
         &|_| (),
     )
+    .map(|done| done.outcome)
 }
 
 /// As [`compress_file`], to another file, which is written only if the outcome is [`Outcome::Rewritten`].
 pub fn compress_to(input: &Path, output: &Path, compression: &Compression) -> Result<Outcome> {
     rewrite::rewrite(&TreeFile::at(input)?, &Change::Compress(compression), Destination::Copy(output), &|_| ())
+        .map(|done| done.outcome)
 }

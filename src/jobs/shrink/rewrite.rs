@@ -1,17 +1,18 @@
 //! Rewriting one file: decide for each piece, write the new file, read it back, and only then put it in place.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
 use super::compress::{Compression, needs_repair};
-use super::prune::{self, Contents};
-use super::step::{NewForm, Step, checked_digest};
+use super::keep::Contents;
+use super::prune;
+use super::step::{Step, checked_digest};
 use super::{Progress, TreeFile};
 use crate::formats::gpu::Gpu;
-use crate::formats::host::{self, DeviceCode, Piece};
+use crate::formats::host::{self, DeviceCode, Kind, Piece};
 use crate::io::threads::map_largest_first;
-use crate::io::{Input, Joined, Source as _, release};
+use crate::io::{AtPath, Input, Joined, Source as _, release};
 use crate::tree::{self, Draft};
 
 #[derive(Clone, Copy)]
@@ -52,45 +53,95 @@ pub enum Outcome {
     },
 }
 
-pub fn rewrite(source: &TreeFile, change: &Change, destination: Destination, progress: Progress) -> Result<Outcome> {
-    let outcome = super::with_code(source, |input, code| {
+pub struct Done {
+    pub outcome: Outcome,
+    /// The bytes that ROCm 6 will inflate whenever a program with the new file starts, if ROCm 6 may load it.
+    pub inflated_at_start: u64,
+}
+
+impl From<Outcome> for Done {
+    fn from(outcome: Outcome) -> Self {
+        Self { outcome, inflated_at_start: 0 }
+    }
+}
+
+const LINKED_ELSEWHERE: &str = "it has hard links elsewhere; name them too, or write a copy with -o";
+
+pub fn rewrite(source: &TreeFile, change: &Change, destination: Destination, progress: Progress) -> Result<Done> {
+    let done = super::with_code(source, |input, code| {
         ensure!(source.metadata.is_file(), "not a regular file");
-        let names = match destination {
-            Destination::Copy(_) | Destination::DryRun { in_place: false } => Some(Vec::new()),
-            _ => tree::all_names(source)?,
-        };
-        let obstacle = names.is_none().then_some("it has hard links elsewhere; name them too, or write a copy with -o");
-        let steps = decide(input, code, change, obstacle, progress)?;
+        let names = destination.names_to_replace(source)?;
+        let steps = decide(input, code, change, names.is_none().then_some(LINKED_ELSEWHERE), progress)?;
         let NewFile { bytes, digests, left } = match assemble(code, steps) {
             Ok(new_file) => new_file,
-            Err(outcome) => return Ok(outcome),
+            Err(outcome) => return Ok(outcome.into()),
         };
-        if let Change::Compress(compression) = change
-            && bytes.size() >= input.size()
-        {
+        let mut inflated_at_start = 0;
+        if let Change::Compress(compression) = change {
             let loaders = compression.runtimes.of_file(input)?;
-            let mut replaced = code.pieces.iter().zip(&digests).filter(|(_, digest)| digest.is_some());
-            if !replaced.any(|(piece, _)| needs_repair(piece, &loaders)) {
-                return Ok(Outcome::Skipped("it would not get smaller".to_owned()));
+            let pieces = || code.pieces.iter().zip(digests.iter().map(Option::is_some));
+            if bytes.size() >= input.size() && !pieces().any(|(piece, is_new)| is_new && needs_repair(piece, &loaders))
+            {
+                return Ok(Outcome::Skipped("it would not get smaller".to_owned()).into());
+            }
+            // A bundle file is inflated only when a program asks for it.
+            if loaders.hip.may_inflate_at_start() && !code.is_loose() {
+                let compressed = pieces().filter(|&(piece, is_new)| is_new || piece.is_compressed());
+                let bundles = compressed.filter(|(piece, _)| matches!(piece.kind, Kind::Bundle(_)));
+                inflated_at_start = bundles.map(|(piece, _)| piece.raw_size).sum();
             }
         }
         let outcome = Outcome::Rewritten { before: input.len() as u64, after: bytes.size(), left };
-        let (path, sync) = match destination {
-            Destination::InPlace { sync } => (source.path(), sync),
-            Destination::Copy(path) => (path, false),
-            Destination::DryRun { .. } => return Ok(outcome),
-        };
-        let draft = Draft::write(path, bytes, input)?;
-        if let (Destination::InPlace { .. }, Some(reason)) = (destination, draft.obstacle()) {
-            return Ok(Outcome::Skipped(reason));
-        }
-        draft.read_back(sync, |new_file| {
+        let obstacle = destination.write(source, input, bytes, &names.unwrap_or_default(), |new_file| {
             compare(code, new_file, &digests).context("left as it was, because the new file did not read back the same")
         })?;
-        draft.publish(input, &names.unwrap_or_default())?;
-        Ok(outcome)
+        Ok(obstacle.map_or(Done { outcome, inflated_at_start }, |reason| Outcome::Skipped(reason).into()))
     });
-    Ok(outcome?.unwrap_or(Outcome::NoDeviceCode))
+    Ok(done?.unwrap_or(Outcome::NoDeviceCode.into()))
+}
+
+/// Gives a file that holds no device code this content, in the same careful way.
+pub fn replace_content(source: &TreeFile, content: &[u8], destination: Destination) -> Result<Outcome> {
+    let Some(names) = destination.names_to_replace(source)? else {
+        return Ok(Outcome::Skipped(LINKED_ELSEWHERE.to_owned()));
+    };
+    let (input, mut bytes) = (Input::open(source.path())?, Joined::default());
+    bytes.push(content);
+    let outcome = Outcome::Rewritten { before: input.size(), after: bytes.size(), left: None };
+    let obstacle = destination.write(source, &input, bytes, &names, |_| Ok(())).at(source.path())?;
+    Ok(obstacle.map_or(outcome, Outcome::Skipped))
+}
+
+impl Destination<'_> {
+    /// `None` if some of the file's hard links cannot be found.
+    fn names_to_replace(self, source: &TreeFile) -> Result<Option<Vec<PathBuf>>> {
+        match self {
+            Self::Copy(_) | Self::DryRun { in_place: false } => Ok(Some(Vec::new())),
+            _ => tree::all_names(source),
+        }
+    }
+
+    /// Gives the reason if the file had to stay as it was.
+    fn write(
+        self,
+        source: &TreeFile,
+        input: &Input,
+        bytes: Joined,
+        names: &[PathBuf],
+        check: impl FnOnce(&Input) -> Result<()>,
+    ) -> Result<Option<String>> {
+        let (path, sync) = match self {
+            Self::InPlace { sync } => (source.path(), sync),
+            Self::Copy(path) => (path, false),
+            Self::DryRun { .. } => return Ok(None),
+        };
+        let draft = Draft::write(path, bytes, input)?;
+        if let (Self::InPlace { .. }, Some(reason)) = (self, draft.obstacle()) {
+            return Ok(Some(reason));
+        }
+        draft.read_back(sync, check)?;
+        draft.publish(input, names).map(|()| None)
+    }
 }
 
 /// `obstacle` is a reason to decline whatever would otherwise change.
@@ -133,7 +184,7 @@ fn decide(
                 true => too_late.clone().or_else(|| piece.pinned.clone()).map(Step::Decline),
                 false => Some(Step::Keep),
             };
-            each(&screen, &|piece| Ok(Step::Replace(NewForm::Inflated, checked_digest(piece)?)))
+            each(&screen, &Step::inflated)
         }
     }
 }

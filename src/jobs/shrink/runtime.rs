@@ -43,16 +43,19 @@ impl Runtimes {
 impl Loaders {
     /// The verdict on a piece as it is.
     pub fn judge(&self, piece: &Piece) -> Verdict {
-        let storage = match piece.kind {
-            Kind::Bundle(None) => Storage::PlainBundle,
-            Kind::Bundle(Some(container)) => Storage::CompressedBundle(container.header.format),
-            Kind::SyclImage { compressed: true } => Storage::CompressedImage,
-            _ => Storage::Bare,
-        };
-        self.of(piece).judge(storage, &Vec::from_iter(piece.entries.iter().map(|row| row.id.as_str())))
+        self.of(piece).judge(storage_of(piece), &Vec::from_iter(piece.entries.iter().map(|row| row.id.as_str())))
     }
 
     pub fn of(&self, piece: &Piece) -> &Runtime {
         if matches!(piece.kind, Kind::SyclImage { .. }) { &self.sycl } else { &self.hip }
+    }
+}
+
+pub fn storage_of(piece: &Piece) -> Storage {
+    match piece.kind {
+        Kind::Bundle(None) => Storage::PlainBundle,
+        Kind::Bundle(Some(container)) => Storage::CompressedBundle(container.header.format),
+        Kind::SyclImage { compressed: true } => Storage::CompressedImage,
+        _ => Storage::Bare,
     }
 }

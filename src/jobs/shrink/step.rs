@@ -6,10 +6,11 @@ use std::num::NonZeroU32;
 use anyhow::Result;
 use xxhash_rust::xxh3::Xxh3;
 
+use super::runtime::storage_of;
 use crate::formats::bundle::binary::{self, PAGE};
 use crate::formats::compressed::Check;
-use crate::formats::host::{Piece, Replacement};
-use crate::formats::runtime::portable_id;
+use crate::formats::host::{Kind, Piece, Replacement};
+use crate::formats::runtime::Storage;
 use crate::io::{Joined, STEP, Source, release};
 
 pub enum Step {
@@ -22,6 +23,8 @@ pub enum Step {
 pub enum NewForm {
     Compressed(Vec<u8>),
     Inflated,
+    /// A plain bundle that is not simply the old content.
+    Plain(Vec<u8>),
     /// A plain bundle of the entries with these indices.
     Subset(Vec<usize>),
 }
@@ -31,6 +34,19 @@ impl Step {
         stored.shrink_to_fit();
         Ok(Self::Replace(NewForm::Compressed(stored), digest(content)?))
     }
+
+    /// Makes a compressed piece plain, under IDs that the runtime then still finds.
+    pub fn inflated(piece: &Piece) -> Result<Self> {
+        let ids = ids_for(Storage::PlainBundle, piece);
+        if !matches!(piece.kind, Kind::Bundle(_)) || has_ids(piece, &ids) {
+            return Ok(Self::Replace(NewForm::Inflated, checked_digest(piece)?));
+        }
+        let (content, mut plain) = (piece.content(Check::Damage)?, Vec::new());
+        let payloads = piece.entries_in(&content).map(|entry| entry.payload);
+        binary::layout(ids.iter().map(String::as_str).zip(payloads), alignment_of(piece)).write_to(&mut plain)?;
+        let digest = digest(&plain)?;
+        Ok(Self::Replace(NewForm::Plain(plain), digest))
+    }
 }
 
 impl NewForm {
@@ -38,7 +54,7 @@ impl NewForm {
         let compressed = matches!(self, Self::Compressed(_));
         let mut bytes = Joined::default();
         match self {
-            Self::Compressed(stored) => bytes.push(stored),
+            Self::Compressed(stored) | Self::Plain(stored) => bytes.push(stored),
             Self::Inflated => bytes.push(piece),
             Self::Subset(kept) => bytes.push(subset(piece, piece.stored, &kept)),
         }
@@ -48,17 +64,17 @@ impl NewForm {
 
 /// A plain bundle of some entries of `bundle`, whose content is given.
 pub fn subset<'a>(bundle: &'a Piece, content: &'a [u8], kept: &[usize]) -> Joined<'a> {
-    let (entries, ids) = (Vec::from_iter(bundle.entries_in(content)), portable_ids(bundle));
+    let (entries, ids) = (Vec::from_iter(bundle.entries_in(content)), ids_for(storage_of(bundle), bundle));
     binary::layout(kept.iter().map(|&index| (ids[index].as_str(), entries[index].payload)), alignment_of(bundle))
 }
 
-/// The IDs to store when a piece is written again.
-pub fn portable_ids(piece: &Piece) -> Vec<String> {
-    piece.entries.iter().map(|row| portable_id(&row.id)).collect()
+/// The IDs to give a piece's entries when it is written in this way.
+pub fn ids_for(storage: Storage, piece: &Piece) -> Vec<String> {
+    piece.entries.iter().map(|row| storage.spelling(&row.id)).collect()
 }
 
-pub fn has_portable_ids(piece: &Piece) -> bool {
-    piece.entries.iter().all(|row| portable_id(&row.id) == row.id)
+pub fn has_ids(piece: &Piece, ids: &[String]) -> bool {
+    piece.entries.iter().map(|row| &row.id).eq(ids)
 }
 
 /// The alignment that a bundle's payloads have, up to a page.

@@ -1,16 +1,19 @@
 //! One change to every file below some paths.
 
 use std::fs;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
 use super::compress::Compression;
-use super::rewrite::{Change, Destination, Outcome, rewrite};
-use super::tensile::{self, Removals};
-use super::{Progress, prune};
+use super::examine::blind_spot;
+use super::prune::{self, Survey};
+use super::rewrite::{Change, Destination, Done, Outcome, replace_content, rewrite};
+use super::tensile::{self, Plan};
+use crate::formats::gpu::Gpu;
 use crate::io::{AtPath, names_a_file};
-use crate::tree::{Name, OutputTree, Tree, TreeFile};
+use crate::tree::{Name, OutputTree, Progress, Tree, TreeFile};
 
 pub struct Request<'a> {
     pub change: Change<'a>,
@@ -23,69 +26,46 @@ pub struct Report {
     pub path: PathBuf,
     /// Whether the user asked for this very file.
     pub is_named: bool,
-    pub outcome: Result<Outcome>,
+    pub done: Result<Done>,
+}
+
+pub struct Reports {
+    pub files: Vec<Report>,
+    /// The GPUs to keep that nothing in the files runs on.
+    pub unserved: Vec<Gpu>,
 }
 
 /// A failure with one file does not stop the others. The outer error is a refusal of the whole request, or a failure
 /// to copy the directories and links around the files.
-pub fn rewrite_all(sources: &Tree, request: &Request, progress: Progress) -> Result<Vec<Report>> {
-    let removals = match request.change {
-        Change::Prune(keep) => prune::survey(sources, keep)?,
-        _ => Removals::new(),
+pub fn rewrite_all(tree: &Tree, request: &Request, progress: Progress) -> Result<Reports> {
+    let Survey { plan, unserved } = match request.change {
+        Change::Prune(keep) => prune::survey(tree, keep)?,
+        _ => Survey::default(),
     };
-    let mirror =
-        request.output.map(|output| OutputTree::plan(sources, output)).transpose()?.filter(|_| !request.dry_run);
-    mirror.iter().try_for_each(OutputTree::make_directories)?;
-    let remove = |name: &Name, size| {
-        // An earlier run may have left the file in the copy.
-        let path = mirror.as_ref().map_or(name.path.clone(), |mirror| mirror.place(name));
-        // Two of the command's paths can lead to one name.
-        let is_due = !request.dry_run && path.symlink_metadata().is_ok();
-        let removed = if is_due { fs::remove_file(&path).at(&path) } else { Ok(()) };
-        Report { path, is_named: false, outcome: removed.map(|()| Outcome::Removed { size }) }
-    };
+    let copy = request.output.map(|output| OutputTree::plan(tree, output)).transpose()?.filter(|_| !request.dry_run);
+    copy.iter().try_for_each(OutputTree::make_directories)?;
+    let run = Run { request, plan: &plan, copy: copy.as_ref() };
 
     let wrapping = match request.change {
-        Change::Compress(asked) => Some((Compression { wrap: true, ..asked.clone() }, tensile::directories(sources))),
+        Change::Compress(asked) => Some((Compression { wrap: true, ..asked.clone() }, tensile::directories(tree))),
         _ => None,
     };
-    let wrapping = wrapping
-        .as_ref()
-        .map(|(compression, directories)| (Request { change: Change::Compress(compression), ..*request }, directories));
-    let is_conversion = is_conversion(sources, request.output);
-
-    let reports = sources.map(progress, |source, progress| {
-        let request = match &wrapping {
-            Some((wrapping, directories)) if is_conversion || tensile::lies_in(source, directories) => wrapping,
-            _ => request,
+    let is_conversion = is_conversion(tree, request.output);
+    let reports = tree.map(progress, |file, progress| {
+        let change = match &wrapping {
+            Some((wrapping, directories)) if is_conversion || tensile::lies_in(file, directories) => {
+                Change::Compress(wrapping)
+            }
+            _ => request.change,
         };
-        let (going, staying): (Vec<_>, Vec<_>) =
-            source.names.iter().cloned().partition(|name| removals.contains(&name.path));
-        let mut freed = if staying.is_empty() { source.metadata.len() } else { 0 };
-        // While a name that goes is still there, it is one of the hard links that a rewrite must find.
-        let rest = match (staying.is_empty(), &mirror) {
-            (true, _) => None,
-            (false, Some(_)) => Some(&source.with_names(staying)),
-            (false, None) => Some(source),
-        };
-        let rewritten = rest.map(|rest| Report {
-            path: rest.path().to_owned(),
-            is_named: rest.is_named(),
-            outcome: rewrite_one(rest, request, mirror.as_ref(), progress).map(|outcome| match outcome {
-                Outcome::NoDeviceCode if let Some(reason) = super::blind_spot(rest) => {
-                    Outcome::Skipped(reason.to_owned())
-                }
-                outcome => outcome,
-            }),
-        });
-        let removed = going.iter().map(|name| remove(name, std::mem::take(&mut freed)));
-        rewritten.into_iter().chain(removed).collect::<Vec<_>>()
+        run.handle(file, &change, progress)
     });
-    let mut reports: Vec<_> = reports.into_iter().flatten().collect();
-    let links = sources.others.iter().filter(|(name, _)| removals.contains(&name.path));
-    reports.extend(links.map(|(name, _)| remove(name, 0)));
-    mirror.iter().try_for_each(|mirror| mirror.finish(|path| removals.contains(path)))?;
-    Ok(reports)
+    let mut files: Vec<_> = reports.into_iter().flatten().collect();
+    // From the last, so that a directory comes after all that was in it.
+    let others = tree.others.iter().rev().filter(|(name, _)| plan.removals.contains(&name.path));
+    files.extend(others.filter_map(|(name, _)| run.remove(name, 0)));
+    copy.iter().try_for_each(|copy| copy.finish(|path| plan.removals.contains(path)))?;
+    Ok(Reports { files, unserved })
 }
 
 /// Whether the user named one file and the file to make of it. The original then stays for whatever reads it as ELF.
@@ -94,25 +74,77 @@ fn is_conversion(sources: &Tree, output: Option<&Path>) -> bool {
     matches!(&sources.roots[..], [only] if !only.is_dir()) && output.is_some_and(|output| !names_a_directory(output))
 }
 
-fn rewrite_one(
-    source: &TreeFile,
-    request: &Request,
-    mirror: Option<&OutputTree>,
-    progress: Progress,
-) -> Result<Outcome> {
-    let Some(mirror) = mirror else {
-        let in_place = request.output.is_none();
-        let destination =
-            if request.dry_run { Destination::DryRun { in_place } } else { Destination::InPlace { sync: true } };
-        return rewrite(source, &request.change, destination, progress);
-    };
-    let place = mirror.clear_place(&source.names[0])?;
-    let outcome = rewrite(source, &request.change, Destination::Copy(&place), progress);
-    match &outcome {
-        Ok(outcome) => mirror.finish_file(source, &place, matches!(outcome, Outcome::Rewritten { .. }))?,
-        // A tree's copy is complete only with its damaged files.
-        Err(error) if !source.is_named() && !names_a_file(error) => mirror.finish_file(source, &place, false)?,
-        Err(_) => {}
+struct Run<'a> {
+    request: &'a Request<'a>,
+    plan: &'a Plan,
+    /// `None` in place and in a dry run.
+    copy: Option<&'a OutputTree<'a>>,
+}
+
+impl Run<'_> {
+    /// Rewrites a file under the names that stay, and removes the others.
+    fn handle(&self, file: &TreeFile, change: &Change, progress: Progress) -> Vec<Report> {
+        let (going, staying): (Vec<_>, Vec<_>) =
+            file.names.iter().cloned().partition(|name| self.plan.removals.contains(&name.path));
+        let mut freed = if staying.is_empty() { file.metadata.len() } else { 0 };
+        // While a name that goes is still there, it is one of the hard links that a rewrite must find.
+        let rest = match (staying.is_empty(), self.copy) {
+            (true, _) => None,
+            (false, Some(_)) => Some(&file.with_names(staying)),
+            (false, None) => Some(file),
+        };
+        let rewritten = rest.map(|rest| Report {
+            path: rest.path().to_owned(),
+            is_named: rest.is_named(),
+            done: self.rewrite(rest, change, progress).map(|done| match done.outcome {
+                Outcome::NoDeviceCode if let Some(reason) = blind_spot(rest) => {
+                    Outcome::Skipped(reason.to_owned()).into()
+                }
+                _ => done,
+            }),
+        });
+        let removed = going.iter().filter_map(|name| self.remove(name, std::mem::take(&mut freed)));
+        rewritten.into_iter().chain(removed).collect()
     }
-    outcome
+
+    fn rewrite(&self, file: &TreeFile, change: &Change, progress: Progress) -> Result<Done> {
+        let write = |destination: Destination| match &file.names[..] {
+            // Under another name, the same text may be another library's manifest.
+            [only] if let Some(text) = self.plan.manifests.get(&only.path) => {
+                replace_content(file, text, destination).map(Done::from)
+            }
+            _ => rewrite(file, change, destination, progress),
+        };
+        let Some(copy) = self.copy else {
+            let Request { output, dry_run, .. } = *self.request;
+            let in_place = output.is_none();
+            return write(if dry_run { Destination::DryRun { in_place } } else { Destination::InPlace { sync: true } });
+        };
+        let place = copy.clear_place(&file.names[0])?;
+        let done = write(Destination::Copy(&place));
+        match &done {
+            Ok(done) => copy.finish_file(file, &place, matches!(done.outcome, Outcome::Rewritten { .. }))?,
+            // A tree's copy is complete only with its damaged files.
+            Err(error) if !file.is_named() && !names_a_file(error) => copy.finish_file(file, &place, false)?,
+            Err(_) => {}
+        }
+        done
+    }
+
+    /// `None` for a directory that turns out to hold something else, as one in an earlier copy may.
+    fn remove(&self, name: &Name, size: u64) -> Option<Report> {
+        // An earlier run may have left the file in the copy.
+        let path = self.copy.map_or(name.path.clone(), |copy| copy.place(name));
+        let removed = match path.symlink_metadata() {
+            Ok(found) if !self.request.dry_run && found.is_dir() => fs::remove_dir(&path),
+            Ok(_) if !self.request.dry_run => fs::remove_file(&path),
+            // Two of the command's paths can lead to one name.
+            _ => Ok(()),
+        };
+        if removed.as_ref().is_err_and(|error| error.kind() == ErrorKind::DirectoryNotEmpty) {
+            return None;
+        }
+        let done = removed.at(&path).map(|()| Outcome::Removed { size }.into());
+        Some(Report { path, is_named: false, done })
+    }
 }

@@ -60,7 +60,7 @@ fn faults(piece: &Piece, loaders: &Loaders) -> Vec<String> {
     let mut faults: Vec<_> = entries.collect();
     let verdict = loaders.judge(piece);
     if let Support::Lacking(reason) = verdict.support {
-        faults.push(format!("is compressed, but {reason}"));
+        faults.push(if piece.is_compressed() { format!("is compressed, but {reason}") } else { reason });
     }
     faults.extend(verdict.flaw.filter(|_| !is_for_a_compiler));
     faults.extend(matches!(piece.kind, Kind::Unknown).then(|| "is registered, but is no offload bundle".to_owned()));
@@ -70,6 +70,7 @@ fn faults(piece: &Piece, loaders: &Loaders) -> Vec<String> {
 fn entry_fault(Entry { id, payload }: Entry) -> Result<Option<String>> {
     let id = EntryId::parse(id);
     let is_for_amd = id.architecture().starts_with("amdg") && id.kind != "sycl";
+    kernel::ensure_whole(payload)?;
     let Ok(is_linked) = kernel::is_linked(payload) else {
         // Bitcode, assembly and the like are a compiler's to check.
         let is_foreign = is_for_amd && payload.starts_with(&object::elf::ELFMAG);

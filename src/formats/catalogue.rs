@@ -1,0 +1,51 @@
+//! Tensile's catalogues, which say what kernel solves which problem, and in which files to find it.
+//!
+//! A catalogue is one MessagePack value (`.dat`), the same deflated by zlib (`.dat.zlib`), or YAML. It names another by
+//! a `Placeholder` whose value is a file's name without its ending. The loader adds the catalogue's own ending to
+//! that, and `.co` or `.hsaco` for the code, and looks in the directory of the path that it opened.
+
+use std::io::Read;
+
+use anyhow::{Context, Result, ensure};
+use flate2::bufread::ZlibDecoder;
+
+use super::msgpack::{self, Token};
+
+/// All of hipBLASLt's catalogues for one GPU come to about half of this.
+const LARGEST_INFLATED: u64 = 4 << 30;
+
+/// Shows `visit` every text in a catalogue that could be a file's name.
+///
+/// Keys differ between Tensile and its forks, so no text is ruled out by its place. The kind of catalogue is told by
+/// content, since a link or a copy may have any name.
+pub fn visit_names(catalogue: &[u8], visit: impl FnMut(&str)) -> Result<()> {
+    if !is_zlib(catalogue) {
+        return visit_plain(catalogue, visit);
+    }
+    let mut inflated = Vec::new();
+    ZlibDecoder::new(catalogue).take(LARGEST_INFLATED + 1).read_to_end(&mut inflated).context("cannot inflate it")?;
+    ensure!(inflated.len() as u64 <= LARGEST_INFLATED, "it inflates to over {LARGEST_INFLATED} bytes");
+    visit_plain(&inflated, visit)
+}
+
+/// Deflate with a window of 32 KiB, and the header's check bits.
+fn is_zlib(bytes: &[u8]) -> bool {
+    matches!(*bytes, [0x78, flags, ..] if flags & 0x20 == 0 && u16::from_be_bytes([0x78, flags]) % 31 == 0)
+}
+
+fn visit_plain(catalogue: &[u8], mut visit: impl FnMut(&str)) -> Result<()> {
+    let mut visit_text = |text: &[u8]| str::from_utf8(text).into_iter().for_each(&mut visit);
+    if matches!(msgpack::take_token(&mut { catalogue }), Some(Token::Map(_) | Token::Array(_))) {
+        let rest = msgpack::walk_value(catalogue, |token| {
+            if let Token::Text(text) = token {
+                visit_text(text);
+            }
+        });
+        ensure!(rest.is_some(), "its MessagePack is cut short or damaged");
+    } else {
+        // However YAML quotes or nests a name, these are the letters that it is made of.
+        let is_in_name = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-+.".contains(byte);
+        catalogue.split(|byte| !is_in_name(byte)).filter(|word| !word.is_empty()).for_each(visit_text);
+    }
+    Ok(())
+}

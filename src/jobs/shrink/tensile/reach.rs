@@ -1,0 +1,163 @@
+//! Following catalogues and symbolic links from the files that stay to the files that they need.
+
+use std::collections::{HashMap, HashSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::names::{file_name, gpu_of_file, is_catalogue, is_code, is_shared_index, stem, without_settings};
+use crate::formats::catalogue;
+use crate::formats::gpu::Gpu;
+use crate::io::{AtPath, Input};
+
+/// Linux follows no more in one path.
+const MOST_LINKS: usize = 40;
+
+/// A file or symbolic link.
+pub struct Member<'a> {
+    pub path: &'a Path,
+    pub is_link: bool,
+    /// The GPU that it is named for, if it is in a Tensile library.
+    pub gpu: Option<Gpu>,
+    /// Whether it goes unless something leads to it.
+    pub is_candidate: bool,
+}
+
+impl Member<'_> {
+    pub fn name(&self) -> &str {
+        file_name(self.path)
+    }
+}
+
+#[derive(Default)]
+pub struct Needed<'a> {
+    candidates: HashSet<&'a Path>,
+    /// Where the links that stay lead, each as a [`place`].
+    link_targets: HashSet<PathBuf>,
+}
+
+impl Needed<'_> {
+    pub fn stays(&self, member: &Member) -> bool {
+        !member.is_candidate || self.candidates.contains(member.path)
+    }
+
+    pub fn is_linked_to(&self, path: &Path) -> bool {
+        place(path).is_some_and(|place| self.link_targets.contains(&place))
+    }
+}
+
+/// The candidates of one directory that nothing has led to yet, under their stems without settings.
+type Waiting<'m, 'a> = HashMap<&'m str, Vec<&'m Member<'a>>>;
+
+struct Search<'m, 'a> {
+    keep: &'m [Gpu],
+    /// By real directory.
+    waiting: HashMap<PathBuf, Waiting<'m, 'a>>,
+    to_visit: Vec<&'m Member<'a>>,
+    /// Each real directory with a GPU whose files there turned out to be needed.
+    lenders: HashSet<(PathBuf, &'m str)>,
+    needed: Needed<'a>,
+}
+
+pub fn needed<'a>(members: &[Member<'a>], keep: &[Gpu]) -> Result<Needed<'a>> {
+    let (candidates, to_visit): (Vec<_>, Vec<_>) = members.iter().partition(|member| member.is_candidate);
+    let mut search =
+        Search { keep, waiting: HashMap::new(), to_visit, lenders: HashSet::new(), needed: Needed::default() };
+    for member in candidates {
+        let directory = real_directory(member.path).at(member.path)?;
+        search.waiting.entry(directory).or_default().entry(key(member.name())).or_default().push(member);
+    }
+    while let Some(member) = search.to_visit.pop().filter(|_| !search.waiting.is_empty()) {
+        if member.is_link {
+            search.follow_link(member);
+        }
+        if is_catalogue(member.name()) && !is_shared_index(member.name()) && member.path.is_file() {
+            search.read_catalogue(member.path).context("nothing was changed, as a kept catalogue cannot be read")?;
+        }
+    }
+    Ok(search.needed)
+}
+
+impl<'m, 'a> Search<'m, 'a> {
+    fn follow_link(&mut self, link: &Member) {
+        let next = |path: &PathBuf| place(&path.parent()?.join(fs::read_link(path).ok()?));
+        for target in std::iter::successors(place(link.path), next).skip(1).take(MOST_LINKS) {
+            let name = file_name(&target);
+            self.claim(target.parent().unwrap_or(&target), Some(key(name)), |member| member.name() == name);
+            // A link that stands for a GPU's directory needs all that is in it.
+            if link.gpu.is_some() {
+                self.claim(&target, None, |_| true);
+            }
+            self.needed.link_targets.insert(target);
+        }
+    }
+
+    fn read_catalogue(&mut self, path: &Path) -> Result<()> {
+        // The loader looks beside a link. Beside its target is where the user may believe that it looks.
+        let directories = [real_directory(path).at(path)?, real_directory(&fs::canonicalize(path).at(path)?).at(path)?];
+        let waiting: Vec<_> = directories.iter().filter_map(|directory| self.waiting.get(directory)).collect();
+        if waiting.is_empty() {
+            return Ok(());
+        }
+        let mut named = HashSet::new();
+        catalogue::visit_names(&Input::open(path)?, |text| {
+            let name = text.rsplit('/').next().unwrap_or(text);
+            if waiting.iter().any(|candidates| candidates.contains_key(key(name))) {
+                named.insert(stem(name).to_owned());
+            }
+        })
+        .at(path)?;
+        let keep = self.keep;
+        // Where the user chose a GPU's settings, the loader does not come to the files for other settings.
+        let is_ruled_out = |gpu: &Gpu| keep.iter().any(|kept| kept.processor == gpu.processor);
+        for (directory, name) in
+            directories.iter().flat_map(|directory| named.iter().map(move |name| (directory, name)))
+        {
+            self.claim(directory, Some(key(name)), |member| {
+                stem(member.name()) == name || !member.gpu.as_ref().is_some_and(is_ruled_out)
+            });
+        }
+        Ok(())
+    }
+
+    /// Keeps those candidates of a directory, under one key or all, that pass the test.
+    fn claim(&mut self, directory: &Path, key: Option<&str>, test: impl Fn(&Member) -> bool) {
+        let Some(waiting) = self.waiting.get_mut(directory) else { return };
+        let lists: Vec<_> = match key {
+            Some(key) => waiting.get_mut(key).into_iter().collect(),
+            None => waiting.values_mut().collect(),
+        };
+        let claimed: Vec<_> = lists.into_iter().flat_map(|list| list.extract_if(.., |member| test(member))).collect();
+        self.needed.candidates.extend(claimed.iter().map(|member| member.path));
+        self.to_visit.extend(&claimed);
+        for lender in claimed.into_iter().filter_map(|member| member.gpu.as_ref()) {
+            if self.lenders.insert((directory.to_owned(), &lender.processor)) {
+                let is_lenders =
+                    |member: &Member| member.gpu.as_ref().is_some_and(|gpu| gpu.processor == lender.processor);
+                self.claim(directory, None, |member| is_lenders(member) && is_loaded_unnamed(member.name()));
+            }
+        }
+    }
+}
+
+/// Whether this is code whose name the loader makes up from a GPU's, so that no catalogue holds it.
+fn is_loaded_unnamed(name: &str) -> bool {
+    is_code(name) && (!name.starts_with("Tensile") || (name.contains("fallback") && gpu_of_file(name).is_some()))
+}
+
+fn key(name: &str) -> &str {
+    without_settings(stem(name))
+}
+
+fn real_directory(path: &Path) -> std::io::Result<PathBuf> {
+    fs::canonicalize(Path::new(".").join(path.parent().unwrap_or(path)))
+}
+
+/// The one spelling of a path, with its last part left as it is even if that is a link.
+fn place(path: &Path) -> Option<PathBuf> {
+    match path.file_name() {
+        Some(name) => Some(real_directory(path).ok()?.join(name)),
+        None => fs::canonicalize(path).ok(),
+    }
+}
