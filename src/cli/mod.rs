@@ -19,10 +19,10 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use crate::formats::response_file;
 use crate::io::{signals, threads};
 use crate::settings::Settings;
 use crate::toolchain::link_line::LinkLine;
+use crate::toolchain::response_files;
 
 /// How we were started.
 pub struct Call {
@@ -115,7 +115,7 @@ impl Call {
             [only] if ["-h", "--help", "-V", "--version"].iter().any(|flag| only == flag) => Role::Commands,
             // A mistyped command gets clap's suggestion rather than a linker's complaint.
             [first, ..] if is_word(first) || commands::is_command(first) => Role::Commands,
-            args => match response_file::expand(args) {
+            args => match response_files::expand(args) {
                 Ok(args) if args.iter().any(|arg| is_type_option(arg)) => Role::Bundler,
                 _ if has_late_command(args) => Role::Commands,
                 _ => Role::Linker,

@@ -10,10 +10,9 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::formats::response_file;
 use crate::settings::{Mode, Settings};
 use crate::toolchain::process::{end_like, shell_status};
-use crate::toolchain::{Caller, RealTool, Wanted};
+use crate::toolchain::{Caller, RealTool, Wanted, response_files};
 
 /// What came of trying a call ourselves.
 pub enum Attempt {
@@ -124,7 +123,7 @@ pub fn append(log: &Path, lines: &[u8]) -> io::Result<()> {
 
 /// `given`, unless reading its response files used them up.
 pub fn forwardable<'a>(given: &'a [OsString], expanded: &'a [OsString]) -> &'a [OsString] {
-    if given.iter().any(|word| response_file::is_pipe(word)) { expanded } else { given }
+    if given.iter().any(|word| response_files::is_pipe(word)) { expanded } else { given }
 }
 
 impl StandIn<'_> {

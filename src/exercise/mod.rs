@@ -113,7 +113,7 @@ pub fn text(text: &[u8]) {
     let Ok(words) = response_file::split(text) else { return };
     assert_eq!(response_file::split(&response_file::join(&words)).unwrap(), words);
     crate::cli::bundler::flags::parse(&words, Path::new("bundler"));
-    let _ = crate::cli::device_flags::parse(&words, false);
+    let _ = crate::cli::device_flags::request(&LinkLine::parse(&words), false);
     let line = LinkLine::parse(&words);
     line.library_directories();
     assert!(line.inputs().all(|(index, path)| path == words[index]));

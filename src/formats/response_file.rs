@@ -4,56 +4,9 @@
 //! and there are no comments.
 
 use std::ffi::{OsStr, OsString};
-use std::io::ErrorKind;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-
-use crate::io::{AtPath, quoted};
-
-const MOST_NESTING: usize = 64;
-/// Of all files together, so that files which each name another twice cannot go on for ever.
-const MOST_FILES: usize = 100_000;
-
-/// Replaces each `@file` by the arguments in it. One that does not exist stays as it is.
-pub fn expand(args: &[OsString]) -> Result<Vec<OsString>> {
-    let mut expansion = Expansion { args: Vec::with_capacity(args.len()), files_read: 0 };
-    args.iter().try_for_each(|arg| expansion.push(arg.clone(), 0))?;
-    Ok(expansion.args)
-}
-
-/// Whether `arg` names a response file that can be read only once, as `@<(...)` does.
-pub fn is_pipe(arg: &OsStr) -> bool {
-    let name = arg.as_bytes().strip_prefix(b"@").map(OsStr::from_bytes);
-    name.is_some_and(|name| Path::new(name).metadata().is_ok_and(|file| !file.is_file()))
-}
-
-struct Expansion {
-    args: Vec<OsString>,
-    files_read: usize,
-}
-
-impl Expansion {
-    fn push(&mut self, arg: OsString, depth: usize) -> Result<()> {
-        if let Some(name) = arg.as_bytes().strip_prefix(b"@") {
-            let path = Path::new(OsStr::from_bytes(name));
-            match std::fs::read(path) {
-                Err(error) if error.kind() == ErrorKind::NotFound => {}
-                text => return self.push_file(path, &text.at(path)?, depth),
-            }
-        }
-        self.args.push(arg);
-        Ok(())
-    }
-
-    fn push_file(&mut self, path: &Path, text: &[u8], depth: usize) -> Result<()> {
-        self.files_read += 1;
-        ensure!(depth < MOST_NESTING, "recursive expansion of: {}", quoted(path));
-        ensure!(self.files_read <= MOST_FILES, "{}: more than {MOST_FILES} response files", quoted(path));
-        split(text).at(path)?.into_iter().try_for_each(|arg| self.push(arg, depth + 1))
-    }
-}
 
 /// The arguments in a response file's bytes.
 pub fn split(bytes: &[u8]) -> Result<Vec<OsString>> {

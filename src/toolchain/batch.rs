@@ -18,8 +18,8 @@ use rayon::prelude::*;
 
 use super::RealTool;
 use super::link_line::{Item, LinkLine};
-use super::peek::open_regular;
 use super::revised_line::RevisedLine;
+use super::sniff::open_regular;
 use crate::io::threads;
 
 pub const DEFAULT_SIZE: usize = 10_000;

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use super::link_line::LinkLine;
+use super::response_files;
 use crate::formats::response_file;
 
 /// What the parent process says about the toolchain in use. Empty when the parent is no compiler driver.
@@ -90,7 +91,7 @@ impl Caller {
 fn with_files_read(arguments: &[OsString], clang: &Path) -> Vec<OsString> {
     // A pipe has nothing left to give, and opening it could wait for ever.
     let expand = |words: &[OsString]| {
-        response_file::expand(&Vec::from_iter(words.iter().filter(|word| !response_file::is_pipe(word)).cloned()))
+        response_files::expand(&Vec::from_iter(words.iter().filter(|word| !response_files::is_pipe(word)).cloned()))
             .unwrap_or_default()
     };
     let arguments = expand(arguments);

@@ -8,13 +8,13 @@ use anyhow::Result;
 use super::batch::{self, Batching, PartialLinker};
 use super::link_line::LinkLine;
 use super::revised_line::RevisedLine;
-use super::{RealTool, Wanted, peek};
+use super::{RealTool, Wanted, sniff};
 use crate::settings::Settings;
 
 /// An lld that can read the line's bitcode.
 pub fn wanted<'a>(line: &LinkLine, settings: &'a Settings) -> Wanted<'a> {
     let mut wanted = Wanted::device_linker(settings);
-    wanted.oldest_release = peek::newest_bitcode(line);
+    wanted.oldest_release = sniff::newest_bitcode(line);
     wanted
 }
 

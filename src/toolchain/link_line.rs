@@ -1,32 +1,12 @@
 //! A linker's command line, read just far enough to tell its inputs from its options.
-//!
-//! GNU ld, gold, lld and mold share one syntax: a long option has one dash or two, and its value follows `=` or is the
-//! next word; a one-letter option's value is joined to it or is the next word. Every other word is an input.
 
 use std::ffi::{OsStr, OsString};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-/// The one-letter options that take a value.
-const LETTERS_WITH_VALUE: &[u8] = b"AFGILOPRTYabcefhlmouyz";
-
-/// The long options whose value may be the next word. One that is missing here makes its value look like an input,
-/// which is harmless unless that value names an object file.
-#[rustfmt::skip]
-const NAMES_WITH_VALUE: &[&str] = &[
-    "Map", "Tbss", "Tdata", "Tldata-segment", "Trodata-segment", "Ttext", "Ttext-segment", "architecture", "assert",
-    "audit", "auxiliary", "call-graph-ordering-file", "chroot", "compress-debug-sections", "compress-sections", "dT",
-    "default-script", "defsym", "depaudit", "dependency-file", "dynamic-linker", "dynamic-list", "entry",
-    "error-handling-script", "error-limit", "exclude-libs", "export-dynamic-symbol", "export-dynamic-symbol-list",
-    "filter", "fini", "flavor", "format", "hash-style", "ignore-unresolved-symbol", "image-base", "in-implib",
-    "incremental-base", "init", "just-symbols", "keep-unique", "library", "library-path", "mllvm", "mri-script",
-    "oformat", "opt-remarks-filename", "opt-remarks-format", "opt-remarks-passes", "orphan-handling", "out-implib",
-    "output", "plugin", "plugin-opt", "remap-inputs", "remap-inputs-file", "reproduce", "require-defined",
-    "retain-symbols-file", "rpath", "rpath-link", "rsp-quoting", "script", "section-ordering-file", "section-start",
-    "soname", "sort-section", "spare-dynamic-tags", "symbol-ordering-file", "sysroot", "thread-count", "threads",
-    "trace-symbol", "undefined", "undefined-glob", "unresolved-symbols", "version-script", "wrap",
-];
+use super::linker_options::{self, LinkerFamily, Reading, Value};
 
 #[derive(Clone, Debug)]
 pub enum Item<'a> {
@@ -38,19 +18,40 @@ pub enum Item<'a> {
 
 #[derive(Debug)]
 pub struct LinkLine<'a> {
-    /// With response files expanded.
+    /// Response files have been expanded.
     pub words: &'a [OsString],
     pub items: Vec<Item<'a>>,
 }
 
 impl<'a> LinkLine<'a> {
+    /// Reads the line before it is known which linker will get it.
     pub fn parse(words: &'a [OsString]) -> Self {
+        Self::parse_for(words, None)
+    }
+
+    /// The line as its linker reads it, if that matters. Only a line that linkers read differently asks for `family`.
+    pub fn reread(&self, family: impl FnOnce() -> Option<LinkerFamily>) -> Option<Self> {
+        let is_disputed = |item: &Item| {
+            let Item::Option { words, .. } = item else { return false };
+            let read = |family| read_option(self.words, words.start, family);
+            let ours = read(None);
+            LinkerFamily::ALL.into_iter().any(|family| read(Some(family)) != ours)
+        };
+        self.items.iter().any(is_disputed).then(|| Self::parse_for(self.words, family()))
+    }
+
+    pub fn parse_for(words: &'a [OsString], family: Option<LinkerFamily>) -> Self {
         let mut rest = words.iter().enumerate();
         let mut items = Vec::with_capacity(words.len());
         while let Some((index, word)) = rest.next() {
             items.push(match word.as_bytes() {
-                word @ [b'-', _, ..] => {
-                    let (name, value) = option(word, || rest.next().map(|(_, value)| value.as_os_str()));
+                [b'-', _, ..] => {
+                    let Reading { name, value } = read_option(words, index, family);
+                    let value = match value {
+                        Value::None => None,
+                        Value::Joined(value) => Some(value),
+                        Value::NextWord => rest.next().map(|(_, value)| value.as_os_str()),
+                    };
                     Item::Option { name, value, words: index..words.len() - rest.len() }
                 }
                 _ => Item::Input { index, path: Path::new(word) },
@@ -92,6 +93,15 @@ impl<'a> LinkLine<'a> {
         self.has(&["r", "i", "relocatable", "Ur"])
     }
 
+    /// Whether any input or value is a pipe, as `<(...)` gives.
+    pub fn names_a_pipe(&self) -> bool {
+        let mut paths = self.items.iter().filter_map(|item| match *item {
+            Item::Input { path, .. } => Some(path),
+            Item::Option { value, .. } => value.map(Path::new),
+        });
+        paths.any(|path| path.metadata().is_ok_and(|file| file.file_type().is_fifo()))
+    }
+
     /// lld's `-flavor NAME`, which it takes only as its first words and never from a response file.
     pub fn flavor(&self) -> &'a [OsString] {
         match self.words {
@@ -121,26 +131,8 @@ impl<'a> LinkLine<'a> {
     }
 }
 
-fn option<'a>(word: &'a [u8], next_word: impl FnOnce() -> Option<&'a OsStr>) -> (&'a str, Option<&'a OsStr>) {
-    let text = |bytes| str::from_utf8(bytes).unwrap_or_default();
-    let long = word.strip_prefix(b"--");
-    let body = long.unwrap_or(&word[1..]);
-    let (name, joined) = match memchr::memchr(b'=', body) {
-        Some(equals) => (text(&body[..equals]), Some(OsStr::from_bytes(&body[equals + 1..]))),
-        None => (text(body), None),
-    };
-    if NAMES_WITH_VALUE.binary_search(&name).is_ok() {
-        return (name, joined.or_else(next_word));
-    }
-    match body {
-        [letter] if long.is_none() && LETTERS_WITH_VALUE.contains(letter) => (name, next_word()),
-        [b'b', value @ ..] if value == b"binary" => ("b", Some(OsStr::from_bytes(value))),
-        // Other letters begin too many long options, such as `-export-dynamic`, and we need none of their values.
-        [b'L' | b'T' | b'l' | b'm' | b'o' | b'z', value @ ..] if long.is_none() => {
-            (text(&body[..1]), Some(OsStr::from_bytes(value)))
-        }
-        _ => (name, joined),
-    }
+fn read_option(words: &[OsString], index: usize, family: Option<LinkerFamily>) -> Reading<'_> {
+    linker_options::read(words[index].as_bytes(), words.get(index + 1).map(OsString::as_os_str), family)
 }
 
 #[cfg(test)]
@@ -152,8 +144,14 @@ mod tests {
     }
 
     #[test]
-    fn the_table_is_sorted() {
-        assert!(NAMES_WITH_VALUE.is_sorted());
+    fn only_a_disputed_line_asks_for_its_linker() {
+        let plain =
+            words("-pie -z now -m elf_x86_64 --hash-style=gnu -export-dynamic -dynamic-linker ld.so -o x a.o -lc");
+        assert!(LinkLine::parse(&plain).reread(|| unreachable!()).is_none());
+
+        let disputed = words("--threads 4 -G 8 a.o");
+        let inputs = |family| LinkLine::parse(&disputed).reread(|| Some(family)).unwrap().inputs().count();
+        assert_eq!([LinkerFamily::Gold, LinkerFamily::Lld].map(inputs), [3, 1]);
     }
 
     #[test]

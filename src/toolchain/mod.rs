@@ -5,14 +5,17 @@ mod caller;
 pub mod device_link;
 mod find;
 pub mod link_line;
-pub mod peek;
+mod linker_options;
 pub mod process;
+pub mod response_files;
 pub mod revised_line;
 mod rocm_view;
 pub mod shim;
+pub mod sniff;
 
 pub use caller::Caller;
 pub use find::{RealTool, Wanted};
+pub use linker_options::LinkerFamily;
 
 pub const BUNDLER: &str = "clang-offload-bundler";
 pub const LLD: &str = "ld.lld";

@@ -27,8 +27,13 @@ pub struct RevisedLine<'a> {
     scratch: Option<ScratchDir>,
     /// The file at index N lies in the scratch directory's folder `N`.
     temporaries: Vec<Temporary>,
-    edits: Vec<(Range<usize>, Vec<OsString>)>,
+    edits: Vec<Edit>,
+    /// An edit that is made only for a second try.
+    on_failure: Option<Edit>,
 }
+
+/// Some words of the line, and what takes their place.
+type Edit = (Range<usize>, Vec<OsString>);
 
 struct Temporary {
     path: PathBuf,
@@ -37,7 +42,7 @@ struct Temporary {
 
 impl<'a> RevisedLine<'a> {
     pub fn new(line: &'a LinkLine<'a>, given: &'a [OsString]) -> Self {
-        Self { line, given, scratch: None, temporaries: Vec::new(), edits: Vec::new() }
+        Self { line, given, scratch: None, temporaries: Vec::new(), edits: Vec::new(), on_failure: None }
     }
 
     pub(super) fn line(&self) -> &'a LinkLine<'a> {
@@ -81,14 +86,17 @@ impl<'a> RevisedLine<'a> {
         self.edits.iter().any(|(words, _)| words.contains(&word))
     }
 
-    pub fn prepend(&mut self, words: Vec<OsString>) {
-        let start = self.line.flavor().len();
-        self.edits.push((start..start, words));
+    /// Should the link fail, it is tried again with these words at the line's start or end.
+    pub fn add_on_failure(&mut self, words: Vec<OsString>, at_end: bool) {
+        let place = if at_end { self.line.words.len() } else { self.line.flavor().len() };
+        self.on_failure = Some((place..place, words));
     }
 
     /// Whether the linker gets the very arguments that we got.
     pub fn is_as_given(&self) -> bool {
-        self.edits.is_empty() && self.given.iter().map(|word| word.len() + 1).sum::<usize>() <= LONGEST_DIRECT_LINE
+        self.edits.is_empty()
+            && self.on_failure.is_none()
+            && self.given.iter().map(|word| word.len() + 1).sum::<usize>() <= LONGEST_DIRECT_LINE
     }
 
     /// Links, this once also with the `batches` in the place of their words. Where messages could name a temporary
@@ -103,7 +111,28 @@ impl<'a> RevisedLine<'a> {
         }
         let mut edits = self.edits.clone();
         edits.extend(batches.into_iter().map(|(words, file)| (words, vec![file.into()])));
+        if let Some(remedy) = self.on_failure.clone() {
+            // What comes through a pipe can be read by one link only.
+            if !self.line.names_a_pipe() {
+                let (status, messages) = self.run_edited(linker, edits.clone(), true)?;
+                // This option turns a relocation that is out of range into a warning.
+                let only_warned = self.line.has(&["noinhibit-exec"]) && !messages.is_empty();
+                if status.code().is_none() || (status.success() && !only_warned) {
+                    return Ok((status, messages));
+                }
+            }
+            edits.push(remedy);
+        }
         let replaces_inputs = edits.iter().any(|(words, _)| !words.is_empty());
+        self.run_edited(linker, edits, replaces_inputs)
+    }
+
+    fn run_edited(
+        &mut self,
+        linker: &RealTool,
+        edits: Vec<Edit>,
+        hold_messages: bool,
+    ) -> Result<(ExitStatus, Vec<u8>)> {
         let is_only_long = edits.is_empty();
         let arguments = match self.response_file(apply(self.line, edits)) {
             Ok(file) => [self.line.flavor(), &[file]].concat(),
@@ -112,7 +141,7 @@ impl<'a> RevisedLine<'a> {
             Err(error) => return Err(error),
         };
 
-        let (status, messages) = if replaces_inputs {
+        let (status, messages) = if hold_messages {
             let path = self.temporary("messages", Vec::new())?;
             let status = linker.run_with_stderr(&arguments, fs::File::create(&path).at(&path)?)?;
             self.restore_names(&path, Style::Map)?;
@@ -138,7 +167,7 @@ impl<'a> RevisedLine<'a> {
 }
 
 /// The revised words, without the flavor.
-fn apply(line: &LinkLine, mut edits: Vec<(Range<usize>, Vec<OsString>)>) -> Vec<OsString> {
+fn apply(line: &LinkLine, mut edits: Vec<Edit>) -> Vec<OsString> {
     edits.sort_by_key(|(words, _)| (words.start, words.end));
     let (mut revised, mut next) = (Vec::new(), line.flavor().len());
     for (words, replacement) in edits {

@@ -18,10 +18,9 @@ use self::request::Request;
 use super::Call;
 use super::stand_in::{self, Attempt};
 use crate::formats::entry_id::EntryId;
-use crate::formats::response_file;
 use crate::jobs::bundler::{self, CoffObject, Report};
 use crate::settings::{Mode, Settings};
-use crate::toolchain::{Caller, Wanted};
+use crate::toolchain::{Caller, Wanted, response_files};
 
 /// The LLVM release whose behaviour we follow. Tensile needs three numbers after the first "version".
 const LLVM_RELEASE: &str = "22.1.8";
@@ -43,7 +42,7 @@ impl std::fmt::Display for Misuse {
 }
 
 pub fn run(call: &Call, settings: &Settings) -> Result<ExitCode> {
-    let args = response_file::expand(&call.args)?;
+    let args = response_files::expand(&call.args)?;
     let flags = flags::parse(&args, &call.program);
     let served =
         stand_in::bundler(stand_in::forwardable(&call.args, &args), settings, || attempt(flags, call, settings));

@@ -6,7 +6,7 @@ use std::path::Path;
 use object::elf;
 
 use crate::toolchain::link_line::LinkLine;
-use crate::toolchain::peek::first_object_head;
+use crate::toolchain::sniff::first_object_head;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {

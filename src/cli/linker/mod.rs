@@ -11,20 +11,19 @@ use anyhow::Result;
 use self::kind::Kind;
 use super::stand_in::{self, Attempt, StandIn, Tool};
 use super::{Call, device_flags, progress};
-use crate::formats::response_file;
-use crate::jobs::host_link::{HostLink, PastTheWall};
+use crate::jobs::host_link::{HostLink, OutOfRange};
 use crate::jobs::link::{self, Outcome};
 use crate::jobs::shrink;
 use crate::settings::{Mode, Settings};
 use crate::toolchain::link_line::LinkLine;
-use crate::toolchain::{Caller, HOST_LINKERS, LLD, RealTool, Wanted, device_link, peek};
+use crate::toolchain::{Caller, HOST_LINKERS, LLD, LinkerFamily, RealTool, Wanted, device_link, response_files, sniff};
 
 const HOST_LINK: &str = "a host link";
 
 pub fn run(call: &Call, settings: &Settings) -> Result<ExitCode> {
     stand_in::serve(Tool::Linker, settings, |stand_in| {
         // What is wrong with a response file is the real linker's to say; to us it is an input of no known kind.
-        let words = response_file::expand(&call.args).unwrap_or_else(|_| call.args.clone());
+        let words = response_files::expand(&call.args).unwrap_or_else(|_| call.args.clone());
         let line = &LinkLine::parse(&words);
         let given = stand_in::forwardable(&call.args, &words);
         Link { stand_in, name: &call.name(), line, given }.serve()
@@ -50,8 +49,8 @@ impl Link<'_, '_> {
         if kind == Kind::Host || (kind == Kind::Unknown && !self.may_be_lld()) {
             return self.link_host();
         }
-        let (words, settings) = (self.line.words, self.stand_in.settings);
-        match self.stand_in.attempt(|| link_natively(words, settings))? {
+        let (line, settings) = (self.line, self.stand_in.settings);
+        match self.stand_in.attempt(|| link_natively(line, settings))? {
             None => Ok(ExitStatus::default()),
             Some(reason) if kind == Kind::Device => self.forward_device(reason),
             Some(_) => self.link_host(),
@@ -69,14 +68,20 @@ impl Link<'_, '_> {
             return self.stand_in.hand_over(&lld, &and_flags(self.given));
         }
         let words = and_flags(self.line.words);
-        let (status, batches) = device_link::run(&lld, &LinkLine::parse(&words), &and_flags(self.given), settings)?;
+        let (status, batches) = device_link::run(
+            &lld,
+            &LinkLine::parse_for(&words, Some(LinkerFamily::Lld)),
+            &and_flags(self.given),
+            settings,
+        )?;
         self.stand_in.record.batches = batches;
         Ok(status)
     }
 
     fn link_host(mut self) -> Result<ExitStatus> {
         let linker = self.host_linker(HOST_LINK)?;
-        let link = HostLink::plan(&linker, self.line, self.given, self.stand_in.settings)?;
+        let reread = self.line.reread(|| LinkerFamily::of(&linker));
+        let link = HostLink::plan(&linker, reread.as_ref().unwrap_or(self.line), self.given, self.stand_in.settings)?;
         if link.is_ordinary() {
             return self.stand_in.hand_over(&linker, self.given);
         }
@@ -94,7 +99,7 @@ impl Link<'_, '_> {
             }
         };
         self.stand_in.record.reason = Some(format!("{HOST_LINK}{detail}"));
-        if let Some(PastTheWall { device_bytes, obstacle }) = linked.past_the_wall {
+        if let Some(OutOfRange { device_bytes, obstacle }) = linked.out_of_range {
             let _ = writeln!(
                 io::stderr(),
                 "{}: error: {} of device code puts the rest of the program out of reach of 32-bit offsets (2 GiB), \
@@ -112,7 +117,7 @@ impl Link<'_, '_> {
         let (settings, caller) = (self.stand_in.settings, Caller::of_host_link(self.line));
         // A driver knows which linker reads its bitcode, and other linkers than lld need a plugin for it.
         let ours_to_match = self.may_be_lld() && !caller.is_driver && !self.line.has(&["plugin"]);
-        let bitcode = ours_to_match.then(|| peek::newest_bitcode(self.line)).flatten();
+        let bitcode = ours_to_match.then(|| sniff::newest_bitcode(self.line)).flatten();
         let name = match &caller.linker {
             _ if self.is_called_as_linker() => self.name.to_owned(),
             Some(chosen) => format!("ld.{chosen}"),
@@ -134,8 +139,8 @@ impl Link<'_, '_> {
     }
 }
 
-fn link_natively(words: &[OsString], settings: &Settings) -> Result<Attempt> {
-    Ok(match device_flags::parse(words, settings.smallest).map(|request| link::link(&request)) {
+fn link_natively(line: &LinkLine, settings: &Settings) -> Result<Attempt> {
+    Ok(match device_flags::request(line, settings.smallest).map(|request| link::link(&request)) {
         Ok(outcome) => match outcome? {
             Outcome::Linked { input_bytes, output_bytes } => Attempt::Done { input_bytes, output_bytes },
             Outcome::Unsupported(reason) => Attempt::Forward(reason),

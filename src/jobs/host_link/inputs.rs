@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use crate::formats::archive;
 use crate::io::Input;
 use crate::toolchain::link_line::{Item, LinkLine};
-use crate::toolchain::peek;
+use crate::toolchain::sniff;
 
 /// Of scripts that name scripts, and thin archives inside thin archives.
 const MOST_NESTING: usize = 16;
@@ -67,7 +67,7 @@ impl Inputs {
     /// The HIP and SYCL runtimes that the output is linked against.
     pub fn runtimes(&self) -> Vec<PathBuf> {
         let named = self.files.iter().map(|file| &file.path).filter(|path| is_runtime_file(path));
-        named.filter(|path| peek::head(path).starts_with(&object::elf::ELFMAG)).cloned().collect()
+        named.filter(|path| sniff::head(path).starts_with(&object::elf::ELFMAG)).cloned().collect()
     }
 
     /// The files that may be copied into the output. An archive counts once, however often it is named.
@@ -98,11 +98,11 @@ impl Search {
     }
 
     fn add_files_named_in(&mut self, path: &Path, depth: usize) {
-        let head = peek::head(path);
+        let head = sniff::head(path);
         if head.starts_with(&object::archive::THIN_MAGIC) {
             let Ok(bytes) = Input::open(path) else { return };
             for member in archive::members(&bytes).unwrap_or_default() {
-                self.add(regular_file(peek::thin_member(path, member.name)), None, depth);
+                self.add(regular_file(sniff::thin_member(path, member.name)), None, depth);
             }
         } else if !head.contains(&0) && !archive::is_archive(&head) {
             let Ok(script) = Input::open(path) else { return };

@@ -3,8 +3,9 @@
 //! Compressing afterwards touches no input, so archives, LTO and dependency files need no care. The line is revised
 //! only for a link that would otherwise fail: past 2 GiB, or with more files than the linker can map.
 
+mod device_code_last;
 mod inputs;
-mod wall;
+mod relocation_range;
 
 use std::ffi::OsString;
 use std::fs;
@@ -17,15 +18,15 @@ use anyhow::Result;
 use self::inputs::Inputs;
 #[cfg(any(test, fuzzing))]
 pub use self::inputs::script_inputs;
-pub use self::wall::PastTheWall;
-use self::wall::Room;
+pub use self::relocation_range::OutOfRange;
+use self::relocation_range::Room;
 use crate::io::AtPath;
 use crate::jobs::shrink::{self, Compression, Outcome};
 use crate::settings::{Mode, Settings};
 use crate::toolchain::batch::{self, Batching, PartialLinker};
 use crate::toolchain::link_line::LinkLine;
 use crate::toolchain::revised_line::RevisedLine;
-use crate::toolchain::{Caller, RealTool, Wanted};
+use crate::toolchain::{Caller, LinkerFamily, RealTool, Wanted};
 
 /// LLVM reads a smaller file rather than map it.
 const LEAST_MAPPED_BY_LLD: u64 = 16 << 10;
@@ -47,15 +48,7 @@ pub struct Linked {
     /// `None` where compressing was not tried.
     pub compressed: Option<Outcome>,
     /// Set when the link failed with more device code than this linker can place.
-    pub past_the_wall: Option<PastTheWall>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Family {
-    Gnu,
-    Gold,
-    Lld,
-    Mold,
+    pub out_of_range: Option<OutOfRange>,
 }
 
 impl<'a> HostLink<'a> {
@@ -64,11 +57,11 @@ impl<'a> HostLink<'a> {
         let inputs = Inputs::find(line);
         let mut revised = RevisedLine::new(line, given);
         let (mut compression, mut room) = (None, Room::default());
-        // An object made by `-r` meets its runtime, and the wall, in a later link.
+        // An object made by `-r` meets its runtime, and the 2 GiB limit, in a later link.
         if settings.mode != Mode::Forward && !line.is_relocatable() {
             compression = settings.host_compress.then(|| Compression::from_settings(settings));
             compression.iter_mut().for_each(|compression| compression.runtimes.linked = inputs.runtimes());
-            room = wall::make_room(linker, line, &inputs, compression.as_ref(), &mut revised)?;
+            room = relocation_range::make_room(linker, line, &inputs, compression.as_ref(), &mut revised)?;
         }
         let names_a_runtime = inputs.has_runtime || settings.rocm.is_some() || settings.oneapi.is_some();
         Ok(Self {
@@ -85,7 +78,7 @@ impl<'a> HostLink<'a> {
     pub fn is_ordinary(&self) -> bool {
         self.compression.is_none()
             && self.batching.is_none()
-            && self.room.past_the_wall.is_none()
+            && self.room.out_of_range.is_none()
             && self.revised.is_as_given()
     }
 
@@ -109,7 +102,7 @@ impl<'a> HostLink<'a> {
                 (outcome, _) => outcome,
             }
         });
-        Ok(Linked { status, batches, compressed, past_the_wall: self.room.past_the_wall.filter(|_| !status.success()) })
+        Ok(Linked { status, batches, compressed, out_of_range: self.room.out_of_range.filter(|_| !status.success()) })
     }
 }
 
@@ -121,33 +114,23 @@ fn batching(linker: &RealTool, line: &LinkLine, inputs: &Inputs, settings: &Sett
     if !requested && !crowded {
         return None;
     }
-    let family = Family::of(linker)?;
+    let family = LinkerFamily::of(linker)?;
     let mapped = match family {
-        Family::Lld => inputs.files.iter().filter(|file| file.size >= LEAST_MAPPED_BY_LLD).count(),
-        Family::Gold | Family::Mold => count,
-        Family::Gnu => 0,
+        LinkerFamily::Lld => inputs.files.iter().filter(|file| file.size >= LEAST_MAPPED_BY_LLD).count(),
+        LinkerFamily::Gold | LinkerFamily::Mold => count,
+        LinkerFamily::Gnu => 0,
     };
     let needed = mapped > batch::mappable_files();
     let linker = match family {
         _ if !requested && !needed => return None,
-        Family::Lld => PartialLinker::Lld(linker.clone()),
-        Family::Gnu => PartialLinker::Gnu(linker.clone()),
+        LinkerFamily::Lld => PartialLinker::Lld(linker.clone()),
+        LinkerFamily::Gnu => PartialLinker::Gnu(linker.clone()),
         // Under `-r` these two merge sections of one name, which would defeat `--gc-sections`.
-        Family::Gold | Family::Mold => {
+        LinkerFamily::Gold | LinkerFamily::Mold => {
             PartialLinker::Gnu(Wanted::linker("ld.bfd", &Settings::default()).find(&Caller::of_host_link(line)).ok()?)
         }
     };
     Some(Batching { linker, size: settings.batch_size.unwrap_or(batch::DEFAULT_SIZE), needed, exact: false })
-}
-
-impl Family {
-    /// Runs the linker, so only unusual links ask.
-    fn of(linker: &RealTool) -> Option<Self> {
-        let banner = linker.banner()?;
-        // mold and lld say that they are compatible with GNU ld.
-        let marks = [("mold ", Self::Mold), ("LLD ", Self::Lld), ("GNU gold", Self::Gold), ("GNU ld", Self::Gnu)];
-        marks.into_iter().find(|(mark, _)| banner.contains(mark)).map(|(_, family)| family)
-    }
 }
 
 /// Changes whenever a regular file is written or replaced.

@@ -9,6 +9,7 @@ use walkdir::WalkDir;
 
 use crate::formats::response_file;
 use crate::io::{AtPath, Input, quoted};
+use crate::toolchain::response_files;
 
 /// The paths keep the order given. A directory gives the `*.o` files below it, sorted by name.
 pub fn object_paths(arguments: &[OsString]) -> Result<Vec<PathBuf>> {
@@ -33,7 +34,7 @@ fn add_list(list: &Path, paths: &mut Vec<PathBuf>) -> Result<()> {
         if !line.is_empty() && (is_one_plain_word() || whole.exists()) {
             add(whole.into(), paths)?;
         } else {
-            let words = response_file::expand(&response_file::split(line).at(list)?)?;
+            let words = response_files::expand(&response_file::split(line).at(list)?)?;
             words.into_iter().try_for_each(|word| add(word.into(), paths))?;
         }
     }

@@ -7,8 +7,8 @@ mod finding;
 mod forwarding;
 mod hip;
 mod host;
+mod relocation_range;
 mod setup;
-mod wall;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;

@@ -1,11 +1,11 @@
-//! Getting a link past the 2 GiB wall.
+//! Linking more device code than the 2 GiB that a 32-bit relocation can span.
 //!
 //! Linkers put device code among the read-only data, between code and data that reach each other through 32-bit
 //! offsets. Device code itself is reached only through 64-bit pointers, so it can lie anywhere. GNU ld and lld take a
-//! script that moves it behind everything else. gold and mold do not, and get compressed copies of their inputs.
+//! script that moves it behind everything else, should the link fail without. gold and mold take no such script, and get
+//! compressed copies of their inputs.
 
 use std::collections::{BTreeSet, HashMap};
-use std::fs;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -14,20 +14,20 @@ use object::read::archive::ArchiveFile;
 use object::read::elf::{FileHeader, SectionHeader};
 use object::{Endianness, ReadCache, ReadRef, elf};
 
-use super::Family;
+use super::device_code_last::{self, UserScripts};
 use super::inputs::{File, Inputs};
 use crate::formats::{bitcode, span};
 use crate::io::{Input, quoted};
 use crate::jobs::shrink::{self, Compression, Outcome};
 use crate::toolchain::link_line::LinkLine;
 use crate::toolchain::revised_line::RevisedLine;
-use crate::toolchain::{RealTool, peek};
+use crate::toolchain::{LinkerFamily, RealTool, sniff};
 
-const WALL: u64 = 2 << 30;
-/// Leaves room for padding and for the tables that the linker adds.
-const NEAR_THE_WALL: u64 = WALL / 8 * 7;
-/// From here on, the wall is named as the cause of a failure.
-const AT_THE_WALL: u64 = WALL - (16 << 20);
+const RANGE: u64 = 2 << 30;
+/// This leaves room for padding and for the tables that the linker adds.
+const NEARLY_OUT_OF_RANGE: u64 = RANGE / 8 * 7;
+/// From here on, the range is named as the cause of a failure.
+const OUT_OF_RANGE: u64 = RANGE - (16 << 20);
 
 /// Inputs smaller than this in all are not looked into. Zero-filled data takes no room in a file, so a link that is
 /// known to be for a GPU gets the lower bound.
@@ -38,7 +38,7 @@ const HIP_SECTION: &str = ".hip_fatbin";
 const SYCL_SECTION_PREFIX: &str = "__CLANG_OFFLOAD_BUNDLE__sycl-";
 
 /// Why a link will probably fail in spite of us.
-pub struct PastTheWall {
+pub struct OutOfRange {
     pub device_bytes: u64,
     /// What kept us from moving or shrinking the device code, as a clause.
     pub obstacle: String,
@@ -46,12 +46,12 @@ pub struct PastTheWall {
 
 #[derive(Default)]
 pub(super) struct Room {
-    /// By compressing inputs.
+    /// What compressing the inputs saved.
     pub saved_bytes: u64,
-    pub past_the_wall: Option<PastTheWall>,
+    pub out_of_range: Option<OutOfRange>,
 }
 
-/// Revises the line if its inputs come near the wall.
+/// Revises the line if its inputs nearly fill the range.
 pub(super) fn make_room(
     linker: &RealTool,
     line: &LinkLine,
@@ -66,26 +66,23 @@ pub(super) fn make_room(
     }
     let mut survey = Survey::default();
     let carriers: Vec<_> = files.into_iter().filter(|file| survey.add_file(file)).collect();
-    if carriers.is_empty() || survey.loaded_bytes() < NEAR_THE_WALL {
+    if carriers.is_empty() || survey.loaded_bytes() < NEARLY_OUT_OF_RANGE {
         return Ok(Room::default());
     }
 
-    let scripts: Vec<_> = line.values(&["T", "script"]).map(|path| fs::read(path).unwrap_or_default()).collect();
-    let mentions = |script: &[u8], word: &str| memmem::find(script, word.as_bytes()).is_some();
-    if scripts.iter().any(|script| survey.sections.iter().all(|section| mentions(script, section))) {
+    let scripts = UserScripts::of(line);
+    if scripts.place(&survey.sections) {
         return Ok(Room::default());
     }
-    let can_insert = scripts.iter().all(|script| mentions(script, ".bss") || mentions(script, "INSERT"));
-    let cannot_move = match Family::of(linker) {
-        Some(Family::Gnu | Family::Lld) if can_insert => {
-            let script = revised.write("device-code-last.ld", survey.script())?;
-            revised.prepend(vec!["-T".into(), script.into()]);
-            return Ok(Room::default());
-        }
-        Some(Family::Gnu | Family::Lld) => "the linker script has no .bss to put it after",
-        _ => "this linker cannot move it aside",
-    };
+    if let Some(family @ (LinkerFamily::Gnu | LinkerFamily::Lld)) = LinkerFamily::of(linker) {
+        let script =
+            revised.write("device-code-last.ld", device_code_last::script(&survey.sections, family, &scripts))?;
+        // The survey is an upper bound, and a link that works as it stands is not ours to lay out.
+        revised.add_on_failure(vec!["-T".into(), script.into()], scripts.replace_default());
+        return Ok(Room::default());
+    }
 
+    let cannot_move = "this linker cannot move it aside";
     let (saved, why_plain) = match compression {
         Some(compression) => compress_inputs(&carriers, inputs, compression, revised)?,
         None => (0, Some("FATLINK_HOST_COMPRESS is 0".to_owned())),
@@ -94,9 +91,9 @@ pub(super) fn make_room(
         Some(reason) => format!("{cannot_move}, nor was it compressed ({reason})"),
         None => format!("{cannot_move}, nor does it compress enough"),
     };
-    let still_past = survey.loaded_bytes().saturating_sub(saved) >= AT_THE_WALL;
+    let still_past = survey.loaded_bytes().saturating_sub(saved) >= OUT_OF_RANGE;
     let device_bytes = survey.device_bytes.saturating_sub(saved);
-    Ok(Room { saved_bytes: saved, past_the_wall: still_past.then_some(PastTheWall { device_bytes, obstacle }) })
+    Ok(Room { saved_bytes: saved, out_of_range: still_past.then_some(OutOfRange { device_bytes, obstacle }) })
 }
 
 /// Gives the bytes saved, and the first reason why a file was left as it is.
@@ -139,7 +136,7 @@ fn compress_inputs(
 struct Survey {
     device_bytes: u64,
     host_bytes: u64,
-    /// The names of those that hold device code.
+    /// The names of the sections that hold device code.
     sections: BTreeSet<String>,
 }
 
@@ -151,7 +148,7 @@ impl Survey {
     /// Reads section tables only. Tells whether the file has device code.
     fn add_file(&mut self, file: &File) -> bool {
         let before = self.device_bytes;
-        if let Some(opened) = peek::open_regular(&file.path) {
+        if let Some(opened) = sniff::open_regular(&file.path) {
             let ranges: Vec<_> = match ArchiveFile::parse(&ReadCache::new(&opened)) {
                 Ok(archive) => {
                     let members = archive.members().map_while(Result::ok);
@@ -202,11 +199,6 @@ impl Survey {
     fn add_device_code(&mut self, section: &str, size: u64) {
         self.device_bytes = self.device_bytes.saturating_add(size);
         self.sections.insert(section.to_owned());
-    }
-
-    fn script(&self) -> String {
-        let sections: String = self.sections.iter().map(|name| format!("  {name} : {{ *({name}) }}\n")).collect();
-        format!("SECTIONS {{\n{sections}}} INSERT AFTER .bss;\n")
     }
 }
 

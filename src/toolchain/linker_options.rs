@@ -1,0 +1,257 @@
+//! Which of a linker's options take the next word as their value.
+//!
+//! GNU ld, gold, lld and mold share one syntax: a long option has one dash or two, and its value follows `=` or is the
+//! next word; a one-letter option's value is joined to it or is the next word. They mostly agree on each option too,
+//! so the tables hold the options of all four, and then the few spellings that one of them reads in its own way.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
+use self::LinkerFamily::{Gnu, Gold, Lld, Mold};
+use super::RealTool;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum LinkerFamily {
+    Gnu,
+    Gold,
+    Lld,
+    Mold,
+}
+
+impl LinkerFamily {
+    pub const ALL: [Self; 4] = [Gnu, Gold, Lld, Mold];
+
+    /// This runs the linker, so only unusual links ask.
+    pub fn of(linker: &RealTool) -> Option<Self> {
+        let banner = linker.banner()?;
+        // mold and lld say that they are compatible with GNU ld.
+        let marks = [("mold ", Mold), ("LLD ", Lld), ("GNU gold", Gold), ("GNU ld", Gnu)];
+        marks.into_iter().find(|(mark, _)| banner.contains(mark)).map(|(_, family)| family)
+    }
+}
+
+/// The one-letter options that take a value.
+const LETTERS_WITH_VALUE: &[u8] = b"ACFGILOPRTYabcefhlmouyz";
+
+/// GNU ld's long options that take a value. It also knows each by any start of its name that is not ambiguous.
+#[rustfmt::skip]
+const GNU_NAMES_WITH_VALUE: &[&str] = &[
+    "Map", "Tbss", "Tdata", "Tldata-segment", "Trodata-segment", "Ttext", "Ttext-segment", "architecture", "assert",
+    "audit", "auxiliary", "compress-debug-sections", "ctf-share-types", "dT", "default-script", "defsym", "depaudit",
+    "dependency-file", "dynamic-linker", "dynamic-list", "entry", "error-handling-script", "exclude-libs",
+    "export-dynamic-symbol", "export-dynamic-symbol-list", "filter", "fini", "flto-partition", "format", "fuse-ld",
+    "gpsize", "hash-size", "hash-style", "ignore-unresolved-symbol", "init", "just-symbols", "library", "library-path",
+    "max-cache-size", "mri-script", "oformat", "orphan-handling", "out-implib", "output", "plugin", "plugin-opt",
+    "require-defined", "retain-symbols-file", "rpath", "rpath-link", "script", "section-start", "soname",
+    "sort-section", "spare-dynamic-tags", "sysroot", "task-link", "trace-symbol", "undefined", "unresolved-symbols",
+    "version-exports-section", "version-script", "wrap",
+];
+
+/// The long options that take a value in gold, lld or mold alone.
+#[rustfmt::skip]
+const OTHER_NAMES_WITH_VALUE: &[&str] = &[
+    "android-memtag-mode", "build-id-chunk-size-for-treehash", "build-id-min-file-size-for-treehash",
+    "call-graph-ordering-file", "chroot", "compress-sections", "debug", "directory", "error-limit", "flavor",
+    "hash-bucket-empty-fraction", "icf", "icf-iterations", "image-base", "in-implib", "incremental-base",
+    "incremental-patch", "irpgo-profile", "keep-unique", "load-pass-plugin", "lto-cs-profile-file",
+    "lto-known-safe-vtables", "lto-obj-path", "lto-partitions", "lto-pseudo-probe-for-profiling", "lto-sample-profile",
+    "mips-got-size", "mllvm", "opt-remarks-filename", "opt-remarks-format", "opt-remarks-hotness-threshold",
+    "opt-remarks-passes", "optimize", "pack-dyn-relocs", "package-metadata", "physical-image-base",
+    "print-symbol-counts", "print-symbol-order", "remap-inputs", "remap-inputs-file", "reproduce", "rosegment-gap",
+    "rsp-quoting", "run", "section-align", "section-order", "section-ordering-file", "shuffle-sections",
+    "split-stack-adjust-size", "stub-group-size", "symbol-ordering-file", "target2", "thinlto-cache-dir",
+    "thinlto-cache-policy", "thinlto-distributor-arg", "thinlto-index-only", "thinlto-jobs",
+    "thinlto-object-suffix-replace", "thinlto-prefix-replace", "thinlto-remote-compiler-arg",
+    "thinlto-remote-compiler-prepend-arg", "thread-count", "thread-count-final", "thread-count-initial",
+    "thread-count-middle", "threads", "time-trace-granularity", "undefined-glob", "unique", "warn-backrefs-exclude",
+    "why-live",
+];
+
+/// Options of their own, which only look like the start of one that takes a value.
+const NO_ABBREVIATIONS: &[&str] = &["dy", "export-dynamic", "flto", "trace", "u", "version"];
+
+/// The options above that take no value in some linkers, with one dash or two.
+const WITHOUT_VALUE: &[(&str, &[LinkerFamily])] = &[
+    ("G", &[Gnu, Gold]),
+    ("package-metadata", &[Gnu, Gold, Lld]),
+    ("shuffle-sections", &[Mold]),
+    ("thinlto-index-only", &[Lld]),
+    ("threads", &[Gold, Mold]),
+    ("unique", &[Gnu, Lld]),
+];
+
+/// The options above that some linkers know only with two dashes. With one, `-output` is `-o utput` to them.
+const ONLY_WITH_TWO_DASHES: &[(&str, &[LinkerFamily])] = &[
+    ("Tldata-segment", &[Gold, Lld, Mold]),
+    ("Trodata-segment", &[Lld, Mold]),
+    ("Ttext-segment", &[Mold]),
+    ("entry", &[Mold]),
+    ("error-handling-script", &[Gold, Lld, Mold]),
+    ("export-dynamic-symbol", &[Gnu, Lld, Mold]),
+    ("export-dynamic-symbol-list", &LinkerFamily::ALL),
+    ("filter", &[Mold]),
+    ("library", &[Gnu, Mold]),
+    ("library-path", &[Gnu]),
+    ("load-pass-plugin", &LinkerFamily::ALL),
+    ("lto-known-safe-vtables", &LinkerFamily::ALL),
+    ("lto-obj-path", &[Gnu, Gold, Lld]),
+    ("lto-partitions", &[Gnu, Gold, Lld]),
+    ("lto-sample-profile", &[Gnu, Gold, Lld]),
+    ("mri-script", &LinkerFamily::ALL),
+    ("oformat", &LinkerFamily::ALL),
+    ("opt-remarks-filename", &LinkerFamily::ALL),
+    ("opt-remarks-format", &LinkerFamily::ALL),
+    ("opt-remarks-hotness-threshold", &LinkerFamily::ALL),
+    ("opt-remarks-passes", &LinkerFamily::ALL),
+    ("optimize", &[Gnu, Lld, Mold]),
+    ("orphan-handling", &[Mold]),
+    ("out-implib", &[Gold, Lld, Mold]),
+    ("output", &[Gnu, Lld, Mold]),
+    ("undefined", &[Mold]),
+    ("undefined-glob", &LinkerFamily::ALL),
+];
+
+/// What a word that starts with a dash says.
+#[derive(Debug, PartialEq)]
+pub(super) struct Reading<'a> {
+    /// The option's whole name, without dashes.
+    pub name: &'a str,
+    pub value: Value<'a>,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Value<'a> {
+    None,
+    Joined(&'a OsStr),
+    NextWord,
+}
+
+/// Reads an option as a linker of this family does. An unknown family is read as lld, the linker of device code, but
+/// an option that has no value in some linker gets none: a value is harmless as an input, and a lost input is not.
+pub(super) fn read<'a>(word: &'a [u8], next_word: Option<&OsStr>, family: Option<LinkerFamily>) -> Reading<'a> {
+    let text = |bytes| str::from_utf8(bytes).unwrap_or_default();
+    let has_two_dashes = word.starts_with(b"--");
+    let body = &word[if has_two_dashes { 2 } else { 1 }..];
+    let (name, joined) = match memchr::memchr(b'=', body) {
+        Some(equals) => (text(&body[..equals]), Some(Value::Joined(OsStr::from_bytes(&body[equals + 1..])))),
+        None => (text(body), None),
+    };
+    let is_in = |exceptions: &[(&str, &[LinkerFamily])], family: Option<LinkerFamily>| {
+        let row = exceptions.iter().find(|&&(known, _)| known == name);
+        row.is_some_and(|(_, families)| family.is_none_or(|family| families.contains(&family)))
+    };
+    // To GNU ld, `-G` is a size limit before a number, and `-shared` before anything else.
+    let is_before_number = next_word.is_some_and(|next| next.as_bytes().first().is_some_and(u8::is_ascii_digit));
+    let is_size_limit = name == "G" && family == Some(Gnu) && is_before_number;
+    let has_value =
+        [GNU_NAMES_WITH_VALUE, OTHER_NAMES_WITH_VALUE].iter().any(|names| names.binary_search(&name).is_ok());
+    let (name, value) = match body {
+        _ if is_in(WITHOUT_VALUE, family) && !is_size_limit => (name, joined.unwrap_or(Value::None)),
+        _ if has_value && (has_two_dashes || !is_in(ONLY_WITH_TWO_DASHES, family.or(Some(Lld)))) => {
+            (name, joined.unwrap_or(Value::NextWord))
+        }
+        [letter] if !has_two_dashes && LETTERS_WITH_VALUE.contains(letter) => (name, Value::NextWord),
+        [b'b', value @ ..] if value == b"binary" => ("b", Value::Joined(OsStr::from_bytes(value))),
+        // Other letters begin too many long options, such as `-export-dynamic`, and we need none of their values.
+        [b'L' | b'T' | b'l' | b'm' | b'o' | b'z', value @ ..] if !has_two_dashes => {
+            (text(&body[..1]), Value::Joined(OsStr::from_bytes(value)))
+        }
+        _ => match (family == Some(Gnu) && !has_value).then(|| abbreviated(name, has_two_dashes)).flatten() {
+            Some(whole) => (whole, joined.unwrap_or(Value::NextWord)),
+            // `--r` is not `-r`.
+            None if has_two_dashes && name.len() == 1 => ("", Value::None),
+            None => (name, joined.unwrap_or(Value::None)),
+        },
+    };
+    Reading { name, value }
+}
+
+/// The option with a value that GNU ld takes `start` for. If another option starts so too, it refuses the line.
+fn abbreviated(start: &str, has_two_dashes: bool) -> Option<&'static str> {
+    let shortest = if has_two_dashes { 1 } else { 2 };
+    let whole = GNU_NAMES_WITH_VALUE.iter().copied().find(|name| name.starts_with(start))?;
+    let needs_two = ONLY_WITH_TWO_DASHES.iter().any(|(name, families)| *name == whole && families.contains(&Gnu));
+    (start.len() >= shortest && !NO_ABBREVIATIONS.contains(&start) && (has_two_dashes || !needs_two)).then_some(whole)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+    use std::process::Command;
+
+    use super::*;
+
+    /// What the real linker prints for these arguments.
+    fn ask(linker: &str, arguments: &[String]) -> String {
+        let folder = tempfile::tempdir().unwrap();
+        let output = Command::new(linker).args(arguments).env("LC_ALL", "C").current_dir(&folder).output().unwrap();
+        String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned()
+    }
+
+    /// Every option in the linker's help and in our tables, with one dash and with two.
+    fn spellings(linker: &str) -> Vec<String> {
+        let help = ask(linker, &["--help".into()]);
+        // The rest of GNU ld's help is about other systems.
+        let help = help.split("\ni386pe").next().unwrap();
+        let words = help.split(|letter: char| !letter.is_ascii_alphanumeric() && !"-_".contains(letter));
+        let names = words.filter(|word| word.starts_with('-')).map(|word| word.trim_start_matches('-'));
+        let names: BTreeSet<_> = names.filter(|name| name.starts_with(char::is_alphabetic)).collect();
+        assert!(names.len() > 100, "{linker}: {names:?}");
+        let ours = GNU_NAMES_WITH_VALUE.iter().chain(OTHER_NAMES_WITH_VALUE).filter(|name| !names.contains(*name));
+        let hidden = ours.map(|name| format!("--{name}"));
+        names.iter().flat_map(|name| [format!("-{name}"), format!("--{name}")]).chain(hidden).collect()
+    }
+
+    fn takes_next_word(word: &str, family: LinkerFamily) -> bool {
+        read(word.as_bytes(), None, Some(family)).value == Value::NextWord
+    }
+
+    #[test]
+    fn the_tables_are_sorted() {
+        assert!(GNU_NAMES_WITH_VALUE.is_sorted() && OTHER_NAMES_WITH_VALUE.is_sorted());
+    }
+
+    /// An option that takes no value leaves the linker to complain of the made-up option behind it.
+    #[test]
+    fn gnu_ld_gold_and_mold_take_a_value_where_we_do() {
+        let mut wrong = Vec::new();
+        for (linker, family) in [("ld.bfd", Gnu), ("ld.gold", Gold), ("mold", Mold)] {
+            let is_unknown = |answer: &str, word: &str| {
+                let complaints = ["unrecognized option '#'", "#: unknown option", "command line option: #\n"];
+                complaints.iter().any(|complaint| answer.contains(&complaint.replace('#', word)))
+            };
+            let abbreviations = ["--sonam", "-sonam", "--outp", "--version-s", "--rpath-l", "--sh", "--relocat"];
+            for word in spellings(linker).into_iter().chain(abbreviations.map(String::from)) {
+                let answer = ask(linker, &[word.clone(), "--zzz".into()]);
+                let takes = !is_unknown(&answer, "--zzz");
+                // Some options are refused, or end the run, whatever follows them.
+                let is_final = || is_unknown(&answer, &word) || answer == ask(linker, std::slice::from_ref(&word));
+                if takes != takes_next_word(&word, family) && !(takes && is_final()) {
+                    wrong.push(format!("{linker} {word}"));
+                }
+            }
+        }
+        assert_eq!(wrong, [""; 0]);
+    }
+
+    /// lld is slow to start, but reports up to 20 unknown options of a line.
+    #[test]
+    fn lld_takes_a_value_where_we_do() {
+        let mut wrong = Vec::new();
+        for linker in ["ld.lld-19", "ld.lld-22"] {
+            let mut words = spellings(linker);
+            // lld checks these values before it looks for unknown options.
+            words.retain(|word| !["error-limit", "rsp-quoting", "flavor", "m"].contains(&word.trim_start_matches('-')));
+            for words in words.chunks(9) {
+                let answer =
+                    ask(linker, &Vec::from_iter(words.iter().flat_map(|word| [word.clone(), format!("--zzz{word}")])));
+                let is_unknown = |word: &str| answer.contains(&format!("unknown argument '{word}'"));
+                let is_misread = |word: &&String| {
+                    !is_unknown(word) && takes_next_word(word, Lld) == is_unknown(&format!("--zzz{word}"))
+                };
+                wrong.extend(words.iter().filter(is_misread).map(|word| format!("{linker} {word}")));
+            }
+        }
+        assert_eq!(wrong, [""; 0]);
+    }
+}
