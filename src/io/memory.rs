@@ -3,6 +3,9 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::collections::TryReserveError;
+use std::io;
+
+use anyhow::Result;
 
 use super::cleanup;
 pub use crate::sys::memory::prefer_huge_pages;
@@ -53,20 +56,29 @@ fn insist(allocate: impl Fn() -> *mut u8) -> *mut u8 {
 }
 
 /// Lets a `try_reserve` fail as an ordinary error, which suits a size that a file merely claims.
-pub fn refusable(reserve: impl FnOnce() -> Result<(), TryReserveError>) -> std::io::Result<()> {
+pub fn refusable(reserve: impl FnOnce() -> Result<(), TryReserveError>) -> Result<()> {
     MAY_BE_REFUSED.set(true);
     let reserved = reserve();
     MAY_BE_REFUSED.set(false);
-    reserved.map_err(|_| std::io::ErrorKind::OutOfMemory.into())
+    reserved.map_err(|_| exhausted())
+}
+
+/// The error for a C library that was refused memory.
+pub fn exhausted() -> anyhow::Error {
+    io::Error::from(io::ErrorKind::OutOfMemory).into()
 }
 
 /// Whether the cause of `error` is a want of memory, which says nothing about the file that was being read.
 pub fn is_exhausted(error: &anyhow::Error) -> bool {
-    error
-        .chain()
-        .filter_map(|cause| cause.downcast_ref())
-        .map(std::io::Error::kind)
-        .any(|kind| kind == std::io::ErrorKind::OutOfMemory)
+    error.chain().any(|cause| cause.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::OutOfMemory))
+}
+
+/// As [`Result::ok`], for a caller that passes over damaged input. A want of memory stays an error.
+pub fn ok_unless_exhausted<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if is_exhausted(&error) => Err(error),
+        result => Ok(result.ok()),
+    }
 }
 
 /// Returns `len` zero bytes, on huge pages where the system has them.

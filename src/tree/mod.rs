@@ -3,14 +3,14 @@
 //! A [`Draft`] replaces one file, an [`OutputTree`] is a copy that is filled file by file, and a [`StagedTree`] arrives
 //! all at once. Nothing here knows what the files hold.
 
-mod directory_changes;
+mod provisional;
 mod draft;
 mod hard_links;
 mod output_tree;
 mod staged_tree;
 mod walk;
 
-pub use directory_changes::DirectoryChanges;
+pub use provisional::Provisional;
 pub use draft::Draft;
 pub use hard_links::FirstNames;
 pub use output_tree::OutputTree;

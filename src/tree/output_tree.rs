@@ -4,11 +4,10 @@ use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
 
 use anyhow::{Result, bail, ensure};
 
-use super::directory_changes::DirectoryChanges;
+use super::provisional::Provisional;
 use super::walk::{Name, Tree, TreeFile};
 use crate::io::{AtPath, Output, Stamp, quoted, replace_with_links};
 use crate::sys::directory::Directory;
@@ -19,7 +18,8 @@ pub struct OutputTree<'a> {
     tree: &'a Tree,
     /// Where each of the command's paths goes.
     roots: Vec<PathBuf>,
-    directories: OnceLock<DirectoryChanges>,
+    /// What is new goes again if the copy is never finished.
+    provisional: Provisional,
 }
 
 impl<'a> OutputTree<'a> {
@@ -51,31 +51,38 @@ impl<'a> OutputTree<'a> {
                 bail!("{} is an input or lies inside one; leave out -o to rewrite in place", quoted(root));
             }
         }
-        Ok(Self { tree, roots, directories: OnceLock::new() })
+        Ok(Self { tree, roots, provisional: Provisional::default() })
     }
 
     pub fn place(&self, name: &Name) -> PathBuf {
         if name.is_root { self.roots[name.root].clone() } else { self.roots[name.root].join(self.tree.relative(name)) }
     }
 
-    /// Those that are still empty go again if the copy is never finished.
     pub fn make_directories(&self) -> Result<()> {
-        let mut changes = DirectoryChanges::default();
         for parent in self.roots.iter().filter_map(|root| root.parent()) {
-            changes.make_all(parent).at(parent)?;
+            self.provisional.make_directories(parent).at(parent)?;
         }
         for (name, _) in self.tree.others.iter().filter(|(_, metadata)| metadata.is_dir()) {
-            let place = self.clear_place(name)?;
-            changes.make(&place, files::create_private_directory).at(&place)?;
+            let place = self.place_without_link(name)?;
+            self.provisional.make_directory(&place, files::create_private_directory).at(&place)?;
             // An earlier copy may have left it read-only.
-            changes.open_to_owner(&Directory::CURRENT, &place, files::mode(&fs::metadata(&place).at(&place)?));
+            self.provisional.open_to_owner(&Directory::CURRENT, &place, files::mode(&fs::metadata(&place).at(&place)?));
         }
-        self.directories.get_or_init(|| changes);
         Ok(())
     }
 
-    /// Where to write the file of `name`. A link left there by an earlier copy is not written through.
+    /// Returns where to write the file of `name`.
     pub fn clear_place(&self, name: &Name) -> Result<PathBuf> {
+        let place = self.place_without_link(name)?;
+        // A copy of one file appears in one step, and leaves nothing to undo.
+        if self.tree.files.len() + self.tree.others.len() > 1 {
+            self.provisional.expect_file(&place).at(&place)?;
+        }
+        Ok(place)
+    }
+
+    /// A link that an earlier copy left in the place is not written through.
+    fn place_without_link(&self, name: &Name) -> Result<PathBuf> {
         let place = self.place(name);
         if !name.is_root && place.is_symlink() {
             fs::remove_file(&place).at(&place)?;
@@ -95,13 +102,13 @@ impl<'a> OutputTree<'a> {
             original.metadata().and_then(|now| Stamp::of(&file.metadata).ensure_same(&now)).at(file.path())?;
             output.commit()?;
         }
-        let links: Vec<_> = file.names[1..].iter().map(|name| self.place(name)).collect();
+        let links = file.names[1..].iter().map(|name| self.clear_place(name)).collect::<Result<Vec<_>>>()?;
         replace_with_links(&links, |link| fs::hard_link(place, link))
     }
 
     /// Symbolic links come after the files, so that none is written through. Directories get their modes last of all.
     pub fn finish(&self, is_left_out: impl Fn(&Path) -> bool) -> Result<()> {
-        self.directories.get().into_iter().for_each(DirectoryChanges::keep);
+        self.provisional.keep();
         for (name, metadata) in self.tree.others.iter().rev().filter(|(name, _)| !is_left_out(&name.path)) {
             let place = self.place(name);
             if metadata.is_symlink() {

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::directory_changes::{DirectoryChanges, OWNER_ACCESS};
+use super::provisional::{Provisional, OWNER_ACCESS};
 use crate::io::{AtPath, ScratchDir, quoted, uninterrupted};
 use crate::sys::directory::Directory;
 use crate::sys::files;
@@ -33,8 +33,8 @@ pub struct StagedTree<'a, N> {
     aside: Directory,
     // These are dropped in this order, so that a directory that we made is empty again if nothing was published.
     scratch: ScratchDir,
-    reopened: DirectoryChanges,
-    made: DirectoryChanges,
+    reopened: Provisional,
+    made: Provisional,
 }
 
 /// What has been added to the destination. Until this is dropped, its owner can write in all of its directories.
@@ -42,7 +42,7 @@ pub struct Published<'a, N> {
     pub destination: Directory,
     /// Each is a node with all that lies below it, and holds nothing that was there before.
     pub subtrees: Vec<&'a [N]>,
-    _reopened: DirectoryChanges,
+    _reopened: Provisional,
 }
 
 /// A range of the nodes that one rename puts in place.
@@ -57,11 +57,11 @@ impl<'a, N: Node> StagedTree<'a, N> {
         ensure!(!root.exists() || root.is_dir(), "{}: not a directory", quoted(root));
         // Removing the private directory takes an open file for each level of the tree.
         files::allow_many_open_files();
-        let mut made = DirectoryChanges::default();
-        made.make_all(root).at(root)?;
+        let made = Provisional::default();
+        made.make_directories(root).at(root)?;
         let destination = Directory::open(root).at(root)?;
-        let mut reopened = DirectoryChanges::default();
-        plan_moves(&destination, root, nodes, replace, &mut reopened)?;
+        let reopened = Provisional::default();
+        plan_moves(&destination, root, nodes, replace, &reopened)?;
 
         let scratch = ScratchDir::new_in(root)?;
         let [staged, aside] = ["tree", "aside"].map(|name| {
@@ -90,7 +90,7 @@ impl<'a, N: Node> StagedTree<'a, N> {
         self.root.join(node.path())
     }
 
-    pub fn publish(mut self) -> Result<Published<'a, N>> {
+    pub fn publish(self) -> Result<Published<'a, N>> {
         let nodes = self.nodes;
         let is_root_new = !self.made.is_empty();
         for (position, node) in nodes.iter().enumerate().filter(|&(position, _)| position > 0 || is_root_new) {
@@ -98,7 +98,7 @@ impl<'a, N: Node> StagedTree<'a, N> {
             let base = if position == 0 { &self.destination } else { &self.staged };
             base.set_mode(node.path(), mode | OWNER_ACCESS).at(&self.final_path(node))?;
         }
-        let moves = plan_moves(&self.destination, &self.root, nodes, self.replace, &mut self.reopened)?;
+        let moves = plan_moves(&self.destination, &self.root, nodes, self.replace, &self.reopened)?;
         uninterrupted(|| self.move_all(&moves).map(|()| self.made.keep()))?;
         let subtrees =
             if is_root_new { vec![nodes] } else { moves.into_iter().map(|step| &nodes[step.subtree]).collect() };
@@ -150,7 +150,7 @@ fn plan_moves(
     root: &Path,
     nodes: &[impl Node],
     replace: bool,
-    reopened: &mut DirectoryChanges,
+    reopened: &Provisional,
 ) -> Result<Vec<Move>> {
     let (mut moves, mut next) = (Vec::new(), 0);
     while let Some(node) = nodes.get(next) {

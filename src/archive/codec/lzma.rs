@@ -1,11 +1,10 @@
 //! Raw LZMA2, after liblzma's x86 filter for that stream.
 
-use std::io;
-
 use anyhow::{Result, ensure};
 use liblzma::stream::{self as xz, Action, Filters, LzmaOptions, MatchFinder, Status};
 
 use super::super::streams::Stream;
+use crate::io::memory;
 
 /// The encoder's choice. A decoder allows for a dictionary as large as the segment.
 const LARGEST_DICTIONARY: usize = 48 << 20;
@@ -46,7 +45,7 @@ fn filters(stream: Stream, dictionary: usize, search: Search) -> Result<Filters>
 
 /// Lets the reader tell a want of memory from damage.
 fn typed(error: xz::Error) -> anyhow::Error {
-    if error == xz::Error::Mem { io::Error::from(io::ErrorKind::OutOfMemory).into() } else { error.into() }
+    if error == xz::Error::Mem { memory::exhausted() } else { error.into() }
 }
 
 pub fn compress(stream: Stream, bytes: &[u8], search: Search) -> Result<Vec<u8>> {

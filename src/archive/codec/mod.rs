@@ -5,8 +5,6 @@ mod instruction;
 mod lzma;
 mod model;
 
-use std::io;
-
 use anyhow::{Context, Result, anyhow, ensure};
 use zstd::zstd_safe::{DCtx, get_error_name};
 
@@ -14,6 +12,7 @@ pub use instruction::Family;
 
 use self::lzma::Search;
 use super::streams::Stream;
+use crate::io::memory;
 
 const LARGEST_SEGMENT: usize = 96 << 20;
 /// The models keep several times their input in memory.
@@ -60,7 +59,7 @@ impl Codec {
                 output.copy_from_slice(compressed);
             }
             Zstd => {
-                let mut context = DCtx::try_create().ok_or(io::Error::from(io::ErrorKind::OutOfMemory))?;
+                let mut context = DCtx::try_create().ok_or_else(memory::exhausted)?;
                 let size = context.decompress(output, compressed).map_err(|code| anyhow!(get_error_name(code)))?;
                 ensure!(size == output.len(), "a segment has the wrong size");
             }

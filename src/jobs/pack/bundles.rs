@@ -49,10 +49,7 @@ impl RecompressionBuffers {
             Ok(())
         });
         written.at(&self.content)?;
-        let is_sound = match inflated {
-            Err(error) if memory::is_exhausted(&error) => return Err(error),
-            inflated => inflated.is_ok(),
-        };
+        let is_sound = memory::ok_unless_exhausted(inflated)?.is_some();
         let expansion = Expansion { format, stored_size: header.total_size, content_size: header.raw_size };
         let room = expansion.stored_size;
         if !is_sound || !is_whole_file && self.compress(expansion, &LEVELS[..QUICK_LEVELS], room)?.len() as u64 > room {

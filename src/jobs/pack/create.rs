@@ -11,7 +11,7 @@ use super::copies::Copies;
 use super::members;
 use crate::archive::{Effort, Member, Time, Writer, Written};
 use crate::formats::host;
-use crate::io::{AtPath, Input, Output, Stamp, quoted};
+use crate::io::{AtPath, Input, Output, Stamp, memory, quoted};
 use crate::sys::files;
 
 pub struct Options {
@@ -88,7 +88,7 @@ fn add_file(
     progress: &dyn Fn(u64),
 ) -> Result<()> {
     // A damaged file is packed like any other bytes.
-    let pieces = host::find(file).map(|code| code.pieces).unwrap_or_default();
+    let pieces = memory::ok_unless_exhausted(host::find(file))?.map(|code| code.pieces).unwrap_or_default();
     let mut done = 0;
     for piece in pieces {
         let host::Kind::Bundle(Some(container)) = piece.kind else { continue };
