@@ -14,6 +14,7 @@ use object::read::elf::{FileHeader, SectionHeader};
 use super::LARGEST_PIECE;
 use super::streams::Stream;
 use super::transform::{self, MOST_PARTS, Part, Transform};
+use crate::formats::gpu::Processor;
 use crate::formats::kernel::Target;
 use crate::io::release;
 
@@ -134,12 +135,13 @@ impl<'a> Elf<'a> {
     }
 
     fn device_parts(&self) -> Vec<Part> {
-        let processor = Target::read(self.data).ok().and_then(Target::processor).unwrap_or("gfx1200");
-        let stream = match processor.as_bytes() {
-            [_, _, _, b'1', b'0', ..] => Stream::Gfx10,
-            [_, _, _, b'1', b'1', ..] => Stream::Gfx11,
-            [_, _, _, b'1', ..] => Stream::Gfx12,
-            _ => Stream::Gfx9,
+        // The streams are the archive's own numbering. A GPU that is not known yet is most like the newest.
+        let processor = Target::read(self.data).ok().and_then(Target::known_processor);
+        let stream = match processor.map(Processor::generation) {
+            Some(..=9) => Stream::Gfx9,
+            Some(10) => Stream::Gfx10,
+            Some(11) => Stream::Gfx11,
+            _ => Stream::Gfx12,
         };
         self.parts(|section, name, range| {
             let at_address = |part| Part { argument: section.sh_addr(LE), ..part };

@@ -102,7 +102,12 @@ fn start_watching() -> io::Result<()> {
             }
         };
         let spawned = thread::Builder::new().stack_size(WATCHER_STACK_SIZE).spawn(watcher);
-        spawned.map_err(|error| io::Error::new(io::ErrorKind::OutOfMemory, format!("cannot start a thread, for want of memory or processes: {error}")))?;
+        spawned.map_err(|error| {
+            io::Error::new(
+                io::ErrorKind::OutOfMemory,
+                format!("cannot start a thread, for want of memory or processes: {error}"),
+            )
+        })?;
         started.recv().map_err(io::Error::other)??;
         *is_watching = true;
     }

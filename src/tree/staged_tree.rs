@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::provisional::{Provisional, OWNER_ACCESS};
+use super::provisional::{OWNER_ACCESS, Provisional};
 use crate::io::{AtPath, ScratchDir, quoted, uninterrupted};
 use crate::sys::directory::Directory;
 use crate::sys::files;

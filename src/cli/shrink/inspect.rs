@@ -10,13 +10,16 @@ use super::{Failures, counted, nothing_found, printable};
 use crate::cli::progress::{bytes_bar, size};
 use crate::formats::gpu::Gpu;
 use crate::io::quoted;
-use crate::jobs::shrink::{self, Runtimes, Tree};
+use crate::jobs::shrink::{self, Runtimes};
+use crate::tree::{Provisional, Tree};
 
 pub fn extract(path: PathBuf, output: &Path, gpus: &[Gpu], failures: &mut Failures) -> Result<()> {
     let sources = Tree::collect(std::slice::from_ref(&path))?;
     let bar = bytes_bar(sources.total_bytes(), "extracting");
+    // Dropping this removes the new directories that a failure has left empty.
+    let made = Provisional::default();
     let results = sources.map(&|bytes| bar.inc(bytes), |source, progress| {
-        shrink::extract::extract(source, &output.join(sources.relative(&source.names[0])), gpus, progress)
+        shrink::extract::extract(source, &output.join(sources.relative(&source.names[0])), gpus, &made, progress)
     });
     drop(bar);
 

@@ -9,12 +9,12 @@ use std::ops::Range;
 use std::ptr::{NonNull, null, null_mut};
 use std::slice;
 
-use anyhow::{Context, Result, ensure};
-use zstd::zstd_safe::get_error_name;
+use anyhow::{Result, ensure};
 use zstd_sys as sys;
 
+use super::error::zstd_error;
 use super::matcher::Match;
-use crate::io::memory::prefer_huge_pages;
+use crate::io::memory::{exhausted, prefer_huge_pages};
 
 pub use sys::{ZSTD_EndDirective as Directive, ZSTD_cParameter as Parameter};
 
@@ -35,7 +35,7 @@ const ALLOCATOR: sys::ZSTD_customMem =
 
 fn checked(code: usize) -> Result<usize> {
     // SAFETY: a pure function of its argument.
-    ensure!(unsafe { sys::ZSTD_isError(code) } == 0, "{}", get_error_name(code));
+    ensure!(unsafe { sys::ZSTD_isError(code) } == 0, zstd_error(code));
     Ok(code)
 }
 
@@ -128,7 +128,7 @@ impl<'a> Encoder<'a> {
         const STABLE_INPUT: Parameter = Parameter::ZSTD_c_experimentalParam9;
         // SAFETY: the context is checked for null before it is used, and `Drop` frees it and the producer.
         unsafe {
-            let context = NonNull::new(sys::ZSTD_createCCtx_advanced(ALLOCATOR)).context("out of memory")?;
+            let context = NonNull::new(sys::ZSTD_createCCtx_advanced(ALLOCATOR)).ok_or_else(exhausted)?;
             let producer = takes_matches.then(|| Box::leak(Box::<Producer>::default()).into());
             let input = sys::ZSTD_inBuffer { src: null(), size: 0, pos: 0 };
             let encoder = Self { context, input, header_left: FRAME_HEADER_SIZE, producer, content: PhantomData };

@@ -11,6 +11,7 @@
 //! of the content's MD5. Newer comgr keys a cache on that hash, so it must always be the real one.
 
 mod encoder;
+mod error;
 mod frame;
 mod header;
 mod matcher;
@@ -19,6 +20,7 @@ mod read;
 mod shared_buffer;
 mod write;
 
+pub use error::zstd_error;
 pub use header::{Format, Header, MAGIC, Method};
 pub use options::{DEFAULT_LEVEL, Options, SMALLEST_LEVEL};
 pub use read::{Check, Container};

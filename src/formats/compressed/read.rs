@@ -7,6 +7,7 @@ use fast_md5::Md5;
 use flate2::bufread::ZlibDecoder;
 use zstd::zstd_safe::{DCtx, DParameter, InBuffer, OutBuffer, find_frame_compressed_size, get_error_name};
 
+use super::error::zstd_error;
 use super::frame::{FRAME_MAGIC, HAS_CHECKSUM};
 use super::header::{Format, Header, Method, truncated};
 use crate::io::{memory, threads};
@@ -107,10 +108,10 @@ impl<'a> Container<'a> {
         // The size is only a claim until that much has been inflated.
         let plausible = self.header.raw_size.min(self.body.len() as u64 * 64);
         let mut content = Vec::new();
-        content.try_reserve_exact(plausible as usize)?;
+        memory::refusable(|| content.try_reserve_exact(plausible as usize))?;
         memory::prefer_huge_pages(content.as_ptr(), content.capacity());
         self.stream(check, |_, chunk| {
-            content.try_reserve(chunk.len())?;
+            memory::refusable(|| content.try_reserve(chunk.len()))?;
             content.extend_from_slice(chunk);
             Ok(())
         })?;
@@ -154,14 +155,10 @@ fn unrecorded_size(method: Method, data: &[u8]) -> Result<usize> {
 }
 
 fn zstd_decoder() -> Result<DCtx<'static>> {
-    let mut decoder = DCtx::try_create().context("out of memory")?;
+    let mut decoder = DCtx::try_create().ok_or_else(memory::exhausted)?;
     // LLVM reads any window that the format allows. Only the part that a frame fills is ever touched.
     decoder.set_parameter(DParameter::WindowLogMax(31)).map_err(zstd_error)?;
     Ok(decoder)
-}
-
-fn zstd_error(code: usize) -> anyhow::Error {
-    anyhow!(get_error_name(code))
 }
 
 enum Inflater<'a> {
@@ -191,7 +188,10 @@ impl Inflater<'_> {
 
 impl Read for Inflater<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.inflate(buffer).map_err(|error| io::Error::other(format!("{UNREADABLE}: {error}")))
+        self.inflate(buffer).map_err(|error| match memory::is_exhausted(&error) {
+            true => io::ErrorKind::OutOfMemory.into(),
+            false => io::Error::other(format!("{UNREADABLE}: {error}")),
+        })
     }
 }
 

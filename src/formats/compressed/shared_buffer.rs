@@ -6,10 +6,10 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use memmap2::{Advice, MmapOptions, MmapRaw};
 
-use crate::io::{STEP, Source};
+use crate::io::{STEP, Source, memory};
 
 pub struct SharedBuffer<'a> {
     source: &'a dyn Source,
@@ -22,7 +22,8 @@ pub struct SharedBuffer<'a> {
 
 impl<'a> SharedBuffer<'a> {
     pub fn new(source: &'a dyn Source, range: Range<u64>) -> Result<Self> {
-        let buffer = MmapOptions::new().len((range.end - range.start) as usize).map_anon().context("out of memory")?;
+        let buffer =
+            MmapOptions::new().len((range.end - range.start) as usize).map_anon().map_err(|_| memory::exhausted())?;
         Ok(Self { source, range, buffer: buffer.into(), filled: AtomicUsize::new(0), filling: Mutex::new(()) })
     }
 

@@ -8,7 +8,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use crate::formats::bundle::binary::Row;
 use crate::formats::bundle::{Bundle, Entry};
-use crate::formats::compressed::{Check, Container};
+use crate::formats::compressed::{Check, Container, zstd_error};
+use crate::io::memory;
 use crate::io::{STEP, Source, release};
 
 /// The runtime inflates an image whole, and the largest real ones are a few hundred megabytes.
@@ -120,8 +121,11 @@ impl<'a> Piece<'a> {
 
     fn inflate_image(&self) -> Result<Vec<u8>> {
         let mut image = Vec::new();
-        image.try_reserve_exact(self.raw_size as usize)?;
-        let damaged = |code| anyhow!("a compressed SYCL image is damaged: {}", zstd::zstd_safe::get_error_name(code));
+        memory::refusable(|| image.try_reserve_exact(self.raw_size as usize))?;
+        let damaged = |code| match zstd_error(code) {
+            error if memory::is_exhausted(&error) => error,
+            error => anyhow!("a compressed SYCL image is damaged: {error}"),
+        };
         zstd::zstd_safe::decompress(&mut image, self.stored).map_err(damaged)?;
         ensure!(image.len() as u64 == self.raw_size, "a compressed SYCL image does not have the size it states");
         Ok(image)

@@ -17,6 +17,7 @@ use crate::formats::host::Piece;
 use crate::formats::kernel;
 use crate::io::threads::map_largest_first;
 use crate::io::{AtPath, Input, Output, release};
+use crate::tree::Provisional;
 
 /// With these, a name is within the 255 bytes that file systems allow.
 const LONGEST_STEM: usize = 150;
@@ -31,7 +32,14 @@ pub struct Extracted {
 }
 
 /// Writes `STEM.BUNDLE[.MEMBER].TARGET.EXT` for each entry that is for one of `gpus`, or for each if that is empty.
-pub fn extract(source: &TreeFile, stem: &Path, gpus: &[Gpu], progress: Progress) -> Result<Extracted> {
+/// It adds the directories that it makes to `made`.
+pub fn extract(
+    source: &TreeFile,
+    stem: &Path,
+    gpus: &[Gpu],
+    made: &Provisional,
+    progress: Progress,
+) -> Result<Extracted> {
     let extracted = super::with_code(source, |input, code| {
         let mut extracted = Extracted::default();
         let mut jobs = Vec::new();
@@ -58,7 +66,7 @@ pub fn extract(source: &TreeFile, stem: &Path, gpus: &[Gpu], progress: Progress)
             jobs.extend((!wanted.is_empty()).then_some((index, piece, wanted)));
         }
         if let Some(directory) = stem.parent().filter(|_| !jobs.is_empty()) {
-            fs::create_dir_all(directory).at(directory)?;
+            made.make_directories(directory).at(directory)?;
         }
         let results = map_largest_first(
             &jobs,

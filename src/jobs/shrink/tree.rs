@@ -12,7 +12,7 @@ use super::prune::{self, Survey};
 use super::rewrite::{Change, Destination, Done, Outcome, replace_content, rewrite};
 use super::tensile::{self, Plan};
 use crate::formats::gpu::Gpu;
-use crate::io::{AtPath, names_a_file};
+use crate::io::{AtPath, memory, names_a_file};
 use crate::tree::{Name, OutputTree, Progress, Tree, TreeFile};
 
 pub struct Request<'a> {
@@ -61,6 +61,9 @@ pub fn rewrite_all(tree: &Tree, request: &Request, progress: Progress) -> Result
         run.handle(file, &change, progress)
     });
     let mut files: Vec<_> = reports.into_iter().flatten().collect();
+    // A copy that lacks files for want of memory is not finished, which takes back what was new in it.
+    let is_starved = |report: &mut Report| copy.is_some() && report.done.as_ref().is_err_and(memory::is_exhausted);
+    files.extract_if(.., is_starved).try_for_each(|report| report.done.map(drop))?;
     // From the last, so that a directory comes after all that was in it.
     let others = tree.others.iter().rev().filter(|(name, _)| plan.removals.contains(&name.path));
     files.extend(others.filter_map(|(name, _)| run.remove(name, 0)));
