@@ -84,10 +84,10 @@ impl<'m, 'a> Search<'m, 'a> {
         let next = |path: &PathBuf| place(&path.parent()?.join(fs::read_link(path).ok()?));
         for target in std::iter::successors(place(link.path), next).skip(1).take(MOST_LINKS) {
             let name = file_name(&target);
-            self.claim(target.parent().unwrap_or(&target), Some(key(name)), |member| member.name() == name);
+            self.claim(target.parent().unwrap_or(&target), Some(key(name)), &|member| member.name() == name);
             // A link that stands for a GPU's directory needs all that is in it.
             if link.gpu.is_some() {
-                self.claim(&target, None, |_| true);
+                self.claim(&target, None, &|_| true);
             }
             self.needed.link_targets.insert(target);
         }
@@ -114,7 +114,7 @@ impl<'m, 'a> Search<'m, 'a> {
         for (directory, name) in
             directories.iter().flat_map(|directory| named.iter().map(move |name| (directory, name)))
         {
-            self.claim(directory, Some(key(name)), |member| {
+            self.claim(directory, Some(key(name)), &|member| {
                 stem(member.name()) == name || !member.gpu.as_ref().is_some_and(is_ruled_out)
             });
         }
@@ -122,7 +122,7 @@ impl<'m, 'a> Search<'m, 'a> {
     }
 
     /// Keeps those candidates of a directory, under one key or all, that pass the test.
-    fn claim(&mut self, directory: &Path, key: Option<&str>, test: impl Fn(&Member) -> bool) {
+    fn claim(&mut self, directory: &Path, key: Option<&str>, test: &dyn Fn(&Member) -> bool) {
         let Some(waiting) = self.waiting.get_mut(directory) else { return };
         let lists: Vec<_> = match key {
             Some(key) => waiting.get_mut(key).into_iter().collect(),
@@ -135,7 +135,7 @@ impl<'m, 'a> Search<'m, 'a> {
             if self.lenders.insert((directory.to_owned(), &lender.processor)) {
                 let is_lenders =
                     |member: &Member| member.gpu.as_ref().is_some_and(|gpu| gpu.processor == lender.processor);
-                self.claim(directory, None, |member| is_lenders(member) && is_loaded_unnamed(member.name()));
+                self.claim(directory, None, &|member| is_lenders(member) && is_loaded_unnamed(member.name()));
             }
         }
     }
