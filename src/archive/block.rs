@@ -24,7 +24,7 @@ pub struct Block {
 }
 
 impl Block {
-    /// The frame's payload, and how many bytes of it each stream took.
+    /// Returns the frame's payload, and how many bytes of it each stream took.
     pub fn compress(self, effort: Effort) -> Result<(Vec<u8>, Lengths)> {
         let cut =
             |stream: Stream| codec::segments(stream, &self.streams[stream], effort).map(move |bytes| (stream, bytes));

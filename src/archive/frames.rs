@@ -73,7 +73,7 @@ impl<R: Read> FrameReader<R> {
         Ok(reader)
     }
 
-    /// The next payload, checked, or `None` at the archive's end.
+    /// Returns the next payload once it is checked, or `None` at the archive's end.
     pub fn next(&mut self) -> Result<Option<Vec<u8>>> {
         let length = u32::from_le_bytes(self.array()?) as usize;
         ensure!(

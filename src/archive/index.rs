@@ -12,7 +12,7 @@ use super::wire::Put;
 use crate::sys::text::{from_bytes, path_from_bytes, to_bytes};
 
 const MOST_MEMBERS: usize = 2_000_000;
-/// Linux's own limit.
+/// This is Linux's own limit.
 const LONGEST_PATH: usize = 4095;
 const MOST_PATH_BYTES: usize = 256 << 20;
 
@@ -21,12 +21,12 @@ const SET_GROUP: u32 = 0o2000;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Member {
-    /// Below the root, whose own path is empty.
+    /// The path starts below the root, whose own path is empty.
     pub path: PathBuf,
     pub kind: MemberKind,
-    /// The low twelve bits.
+    /// This has the twelve permission bits of a Unix mode.
     pub mode: u32,
-    /// Recorded only where the mode makes a program run as its user or group.
+    /// The owner is recorded only where the mode makes a program run as its user or group.
     pub owner: Option<(u32, u32)>,
     pub modified: Time,
 }
@@ -152,7 +152,7 @@ pub fn read(readers: StreamReaders) -> Result<Vec<Member>> {
     Ok(members)
 }
 
-/// The path of a new member.
+/// Checks a new member's name, and returns its path.
 fn place(members: &[Member], branch: &[usize], depth: usize, name: &[u8]) -> Result<PathBuf> {
     if depth == 0 {
         ensure!(members.is_empty() && name.is_empty(), "it has more than one root");

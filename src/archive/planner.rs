@@ -4,25 +4,25 @@
 //! or a tar file. Nothing here is part of the format, and a wrong guess costs only bytes.
 
 use std::cmp::Reverse;
+use std::mem::offset_of;
 use std::ops::Range;
 
 use memchr::memmem;
-use object::LittleEndian as LE;
-use object::elf::{self, FileHeader64, SectionHeader64};
-use object::read::elf::{FileHeader, SectionHeader};
+use object::elf;
 
 use super::LARGEST_PIECE;
 use super::streams::Stream;
 use super::transform::{self, MOST_PARTS, Part, Transform};
+use crate::formats::elf::{Elf, Header, Section};
 use crate::formats::gpu::Processor;
 use crate::formats::kernel::Target;
 use crate::io::release;
 
-/// 64-bit, little-endian, version 1, for the HSA runtime.
+/// A code object is 64-bit, little-endian ELF of version 1, for the HSA runtime.
 const CODE_OBJECT_START: &[u8] = b"\x7fELF\x02\x01\x01\x40";
 const SYCL_SECTION: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__sycl-";
-/// Bounds the work that one false header can cause.
-const MOST_SECTIONS: usize = 4096;
+/// This bounds the work that one false header can cause.
+const MOST_SECTIONS: u16 = 4096;
 /// A smaller host section gains less than its description costs.
 const SMALLEST_HOST_PART: usize = 256;
 const SCAN_STEP: usize = 16 << 20;
@@ -33,7 +33,7 @@ pub struct Piece {
     pub parts: Vec<Part>,
 }
 
-/// Pieces that cover `range` of a file, in order.
+/// Returns pieces that cover `range` of a file, in order.
 pub fn pieces(file: &[u8], range: Range<usize>) -> Vec<Piece> {
     let content = &file[..range.end];
     let mut pieces = Vec::new();
@@ -41,10 +41,10 @@ pub fn pieces(file: &[u8], range: Range<usize>) -> Vec<Piece> {
         catalogue_pieces(content, &mut pieces);
     }
     let mut done = pieces.last().map_or(range.start, |piece| piece.range.end);
-    let host = Elf::parse(file).filter(|_| !file.starts_with(CODE_OBJECT_START));
+    let host = ElfParts::parse(file).filter(|_| !file.starts_with(CODE_OBJECT_START));
     let host_parts = host.map(|host| host.host_parts()).unwrap_or_default();
     for start in find_all(&file[range.clone()], CODE_OBJECT_START).map(|offset| range.start + offset) {
-        if let Some(object) = Elf::parse(&content[start..]).filter(|_| start >= done) {
+        if let Some(object) = ElfParts::parse(&content[start..]).filter(|_| start >= done) {
             cut(done..start, &host_parts, 0, &mut pieces);
             done = start + object.size;
             cut(0..object.size, &object.device_parts(), start, &mut pieces);
@@ -54,7 +54,7 @@ pub fn pieces(file: &[u8], range: Range<usize>) -> Vec<Piece> {
     pieces
 }
 
-/// Where `needle` occurs. A mapped file does not stay in memory for having been searched.
+/// Finds each place where `needle` occurs. A mapped file does not stay in memory for having been searched.
 fn find_all<'a>(content: &'a [u8], needle: &'a [u8]) -> impl Iterator<Item = usize> + 'a {
     (0..content.len()).step_by(SCAN_STEP).flat_map(move |start| {
         let window = &content[start..content.len().min(start + SCAN_STEP + needle.len() - 1)];
@@ -99,7 +99,7 @@ fn extent(part: &Part) -> Range<usize> {
     part.range.start.min(part.strings.start)..part.range.end.max(part.strings.end)
 }
 
-/// What a piece can hold of a part.
+/// Returns as much of a part as a piece can hold.
 fn clipped(part: &Part, piece: Range<usize>) -> Option<Part> {
     let shifted = |range: &Range<usize>| range.start - piece.start..range.end - piece.start;
     if piece.start <= extent(part).start && extent(part).end <= piece.end {
@@ -113,30 +113,29 @@ fn clipped(part: &Part, piece: Range<usize>) -> Option<Part> {
         })
 }
 
-type Section = SectionHeader64<LE>;
-
-/// An ELF file whose sections all lie within `data`.
-struct Elf<'a> {
-    data: &'a [u8],
-    header: &'a FileHeader64<LE>,
-    sections: &'a [Section],
+/// An ELF file that may be followed by other data.
+struct ElfParts<'a> {
+    elf: Elf<'a>,
+    /// Where its sections and their table end.
     size: usize,
 }
 
-impl<'a> Elf<'a> {
+impl<'a> ElfParts<'a> {
     fn parse(data: &'a [u8]) -> Option<Self> {
-        let header = FileHeader64::<LE>::parse(data).ok().filter(|header| header.is_little_endian())?;
-        let sections = header.section_headers(LE, data).ok().filter(|all| (1..=MOST_SECTIONS).contains(&all.len()))?;
-        let mut size = header.e_shoff(LE) as usize + size_of_val(sections);
-        for (offset, length) in sections.iter().filter_map(|section| section.file_range(LE)) {
-            size = size.max(offset.checked_add(length)?.try_into().ok()?);
+        // Parsing reads every section's header, so their number is checked first.
+        let count = data.get(offset_of!(elf::FileHeader64<object::LittleEndian>, e_shnum)..)?.first_chunk()?;
+        if !(1..=MOST_SECTIONS).contains(&u16::from_le_bytes(*count)) || !Header::read(data)?.is_64_bit_little_endian()
+        {
+            return None;
         }
-        (size <= data.len()).then_some(Self { data, header, sections, size })
+        let elf = Elf::parse(data).ok().filter(|elf| !elf.sections.is_empty())?;
+        let size = elf.sections.iter().map(|section| section.range().end).fold(elf.section_table.end, usize::max);
+        Some(Self { elf, size })
     }
 
     fn device_parts(&self) -> Vec<Part> {
         // The streams are the archive's own numbering. A GPU that is not known yet is most like the newest.
-        let processor = Target::read(self.data).ok().and_then(Target::known_processor);
+        let processor = Target::read(self.elf.file).ok().and_then(Target::known_processor);
         let stream = match processor.map(Processor::generation) {
             Some(..=9) => Stream::Gfx9,
             Some(10) => Stream::Gfx10,
@@ -144,14 +143,14 @@ impl<'a> Elf<'a> {
             _ => Stream::Gfx12,
         };
         self.parts(|section, name, range| {
-            let at_address = |part| Part { argument: section.sh_addr(LE), ..part };
-            if is_code(section) {
+            let at_address = |part| Part { argument: section.address as u64, ..part };
+            if section.has_flag(elf::SHF_EXECINSTR) {
                 Some(at_address(Part::new(Transform::Code(stream), whole_rows(range, 4))))
             } else if name == b".rodata" {
                 Some(at_address(Part::new(Transform::Descriptors, whole_rows(range, 64))))
-            } else if section.sh_type(LE) == elf::SHT_NOTE {
-                let size: usize = transform::notes(&self.data[range.clone()]).map(|(_, size)| size).sum();
-                release(&self.data[range.clone()]);
+            } else if section.kind == elf::SHT_NOTE {
+                let size: usize = transform::notes(&self.elf.file[range.clone()]).map(|(_, size)| size).sum();
+                release(&self.elf.file[range.clone()]);
                 Some(Part::new(Transform::Notes, range.start..range.start + size))
             } else {
                 self.symbol_part(section, range)
@@ -163,11 +162,11 @@ impl<'a> Elf<'a> {
         self.parts(|section, name, range| {
             if range.len() < SMALLEST_HOST_PART {
                 None
-            } else if is_code(section) && self.header.e_machine(LE) == elf::EM_X86_64 {
+            } else if section.has_flag(elf::SHF_EXECINSTR) && self.elf.header.machine == elf::EM_X86_64 {
                 Some(Part::new(Transform::Copy(Stream::X86), range))
             } else if name.starts_with(SYCL_SECTION) {
                 Some(Part::new(Transform::Copy(Stream::SpirV), range))
-            } else if section.sh_type(LE) == elf::SHT_RELA {
+            } else if section.kind == elf::SHT_RELA {
                 Some(Part::new(Transform::Relocations, whole_rows(range, 24)))
             } else if matches!(name, b".debug_loc" | b".debug_ranges") {
                 Some(Part::new(Transform::AddressRanges, range))
@@ -183,10 +182,10 @@ impl<'a> Elf<'a> {
 
     fn symbol_part(&self, section: &Section, range: Range<usize>) -> Option<Part> {
         let with_strings = |transform| {
-            let strings = range_of(self.sections.get(section.sh_link(LE) as usize)?)?;
+            let strings = self.elf.sections.get(section.link).filter(|strings| strings.is_in_file())?.range();
             Some(Part { strings, ..Part::new(transform, range.clone()) })
         };
-        match section.sh_type(LE) {
+        match section.kind {
             elf::SHT_SYMTAB => with_strings(Transform::Symbols),
             elf::SHT_DYNSYM => {
                 Some(Part { argument: self.gnu_hash_buckets(), ..with_strings(Transform::DynamicSymbols)? })
@@ -198,19 +197,17 @@ impl<'a> Elf<'a> {
     }
 
     fn gnu_hash_buckets(&self) -> u64 {
-        let table = self.sections.iter().find(|section| section.sh_type(LE) == elf::SHT_GNU_HASH).and_then(range_of);
-        let first_word = table.and_then(|range| self.data[range].first_chunk());
+        let table = self.elf.sections.iter().find(|section| section.kind == elf::SHT_GNU_HASH);
+        let first_word = table.and_then(|table| self.elf.bytes(table).first_chunk());
         first_word.map_or(1, |&word| u32::from_le_bytes(word).into())
     }
 
-    /// The largest parts, each after those that it draws on.
+    /// Returns the largest parts, each after those that it draws on.
     fn parts(&self, part_for: impl Fn(&Section, &[u8], Range<usize>) -> Option<Part>) -> Vec<Part> {
-        let names = self.header.section_strings(LE, self.data, self.sections).unwrap_or_default();
-        let mut largest: Vec<_> =
-            self.sections.iter().filter_map(|section| Some((section, range_of(section)?))).collect();
-        largest.sort_by_key(|(_, range)| Reverse(range.len()));
+        let mut largest: Vec<_> = self.elf.sections.iter().filter(|section| section.is_in_file()).collect();
+        largest.sort_by_key(|section| Reverse(section.size));
         largest.truncate(MOST_PARTS);
-        let part = |(section, range): (&Section, _)| part_for(section, section.name(LE, names).unwrap_or(&[]), range);
+        let part = |section: &Section| part_for(section, section.name, section.range());
         let mut parts: Vec<Part> = largest.into_iter().filter_map(part).filter(|part| !part.range.is_empty()).collect();
         parts.sort_by_key(|part| {
             let rank = match part.transform {
@@ -223,14 +220,6 @@ impl<'a> Elf<'a> {
         });
         parts
     }
-}
-
-fn range_of(section: &Section) -> Option<Range<usize>> {
-    section.file_range(LE).map(|(offset, size)| offset as usize..(offset + size) as usize)
-}
-
-fn is_code(section: &Section) -> bool {
-    section.sh_flags(LE) & u64::from(elf::SHF_EXECINSTR) != 0
 }
 
 fn whole_rows(range: Range<usize>, row_size: usize) -> Range<usize> {

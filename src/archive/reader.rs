@@ -17,7 +17,7 @@ const DAMAGED: &str = "the archive is damaged";
 /// Takes the content of all files, one after the other. It is sound only once [`Reader::restore`] has succeeded.
 pub trait Sink {
     fn write(&mut self, content: &[u8]) -> Result<()>;
-    /// The next file is as the one of member `original`.
+    /// The next file has the same content as the member `original`.
     fn copy(&mut self, original: usize) -> Result<()>;
     fn begin_expansion(&mut self, expansion: Expansion) -> Result<()>;
 }

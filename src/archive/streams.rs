@@ -89,7 +89,7 @@ impl Streams {
         self.0.iter().map(Vec::len).sum()
     }
 
-    /// Readers of what was added since the streams had these lengths.
+    /// Returns readers of what was added since the streams had these lengths.
     pub fn since(&self, starts: Lengths) -> StreamReaders<'_> {
         PerStream(Stream::ALL.map(|stream| StreamReader(&self[stream][starts[stream]..])))
     }

@@ -6,11 +6,11 @@ use anyhow::{Context, Result, bail};
 
 pub trait Put {
     fn put_number(&mut self, number: u64);
-    /// The way from `from` to `to`, which may wrap.
+    /// Writes the difference from `from` to `to`, which may wrap.
     fn put_step(&mut self, from: u64, to: u64);
-    /// A length, then the bytes.
+    /// Writes a length and then the bytes.
     fn put_counted(&mut self, bytes: &[u8]);
-    /// Text with no zero byte in it, then one.
+    /// Writes text that holds no zero byte, and then a zero byte.
     fn put_terminated(&mut self, text: &[u8]);
 }
 
@@ -80,7 +80,7 @@ impl<'a> StreamReader<'a> {
         bail!("a number has more than 64 bits")
     }
 
-    /// A number that says how much memory or work to spend on `what`.
+    /// Reads a number that says how much memory or work to spend on `what`, and refuses one above `most`.
     pub fn count(&mut self, most: usize, what: &str) -> Result<usize> {
         let count = self.number()?;
         let allowed = usize::try_from(count).ok().filter(|&count| count <= most);

@@ -63,7 +63,7 @@ impl Input {
         &self.path
     }
 
-    /// As it was when the file was opened.
+    /// Returns the metadata as it was when the file was opened.
     pub fn metadata(&self) -> &Metadata {
         &self.metadata
     }

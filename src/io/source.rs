@@ -97,7 +97,7 @@ impl Source for Zeros {
 /// Sources one after another: a planned file, none of whose parts has been copied.
 #[derive(Default)]
 pub struct Joined<'a> {
-    /// Each with the offset of its end.
+    /// Each part comes with the offset of its end.
     parts: Vec<(u64, Box<dyn Source + 'a>)>,
 }
 

@@ -7,7 +7,7 @@ use crate::sys::files::{FileId, identity, modified};
 
 pub(super) const CHANGED: &str = "the file changed while it was read";
 
-/// Which file, how long, and when it was last written.
+/// Records which file it is, how long it is, and when it was last written.
 #[derive(PartialEq)]
 pub struct Stamp(FileId, u64, (i64, u32));
 

@@ -22,7 +22,7 @@ pub type Progress<'a> = &'a (dyn Fn(u64) + Sync);
 #[derive(Clone)]
 pub struct Name {
     pub path: PathBuf,
-    /// Which of the command's paths led to it.
+    /// This is the index of the command's path that led to it.
     pub root: usize,
     /// Whether it is that path itself.
     pub is_root: bool,
@@ -38,7 +38,7 @@ pub struct TreeFile {
 #[derive(Default)]
 pub struct Tree {
     pub roots: Vec<PathBuf>,
-    /// In the order of their first names.
+    /// They are in the order of their first names.
     pub files: Vec<TreeFile>,
     /// The directories, and the symbolic links and special files in them, which are not followed or opened.
     pub others: Vec<(Name, Metadata)>,
@@ -141,7 +141,7 @@ pub fn walk(root: &Path) -> impl Iterator<Item = Result<(PathBuf, Metadata)>> {
     })
 }
 
-/// Every name of a file, starting with its first, or `None` if some are neither known nor beside a known one.
+/// Returns every name of a file, starting with its first, or `None` if some are neither known nor beside a known one.
 pub fn all_names(file: &TreeFile) -> Result<Option<Vec<PathBuf>>> {
     let real = |path: &Path| fs::canonicalize(path).at(path);
     let first = real(file.path())?;

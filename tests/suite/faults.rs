@@ -167,6 +167,46 @@ fn a_limit_on_file_size() {
 }
 
 #[test]
+fn too_little_memory() {
+    const STEP: usize = 900_000;
+    let starts = |limit: &usize| {
+        let mut version = Command::new("prlimit");
+        version.arg(format!("--as={limit}")).args(["--core=0", FATLINK, "--version"]).outcome().code == Some(0)
+    };
+    let least = (STEP..).step_by(STEP).find(starts).unwrap();
+    for trial in trials() {
+        let names = || Vec::from_iter(trial.scratch.names().into_iter().filter(|name| name != "log"));
+        let old_names = names();
+        // The steps grow, so that a command which needs much memory is soon reached.
+        for limit in (0..).map(|step| least + step * STEP + step * step * STEP / 20) {
+            let mut command = trial.command(&["prlimit", &format!("--as={limit}"), "--core=0"]);
+            let outcome = command.env("TMPDIR", trial.scratch.root()).outcome();
+            let now = files(&trial.scratch, "out/");
+            if outcome.code == Some(0) && now == trial.new {
+                break;
+            }
+            assert!(limit < 1 << 30, "{}: {outcome:?}", trial.arguments);
+            // A host link that cannot compress its program still succeeds, if it gets that far.
+            let is_told = outcome.code == Some(1) && outcome.stderr.contains("memory");
+            let is_spared = trial.arguments == HOST_LINK && outcome.code == Some(0);
+            assert!(is_told && !outcome.stderr.contains("damaged") || is_spared, "{}: {outcome:?}", trial.arguments);
+            trial.assert_old_or_new(&now);
+            assert!(names().iter().all(|name| old_names.contains(name) || trial.new.contains_key(name)));
+        }
+    }
+}
+
+#[test]
+fn no_thread_can_start() {
+    for trial in trials().filter(|trial| trial.arguments != HOST_LINK) {
+        let outcome = trial.command(&["strace", "-o", "trace", "-e", "inject=clone,clone3:error=EAGAIN"]).outcome();
+        if outcome.code != Some(0) || files(&trial.scratch, "out/") != trial.new {
+            trial.assert_failed(&outcome, "cannot start a thread");
+        }
+    }
+}
+
+#[test]
 fn a_read_only_directory() {
     for trial in trials() {
         trial.scratch.command("chmod").words("a-w out").succeeds();

@@ -44,7 +44,7 @@ const SMEM: u32 = 0b11_1101;
 pub struct Field {
     pub shift: u32,
     pub width: u32,
-    /// For a register: what to add to number it as a 9-bit source operand does.
+    /// Adding this to a register's number gives the number that a 9-bit source operand has for it.
     pub register_base: Option<u32>,
 }
 

@@ -6,7 +6,7 @@ use liblzma::stream::{self as xz, Action, Filters, LzmaOptions, MatchFinder, Sta
 use super::super::streams::Stream;
 use crate::io::memory;
 
-/// The encoder's choice. A decoder allows for a dictionary as large as the segment.
+/// This is the encoder's choice. A decoder allows for a dictionary as large as the segment.
 const LARGEST_DICTIONARY: usize = 48 << 20;
 const SMALLEST_DICTIONARY: usize = 4096;
 
@@ -18,7 +18,7 @@ pub fn memory_to_compress(size: usize) -> usize {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Search {
     Thorough,
-    /// For code as differences, which is mostly long matches: 30 to 60% less time for 4% more bytes.
+    /// Code as differences is mostly long matches. There, this takes 30 to 60% less time for 4% more bytes.
     Quick,
 }
 

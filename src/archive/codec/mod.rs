@@ -32,7 +32,7 @@ pub enum Codec {
     Stored,
     Zstd,
     Lzma,
-    /// [`deltas`], then LZMA2.
+    /// The code goes through [`deltas`] and then LZMA2.
     DeltaLzma,
     ByteModel,
     CodeModel,
@@ -75,7 +75,7 @@ impl Codec {
     }
 }
 
-/// Equal cuts of a stream, which keep words whole.
+/// Cuts a stream into equal segments, which keep words whole.
 pub fn segments(stream: Stream, bytes: &[u8], effort: Effort) -> impl Iterator<Item = &[u8]> {
     let largest =
         if effort == Effort::Smallest && stream.family().is_some() { LARGEST_MODELLED } else { LARGEST_SEGMENT };

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use super::super::streams::Stream;
 use super::super::wire::StreamReader;
 
-// Two words that are no instruction: SOPP with operation 127.
+// These two words are no instruction, because SOPP has no operation 127.
 const MARK: u32 = 0xbfff_ffff;
 /// The next word is neither a mark nor a branch to one, whatever it looks like.
 const VERBATIM: u32 = 0xbfff_fffe;
@@ -17,7 +17,7 @@ const VERBATIM: u32 = 0xbfff_fffe;
 #[derive(Default)]
 pub struct Marks {
     address: u64,
-    /// Counted in words, ascending.
+    /// They are counted in words, and are in ascending order.
     places: Vec<u32>,
 }
 

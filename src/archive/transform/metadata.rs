@@ -30,7 +30,7 @@ const NOTE_HEADER_SIZE: usize = 20;
 const SCALES: [f64; 7] = [1.0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6];
 const NOT_DECIMAL: u64 = 7;
 
-/// The size of a token's header, and of what follows it. An array's or map's elements are tokens of their own.
+/// Returns the size of a token's header, and of what follows it. An array's or map's elements are tokens of their own.
 fn token_size(data: &[u8]) -> Option<(usize, usize)> {
     let counted = |width: usize, extra: usize| {
         let count = data.get(1..=width)?.iter().fold(0, |count, &byte| count << 8 | usize::from(byte));
@@ -59,7 +59,7 @@ fn token_size(data: &[u8]) -> Option<(usize, usize)> {
     (header + body <= data.len()).then_some((header, body))
 }
 
-/// How many of the first bytes are whole tokens.
+/// Returns how many of the first bytes are whole tokens.
 pub fn whole_tokens(data: &[u8]) -> usize {
     let mut size = 0;
     while let Some((header, body)) = token_size(&data[size..]) {
@@ -80,9 +80,9 @@ pub fn notes(mut section: &[u8]) -> impl Iterator<Item = (&[u8], usize)> {
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Place {
-    /// After the string `key`.
+    /// The integer follows the string `key`.
     Sizes,
-    /// After `key` and then `index`.
+    /// The integer follows `key` and then `index`.
     Solution,
     /// Here only an integer that counts up from the last large one after the same word is left out.
     #[default]

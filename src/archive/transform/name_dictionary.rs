@@ -13,7 +13,7 @@ use super::super::streams::{Stream, StreamReaders, Streams};
 use super::super::wire::Put;
 
 const SHORTEST_STEM: usize = 48;
-/// For each list, to bound the memory that the names of a block take.
+/// This limit on each list bounds the memory that the names of a block take.
 const MOST_WORDS: usize = 2 << 20;
 
 const NEW_WORD: u64 = 0;
@@ -70,7 +70,7 @@ pub struct DictionaryWriter {
 }
 
 impl DictionaryWriter {
-    /// The token that the caller must store for a name with no zero byte, and the number of its word.
+    /// Returns the token that the caller must store for a name with no zero byte, and the number of its word.
     pub fn write(&mut self, vocabulary: Vocabulary, name: &[u8], streams: &mut Streams) -> (u64, usize) {
         let (stem, word) = split(name);
         let ending;
@@ -124,7 +124,7 @@ struct Spelling {
 #[derive(Default)]
 pub struct DictionaryReader {
     text: Vec<u8>,
-    /// Each with whether it follows a stem.
+    /// Each word comes with whether it follows a stem.
     words: [Vec<(Spelling, bool)>; 2],
     stems: Vec<Spelling>,
     last_stem: u64,

@@ -13,7 +13,7 @@ pub enum Transform {
     /// The argument is its address.
     Code(Stream),
     Symbols,
-    /// Derived from the symbols before it. The argument is the number of GNU hash buckets.
+    /// It is derived from the symbols before it. The argument is the number of GNU hash buckets.
     DynamicSymbols,
     GnuHash,
     SysvHash,
@@ -39,7 +39,7 @@ const TRANSFORMS: [Transform; 17] = [
 pub struct Part {
     pub transform: Transform,
     pub range: Range<usize>,
-    /// A symbol table's strings. Empty for other parts.
+    /// This is where a symbol table's strings lie. It is empty for other parts.
     pub strings: Range<usize>,
     pub argument: u64,
 }
@@ -72,7 +72,7 @@ impl Part {
     }
 }
 
-/// The stretches of a piece that no part covers.
+/// Returns the stretches of a piece that no part covers.
 pub fn gaps(parts: &[Part], piece_size: usize) -> Result<Vec<Range<usize>>> {
     let ranges = parts.iter().flat_map(|part| [part.range.clone(), part.strings.clone()]);
     let mut covered: Vec<_> = ranges.filter(|range| !range.is_empty()).collect();

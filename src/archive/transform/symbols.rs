@@ -88,9 +88,9 @@ const NAME_ELSEWHERE: u8 = 2;
 
 const VALUE: u8 = 3 << 2;
 const VALUE_CONSTANT: u8 = 0;
-/// A step from the last label, counted in marks.
+/// The value is a step from the last label, counted in marks.
 const VALUE_LABEL: u8 = 1 << 2;
-/// A step from the end of the last such symbol.
+/// The value is a step from the end of the last such symbol.
 const VALUE_ADDRESS: u8 = 2 << 2;
 
 const SIZE: u8 = 3 << 4;
@@ -102,7 +102,7 @@ const SIZE_LABEL: u8 = 2 << 4;
 /// What both directions remember of the rows so far.
 #[derive(Default)]
 struct RowHistory {
-    /// By word: its last style and `st_name`.
+    /// This holds the last style and `st_name` of each word.
     words: HashMap<usize, (Style, u32)>,
     last_style: Style,
     next_name: u64,

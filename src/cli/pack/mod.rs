@@ -107,7 +107,7 @@ impl Pack {
     }
 }
 
-/// As with `-o /dev/stdout`, where a summary would land in the archive.
+/// With a path such as `/dev/stdout`, a summary would land in the archive.
 fn is_standard_output(path: &Path) -> bool {
     let output = files::standard_output().and_then(|output| output.metadata());
     matches!((output, fs::metadata(path)), (Ok(output), Ok(file)) if files::identity(&output) == files::identity(&file))
@@ -140,7 +140,7 @@ impl Unpack {
     }
 }
 
-/// Never true of a link, which may lead out of the tree.
+/// This is never true of a link, which may lead out of the tree.
 fn may_hold_code(path: &Path) -> bool {
     let starts_like_code = || {
         let mut start = Vec::new();

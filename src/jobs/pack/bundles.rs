@@ -29,7 +29,7 @@ impl RecompressionBuffers {
         Ok(Self { content: dir.path().join("content"), bundle: dir.path().join("bundle"), _dir: dir })
     }
 
-    /// `None` for a bundle that is damaged, or that could not be put back.
+    /// Returns `None` for a bundle that is damaged, or that could not be put back.
     pub fn expand(&self, container: &Container, is_whole_file: bool) -> Result<Option<(Expansion, Input)>> {
         let header = container.header;
         let format = match (header.format, header.method) {
@@ -59,12 +59,12 @@ impl RecompressionBuffers {
     }
 
     pub fn begin_content(&self) -> Result<File> {
-        // A new file, as the last one may still be mapped.
+        // It must be a new file, as the last one may still be mapped.
         let _ = fs::remove_file(&self.content);
         File::create_new(&self.content).at(&self.content)
     }
 
-    /// The bundle of the content that has been written, about as small as it was.
+    /// Compresses the content that has been written into a bundle, about as small as it was.
     pub fn finish_bundle(&self, expansion: Expansion, is_whole_file: bool) -> Result<Input> {
         let room = expansion.stored_size;
         let bundle =
@@ -73,7 +73,7 @@ impl RecompressionBuffers {
         Ok(bundle)
     }
 
-    /// At the first of the levels that gives at most `size` bytes, or else at the last.
+    /// Compresses at the first of the levels that gives at most `size` bytes, or else at the last.
     fn compress(&self, expansion: Expansion, levels: &[i32], size: u64) -> Result<Input> {
         let content = Input::open(&self.content)?;
         let format = match expansion.format {

@@ -22,7 +22,7 @@ impl Copies {
         Self { files_by_size, originals: HashMap::new() }
     }
 
-    /// The first member that had the content of member `number`, unless it is that one.
+    /// Returns the earlier member that had the content of member `number`, if there is one.
     pub fn original_of(&mut self, number: usize, content: &[u8]) -> Option<usize> {
         self.files_by_size.get(&(content.len() as u64)).filter(|&&files| files > 1)?;
         let mut hasher = blake3::Hasher::new();

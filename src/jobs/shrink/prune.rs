@@ -10,6 +10,7 @@ use crate::formats::compressed::{self, Check};
 use crate::formats::entry_id::EntryId;
 use crate::formats::gpu::Gpu;
 use crate::formats::host::{Kind, Piece};
+use crate::io::memory::ok_unless_exhausted;
 use crate::io::quoted;
 use crate::tree::{Tree, TreeFile};
 
@@ -23,8 +24,8 @@ pub struct Survey {
 /// Looks at every file before any is changed. Refuses a `keep` that is mistyped or would empty a library.
 pub fn survey(tree: &Tree, keep: &[Gpu]) -> Result<Survey> {
     // A damaged file gets its error when its turn comes.
-    let look = |file: &TreeFile| with_code(file, |_, code| Ok(Contents::of(code, keep))).ok().flatten();
-    let contents = tree.map(&|_| (), |file, _| look(file));
+    let look = |file: &TreeFile| ok_unless_exhausted(with_code(file, |_, code| Ok(Contents::of(code, keep))));
+    let contents = tree.map(&|_| (), |file, _| Ok(look(file)?.flatten())).into_iter().collect::<Result<Vec<_>>>()?;
     let named_for = tensile::gpus_named(tree);
     let targets = || contents.iter().flatten().flat_map(|code| &code.targets).chain(&named_for);
 

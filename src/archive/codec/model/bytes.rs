@@ -24,11 +24,11 @@ pub fn decompress_bytes(compressed: &[u8], output: &mut [u8]) -> Option<()> {
 }
 
 struct Model {
-    /// Each byte so far, and whether it and those that it was expected to repeat came as a surprise.
+    /// This holds each byte so far, and whether it and those that it was expected to repeat came as a surprise.
     history: Vec<(u8, u8)>,
     recent: Recent,
     matchers: [Matcher; ORDERS.len()],
-    /// For each matcher, a bit for each of the last bytes that it got wrong.
+    /// Each matcher has a bit for each of the last bytes that it got wrong.
     misses: [u32; ORDERS.len()],
     /// The last bytes that were not as expected, which tell more than the many that were.
     surprises: u32,

@@ -11,7 +11,7 @@ use super::operations::{Form, Operations, instructions};
 use super::predictor::{Guess, Predictor};
 use super::{fold, hash, table_bits};
 
-/// `None` if the model cannot express this code.
+/// Returns `None` if the model cannot express this code.
 pub fn compress_code(family: Family, code: &[u8]) -> Option<Vec<u8>> {
     let (mut model, mut encoder) = (Model::new(family, code.len()), Encoder::new());
     for (form, operands) in instructions(family, code) {

@@ -69,7 +69,7 @@ impl Candidates {
         self.all[self.best]
     }
 
-    /// A bit for each candidate that passes.
+    /// Returns a bit for each candidate that passes the test.
     #[inline]
     pub fn mask(&self, test: impl Fn(Instruction) -> bool) -> u32 {
         (0..CANDIDATES).fold(0, |mask, index| mask | u32::from(test(self.all[index])) << index)
@@ -86,13 +86,13 @@ pub struct History {
     pub strides: Recent,
     pub opcodes: Recent,
     matchers: [Matcher; MATCHERS.len()],
-    /// For each candidate, a bit for each of the last instructions that it got right.
+    /// Each candidate has a bit for each of the last instructions that it got right.
     pub hits: [u32; CANDIDATES],
-    /// By operation: whether its last instructions were as expected, and which candidates got the last one right.
+    /// Each operation remembers whether its last uses were as expected, and which candidates got the last right.
     pub outcomes: [u8; 1024],
     last_hits: [u16; 1024],
     chances: Vec<[u16; 1 << 14]>,
-    /// What an operand of the aligned kernel last was in this one, as the bits that differed.
+    /// For an operand of the aligned kernel, this holds the bits in which this kernel last differed from it.
     renames: Vec<u16>,
 
     /// The last registers that were written.

@@ -20,7 +20,7 @@ impl Recent {
         self.prefixes[usize::from(self.newest)] = prefix;
     }
 
-    /// Of the last `order` items.
+    /// Returns the hash of the last `order` items.
     #[inline]
     pub fn hash(&self, order: u8) -> u32 {
         const POWERS: [u64; LONGEST_ORDER + 1] = {
@@ -44,7 +44,7 @@ pub struct Matcher {
     order: u8,
     table: Vec<u32>,
     shift: u32,
-    /// Of the item that it expects next. It is always an earlier one.
+    /// This is the position of the item that it expects next, which is always an earlier one.
     pub position: usize,
     /// How many items in a row have matched.
     run: u32,

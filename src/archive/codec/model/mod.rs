@@ -15,7 +15,7 @@ mod predictor;
 pub use bytes::{compress_bytes, decompress_bytes};
 pub use code::{compress_code, decompress_code};
 
-/// The most that either model takes for a segment.
+/// Returns the most memory that either model takes for a segment.
 pub fn memory(size: usize) -> usize {
     (size * 256).min(128 << 20) + size * 6
 }
@@ -31,7 +31,7 @@ fn fold(value: u64) -> u32 {
     (value.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32
 }
 
-/// How many bits index a table for `items`, so that small inputs set up small tables.
+/// Returns how many bits index a table for `items`, so that small inputs set up small tables.
 fn table_bits(items: usize, most: u32) -> u32 {
     items.next_power_of_two().ilog2().clamp(12, most)
 }

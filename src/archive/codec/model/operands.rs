@@ -38,7 +38,7 @@ struct FieldsSoFar {
 /// One field, and the values that are likely for it.
 struct Operand {
     field: Field,
-    /// Tell this field of this operation from all others: as a hash, and as a small number.
+    /// These two tell this field of this operation from all others, as a hash and as a small number.
     place: u32,
     selector: u32,
     is_last: bool,
@@ -76,7 +76,7 @@ impl Operand {
         }
     }
 
-    /// Where its step from the last value is remembered: by the opcodes before it, and by how the other fields moved.
+    /// Its step from the last value is remembered twice: by the opcodes before it, and by how other fields moved.
     fn step_slots(&self, history: &History) -> [usize; 2] {
         [history.opcodes.hash(3), self.moves].map(|context| (hash([self.place, context]) >> 16) as usize)
     }
@@ -86,7 +86,7 @@ pub struct OperandModel {
     is_guess: Predictor<12>,
     value: Predictor<24>,
     steps: Vec<u16>,
-    /// By how much the last wrong guess was off.
+    /// This says by how much the last wrong guess was off.
     last_error: u32,
 }
 

@@ -4,14 +4,14 @@ use std::collections::HashMap;
 
 use super::super::instruction::{Family, Field};
 
-/// More than any family's opcode masks can tell apart.
+/// No family's opcode masks can tell this many operations apart.
 const MOST_OPERATIONS: usize = 1 << 15;
 
 /// An opcode and a number of words. A word that is no instruction has neither.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Form {
     pub opcode: u32,
-    /// 1 or 2, or 0 for a third word or one that is left over.
+    /// The number of words is 1 or 2, or 0 for a third word or one that is left over.
     pub words: u32,
 }
 
@@ -42,7 +42,7 @@ impl Operations {
         operations
     }
 
-    /// The next free number where the form is new.
+    /// Returns the form's number. A new form gets the next free one.
     pub fn number_of(&self, form: Form) -> u16 {
         self.numbers.get(&form).copied().unwrap_or(self.all.len() as u16)
     }
@@ -60,7 +60,7 @@ impl Operations {
     }
 }
 
-/// Each instruction's form and operands. Bytes after the last whole word are left out.
+/// Yields each instruction's form and operands. Bytes after the last whole word are left out.
 pub fn instructions(family: Family, code: &[u8]) -> impl Iterator<Item = (Form, u64)> {
     let mut words = code.as_chunks::<4>().0.iter().map(|&word| u32::from_le_bytes(word));
     let mut has_third_word = false;

@@ -27,13 +27,13 @@ static LOGISTIC: LazyLock<Logistic> = LazyLock::new(|| {
     Logistic { probabilities, odds }
 });
 
-/// From the top: 18 bits of probability, 6 that count observations, and 8 of the context's hash.
+/// From the top, it has 18 bits of probability, 6 that count observations, and 8 of the context's hash.
 #[derive(Clone, Copy)]
 struct Counter(u32);
 
 const MOST_COUNTED: u32 = 63;
 
-/// By count, in 65,536ths: the share that a new observation gets.
+/// For each count, this is the share that a new observation gets, in 65,536ths.
 const RATES: [i64; 64] = {
     let (mut rates, mut count) = ([0; 64], 0);
     while count < 64 {
