@@ -93,6 +93,7 @@ const ONLY_WITH_TWO_DASHES: &[(&str, &[LinkerFamily])] = &[
     ("library", &[Gnu, Mold]),
     ("library-path", &[Gnu]),
     ("load-pass-plugin", &LinkerFamily::ALL),
+    ("lto-cs-profile-file", &[Gnu, Gold, Lld]),
     ("lto-known-safe-vtables", &LinkerFamily::ALL),
     ("lto-obj-path", &[Gnu, Gold, Lld]),
     ("lto-partitions", &[Gnu, Gold, Lld]),
