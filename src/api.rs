@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::formats::compressed::Check;
-use crate::formats::host::{self, Piece};
+use crate::formats::container::{self, DeviceCode};
 
 /// The device code in a file, in file order. Only tables are read, so `file` may well be a mapping of gigabytes.
 ///
@@ -14,11 +14,11 @@ use crate::formats::host::{self, Piece};
 ///
 /// If the file is of one of those kinds, and is damaged.
 pub fn bundles(file: &[u8]) -> Result<Vec<Bundle<'_>>> {
-    Ok(host::find(file)?.pieces.into_iter().map(Bundle).collect())
+    Ok(container::find(file)?.code.into_iter().map(Bundle).collect())
 }
 
 /// An offload bundle, plain or compressed. A bare code object or a SYCL image counts as a bundle of one entry.
-pub struct Bundle<'file>(Piece<'file>);
+pub struct Bundle<'file>(DeviceCode<'file>);
 
 /// One target's code in a [`Bundle`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

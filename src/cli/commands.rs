@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use super::{build, manuals, pack, setup, shrink};
+use super::{build, inspect, manuals, pack, rewrite, setup};
 use crate::settings::{Settings, VARIABLES};
 
 const TOOL_ROLES: &str = "\
@@ -30,7 +30,9 @@ enum Command {
     #[command(flatten)]
     Setup(setup::Command),
     #[command(flatten)]
-    Shrink(shrink::Command),
+    Inspect(inspect::Command),
+    #[command(flatten)]
+    Rewrite(rewrite::Command),
     #[command(flatten)]
     Pack(pack::Command),
     /// Install manual pages and shell completions
@@ -51,7 +53,8 @@ pub fn run(args: &[OsString], settings: &Settings) -> Result<ExitCode> {
         Ok(Arguments { command }) => match command {
             Command::Build(command) => command.run(settings),
             Command::Setup(command) => command.run(settings),
-            Command::Shrink(command) => command.run(settings),
+            Command::Inspect(command) => command.run(settings),
+            Command::Rewrite(command) => command.run(settings),
             Command::Pack(command) => command.run(settings),
             Command::Manuals { prefix } => manuals::install(Arguments::command(), &prefix).map(|()| ExitCode::SUCCESS),
         },

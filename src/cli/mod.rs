@@ -1,15 +1,19 @@
 //! The command line: which tool we are, its arguments, and what the user is told.
 
+mod arguments;
 mod build;
 pub mod bundler;
 mod commands;
 pub mod device_flags;
+mod inspect;
 mod linker;
+mod list;
 mod manuals;
 mod pack;
 mod progress;
+mod report;
+mod rewrite;
 mod setup;
-mod shrink;
 mod stand_in;
 
 use std::ffi::{OsStr, OsString};

@@ -8,22 +8,22 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use crate::formats::bundle::{Catalog, Layout, binary, object};
-use crate::formats::compressed::{Check, Container, MAGIC, Options, compress_to_vec};
+use crate::formats::bundle::{BundleFile, Layout, binary, object};
+use crate::formats::compressed::{Check, CompressedBundle, Options, compress_to_vec};
+use crate::formats::container::{self, Found, Replacement};
 use crate::formats::entry_id::{EntryId, find_conflict};
-use crate::formats::host::{self, DeviceCode, Replacement};
 use crate::formats::kernel::{self, BuildId, LinkOptions, NamePool, Object, OutputKind};
-use crate::formats::{archive, bitcode, response_file};
-use crate::io::{Joined, Source};
+use crate::formats::{ar, bitcode, response_file};
+use crate::io::Source;
 use crate::toolchain::link_line::LinkLine;
 
 /// Every layout of a bundle, and the container.
 pub fn bundle(file: &[u8]) {
     for layout in [Layout::Binary, Layout::ObjectOrBinary, Layout::Text("//")] {
-        let Ok(catalog) = Catalog::read(file, layout) else { continue };
-        let mut picks: Vec<_> = (0..catalog.items.len()).map(|item| (item, io::sink())).collect();
-        let _ = catalog.extract(&mut picks, Check::Damage);
-        let _ = catalog.write_content(&mut io::sink());
+        let Ok(bundles) = BundleFile::read(file, layout) else { continue };
+        let mut picks: Vec<_> = (0..bundles.ids().len()).map(|item| (item, io::sink())).collect();
+        let _ = bundles.extract(&mut picks, Check::Damage);
+        let _ = bundles.write_content(&mut io::sink());
     }
     let id = EntryId::parse("hip-amdgcn-amd-amdhsa--gfx90a");
     if let Ok(bundled) = object::bundle(file, &[(&id, b"code")]) {
@@ -36,7 +36,7 @@ pub fn compressor(seed: &[u8]) {
     let copy = |index: usize| seed.iter().enumerate().map(move |(at, byte)| byte ^ u8::from(at == index));
     let content: Vec<u8> = (0..600_000 / seed.len().max(1)).flat_map(copy).collect();
     let container = compress_to_vec(&content, Options::default()).unwrap();
-    assert!(Container::parse(&container).unwrap().decompress(Check::Hash).unwrap() == content);
+    assert!(CompressedBundle::parse(&container).unwrap().decompress(Check::Hash).unwrap() == content);
 }
 
 /// A kernel object or a linked code object. What the linker accepts, it turns into a file that can be read.
@@ -69,25 +69,29 @@ fn link(files: &[&[u8]], kind: OutputKind, step: usize) -> Result<Vec<u8>> {
 
 /// A host object, static archive, shared library or executable, and the rewriter.
 pub fn host(file: &[u8]) {
-    let _ = host::dependencies(file);
-    let Ok(old) = host::find(file) else { return };
-    for piece in &old.pieces {
-        let _ = piece.content(Check::Damage).map(|content| piece.entries_in(&content).count());
+    let Ok(old) = container::find(file) else { return };
+    let _ = old.dependencies();
+    for code in &old.code {
+        let _ = code.content(Check::Damage).map(|content| code.entries_in(&content).count());
     }
-    if let Ok(new_file) = rewritten(&old, |_| Some(bundle_of(b"code", file.len().is_multiple_of(2)))) {
-        let _ = host::find(&new_file).map(|new| new.ensure_same_surroundings(&old));
+    if let Ok((new_file, digests)) = rewritten(&old, |_| Some(b"code".to_vec()), file.len().is_multiple_of(2)) {
+        let _ = container::find(&new_file).map(|new| new.ensure_made_from(&old, &digests));
     }
 }
 
-/// The file with every piece that can be replaced replaced by `make` of its index.
-fn rewritten(code: &DeviceCode, make: impl Fn(usize) -> Option<Vec<u8>>) -> Result<Vec<u8>> {
-    let replacements = code.pieces.iter().enumerate().map(|(index, piece)| {
-        let stored = make(index).filter(|_| piece.pinned.is_none())?;
-        let mut replacement = Replacement { bytes: Joined::default(), compressed: stored.starts_with(MAGIC) };
-        replacement.bytes.push(stored);
-        Some(replacement)
-    });
-    code.rewrite(replacements.collect())?.read_all()
+/// The file with each piece that can be replaced turned into a bundle of `make` of its index, and the new digests.
+fn rewritten(
+    old: &Found,
+    make: impl Fn(usize) -> Option<Vec<u8>>,
+    compress: bool,
+) -> Result<(Vec<u8>, Vec<Option<u128>>)> {
+    let replacements = Vec::from_iter(old.code.iter().enumerate().map(|(index, code)| {
+        let payload = make(index).filter(|_| code.pinned.is_none())?;
+        let (plain, stored) = (bundle_of(&payload, false), bundle_of(&payload, compress));
+        if compress { Replacement::compressed(stored, &plain) } else { Replacement::plain(plain) }.ok()
+    }));
+    let digests = replacements.iter().map(|new| new.as_ref().map(|new| new.digest)).collect();
+    Ok((old.replace(replacements)?.read_all()?, digests))
 }
 
 fn bundle_of(code: &[u8], compress: bool) -> Vec<u8> {
@@ -98,7 +102,7 @@ fn bundle_of(code: &[u8], compress: bool) -> Vec<u8> {
 /// Bitcode, or whatever else an archive's index is made from.
 pub fn bitcode(file: &[u8]) {
     bitcode::producer_release(file);
-    let _ = archive::write(vec![("member".to_owned(), file)], &mut Cursor::new(Vec::new()));
+    let _ = ar::write(vec![("member".to_owned(), file)], &mut Cursor::new(Vec::new()));
 }
 
 /// One of our archives, or a block of one.

@@ -47,11 +47,11 @@ fn every_truncation_of_a_kernel_object_is_an_error() {
 #[test]
 fn the_comparison_notices_a_changed_byte_of_code_or_a_swapped_pointer() {
     let file = case("host/fixed-address");
-    let old = host::find(&file).unwrap();
+    let old = container::find(&file).unwrap();
     let elf = ::object::read::elf::ElfFile64::<::object::LittleEndian>::parse(&file[..]).unwrap();
     let start = |name| elf.section_by_name(name).unwrap().file_range().unwrap().0 as usize;
     let complaint =
-        |changed: Vec<u8>| host::find(&changed).unwrap().ensure_same_surroundings(&old).unwrap_err().to_string();
+        |changed: Vec<u8>| container::find(&changed).unwrap().ensure_made_from(&old, &[]).unwrap_err().to_string();
 
     let mut changed = file.clone();
     changed[start(".text")] ^= 1;
@@ -99,16 +99,16 @@ proptest! {
         compress: bool,
     ) {
         let file = case(&format!("host/{name}"));
-        let old = host::find(&file).unwrap();
+        let old = container::find(&file).unwrap();
         let make = |index: usize| {
-            let is_replaced = !only_last || index + 1 == old.pieces.len();
-            is_replaced.then(|| bundle_of(&vec![index as u8 + 1; sizes[index]], compress))
+            let is_replaced = !only_last || index + 1 == old.code.len();
+            is_replaced.then(|| vec![index as u8 + 1; sizes[index]])
         };
-        let new_file = rewritten(&old, make).unwrap();
-        let new = host::find(&new_file).unwrap();
-        new.ensure_same_surroundings(&old).unwrap();
-        for (index, (before, after)) in old.pieces.iter().zip(&new.pieces).enumerate() {
-            prop_assert!(after.pinned.is_none() && after.stored == make(index).unwrap_or(before.stored.to_vec()));
+        let (new_file, digests) = rewritten(&old, make, compress).unwrap();
+        let new = container::find(&new_file).unwrap();
+        new.ensure_made_from(&old, &digests).unwrap();
+        for (index, (before, after)) in old.code.iter().zip(&new.code).enumerate() {
+            prop_assert!(after.pinned.is_none() && after.stored == make(index).map_or(before.stored.to_vec(), |code| bundle_of(&code, compress)));
         }
     }
 }

@@ -1,15 +1,15 @@
 //! File formats: bytes in, bytes out. Nothing here knows of flags, paths on disk or the terminal.
 
-pub mod archive;
+pub mod ar;
 pub mod bitcode;
 pub mod bundle;
 pub mod catalogue;
 pub mod compressed;
+pub mod container;
 mod edits;
 pub mod elf;
 pub mod entry_id;
 pub mod gpu;
-pub mod host;
 pub mod kernel;
 pub mod msgpack;
 pub mod response_file;

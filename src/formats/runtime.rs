@@ -10,8 +10,8 @@ use anyhow::{Result, bail};
 
 use super::bundle::MAGIC;
 use super::compressed::Format;
+use super::elf::Dependencies;
 use super::entry_id::EntryId;
-use super::host::Dependencies;
 
 /// Older releases take the target of an entry of kind `hip` from its code.
 const FIRST_ROCM_TO_READ_IDS: Release = Release(6, 0, 0);
@@ -52,6 +52,13 @@ impl fmt::Display for Release {
             Self(major, minor, patch) => write!(f, "{major}.{minor}.{patch}"),
         }
     }
+}
+
+/// Whose runtime loads some device code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Platform {
+    Hip,
+    Sycl,
 }
 
 /// How device code lies in a file.
@@ -264,6 +271,14 @@ impl Product {
 }
 
 impl Storage {
+    pub fn is_bundle(self) -> bool {
+        matches!(self, Self::PlainBundle | Self::CompressedBundle(_))
+    }
+
+    pub fn spellings<'a>(self, stored: impl Iterator<Item = &'a str>) -> Vec<String> {
+        stored.map(|id| self.spelling(id)).collect()
+    }
+
     /// The spelling of an ID to store in this way. Each kind of bundle forgives what the other does not: a plain one
     /// may have too few fields in its host's ID, and a compressed one may have `unknown` for its environment.
     pub fn spelling(self, stored: &str) -> String {

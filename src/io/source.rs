@@ -9,7 +9,7 @@ use super::mappings::release;
 /// Large enough to make system calls cheap, small enough to stay in cache.
 pub const STEP: usize = 1 << 20;
 
-pub trait Source: Sync {
+pub trait Source: Send + Sync {
     fn size(&self) -> u64;
 
     /// Fills all of `buffer`. The range lies within [`Source::size`].

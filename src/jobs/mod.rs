@@ -1,7 +1,20 @@
-//! The work itself: a typed request in, a typed result out.
+//! The work itself: a typed request in, a typed result out. There is a module for each command.
 
+pub mod build;
 pub mod bundler;
+pub mod compress;
+pub mod decompress;
+pub mod extract;
 pub mod host_link;
 pub mod link;
+pub mod list;
 pub mod pack;
-pub mod shrink;
+pub mod prune;
+pub mod verify;
+
+// What several of them share.
+pub mod examine;
+mod keep;
+pub mod rewrite;
+pub mod runtimes;
+mod tensile;

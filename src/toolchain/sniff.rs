@@ -10,7 +10,7 @@ use object::ReadCache;
 use object::read::archive::ArchiveFile;
 
 use super::link_line::LinkLine;
-use crate::formats::archive::is_archive;
+use crate::formats::ar::is_archive;
 use crate::formats::bitcode;
 
 /// An ELF header, or the start of bitcode up to its producer's version.

@@ -13,7 +13,7 @@ use super::stand_in::{self, Attempt, StandIn, Tool};
 use super::{Call, device_flags, progress};
 use crate::jobs::host_link::{HostLink, OutOfRange};
 use crate::jobs::link::{self, Outcome};
-use crate::jobs::shrink;
+use crate::jobs::rewrite;
 use crate::settings::{Mode, Settings};
 use crate::toolchain::link_line::LinkLine;
 use crate::toolchain::{Caller, HOST_LINKERS, LLD, LinkerFamily, RealTool, Wanted, device_link, response_files, sniff};
@@ -89,11 +89,11 @@ impl Link<'_, '_> {
 
         self.stand_in.record.batches = linked.batches;
         let detail = match linked.compressed {
-            None | Some(shrink::Outcome::Removed { .. }) => String::new(),
-            Some(shrink::Outcome::NoDeviceCode) => " with no device code".to_owned(),
-            Some(shrink::Outcome::Unchanged) => ", compressed already".to_owned(),
-            Some(shrink::Outcome::Skipped(reason)) => format!(", left plain: {reason}"),
-            Some(shrink::Outcome::Rewritten { before, after, left }) => {
+            None | Some(rewrite::Outcome::Removed { .. }) => String::new(),
+            Some(rewrite::Outcome::NoDeviceCode) => " with no device code".to_owned(),
+            Some(rewrite::Outcome::Unchanged) => ", compressed already".to_owned(),
+            Some(rewrite::Outcome::Skipped(reason)) => format!(", left plain: {reason}"),
+            Some(rewrite::Outcome::Rewritten { before, after, left }) => {
                 self.stand_in.note_sizes(before, after);
                 left.map_or(", then compressed".to_owned(), |reason| format!(", then partly compressed: {reason}"))
             }

@@ -11,7 +11,7 @@ use std::num::NonZeroU32;
 
 use anyhow::{Result, bail, ensure};
 
-use super::MAGIC;
+use super::entry::{MAGIC, Row, stored_id};
 use crate::formats::entry_id::EntryId;
 use crate::io::{Joined, Source};
 
@@ -25,14 +25,6 @@ const LONGEST_ID: u64 = EntryId::LONGEST as u64;
 const LARGEST_TABLE: u64 = 128 << 20;
 const COUNT_END: u64 = MAGIC.len() as u64 + 8;
 const ROW_SIZE: u64 = 24;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Row {
-    pub id: String,
-    /// From the start of the bundle.
-    pub offset: u64,
-    pub size: u64,
-}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Table {
@@ -57,7 +49,7 @@ impl Table {
             ensure!(table_size <= LARGEST_TABLE, "the bundle's table is larger than {LARGEST_TABLE} bytes");
             let mut id = vec![0; id_size as usize];
             read_exact(&mut source, &mut id)?;
-            let id = super::stored_id(&id)?.to_owned();
+            let id = stored_id(&id)?.to_owned();
             ensure!(
                 offset.checked_add(size).is_some_and(|end| end <= available),
                 "entry {id} claims {size} bytes at {offset:#x}, past the end of the bundle"

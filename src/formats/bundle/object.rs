@@ -6,7 +6,7 @@
 use anyhow::{Context, Result};
 use object::elf::{ELFMAG, SHF_ALLOC, SHF_EXCLUDE};
 
-use super::{Entry, MAGIC, stored_id};
+use super::entry::{Entry, MAGIC, stored_id};
 use crate::formats::elf::{Elf, EmptySections, Revision, Section};
 use crate::formats::entry_id::EntryId;
 use crate::io::Joined;

@@ -6,8 +6,8 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
-use super::{Catalog, Layout, MAGIC, binary, object, text};
-use crate::formats::compressed::{Check, Container, Options, compress_to_vec};
+use super::{BundleFile, Layout, MAGIC, binary, object, text};
+use crate::formats::compressed::{Check, CompressedBundle, Options, compress_to_vec};
 use crate::formats::entry_id::EntryId;
 use crate::formats::response_file;
 use crate::io::{Joined, Source};
@@ -47,11 +47,11 @@ fn write(entries: &Entries, layout: Layout, alignment: NonZeroU32, compress: boo
 }
 
 fn read(file: &[u8], layout: Layout) -> anyhow::Result<Entries> {
-    let catalog = Catalog::read(file, layout)?;
-    let mut picks: Vec<_> = (0..catalog.items.len()).map(|item| (item, Vec::new())).collect();
-    catalog.extract(&mut picks, Check::Damage)?;
+    let file = BundleFile::read(file, layout)?;
+    let mut picks: Vec<_> = (0..file.ids().len()).map(|item| (item, Vec::new())).collect();
+    file.extract(&mut picks, Check::Damage)?;
     let mut entries: Entries =
-        picks.into_iter().map(|(item, payload)| (catalog.items[item].id.clone(), payload)).collect();
+        picks.into_iter().map(|(item, payload)| (file.ids().nth(item).unwrap().to_owned(), payload)).collect();
     entries.sort();
     Ok(entries)
 }
@@ -129,6 +129,6 @@ proptest! {
     fn our_matches_decode_to_the_content(seed: u64, len in 500_000..3_000_000usize) {
         let content = near_copies(seed, len);
         let container = compress_to_vec(&content, Options::default()).unwrap();
-        prop_assert!(Container::parse(&container).unwrap().decompress(Check::Hash).unwrap() == content);
+        prop_assert!(CompressedBundle::parse(&container).unwrap().decompress(Check::Hash).unwrap() == content);
     }
 }

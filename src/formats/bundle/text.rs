@@ -7,7 +7,7 @@
 use anyhow::{Context, Result, ensure};
 use memchr::{memchr, memmem};
 
-use super::{Entry, MAGIC, stored_id};
+use super::entry::{Entry, MAGIC, stored_id};
 use crate::io::{Joined, STEP, release};
 
 fn marker(comment: &str, which: &str) -> String {

@@ -27,12 +27,12 @@ pub enum Check {
 }
 
 #[derive(Clone, Copy)]
-pub struct Container<'a> {
+pub struct CompressedBundle<'a> {
     pub header: Header,
     body: &'a [u8],
 }
 
-impl<'a> Container<'a> {
+impl<'a> CompressedBundle<'a> {
     /// The container at the start of `data`. What follows its recorded size is not looked at.
     pub fn parse(data: &'a [u8]) -> Result<Self> {
         let mut header = Header::parse(data)?;

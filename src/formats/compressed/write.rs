@@ -88,7 +88,7 @@ fn write_frame(
 mod tests {
     use zstd::zstd_safe::{find_frame_compressed_size, get_frame_content_size};
 
-    use super::super::{Check, Container, MAGIC};
+    use super::super::{Check, CompressedBundle, MAGIC};
     use super::*;
 
     /// Also checks that the container is one frame, without the magic, from which zstd gets `content` back.
@@ -102,7 +102,7 @@ mod tests {
         assert_eq!(get_frame_content_size(frame).unwrap(), Some(content.len() as u64));
         assert_eq!(memchr::memmem::find(frame, MAGIC), None);
         assert!(zstd::bulk::decompress(frame, content.len()).unwrap() == *content);
-        assert!(Container::parse(&container).unwrap().decompress(Check::Hash).unwrap() == *content);
+        assert!(CompressedBundle::parse(&container).unwrap().decompress(Check::Hash).unwrap() == *content);
         header
     }
 

@@ -5,6 +5,7 @@
 //! file from an old one.
 
 pub mod code_references;
+mod dependencies;
 mod file;
 mod header_room;
 pub mod pointers;
@@ -15,6 +16,7 @@ mod shorten;
 mod split_debug;
 mod tables;
 
+pub use dependencies::{Dependencies, dependencies};
 pub use file::{Elf, Symbol};
 pub use header_room::may_move;
 pub use resize::{NewSection, resize, spare_padding};

@@ -31,7 +31,7 @@ mod target;
 use std::fmt;
 
 use ::object::elf::{FileHeader64, Sym64};
-use ::object::read::elf::{FileHeader as _, ProgramHeader as _, SectionHeader as _, SectionTable};
+use ::object::read::elf::{FileHeader as _, SectionTable};
 use ::object::{LittleEndian, elf};
 use anyhow::{Context, Result, ensure};
 
@@ -43,6 +43,7 @@ pub use self::names::{NamePool, Names, Workspace};
 pub use self::object::Object;
 pub use self::strip::without_local_symbols;
 pub use self::target::{FeatureSetting, Target, needs_local_symbols};
+use super::elf::Elf;
 
 const LE: LittleEndian = LittleEndian;
 type Header = FileHeader64<LittleEndian>;
@@ -93,15 +94,18 @@ pub fn has_symbol_table(file: &[u8]) -> Result<bool> {
     Ok(sections(file)?.iter().any(|section| section.sh_type.get(LE) == elf::SHT_SYMTAB))
 }
 
+/// Whether this is the start of a 64-bit little-endian ELF file for an AMD GPU.
+pub fn is_code_object(start: &[u8]) -> bool {
+    const MACHINE: std::ops::Range<usize> = 18..20;
+    start.starts_with(b"\x7fELF\x02\x01") && start.get(MACHINE) == Some(&elf::EM_AMDGPU.to_le_bytes()[..])
+}
+
 /// Fails for a code object that ends before its tables say. Any other kind of file passes.
 pub fn ensure_whole(file: &[u8]) -> Result<()> {
-    const MACHINE: std::ops::Range<usize> = 18..20;
-    if !file.starts_with(b"\x7fELF\x02\x01") || file.get(MACHINE) != Some(&elf::EM_AMDGPU.to_le_bytes()[..]) {
-        return Ok(());
+    if is_code_object(file) {
+        header(file)?;
+        let end = Elf::parse(file).context("truncated or damaged")?.end();
+        ensure!(end <= file.len(), "truncated or damaged: its content ends past the end of the file");
     }
-    let segments = header(file)?.program_headers(LE, file).context("truncated or damaged")?;
-    let is_whole = segments.iter().all(|segment| segment.data(LE, file).is_ok())
-        && sections(file)?.iter().all(|section| section.data(LE, file).is_ok());
-    ensure!(is_whole, "truncated or damaged: its content ends past the end of the file");
     Ok(())
 }

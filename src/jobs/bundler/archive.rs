@@ -10,8 +10,8 @@ use anyhow::{Result, bail, ensure};
 use rayon::prelude::*;
 
 use super::{Report, Unbundling, damaged, refuse_coff};
-use crate::formats::archive::{self, is_archive};
-use crate::formats::bundle::{Catalog, Layout};
+use crate::formats::ar::{self, is_archive};
+use crate::formats::bundle::{BundleFile, Layout};
 use crate::formats::entry_id::{EntryId, find_conflict};
 use crate::io::{AtPath, Input, Output, Source, quoted, release, threads};
 
@@ -29,7 +29,7 @@ pub fn unbundle_archive(request: &Unbundling, check_conflicts: bool) -> Result<R
     let path = &request.input;
     let input = Input::open_or_stdin(path)?;
     ensure!(is_archive(&input), "file too small to be an archive (in {})", quoted(path));
-    let members = archive::members(&input).at(path)?;
+    let members = ar::members(&input).at(path)?;
     let names: Vec<_> = members.iter().map(|member| Path::new(OsStr::from_bytes(member.name))).collect();
     let thin_files = members.iter().zip(&names).map(|(member, name)| {
         member.content.is_none().then(|| Input::open(&path.parent().unwrap_or(path).join(name))).transpose()
@@ -67,7 +67,7 @@ pub fn unbundle_archive(request: &Unbundling, check_conflicts: bool) -> Result<R
         let mut output = Output::create(&target.file)?;
         output.reserve(serving.iter().map(|(_, payload)| payload.size()).sum());
         let mut sink = BufWriter::with_capacity(256 << 10, &mut output);
-        archive::write(serving, &mut sink).and_then(|()| sink.flush()).at(&target.file)?;
+        ar::write(serving, &mut sink).and_then(|()| sink.flush()).at(&target.file)?;
         drop(sink);
         report.output_bytes += output.file().metadata()?.len();
         outputs.push(output);
@@ -87,8 +87,9 @@ fn extract<'a>(
     let place = || format!("{} of {}", quoted(member), quoted(&request.input));
     let damaged = |error| damaged(error, data, "code object", &place());
     refuse_coff(data, Layout::ObjectOrBinary, place)?;
-    let catalog = Catalog::read(data, Layout::ObjectOrBinary).map_err(damaged)?;
-    let ids: Vec<_> = catalog.items.iter().map(|item| EntryId::parse(&item.id)).collect();
+    let bundles = BundleFile::read(data, Layout::ObjectOrBinary).map_err(damaged)?;
+    let stored_ids = Vec::from_iter(bundles.ids());
+    let ids = Vec::from_iter(stored_ids.iter().map(|id| EntryId::parse(id)));
     if check_conflicts && let Some((first, second)) = find_conflict(&ids) {
         bail!("conflicting TargetIDs [{first}, {second}] found in {} of {}", member.display(), request.input.display());
     }
@@ -96,18 +97,18 @@ fn extract<'a>(
     let is_wanted =
         |&item: &usize| request.targets.iter().any(|target| ids[item].serves(&target.id, request.hip_is_openmp));
     let wanted: Vec<_> = (0..ids.len()).filter(is_wanted).collect();
-    let copied = wanted.iter().filter(|&&item| catalog.borrowed(item).is_none());
+    let copied = wanted.iter().filter(|&&item| bundles.borrowed(item).is_none());
     let mut copies: Vec<_> = copied.map(|&item| (item, Vec::new())).collect();
-    catalog.extract(&mut copies, request.check).map_err(damaged)?;
+    bundles.extract(&mut copies, request.check).map_err(damaged)?;
     let mut copies = copies.into_iter().map(|(_, bytes)| bytes);
     let extracted = wanted.into_iter().map(|item| Extracted {
         id: ids[item].clone(),
-        name: member_name(member, &catalog.items[item].id, &ids[item].processor),
-        payload: catalog.borrowed(item).map_or_else(|| copies.next().unwrap_or_default().into(), Cow::Borrowed),
+        name: member_name(member, stored_ids[item], &ids[item].processor),
+        payload: bundles.borrowed(item).map_or_else(|| copies.next().unwrap_or_default().into(), Cow::Borrowed),
     });
     let extracted: Vec<_> = extracted.collect();
     // Code whose symbols cannot be listed would be left out of a link without a word.
-    extracted.iter().try_for_each(|entry| archive::indexed_symbols(&entry.payload).map(drop)).map_err(damaged)?;
+    extracted.iter().try_for_each(|entry| ar::indexed_symbols(&entry.payload).map(drop)).map_err(damaged)?;
     Ok(extracted)
 }
 

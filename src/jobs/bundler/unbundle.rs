@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 
 use super::{Report, Target, damaged_input, refuse_coff};
-use crate::formats::bundle::{Catalog, Layout, MAGIC, llvm_order, object};
-use crate::formats::compressed::{Check, Container};
+use crate::formats::bundle::{BundleFile, Layout, MAGIC, llvm_order, object};
+use crate::formats::compressed::{Check, CompressedBundle};
 use crate::formats::entry_id::EntryId;
 use crate::io::{Input, Output, Source, allow_many_outputs, quoted};
 
@@ -24,26 +24,26 @@ pub struct Unbundling {
 /// The stored IDs.
 pub fn list(path: &Path, layout: Layout) -> Result<Vec<String>> {
     let input = Input::open_or_stdin(path)?;
-    let ids = catalog(&input, layout)?.items.into_iter().map(|item| item.id).collect();
+    let ids = read(&input, layout)?.ids().map(str::to_owned).collect();
     input.ensure_unchanged().map(|()| ids)
 }
 
-fn catalog(input: &Input, layout: Layout) -> Result<Catalog<'_>> {
+fn read(input: &Input, layout: Layout) -> Result<BundleFile<'_>> {
     refuse_coff(input, layout, || quoted(input.path()))?;
-    Catalog::read(input, layout).map_err(|error| damaged_input(error, input, input.path()))
+    BundleFile::read(input, layout).map_err(|error| damaged_input(error, input, input.path()))
 }
 
 /// As in LLVM, the targets that are found are written even if a missing one then fails the call.
 pub fn unbundle(request: &Unbundling, layout: Layout) -> Result<Report> {
     let input = Input::open_or_stdin(&request.input)?;
-    let catalog = catalog(&input, layout)?;
-    let (matches, missing) = assign(&catalog, request);
-    let container = Container::parse(&input).ok().map(|container| container.header);
+    let bundles = read(&input, layout)?;
+    let (matches, missing) = assign(&bundles, request);
+    let container = CompressedBundle::parse(&input).ok().map(|container| container.header);
     let mut report = Report { input_bytes: input.size(), container, ..Report::default() };
 
     allow_many_outputs();
     // A pipe gets nothing that could yet turn out to be damaged, and several get theirs one after another.
-    let open = if catalog.is_compressed() || request.targets.len() > 1 { Output::create } else { Output::stream };
+    let open = if bundles.is_checked_late() || request.targets.len() > 1 { Output::create } else { Output::stream };
     let mut picks = Vec::new();
     let mut others = Vec::new();
     for &(item, target) in &matches {
@@ -54,11 +54,11 @@ pub fn unbundle(request: &Unbundling, layout: Layout) -> Result<Report> {
             report.skipped_objcopy = Some(options.into_iter().chain(files).collect());
             others.push(output);
         } else {
-            output.reserve(catalog.borrowed(item).map_or(0, <[u8]>::size));
+            output.reserve(bundles.borrowed(item).map_or(0, <[u8]>::size));
             picks.push((item, output));
         }
     }
-    let extracted = catalog.extract(&mut picks, request.check);
+    let extracted = bundles.extract(&mut picks, request.check);
     input.ensure_unchanged()?;
     extracted.map_err(|error| damaged_input(error, &input, &request.input))?;
 
@@ -66,7 +66,7 @@ pub fn unbundle(request: &Unbundling, layout: Layout) -> Result<Report> {
         let mut output = open(&target.file)?;
         // Clang passes every ordinary object through here, and expects it back as the host's.
         if matches.is_empty() && target.id.is_host() {
-            catalog.write_content(&mut output)?;
+            bundles.write_content(&mut output)?;
             input.ensure_unchanged()?;
         }
         others.push(output);
@@ -82,14 +82,14 @@ pub fn unbundle(request: &Unbundling, layout: Layout) -> Result<Report> {
 }
 
 /// Gives each entry, in LLVM's order, to the first open request that it serves. Returns the rest too.
-fn assign<'a>(catalog: &Catalog, request: &'a Unbundling) -> (Vec<(usize, &'a Target)>, Vec<&'a Target>) {
+fn assign<'a>(bundles: &BundleFile, request: &'a Unbundling) -> (Vec<(usize, &'a Target)>, Vec<&'a Target>) {
     let named = request.targets.iter().enumerate().map(|(index, target)| (target.id.to_string(), index));
     let mut open: HashMap<&str, Vec<usize>> = HashMap::new();
     for (_, index) in llvm_order(named, |(name, _)| name) {
         open.entry(&request.targets[index].id.processor).or_default().push(index);
     }
-    let matches = catalog.items.iter().enumerate().filter_map(|(item, stored)| {
-        let stored = EntryId::parse(&stored.id);
+    let matches = bundles.ids().enumerate().filter_map(|(item, stored)| {
+        let stored = EntryId::parse(stored);
         let candidates = open.get_mut(stored.processor.as_str())?;
         let served = |&index: &usize| stored.serves(&request.targets[index].id, request.hip_is_openmp);
         Some((item, &request.targets[candidates.remove(candidates.iter().position(served)?)]))

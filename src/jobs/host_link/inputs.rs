@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use crate::formats::archive;
+use crate::formats::ar;
 use crate::io::Input;
 use crate::toolchain::link_line::{Item, LinkLine};
 use crate::toolchain::sniff;
@@ -101,10 +101,10 @@ impl Search {
         let head = sniff::head(path);
         if head.starts_with(&object::archive::THIN_MAGIC) {
             let Ok(bytes) = Input::open(path) else { return };
-            for member in archive::members(&bytes).unwrap_or_default() {
+            for member in ar::members(&bytes).unwrap_or_default() {
                 self.add(regular_file(sniff::thin_member(path, member.name)), None, depth);
             }
-        } else if !head.contains(&0) && !archive::is_archive(&head) {
+        } else if !head.contains(&0) && !ar::is_archive(&head) {
             let Ok(script) = Input::open(path) else { return };
             for name in script_inputs(&script) {
                 match name.strip_prefix(b"-l") {

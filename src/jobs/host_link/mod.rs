@@ -21,7 +21,8 @@ pub use self::inputs::script_inputs;
 pub use self::relocation_range::OutOfRange;
 use self::relocation_range::Room;
 use crate::io::AtPath;
-use crate::jobs::shrink::{self, Compression, Outcome};
+use crate::jobs::compress::{Compression, compress_file};
+use crate::jobs::rewrite::Outcome;
 use crate::settings::{Mode, Settings};
 use crate::toolchain::batch::{self, Batching, PartialLinker};
 use crate::toolchain::link_line::LinkLine;
@@ -91,9 +92,8 @@ impl<'a> HostLink<'a> {
         let written = status.success() && stamp(self.output).is_some_and(|new| Some(new) != old_output);
         let compressed = self.compression.filter(|_| written).map(|compression| {
             // The linker's output is still there and is right, so the build goes on.
-            let compressed = fs::canonicalize(self.output)
-                .at(self.output)
-                .and_then(|file| shrink::compress_file(&file, &compression));
+            let compressed =
+                fs::canonicalize(self.output).at(self.output).and_then(|file| compress_file(&file, None, &compression));
             match (compressed.unwrap_or_else(|error| Outcome::Skipped(format!("{error:#}"))), self.room.saved_bytes) {
                 (Outcome::Unchanged, saved @ 1..) => {
                     let after = fs::metadata(self.output).map_or(0, |file| file.len());

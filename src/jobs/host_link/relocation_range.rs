@@ -18,7 +18,8 @@ use super::device_code_last::{self, UserScripts};
 use super::inputs::{File, Inputs};
 use crate::formats::{bitcode, span};
 use crate::io::{Input, quoted};
-use crate::jobs::shrink::{self, Compression, Outcome};
+use crate::jobs::compress::{Compression, compress_file};
+use crate::jobs::rewrite::Outcome;
 use crate::toolchain::link_line::LinkLine;
 use crate::toolchain::revised_line::RevisedLine;
 use crate::toolchain::{LinkerFamily, RealTool, sniff};
@@ -111,7 +112,7 @@ fn compress_inputs(
             continue;
         }
         let copy = revised.temporary(path.file_name().unwrap_or_default(), vec![path.clone()])?;
-        let outcome = shrink::compress_to(path, &copy, compression);
+        let outcome = compress_file(path, Some(&copy), compression);
         // The estimate is an upper bound, so the link may succeed without this file's help.
         match outcome.unwrap_or_else(|error| Outcome::Skipped(format!("{error:#}"))) {
             Outcome::Rewritten { before, after, .. } => {

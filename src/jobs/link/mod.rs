@@ -1,8 +1,6 @@
-//! Links kernel objects without LLVM: into one code object, or into a whole fat binary.
+//! Links kernel objects without LLVM, into one code object.
 
-mod fat_binary;
-mod inputs;
-mod listing;
+pub(super) mod inputs;
 
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
@@ -10,9 +8,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use rayon::prelude::*;
 
-pub use self::fat_binary::FatBinary;
 use self::inputs::{Linked, Scanned};
-pub use self::listing::object_paths;
 use crate::formats::kernel::{self, BuildId, Image, LinkOptions, Names, Object, OutputKind, Unsupported};
 use crate::io::{AtPath, Output, Source, quoted, threads};
 
@@ -50,7 +46,7 @@ fn plan(request: &Request) -> Result<Linked<'_>> {
     Ok(Linked { image: link_objects(found, &names, &request.options)?, files })
 }
 
-fn link_objects(objects: Vec<Object>, names: &Names, options: &LinkOptions) -> Result<Image> {
+pub(super) fn link_objects(objects: Vec<Object>, names: &Names, options: &LinkOptions) -> Result<Image> {
     // Only the hashing of long names is shared, and that takes little time per object.
     threads::parallel_up_to(objects.len() / 256, || kernel::link(objects, names, options))
 }
@@ -68,7 +64,7 @@ fn write(linked: &Linked, request: &Request) -> Result<()> {
 }
 
 /// Threads each gather a chunk, write it, and show it to `inspect` while it is still in their cache.
-fn write_in_chunks<T: Send>(
+pub(super) fn write_in_chunks<T: Send>(
     source: &impl Source,
     output: &Output,
     inspect: impl Fn(&[u8]) -> T + Sync,

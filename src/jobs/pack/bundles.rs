@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 
 use crate::archive::{BundleFormat, Expansion};
-use crate::formats::compressed::{self, Check, Container, DEFAULT_LEVEL, Format, SMALLEST_LEVEL};
+use crate::formats::compressed::{self, Check, CompressedBundle, DEFAULT_LEVEL, Format, SMALLEST_LEVEL};
 use crate::io::{AtPath, Input, Output, ScratchDir, memory};
 
 const LEVELS: [i32; 3] = [DEFAULT_LEVEL, 9, SMALLEST_LEVEL];
@@ -30,7 +30,7 @@ impl RecompressionBuffers {
     }
 
     /// Returns `None` for a bundle that is damaged, or that could not be put back.
-    pub fn expand(&self, container: &Container, is_whole_file: bool) -> Result<Option<(Expansion, Input)>> {
+    pub fn expand(&self, container: &CompressedBundle, is_whole_file: bool) -> Result<Option<(Expansion, Input)>> {
         let header = container.header;
         let format = match (header.format, header.method) {
             (Format::V2, compressed::Method::Zstd) => BundleFormat::V2,

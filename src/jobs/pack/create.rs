@@ -10,7 +10,7 @@ use super::bundles::RecompressionBuffers;
 use super::copies::Copies;
 use super::members;
 use crate::archive::{Effort, Member, Time, Writer, Written};
-use crate::formats::host;
+use crate::formats::container;
 use crate::io::{AtPath, Input, Output, Stamp, memory, quoted};
 use crate::sys::files;
 
@@ -88,15 +88,15 @@ fn add_file(
     progress: &dyn Fn(u64),
 ) -> Result<()> {
     // A damaged file is packed like any other bytes.
-    let pieces = memory::ok_unless_exhausted(host::find(file))?.map(|code| code.pieces).unwrap_or_default();
+    let pieces = memory::ok_unless_exhausted(container::find(file))?.map(|found| found.code).unwrap_or_default();
     let mut done = 0;
     for piece in pieces {
-        let host::Kind::Bundle(Some(container)) = piece.kind else { continue };
-        if piece.range.start < done {
+        let Some(container) = piece.compressed().filter(|_| piece.form.storage(&piece).is_bundle()) else { continue };
+        if piece.range().start < done {
             continue;
         }
-        writer.add(file, done..piece.range.start, progress)?;
-        let is_whole_file = piece.range.len() == file.len();
+        writer.add(file, done..piece.range().start, progress)?;
+        let is_whole_file = piece.range().len() == file.len();
         match buffers.map(|buffers| buffers.expand(&container, is_whole_file)).transpose()?.flatten() {
             Some((expansion, content)) => {
                 writer.begin_expansion(expansion);
@@ -108,8 +108,8 @@ fn add_file(
                 bundles.stored += 1;
             }
         }
-        progress(piece.range.len() as u64);
-        done = piece.range.end;
+        progress(piece.range().len() as u64);
+        done = piece.range().end;
     }
     writer.add(file, done..file.len(), progress)
 }

@@ -1,0 +1,97 @@
+//! `fatlink build`.
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+
+use super::progress;
+use crate::formats::compressed::{self, DEFAULT_LEVEL, Format, SMALLEST_LEVEL};
+use crate::formats::entry_id::DEVICE_PREFIX;
+use crate::formats::runtime::{Runtime, Storage, Support};
+use crate::jobs::build::{FatBinary, object_paths};
+use crate::settings::Settings;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Link kernel objects into one compressed fat binary
+    ///
+    /// The objects are grouped by GPU target, and each group becomes one code object in the bundle.
+    Build(Build),
+}
+
+#[derive(clap::Args)]
+pub struct Build {
+    /// Objects, directories to search for *.o, or @FILE for a list of them
+    #[arg(required = true, value_name = "INPUT")]
+    inputs: Vec<OsString>,
+    /// The fat binary to write
+    #[arg(short, long, value_name = "OUT")]
+    output: PathBuf,
+    /// Spend time for size, and drop local symbols [env: FATLINK_SMALLEST]
+    #[arg(long)]
+    smallest: bool,
+    /// The zstd level [default: 3, or 19 with --smallest]
+    #[arg(long, value_name = "LEVEL", allow_negative_numbers = true, value_parser = clap::value_parser!(i32).range(..=22))]
+    compression_level: Option<i32>,
+    /// Write a plain bundle, which ROCm 6.1 and older need
+    #[arg(long, conflicts_with = "compression_level")]
+    no_compress: bool,
+}
+
+impl Command {
+    pub fn run(self, settings: &Settings) -> Result<ExitCode> {
+        let Self::Build(build) = self;
+        build.run(&Settings { smallest: settings.smallest || build.smallest, ..settings.clone() })?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+impl Build {
+    fn run(&self, settings: &Settings) -> Result<()> {
+        let paths = object_paths(&self.inputs)?;
+
+        let bar = progress::count_bar(paths.len() as u64, "reading");
+        let fat_binary = FatBinary::plan(&paths, settings, || bar.inc(1))?;
+        drop(bar);
+        let compression = self.compression(&fat_binary, settings)?;
+        let bar = progress::bytes_bar(fat_binary.plain_size(), "writing");
+        let size = fat_binary.write(&self.output, compression, |bytes| bar.inc(bytes))?;
+        drop(bar);
+
+        let summary = format!(
+            "{}: {} object{} for {}: {} in, {} linked, {} out ({:.1}x)",
+            self.output.display(),
+            paths.len(),
+            if paths.len() == 1 { "" } else { "s" },
+            fat_binary.target_ids.join(", "),
+            progress::size(fat_binary.input_bytes),
+            progress::size(fat_binary.plain_size()),
+            progress::size(size),
+            fat_binary.input_bytes as f64 / size as f64,
+        );
+        let is_on_stdout = ["-", "/dev/stdout", "/dev/fd/1"].iter().any(|name| self.output.as_os_str() == *name);
+        Ok(if is_on_stdout { writeln!(io::stderr(), "{summary}") } else { writeln!(io::stdout(), "{summary}") }?)
+    }
+
+    fn compression(&self, fat_binary: &FatBinary, settings: &Settings) -> Result<Option<compressed::Options>> {
+        let ids: Vec<_> = fat_binary.target_ids.iter().map(|id| format!("{DEVICE_PREFIX}{id}")).collect();
+        let format = Format::fitting(fat_binary.plain_size());
+        let storage = if self.no_compress { Storage::PlainBundle } else { Storage::CompressedBundle(format) };
+        let verdict = Runtime::rocm(settings.rocm).judge(storage, &Vec::from_iter(ids.iter().map(String::as_str)));
+        if let (Support::Lacking(reason), false) = (verdict.support, self.no_compress) {
+            bail!("FATLINK_ROCM is set, and {reason}: add --no-compress");
+        }
+        // Any bundler's output has the same flaw, and it loads on the other GPUs.
+        if let Some(flaw) = verdict.flaw {
+            let _ = writeln!(io::stderr(), "fatlink: warning: {flaw}");
+        }
+        if self.no_compress {
+            return Ok(None);
+        }
+        let level = self.compression_level.unwrap_or(if settings.smallest { SMALLEST_LEVEL } else { DEFAULT_LEVEL });
+        Ok(Some(compressed::Options { level, ..Default::default() }))
+    }
+}

@@ -1,0 +1,159 @@
+//! `pack` and `unpack`.
+
+use std::fs::{self, File};
+use std::io::{self, IsTerminal, Read, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use clap::{ArgGroup, Args};
+
+use super::progress::{bytes_bar, size};
+use super::report::counted;
+use super::rewrite::{CompressOptions, compress_in_place};
+use crate::archive::{Effort, Member, MemberKind, Time};
+use crate::formats::container;
+use crate::jobs::pack::{Options, Packed, Packing, Unpacking};
+use crate::settings::Settings;
+use crate::sys::files;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Make the smallest download of a directory tree
+    Pack(Pack),
+    /// Restore a tree from an archive
+    Unpack(Unpack),
+}
+
+#[derive(Args)]
+#[command(after_help = "Times after SOURCE_DATE_EPOCH are recorded as that time.")]
+pub struct Pack {
+    /// The directory whose content to pack
+    dir: PathBuf,
+    /// The archive to write, or - for standard output
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    /// Spend time for size, when unpacking too [env: FATLINK_SMALLEST]
+    #[arg(long)]
+    smallest: bool,
+    /// Store the content of compressed bundles. They unpack to the same content, but not the same bytes
+    #[arg(long)]
+    expand: bool,
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("compression").multiple(true).requires("compress"))]
+#[command(mut_group("compression", |group| group.args(["smallest", "for_download", "wrap", "rocm", "oneapi"])))]
+pub struct Unpack {
+    /// The archive, or - for standard input
+    file: PathBuf,
+    /// The directory to restore the tree in
+    #[arg(short, long, value_name = "DIR")]
+    output: PathBuf,
+    /// Replace files that are there already
+    #[arg(short, long)]
+    force: bool,
+    /// Run `fatlink compress` on the restored files
+    #[arg(long)]
+    compress: bool,
+    #[command(flatten, next_help_heading = "With --compress")]
+    compression: CompressOptions,
+}
+
+impl Command {
+    pub fn run(self, settings: &Settings) -> Result<ExitCode> {
+        match self {
+            Self::Pack(pack) => pack.run(settings).map(|()| ExitCode::SUCCESS),
+            Self::Unpack(unpack) => unpack.run(settings),
+        }
+    }
+}
+
+impl Pack {
+    fn run(self, settings: &Settings) -> Result<()> {
+        let is_piped = self.output == Path::new("-") || is_standard_output(&self.output);
+        ensure!(
+            !(is_piped && io::stdout().is_terminal()),
+            "an archive is not for a terminal; redirect it, or name a file"
+        );
+        let effort = if self.smallest || settings.smallest { Effort::Smallest } else { Effort::Default };
+        let options = Options { effort, expand: self.expand, latest_time: source_date_epoch()? };
+        let packing = Packing::new(&self.dir, &self.output, options)?;
+        let bar = bytes_bar(content_size(&packing.members), "packing");
+        let packed = packing.run(&|bytes| bar.inc(bytes))?;
+        drop(bar);
+        let report = self.summary(&packing.members, &packed);
+        Ok(if is_piped { write!(io::stderr(), "{report}") } else { write!(io::stdout(), "{report}") }?)
+    }
+
+    fn summary(&self, members: &[Member], Packed { written, bundles }: &Packed) -> String {
+        let ratio = content_size(members) as f64 / written.size as f64;
+        let mut report = format!("Packed {} into {} ({ratio:.1}x)\n", contents(members), size(written.size));
+        if bundles.expanded > 0 {
+            report += &format!("Expanded {}, which unpack will compress again\n", counted(bundles.expanded, "bundle"));
+        }
+        if bundles.stored > 0 {
+            report += &format!(
+                "Stored {} unchanged, at a cost of {} ({:.0}% of the archive); {}\n",
+                counted(bundles.stored, "compressed bundle"),
+                size(written.bundle_cost),
+                100.0 * written.bundle_cost as f64 / written.size as f64,
+                if self.expand { "fatlink could not remake them" } else { "--expand packs their content instead" },
+            );
+        }
+        report
+    }
+}
+
+/// With a path such as `/dev/stdout`, a summary would land in the archive.
+fn is_standard_output(path: &Path) -> bool {
+    let output = files::standard_output().and_then(|output| output.metadata());
+    matches!((output, fs::metadata(path)), (Ok(output), Ok(file)) if files::identity(&output) == files::identity(&file))
+}
+
+fn source_date_epoch() -> Result<Option<Time>> {
+    let Some(value) = std::env::var_os("SOURCE_DATE_EPOCH").filter(|value| !value.is_empty()) else { return Ok(None) };
+    let seconds = value.to_string_lossy().trim().parse().ok();
+    let seconds =
+        seconds.with_context(|| format!("SOURCE_DATE_EPOCH={}: expected a number of seconds", value.display()))?;
+    Ok(Some(Time { seconds, nanoseconds: 0 }))
+}
+
+impl Unpack {
+    fn run(self, settings: &Settings) -> Result<ExitCode> {
+        let (unpacking, members) = Unpacking::open(&self.file)?;
+        let bar = bytes_bar(content_size(&members), "unpacking");
+        let unpacked = unpacking.run(&members, &self.output, self.force, &|bytes| bar.inc(bytes))?;
+        drop(bar);
+        // Nobody may be reading, and the tree must still be finished.
+        let _ = writeln!(io::stdout(), "Unpacked {}", contents(&members));
+        let mut outcome = Ok(ExitCode::SUCCESS);
+        if self.compress {
+            let paths = unpacked.paths().filter(|path| may_hold_code(path)).collect();
+            outcome = compress_in_place(paths, self.compression, settings);
+            unpacked.restore_file_times()?;
+        }
+        unpacked.close_directories()?;
+        outcome
+    }
+}
+
+/// This is never true of a link, which may lead out of the tree.
+fn may_hold_code(path: &Path) -> bool {
+    let starts_like_code = || {
+        let mut start = Vec::new();
+        let read = File::open(path).and_then(|file| file.take(container::SNIFF_SIZE as u64).read_to_end(&mut start));
+        read.is_ok() && container::may_hold_code(&start)
+    };
+    fs::symlink_metadata(path).is_ok_and(|found| found.is_dir() || found.is_file() && starts_like_code())
+}
+
+fn content_size(members: &[Member]) -> u64 {
+    members.iter().map(Member::size).sum()
+}
+
+/// Such as `3 files (9.6 MB)`.
+pub fn contents(members: &[Member]) -> String {
+    let files = members.iter().filter(|member| member.kind != MemberKind::Directory).count();
+    format!("{} ({})", counted(files, "file"), size(content_size(members)))
+}

@@ -1,0 +1,153 @@
+//! The bundles in a file of any layout, plain or compressed, as LLVM's bundler reads them.
+
+use std::io::{Read, Write};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::entry::{Entry, MAGIC, Row};
+use super::llvm_order::llvm_order;
+use super::model::{Bundle, Compression, is_bundle};
+use super::{object, text};
+use crate::formats::compressed::{self, Check, CompressedBundle};
+use crate::io::Source;
+
+/// The layout that a file's type calls for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layout {
+    /// With the language's comment lead.
+    Text(&'static str),
+    Binary,
+    /// The content decides.
+    ObjectOrBinary,
+}
+
+pub struct BundleFile<'a> {
+    /// A file that is no bundle counts as one with no entries.
+    pub bundles: Vec<Bundle<'a>>,
+    /// Each entry with the index of its bundle, in the order in which LLVM visits them.
+    entries: Vec<(usize, Row)>,
+    file: &'a [u8],
+    is_object: bool,
+}
+
+impl<'a> BundleFile<'a> {
+    pub fn read(file: &'a [u8], layout: Layout) -> Result<Self> {
+        let is_compressed = file.starts_with(compressed::MAGIC);
+        if !matches!(layout, Layout::Text(_)) && is_bundle(file) && (!is_compressed || holds_binary_bundle(file)?) {
+            let bundles = Vec::from_iter(walk(file, Bundle::parse)?.into_iter().map(|(_, bundle)| bundle));
+            let entries = bundles.iter().enumerate().flat_map(|(index, bundle)| {
+                llvm_order(&bundle.entries, |row| &row.id).into_iter().map(move |row| (index, row.clone()))
+            });
+            return Ok(Self { entries: entries.collect(), bundles, file, is_object: false });
+        }
+
+        // The other layouts have no table at their start, so they must be read whole.
+        let mut bundle = if is_compressed { inflate_all(file)? } else { Bundle::plain(file, Vec::new()) };
+        let content = bundle.inflated.as_deref().unwrap_or(file);
+        let is_object = layout == Layout::ObjectOrBinary && object::is_elf(content);
+        let entries = match layout {
+            Layout::Text(comment) => text::read(content, comment)?,
+            _ if is_object => object::read(content)?,
+            _ if content.len() >= 4 && MAGIC.as_bytes().starts_with(content) => {
+                bail!("the bundle's table is cut short")
+            }
+            _ => Vec::new(),
+        };
+        bundle.entries = entries.into_iter().map(|entry| Row::of(entry, content)).collect();
+        let entries = bundle.entries.iter().map(|row| (0, row.clone())).collect();
+        Ok(Self { entries, bundles: vec![bundle], file, is_object })
+    }
+
+    /// The other methods know an entry by its position here.
+    pub fn ids(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.entries.iter().map(|(_, row)| row.id.as_str())
+    }
+
+    /// Whether payloads are known to be sound only once all of them have been written.
+    pub fn is_checked_late(&self) -> bool {
+        self.bundles.iter().any(|bundle| bundle.content_at_hand().is_none())
+    }
+
+    /// An entry's payload, if the file holds it as it is.
+    pub fn borrowed(&self, entry: usize) -> Option<&'a [u8]> {
+        let (bundle, row) = &self.entries[entry];
+        let plain = Some(&self.bundles[*bundle]).filter(|bundle| !bundle.is_compressed())?.stored;
+        Some(row.payload_in(plain)).filter(|_| !self.is_host_object(row, plain))
+    }
+
+    fn is_host_object(&self, row: &Row, content: &[u8]) -> bool {
+        self.is_object && object::is_placeholder(&Entry { id: &row.id, payload: row.payload_in(content) })
+    }
+
+    /// Writes each picked entry to its sink, inflating every bundle once. Even one with no pick is checked, since
+    /// damage to its table could be why it has none.
+    pub fn extract(&self, picks: &mut [(usize, impl Write + Send)], check: Check) -> Result<()> {
+        let mut streamed: Vec<Vec<_>> = self.bundles.iter().map(|_| Vec::new()).collect();
+        for (entry, sink) in picks {
+            let (bundle, row) = &self.entries[*entry];
+            match self.bundles[*bundle].content_at_hand() {
+                Some(content) if self.is_host_object(row, content) => object::host(content)?.write_buffered(sink)?,
+                Some(content) => sink.write_all(row.payload_in(content))?,
+                None => streamed[*bundle].push((row, sink)),
+            }
+        }
+        let mut late = self.bundles.iter().zip(streamed).filter(|(bundle, _)| bundle.content_at_hand().is_none());
+        late.try_for_each(|(bundle, mut picks)| {
+            bundle.stream(check, |offset, chunk| {
+                let local = |position: u64| position.saturating_sub(offset).min(chunk.len() as u64) as usize;
+                let part = |row: &Row| &chunk[local(row.offset)..local(row.offset + row.size)];
+                Ok(picks.iter_mut().try_for_each(|(row, sink)| sink.write_all(part(row)))?)
+            })
+        })
+    }
+
+    /// The whole file, decompressed.
+    pub fn write_content(&self, sink: &mut (impl Write + Send)) -> Result<()> {
+        if !self.file.starts_with(compressed::MAGIC) {
+            return Ok(sink.write_all(self.file)?);
+        }
+        let mut compressed = self.bundles.iter().filter(|bundle| bundle.is_compressed());
+        compressed.try_for_each(|bundle| bundle.stream(Check::Damage, |_, chunk| Ok(sink.write_all(chunk)?)))
+    }
+}
+
+/// Each bundle in `data` with its offset. Only zeros may lie before, between and after them.
+pub fn walk<'a>(data: &'a [u8], parse: fn(&'a [u8]) -> Result<Bundle<'a>>) -> Result<Vec<(usize, Bundle<'a>)>> {
+    let mut found = Vec::new();
+    let mut end = 0;
+    // Payloads can hold either magic, so only the recorded sizes tell where the next bundle is.
+    while let Some(zeros) = data[end..].iter().position(|&byte| byte != 0) {
+        let start = end + zeros;
+        ensure!(is_bundle(&data[start..]), "the bytes at {start:#x} are neither a bundle nor padding");
+        let bundle = parse(&data[start..])?;
+        end = start + bundle.stored.len();
+        found.push((start, bundle));
+    }
+    Ok(found)
+}
+
+fn holds_binary_bundle(file: &[u8]) -> Result<bool> {
+    let mut start = Vec::new();
+    CompressedBundle::parse(file)?.reader()?.take(MAGIC.len() as u64).read_to_end(&mut start)?;
+    Ok(start == MAGIC.as_bytes())
+}
+
+/// LLVM joins the contents of compressed bundles that follow each other. The result keeps the first one's bytes.
+fn inflate_all(file: &[u8]) -> Result<Bundle<'_>> {
+    let parts = walk(file, |data| {
+        let compressed = CompressedBundle::parse(data)?;
+        let plain = Bundle::plain(&data[..compressed.header.total_size as usize], Vec::new());
+        let inflated = Some(compressed.decompress(Check::Damage)?);
+        Ok(Bundle {
+            compression: Compression::Bundle(compressed),
+            raw_size: compressed.header.raw_size,
+            inflated,
+            ..plain
+        })
+    })?;
+    let joined = parts.into_iter().map(|(_, part)| part).reduce(|mut all, next| {
+        all.inflated.get_or_insert_default().extend(next.inflated.into_iter().flatten());
+        all
+    });
+    joined.context("the file is empty")
+}

@@ -1,0 +1,142 @@
+//! The one model of a bundle: bytes as a file stores them, and entries at places in their content.
+
+use std::borrow::Cow;
+use std::io::{self, BufReader, Write};
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+use super::binary::Table;
+use super::entry::{Entry, MAGIC, Row};
+use crate::formats::compressed::{self, Check, CompressedBundle};
+use crate::io::{STEP, Source, memory, release};
+
+/// A runtime inflates a frame whole, and the largest real ones are a few hundred megabytes.
+const LARGEST_FRAME: u64 = 4 << 30;
+
+/// Whether a plain or compressed binary bundle starts here.
+pub fn is_bundle(data: &[u8]) -> bool {
+    data.starts_with(MAGIC.as_bytes()) || data.starts_with(compressed::MAGIC)
+}
+
+#[derive(Clone, Copy)]
+pub enum Compression<'a> {
+    None,
+    /// Under LLVM's header.
+    Bundle(CompressedBundle<'a>),
+    /// One bare zstd frame.
+    Frame,
+}
+
+/// Anything that stands alone, such as a code object or a SYCL image, is a bundle of one entry.
+pub struct Bundle<'a> {
+    pub stored: &'a [u8],
+    pub compression: Compression<'a>,
+    /// The size of the content, which is `stored` after decompression.
+    pub raw_size: u64,
+    pub entries: Vec<Row>,
+    /// The content, where all of it had to be inflated to find the entries.
+    pub(super) inflated: Option<Vec<u8>>,
+}
+
+impl<'a> Bundle<'a> {
+    /// The entries must lie within `stored`.
+    pub fn plain(stored: &'a [u8], entries: Vec<Row>) -> Self {
+        Self { stored, compression: Compression::None, raw_size: stored.len() as u64, entries, inflated: None }
+    }
+
+    pub fn single(stored: &'a [u8], id: String) -> Self {
+        Self::plain(stored, vec![Row { id, offset: 0, size: stored.len() as u64 }])
+    }
+
+    /// One entry, compressed as a bare zstd frame that states its size.
+    pub fn frame(stored: &'a [u8], id: String) -> Result<Self> {
+        let raw_size = zstd::zstd_safe::get_frame_content_size(stored).ok().flatten();
+        let raw_size = raw_size.context("a compressed image does not state its size")?;
+        ensure!(raw_size <= LARGEST_FRAME, "a compressed image claims over {LARGEST_FRAME} bytes");
+        let entries = vec![Row { id, offset: 0, size: raw_size }];
+        Ok(Self { compression: Compression::Frame, raw_size, ..Self::plain(stored, entries) })
+    }
+
+    /// The binary bundle at the start of `data`, plain or compressed. Only its table is read or inflated.
+    pub fn parse(data: &'a [u8]) -> Result<Self> {
+        if !data.starts_with(compressed::MAGIC) {
+            let table = Table::read(data, data.len() as u64)?;
+            return Ok(Self::plain(&data[..table.bundle_size as usize], table.rows));
+        }
+        let compressed = CompressedBundle::parse(data)?;
+        let (stored, raw_size) = (&data[..compressed.header.total_size as usize], compressed.header.raw_size);
+        let table = Table::read(compressed.reader()?, raw_size)?;
+        Ok(Self { compression: Compression::Bundle(compressed), raw_size, ..Self::plain(stored, table.rows) })
+    }
+
+    pub fn is_compressed(&self) -> bool {
+        !matches!(self.compression, Compression::None)
+    }
+
+    /// `None` unless it is compressed under LLVM's header.
+    pub fn compressed(&self) -> Option<CompressedBundle<'a>> {
+        if let Compression::Bundle(compressed) = self.compression { Some(compressed) } else { None }
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = &str> {
+        self.entries.iter().map(|row| row.id.as_str())
+    }
+
+    /// The content, if it is in memory already.
+    pub fn content_at_hand(&self) -> Option<&[u8]> {
+        self.inflated.as_deref().or(Some(self.stored).filter(|_| !self.is_compressed()))
+    }
+
+    pub fn content(&self, check: Check) -> Result<Cow<'_, [u8]>> {
+        match (self.compression, &self.inflated) {
+            (Compression::None, _) => Ok(self.stored.into()),
+            (_, Some(content)) if check == Check::Damage => Ok(content.into()),
+            (Compression::Bundle(compressed), _) => compressed.decompress(check).map(Cow::Owned),
+            (Compression::Frame, _) => self.inflate_frame().map(Cow::Owned),
+        }
+    }
+
+    /// The entries, given the content.
+    pub fn entries_in<'c>(&'c self, content: &'c [u8]) -> impl Iterator<Item = Entry<'c>> {
+        self.entries.iter().map(|row| Entry { id: &row.id, payload: row.payload_in(content) })
+    }
+
+    /// Hands over the content a little at a time, each part with its offset. Only success means that it was sound.
+    pub fn stream(&self, check: Check, mut consume: impl FnMut(u64, &[u8]) -> Result<()> + Send) -> Result<()> {
+        if let Some(compressed) = self.compressed().filter(|_| self.inflated.is_none()) {
+            return compressed.stream(check, consume).inspect(|()| release(self.stored));
+        }
+        let content = self.content(Check::Damage)?;
+        let mut chunks = (0..).step_by(STEP).zip(content.chunks(STEP));
+        chunks.try_for_each(|(offset, chunk)| consume(offset, chunk).inspect(|()| release(chunk)))
+    }
+
+    fn inflate_frame(&self) -> Result<Vec<u8>> {
+        let mut content = Vec::new();
+        memory::refusable(|| content.try_reserve_exact(self.raw_size as usize))?;
+        let damaged = |code| anyhow!(compressed::zstd_error(code)).context("a compressed image is damaged");
+        zstd::zstd_safe::decompress(&mut content, self.stored).map_err(damaged)?;
+        ensure!(content.len() as u64 == self.raw_size, "a compressed image does not have the size it states");
+        Ok(content)
+    }
+}
+
+/// The content, inflated as it is written. Only [`Bundle::stream`] and [`Bundle::content`] check it.
+impl Source for Bundle<'_> {
+    fn size(&self) -> u64 {
+        self.raw_size
+    }
+
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
+        self.content(Check::Damage)?.read_at(offset, buffer)
+    }
+
+    fn write_to(&self, sink: &mut dyn Write) -> Result<()> {
+        match self.compressed() {
+            Some(compressed) => {
+                Ok(io::copy(&mut BufReader::with_capacity(STEP, compressed.reader()?), sink).map(drop)?)
+            }
+            None => self.content(Check::Damage)?.write_to(sink),
+        }
+    }
+}

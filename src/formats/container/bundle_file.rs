@@ -1,0 +1,142 @@
+//! Files that are nothing but bundles, and the form that a binary bundle has wherever it lies.
+
+use std::borrow::Cow;
+use std::io::Read;
+use std::num::NonZeroU32;
+
+use anyhow::{Context, Result, ensure};
+
+use super::code::{DeviceCode, Effort, Form, Replacement};
+use super::found::Found;
+use super::loose::Loose;
+use crate::formats::bundle::binary::{self, PAGE};
+use crate::formats::bundle::{self, Bundle, BundleFile, Layout};
+use crate::formats::compressed::{self, Check, CompressedBundle, DEFAULT_LEVEL, Format, SMALLEST_LEVEL};
+use crate::formats::runtime::Storage;
+use crate::formats::{is_zero, kernel};
+use crate::io::{Joined, Source};
+
+/// The comment leads of C, assembly and LLVM's IR.
+const COMMENTS: [&str; 3] = ["//", "#", ";"];
+/// A text bundle's first marker ends within this many bytes.
+const FIRST_MARKER_END: u64 = 32;
+
+pub fn recognises(start: &[u8]) -> bool {
+    // A text file can start with the four letters of a compressed bundle, but not with its binary version number.
+    let is_prose = start.starts_with(compressed::MAGIC) && start.get(5) != Some(&0);
+    bundle::is_bundle(start) && !is_prose || comment_lead(start).is_some()
+}
+
+/// That of a text bundle, which starts with a marker on its second line.
+fn comment_lead(content: &[u8]) -> Option<&'static str> {
+    let line = content.strip_prefix(b"\r").unwrap_or(content).strip_prefix(b"\n")?;
+    let follows = |rest: &[u8]| rest.strip_prefix(b" ").is_some_and(|rest| rest.starts_with(bundle::MAGIC.as_bytes()));
+    COMMENTS.into_iter().find(|lead| line.strip_prefix(lead.as_bytes()).is_some_and(follows))
+}
+
+pub fn open(file: &[u8]) -> Result<Found<'_>> {
+    let mut inflated = Vec::new();
+    if file.starts_with(compressed::MAGIC) {
+        CompressedBundle::parse(file)?.reader()?.take(FIRST_MARKER_END).read_to_end(&mut inflated)?;
+    }
+    let Some(lead) = comment_lead(file).or(comment_lead(&inflated)) else {
+        let bundles = bundle::walk(file, Bundle::parse)?.into_iter();
+        let code = bundles.map(|(offset, bundle)| DeviceCode::new(&BinaryBundle, offset, bundle));
+        return Ok(Found::new(code.collect(), Loose));
+    };
+    let text = BundleFile::read(file, Layout::Text(lead))?.bundles.pop().context("the file is empty")?;
+    ensure!(is_zero(&file[text.stored.len()..]), "other data follows a compressed text bundle");
+    Ok(Found::new(vec![DeviceCode::new(&TextBundle, 0, text)], Loose))
+}
+
+/// Assembly or preprocessed source, which only a compiler reads.
+struct TextBundle;
+
+impl Form for TextBundle {
+    fn compressed_storage(&self, _: &DeviceCode) -> Result<Storage, &'static str> {
+        Err("it is a bundle of source text")
+    }
+}
+
+pub struct BinaryBundle;
+
+impl Form for BinaryBundle {
+    fn storage(&self, code: &DeviceCode) -> Storage {
+        code.compressed().map_or(Storage::PlainBundle, |compressed| Storage::CompressedBundle(compressed.header.format))
+    }
+
+    fn compressed_storage(&self, code: &DeviceCode) -> Result<Storage, &'static str> {
+        Ok(storage_once_compressed(code))
+    }
+
+    fn compress<'c>(&self, code: &'c DeviceCode, effort: Effort) -> Result<Option<Replacement<'c>>> {
+        let content = code.content(Check::Damage)?;
+        let ids = storage_once_compressed(code).spellings(code.ids());
+        let payloads = payloads(code, &content, effort)?;
+        let has_same_ids = code.ids().eq(&ids);
+        let new = match has_same_ids && payloads.iter().all(|payload| matches!(payload, Cow::Borrowed(_))) {
+            true => compress(&content, effort)?,
+            false => compress(&layout(code, &ids, payloads), effort)?,
+        };
+        // A header of format 2 is shorter than one of format 3, so this much always fits in a linked file.
+        let format_3 = code.compressed().filter(|old| old.header.format == Format::V3 && has_same_ids);
+        match format_3.filter(|_| new.bytes.size() >= code.stored.size()).and_then(|old| old.in_format_2()) {
+            Some(stored) => Replacement::compressed(stored, &content).map(Some),
+            None => Ok(Some(new)),
+        }
+    }
+
+    /// Under IDs that the runtime then still finds.
+    fn decompress<'c>(&self, code: &'c DeviceCode) -> Result<Replacement<'c>> {
+        let ids = Storage::PlainBundle.spellings(code.ids());
+        if code.ids().eq(&ids) {
+            return Replacement::inflated(code);
+        }
+        let content = code.content(Check::Damage)?;
+        Replacement::plain(layout(code, &ids, code.entries_in(&content).map(|entry| entry.payload)).read_all()?)
+    }
+
+    fn subset<'c>(&self, code: &'c DeviceCode, kept: &[usize]) -> Result<Option<Replacement<'c>>> {
+        let rows = || kept.iter().map(|&index| &code.entries[index]);
+        let ids = self.storage(code).spellings(rows().map(|row| row.id.as_str()));
+        if !code.is_compressed() {
+            return Replacement::plain(layout(code, &ids, rows().map(|row| row.payload_in(code.stored)))).map(Some);
+        }
+        let content = code.content(Check::Damage)?;
+        let plain = layout(code, &ids, rows().map(|row| row.payload_in(&content)));
+        let quick = compress(&plain, Effort::default())?;
+        let fits = quick.bytes.size() < code.stored.size();
+        if fits { Ok(quick) } else { compress(&plain, Effort { smallest: true, ..Effort::default() }) }.map(Some)
+    }
+}
+
+pub fn storage_once_compressed(code: &DeviceCode) -> Storage {
+    Storage::CompressedBundle(Format::fitting(code.raw_size))
+}
+
+pub fn compress(plain: &impl Source, effort: Effort) -> Result<Replacement<'static>> {
+    let level = if effort.smallest { SMALLEST_LEVEL } else { DEFAULT_LEVEL };
+    let options = compressed::Options { level, format: None, raw_literals: effort.for_download };
+    Replacement::compressed(compressed::compress_to_vec(plain, options)?, plain)
+}
+
+/// Each entry's code, without its local symbols if they are to go.
+pub fn payloads<'c>(code: &'c DeviceCode, content: &'c [u8], effort: Effort) -> Result<Vec<Cow<'c, [u8]>>> {
+    let stripped = |payload| {
+        let strips = effort.smallest && kernel::is_linked(payload).unwrap_or(false);
+        if strips && !kernel::needs_local_symbols(payload)? { kernel::without_local_symbols(payload) } else { Ok(None) }
+    };
+    let entries = code.entries_in(content).map(|entry| {
+        let stripped = stripped(entry.payload).with_context(|| format!("entry {}", entry.id))?;
+        Ok(stripped.map_or(Cow::Borrowed(entry.payload), Cow::Owned))
+    });
+    entries.collect()
+}
+
+/// A plain bundle whose payloads are aligned as those of `old` are, up to a page.
+fn layout<'p, P: Source + 'p>(old: &Bundle, ids: &[String], payloads: impl IntoIterator<Item = P>) -> Joined<'p> {
+    let filled = old.entries.iter().filter(|row| row.size > 0);
+    let offsets = filled.fold(PAGE.get(), |bits, row| bits | row.offset as u32);
+    let alignment = NonZeroU32::new(1 << offsets.trailing_zeros()).unwrap_or(PAGE);
+    binary::layout(ids.iter().map(String::as_str).zip(payloads), alignment)
+}

@@ -1,0 +1,48 @@
+//! A file that is one AMDGPU code object, as Tensile's `.co` and `.hsaco` files can be.
+
+use std::borrow::Cow;
+
+use anyhow::Result;
+
+use super::bundle_file;
+use super::code::{DeviceCode, Effort, Form, Replacement};
+use super::found::Found;
+use super::loose::Loose;
+use crate::formats::bundle::Bundle;
+use crate::formats::bundle::binary::{self, HOST_ID, PAGE};
+use crate::formats::entry_id::DEVICE_PREFIX;
+use crate::formats::kernel::{self, Target};
+use crate::formats::runtime::Storage;
+
+pub use kernel::is_code_object as recognises;
+
+pub fn open(file: &[u8]) -> Result<Found<'_>> {
+    kernel::ensure_whole(file)?;
+    let target = Target::read(file).ok().and_then(Target::id).unwrap_or_default();
+    let bundle = Bundle::single(file, format!("{DEVICE_PREFIX}{target}"));
+    Ok(Found::new(vec![DeviceCode::new(&CodeObject, 0, bundle)], Loose))
+}
+
+struct CodeObject;
+
+impl Form for CodeObject {
+    fn compressed_storage(&self, code: &DeviceCode) -> Result<Storage, &'static str> {
+        if code.member.is_some() || !kernel::is_linked(code.stored).unwrap_or(false) {
+            return Err("it is device code that is still to be linked");
+        }
+        // A runtime takes a bare code object as it is, but finds one in a bundle by its ID, which must be exact.
+        match Target::read(code.stored) {
+            Ok(target) if target.id().is_some() && target.code_object_version() >= 4 => {
+                Ok(bundle_file::storage_once_compressed(code))
+            }
+            _ => Err("its ELF header does not give a target ID that fatlink knows"),
+        }
+    }
+
+    /// Only bundles are compressed, so it is put in one.
+    fn compress<'c>(&self, code: &'c DeviceCode, effort: Effort) -> Result<Option<Replacement<'c>>> {
+        let entries = code.ids().zip(bundle_file::payloads(code, code.stored, effort)?);
+        let plain = binary::layout([(HOST_ID, Cow::default())].into_iter().chain(entries), PAGE);
+        bundle_file::compress(&plain, effort).map(Some)
+    }
+}

@@ -1,0 +1,126 @@
+//! A file's device code together with what lies around it.
+
+use std::hash::Hash;
+use std::io::Write;
+
+use anyhow::{Context, Result, ensure};
+
+use super::code::{DeviceCode, Digest, Replacement};
+use crate::formats::elf::Dependencies;
+use crate::io::{Joined, STEP, release, threads};
+
+/// Finds the device code in a file that another one holds.
+pub type Opener = fn(&[u8]) -> Result<Found<'_>>;
+
+/// What lies around the device code in one kind of file.
+pub trait Container: Send + Sync {
+    fn room(&self) -> Room;
+
+    /// The new file, given one item for each piece of `code`, of which at least one is a replacement. An error says
+    /// why this file's layout does not allow it.
+    fn replace<'s>(&'s self, code: &'s [DeviceCode], new: &mut [Option<Replacement<'s>>]) -> Result<Joined<'s>>;
+
+    /// Adds everything but the device code that a rewrite must leave as it is.
+    fn add_surroundings(&self, _surroundings: &mut Surroundings) -> Result<()> {
+        Ok(())
+    }
+
+    /// What the file says about the runtime that will load it.
+    fn dependencies(&self) -> Result<Dependencies> {
+        Ok(Dependencies::default())
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Room {
+    /// The file is nothing but device code.
+    WholeFile,
+    /// It holds host code too, and its device code can have any size.
+    Flexible,
+    /// It is linked, so its device code can shrink but not grow.
+    Fixed,
+}
+
+pub struct Found<'a> {
+    /// In file order.
+    pub code: Vec<DeviceCode<'a>>,
+    /// `None` in a file with no device code.
+    pub(super) container: Option<Box<dyn Container + 'a>>,
+}
+
+impl<'a> Found<'a> {
+    pub(super) fn new(code: Vec<DeviceCode<'a>>, container: impl Container + 'a) -> Self {
+        if code.is_empty() { Self::nothing() } else { Self { code, container: Some(Box::new(container)) } }
+    }
+
+    pub(super) fn nothing() -> Self {
+        Self { code: Vec::new(), container: None }
+    }
+
+    pub fn room(&self) -> Room {
+        self.container.as_ref().map_or(Room::Fixed, |container| container.room())
+    }
+
+    pub fn dependencies(&self) -> Result<Dependencies> {
+        self.container.as_ref().map_or_else(|| Ok(Dependencies::default()), |container| container.dependencies())
+    }
+
+    /// The new file, given one item for each piece of code: `None` for one that is pinned or stays. An error says why
+    /// this file's layout does not allow it.
+    pub fn replace<'s>(&'s self, mut new: Vec<Option<Replacement<'s>>>) -> Result<Joined<'s>> {
+        let container = self.container.as_ref().filter(|_| new.iter().any(Option::is_some));
+        container.context("nothing in it can be replaced")?.replace(&self.code, &mut new)
+    }
+
+    /// Checks, from the bytes alone, that this is `old` with nothing changed but the code that has a digest here.
+    pub fn ensure_made_from(&self, old: &Found, digests: &[Option<u128>]) -> Result<()> {
+        ensure!(self.code.len() == old.code.len(), "the number of bundles differs");
+        let (Surroundings(old_parts), Surroundings(new_parts)) =
+            (Surroundings::of(old.container.as_deref())?, Surroundings::of(self.container.as_deref())?);
+        ensure!(old_parts.len() == new_parts.len(), "the number of its parts differs");
+        for (old, new) in old_parts.iter().zip(&new_parts) {
+            ensure!(old == new, "{}", old.0);
+        }
+
+        let compare = |&((old, new), expected): &((&DeviceCode, &DeviceCode), &Option<u128>)| {
+            let is_same = match expected {
+                Some(expected) => new.digest()? == *expected,
+                None => old.is_compressed() == new.is_compressed() && same_bytes(old.stored, new.stored),
+            };
+            ensure!(is_same, "its device code differs");
+            Ok(())
+        };
+        let pairs = Vec::from_iter(old.code.iter().zip(&self.code).zip(digests));
+        threads::map_largest_first(&pairs, |((_, new), _)| new.raw_size, compare).into_iter().collect()
+    }
+}
+
+/// A digest for each part of a file, beside what an error says if that part differs.
+#[derive(Default, Hash)]
+pub struct Surroundings(Vec<(String, u64)>);
+
+impl Surroundings {
+    pub(super) fn of(container: Option<&(dyn Container + '_)>) -> Result<Self> {
+        let mut surroundings = Self::default();
+        container.map_or(Ok(()), |container| container.add_surroundings(&mut surroundings))?;
+        Ok(surroundings)
+    }
+
+    pub(super) fn add(&mut self, complaint: impl Into<String>, facts: impl Hash, content: &[&[u8]]) -> Result<()> {
+        let mut digest = Digest::default();
+        facts.hash(&mut digest.0);
+        content.iter().try_for_each(|bytes| digest.write_all(bytes))?;
+        self.0.push((complaint.into(), digest.0.digest()));
+        Ok(())
+    }
+}
+
+/// Compares without keeping mapped pages in memory.
+fn same_bytes(old: &[u8], new: &[u8]) -> bool {
+    old.len() == new.len()
+        && old.chunks(STEP).zip(new.chunks(STEP)).all(|(old, new)| {
+            let is_same = old == new;
+            [old, new].into_iter().for_each(release);
+            is_same
+        })
+}

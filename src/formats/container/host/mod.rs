@@ -1,0 +1,174 @@
+//! Host objects, shared libraries and programs in ELF.
+
+mod region;
+mod surroundings;
+mod sycl;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use object::elf::SHF_ALLOC;
+
+use self::region::{Claim, HIP_SECTION, OFFLOAD_SECTION, Region, is_device_section};
+use super::bundle_file::BinaryBundle;
+use super::code::{DeviceCode, Form, ReadOnly, Replacement};
+use super::found::{Container, Found, Room, Surroundings};
+use super::offload_binary;
+use crate::formats::bundle::{self, Bundle};
+use crate::formats::elf::pointers::{self, References};
+use crate::formats::elf::{self, Dependencies, Elf, Header, Revision};
+use crate::io::{Joined, release};
+
+const UNKNOWN_ID: &str = "hip-unknown----";
+/// "FPIH" and version 1: the word before the pointer in each wrapper that a HIP program registers.
+const WRAPPER_MAGIC: u64 = 0x1_4849_5046;
+/// Each one costs a pass over the relocations. Real files have one for HIP and one for each SYCL target.
+const MOST_LOADED_SECTIONS: usize = 256;
+
+pub fn recognises(start: &[u8]) -> bool {
+    Header::read(start).is_some_and(|header| header.is_64_bit_little_endian())
+}
+
+pub fn lacks_sections(start: &[u8]) -> bool {
+    Header::read(start).is_some_and(|header| !header.has_section_table())
+}
+
+pub fn open(file: &[u8]) -> Result<Found<'_>> {
+    let (elf, mut code) = (Elf::parse(file)?, Vec::new());
+    let regions = scan(&elf, &mut code)?;
+    Ok(Found::new(code, HostFile { elf, regions }))
+}
+
+struct HostFile<'a> {
+    elf: Elf<'a>,
+    regions: Vec<Region<'a>>,
+}
+
+impl Container for HostFile<'_> {
+    fn room(&self) -> Room {
+        if self.elf.is_relocatable() { Room::Flexible } else { Room::Fixed }
+    }
+
+    fn replace<'s>(&'s self, code: &'s [DeviceCode], new: &mut [Option<Replacement<'s>>]) -> Result<Joined<'s>> {
+        let (mut revision, mut sections) = (Revision::of(&self.elf), Vec::new());
+        for region in &self.regions {
+            sections.extend(region.repack(&self.elf, code, new, &mut revision.edits)?);
+        }
+        elf::resize(revision, sections)
+    }
+
+    fn add_surroundings(&self, all: &mut Surroundings) -> Result<()> {
+        surroundings::add_links(&self.regions, all)?;
+        surroundings::add_sections(&self.elf, &self.regions, all)
+    }
+
+    fn dependencies(&self) -> Result<Dependencies> {
+        elf::dependencies(&self.elf)
+    }
+}
+
+/// What a program registers as a bundle, and is none that we know.
+struct Unknown;
+
+impl Form for Unknown {
+    fn fault(&self) -> Option<&'static str> {
+        Some("is registered, but is no offload bundle")
+    }
+}
+
+/// Adds the device code of `elf` to `pieces`, and returns the sections in which it can be replaced.
+fn scan<'a>(elf: &Elf<'a>, pieces: &mut Vec<DeviceCode<'a>>) -> Result<Vec<Region<'a>>> {
+    let mut found: Vec<_> = elf.sections.iter().enumerate().filter(|(_, section)| is_device_section(section)).collect();
+    if found.is_empty() {
+        return Ok(Vec::new());
+    }
+    found.sort_by_key(|(_, section)| section.offset);
+    ensure!(found.is_sorted_by(|a, b| a.1.range().end <= b.1.offset), "its sections of device code overlap");
+    let loaded = found.iter().filter(|(_, section)| section.name == HIP_SECTION || section.has_flag(SHF_ALLOC));
+    ensure!(loaded.count() <= MOST_LOADED_SECTIONS, "it has more than {MOST_LOADED_SECTIONS} sections of device code");
+
+    let irregularity = elf.ensure_regular().err().map(|error| format!("{error:#}"));
+    let mut regions = Vec::new();
+    for (index, section) in found {
+        let first = pieces.len();
+        let in_section = || format!("section {}", section.display_name());
+        let region = scan_section(elf, index, pieces).with_context(in_section)?.and_then(|(references, claims)| {
+            irregularity.as_ref().map_or(Ok(()), |reason| bail!("{reason}"))?;
+            Region::new(elf, index, pieces, first, references, claims)
+        });
+        match region {
+            Ok(region) => regions.push(region),
+            Err(reason) => pieces[first..].iter_mut().for_each(|piece| piece.pinned = Some(format!("{reason:#}"))),
+        }
+    }
+    Ok(regions)
+}
+
+/// The outer error is damage. The inner one says why sound device code cannot be replaced.
+type Scanned<'a> = Result<Result<(References<'a>, Vec<Claim>)>>;
+
+fn scan_section<'a>(elf: &Elf<'a>, index: usize, pieces: &mut Vec<DeviceCode<'a>>) -> Scanned<'a> {
+    let section = &elf.sections[index];
+    let bytes = elf.bytes(section);
+    if section.name == HIP_SECTION {
+        return scan_hip(elf, index, pieces);
+    }
+    if section.name == OFFLOAD_SECTION {
+        offload_binary::scan(bytes, section.offset, pieces)?;
+        return Ok(Err(anyhow!(offload_binary::PINNED)));
+    }
+    let id = section.name[bundle::MAGIC.len()..].escape_ascii().to_string();
+    let reason = if section.has_flag(SHF_ALLOC) {
+        match pointers::find(elf, index).and_then(|references| Ok((sycl::records(elf, &references)?, references))) {
+            Ok((records, references)) => {
+                return Ok(Ok((references, sycl::scan(elf, section, &id, records, pieces)?)));
+            }
+            Err(reason) => reason,
+        }
+    } else {
+        anyhow!("its device code is still to be linked (-fgpu-rdc)")
+    };
+    // The host's section holds one byte that stands for the rest of the file.
+    let bytes = if id.starts_with("host-") { &[] } else { bytes };
+    pieces.push(DeviceCode::new(&ReadOnly, section.offset, Bundle::single(bytes, id)));
+    Ok(Err(reason))
+}
+
+/// Steps from bundle to bundle by their sizes. After anything else, only a wrapper can say where the next one is.
+fn scan_hip<'a>(elf: &Elf<'a>, index: usize, pieces: &mut Vec<DeviceCode<'a>>) -> Scanned<'a> {
+    let section = &elf.sections[index];
+    let bytes = elf.bytes(section);
+    let references = pointers::find(elf, index);
+    let all_pointers = references.iter().flat_map(|references| &references.pointers);
+    let wrappers = all_pointers.filter(|pointer| elf.word(pointer.slot.wrapping_sub(8)) == Some(WRAPPER_MAGIC));
+    let mut claims: Vec<_> = wrappers.map(|pointer| Claim::start(pointer.slot, pointer.target)).collect();
+    claims.retain(|claim| claim.piece_start < bytes.len());
+    claims.sort_by_key(|claim| claim.piece_start);
+
+    let (first, mut end) = (pieces.len(), 0);
+    while let Some(zeros) = bytes[end..].iter().position(|&byte| byte != 0) {
+        let start = end + zeros;
+        if bundle::is_bundle(&bytes[start..]) {
+            let bundle = Bundle::parse(&bytes[start..]).with_context(|| format!("bundle {}", pieces.len() - first))?;
+            end = start + bundle.stored.len();
+            release(bundle.stored);
+            pieces.push(DeviceCode::new(&BinaryBundle, section.offset + start, bundle));
+        } else {
+            let next = claims.partition_point(|claim| claim.piece_start <= start);
+            let is_registered = claims[..next].last().is_some_and(|claim| claim.piece_start >= end);
+            end = claims.get(next).map_or(bytes.len(), |claim| claim.piece_start);
+            let unknown = Bundle::single(&bytes[start..end], UNKNOWN_ID.to_owned());
+            pieces.extend(is_registered.then(|| DeviceCode::new(&Unknown, section.offset + start, unknown)));
+        }
+    }
+    if pieces[first..].iter().any(|piece| piece.form.fault().is_some()) {
+        return Ok(Err(anyhow!("it registers something that is no offload bundle")));
+    }
+    for &Claim { piece_start, .. } in &claims {
+        // Looking at each bundle again would bring the whole file back into memory.
+        let is_known = pieces[first..].binary_search_by_key(&(section.offset + piece_start), |piece| piece.offset);
+        ensure!(
+            is_known.is_ok() || bundle::is_bundle(&bytes[piece_start..]),
+            "the program registers a bundle at {piece_start:#x}, and there is none"
+        );
+    }
+    Ok(references.map(|references| (references, claims)))
+}

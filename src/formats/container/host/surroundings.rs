@@ -1,0 +1,63 @@
+//! The parts of a host file that a rewrite must not change.
+
+use std::ops::Range;
+
+use anyhow::Result;
+use object::elf;
+
+use super::region::{Region, Role};
+use crate::formats::container::found::Surroundings;
+use crate::formats::elf::{Elf, OLD_LAYOUT_SECTION, Section, may_move};
+
+pub fn add_links(regions: &[Region], all: &mut Surroundings) -> Result<()> {
+    for region in regions {
+        let links = Vec::from_iter(region.links.iter().map(|link| (link.piece, std::mem::discriminant(&link.role))));
+        all.add("the pointers to its device code differ", links, &[])?;
+        let named = Vec::from_iter(region.symbols.iter().map(|&(_, named)| named));
+        all.add("the symbols of its device code differ", named, &[])?;
+    }
+    Ok(())
+}
+
+pub fn add_sections(elf: &Elf, regions: &[Region], all: &mut Surroundings) -> Result<()> {
+    let mut changeable = Vec::new();
+    for link in regions.iter().flat_map(|region| &region.links) {
+        changeable.push(link.pointer.slot..link.pointer.slot + 8);
+        match link.role {
+            Role::Registration { format_field: Some(field) } => changeable.push(field..field + 1),
+            Role::Listing { size_field } => changeable.push(size_field..size_field + 8),
+            _ => {}
+        }
+    }
+    changeable.sort_by_key(|range| range.start);
+
+    let is_compared =
+        |&(index, section): &(usize, &Section)| index != elf.names && section.name != OLD_LAYOUT_SECTION.as_bytes();
+    let mut sections = Vec::from_iter(elf.sections.iter().enumerate().skip(1).filter(is_compared));
+    // A table that moves in a linked file also moves in the list of sections.
+    sections.sort_by_key(|(_, section)| (may_move(section) && !elf.is_relocatable()).then_some(section.name));
+    for (index, section) in sections {
+        let is_region = regions.iter().any(|region| region.section == index);
+        let is_loaded = section.is_in_file() && section.has_flag(elf::SHF_ALLOC) && !regions.is_empty();
+        let rights = elf.segment_of(section).filter(|_| is_loaded).map(|segment| elf.segments[segment].flags);
+        let place = (!is_region && !may_move(section)).then_some((section.address, rights));
+        let mut content = Vec::new();
+        if !is_region && !holds_addresses(section) {
+            let Range { mut start, end } = section.range();
+            let inside = changeable[changeable.partition_point(|range| range.start < start)..].iter();
+            for skipped in inside.take_while(|range| range.end <= end) {
+                content.push(&elf.file[start.min(skipped.start)..skipped.start]);
+                start = start.max(skipped.end);
+            }
+            content.push(&elf.file[start..end]);
+        }
+        let facts = (section.kind, place, (!is_region).then_some(section.size));
+        all.add(format!("section {} differs", section.display_name()), facts, &content)?;
+    }
+    Ok(())
+}
+
+/// These tables were read again to find the new file's pointers.
+fn holds_addresses(section: &Section) -> bool {
+    [elf::SHT_RELA, elf::SHT_SYMTAB, elf::SHT_DYNSYM, elf::SHT_DYNAMIC].contains(&section.kind)
+}

@@ -1,0 +1,133 @@
+//! The records with which a program built by Intel's DPC++ registers its device images.
+//!
+//! The images lie bare in a section, and no symbol names the records, so they are found from their pointers.
+//!
+//! ```text
+//! u16 version, u8 kind (4 is SYCL), u8 format, three pointers to strings,
+//! in version 2 only: two pointers to a manifest,
+//! pointers to the image's start and end, four more pointers
+//! ```
+//!
+//! `.tgtimg` lists the images again for Intel's tools, as a pointer and a u64 size.
+
+use std::ops::Range;
+
+use anyhow::{Result, ensure};
+use zstd::zstd_safe::{CParameter, ParamSwitch};
+
+use super::region::{COMPRESSED_FORMAT, Claim, Role, UNSTATED_FORMAT};
+use crate::formats::bundle::Bundle;
+use crate::formats::compressed::{Check, SMALLEST_LEVEL};
+use crate::formats::container::code::{DeviceCode, Effort, Form, Replacement};
+use crate::formats::elf::pointers::References;
+use crate::formats::elf::{Elf, Section};
+use crate::formats::runtime::{Platform, Storage};
+
+const SYCL_KIND: u8 = 4;
+const FORMAT_FIELD: usize = 3;
+const SPIRV_FORMAT: u8 = 2;
+/// Each record version, and where it has the pointer to the image's start.
+const VERSIONS: [(u8, usize); 2] = [(2, 48), (3, 32)];
+/// Intel's defaults. Images are a few kilobytes each and share no history, so they need a higher level than bundles.
+const LEVEL: i32 = 10;
+const SMALLEST_COMPRESSED: usize = 512;
+
+pub struct Records {
+    /// Each image's place in the section and its format, sorted.
+    images: Vec<(Range<usize>, u8)>,
+    claims: Vec<Claim>,
+}
+
+pub fn records(elf: &Elf, references: &References) -> Result<Records> {
+    let pointers = &references.pointers;
+    let target_at =
+        |slot| pointers.binary_search_by_key(&slot, |pointer| pointer.slot).ok().map(|at| pointers[at].target);
+    let lists: Vec<_> =
+        elf.sections.iter().filter(|section| section.name == b".tgtimg").map(Section::range).take(16).collect();
+    let (mut images, mut claims) = (Vec::new(), Vec::new());
+    for pointer in pointers {
+        let (slot, piece_start) = (pointer.slot, pointer.target);
+        if lists.iter().any(|list| list.contains(&slot) && list.contains(&(slot + 15)) && (slot - list.start) % 16 == 0)
+        {
+            claims.push(Claim { slot, piece_start, role: Role::Listing { size_field: slot + 8 } });
+        } else if let Some((record, end)) = record_around(elf, slot).zip(target_at(slot + 8)) {
+            ensure!(piece_start < end, "it registers an empty SYCL image");
+            let format_field = record + FORMAT_FIELD;
+            images.push((piece_start..end, elf.file[format_field]));
+            claims.push(Claim { slot, piece_start, role: Role::Registration { format_field: Some(format_field) } });
+            claims.push(Claim { slot: slot + 8, piece_start, role: Role::End });
+        }
+    }
+    images.sort_by_key(|(range, format)| (range.start, range.end, *format));
+    images.dedup();
+    ensure!(!images.is_empty(), "its SYCL images are registered in an unknown way");
+    ensure!(images.is_sorted_by(|a, b| a.0.end <= b.0.start), "its SYCL images overlap");
+    Ok(Records { images, claims })
+}
+
+/// The start of the record whose pointer to its image is at `slot`.
+fn record_around(elf: &Elf, slot: usize) -> Option<usize> {
+    VERSIONS.into_iter().find_map(|(version, distance)| {
+        let record = slot.checked_sub(distance)?;
+        let &[low, 0, SYCL_KIND, 0..=COMPRESSED_FORMAT, 0, 0, 0, 0] = elf.file.get(record..record + 8)? else {
+            return None;
+        };
+        (low == version).then_some(record)
+    })
+}
+
+pub fn scan<'a>(
+    elf: &Elf<'a>,
+    section: &Section,
+    id: &str,
+    records: Records,
+    code: &mut Vec<DeviceCode<'a>>,
+) -> Result<Vec<Claim>> {
+    for (range, format) in records.images {
+        let image = &elf.bytes(section)[range.clone()];
+        let id = id.to_owned();
+        let bundle = if format == COMPRESSED_FORMAT { Bundle::frame(image, id)? } else { Bundle::single(image, id) };
+        let mut piece = DeviceCode::new(&SyclImage, section.offset + range.start, bundle);
+        // Marking an image as compressed takes the place of its format.
+        if ![UNSTATED_FORMAT, SPIRV_FORMAT, COMPRESSED_FORMAT].contains(&format) {
+            piece.pinned = Some("the runtime could not tell the format of a SYCL image after inflating it".to_owned());
+        }
+        code.push(piece);
+    }
+    Ok(records.claims)
+}
+
+struct SyclImage;
+
+impl Form for SyclImage {
+    fn platform(&self) -> Platform {
+        Platform::Sycl
+    }
+
+    fn storage(&self, code: &DeviceCode) -> Storage {
+        if code.is_compressed() { Storage::CompressedImage } else { Storage::Bare }
+    }
+
+    fn compressed_storage(&self, _: &DeviceCode) -> Result<Storage, &'static str> {
+        Ok(Storage::CompressedImage)
+    }
+
+    /// The runtime takes one frame that states its size, with no dictionary.
+    fn compress<'c>(&self, code: &'c DeviceCode, effort: Effort) -> Result<Option<Replacement<'c>>> {
+        let image = code.content(Check::Damage)?;
+        if image.len() < SMALLEST_COMPRESSED {
+            return Ok(None);
+        }
+        let mut compressor = zstd::bulk::Compressor::new(if effort.smallest { SMALLEST_LEVEL } else { LEVEL })?;
+        compressor.include_checksum(true)?;
+        if effort.for_download {
+            compressor.set_parameter(CParameter::LiteralCompressionMode(ParamSwitch::Disable))?;
+        }
+        let frame = compressor.compress(&image)?;
+        (frame.len() < code.stored.len()).then(|| Replacement::compressed(frame, &image)).transpose()
+    }
+
+    fn alignment(&self, is_compressed: bool) -> usize {
+        if is_compressed { 1 } else { 16 }
+    }
+}

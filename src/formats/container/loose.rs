@@ -1,0 +1,55 @@
+//! Device code laid end to end with zeros between, as a file of bundles or a section holds it.
+
+use std::ops::Range;
+
+use anyhow::Result;
+
+use super::code::{DeviceCode, Replacement};
+use super::found::{Container, Room};
+use crate::io::{Joined, Source};
+
+/// A file that is nothing else.
+pub struct Loose;
+
+impl Container for Loose {
+    fn room(&self) -> Room {
+        Room::WholeFile
+    }
+
+    fn replace<'s>(&'s self, code: &'s [DeviceCode], new: &mut [Option<Replacement<'s>>]) -> Result<Joined<'s>> {
+        Ok(Sequence::of(code, new, usize::MAX).content)
+    }
+}
+
+pub struct Sequence<'a> {
+    pub content: Joined<'a>,
+    /// What its start must be a multiple of.
+    pub alignment: usize,
+    pub places: Vec<Place>,
+}
+
+pub struct Place {
+    pub range: Range<usize>,
+    /// `None` for code that has only moved.
+    pub now_compressed: Option<bool>,
+}
+
+impl<'a> Sequence<'a> {
+    /// Each piece of code, or its replacement if it has one.
+    pub fn of(code: &'a [DeviceCode], new: &mut [Option<Replacement<'a>>], most_alignment: usize) -> Self {
+        let (mut content, mut alignment, mut places) = (Joined::default(), 1, Vec::new());
+        for (code, replacement) in code.iter().zip(new) {
+            let now_compressed = replacement.as_ref().map(|replacement| replacement.is_compressed);
+            let needed = code.form.alignment(now_compressed.unwrap_or(code.is_compressed()));
+            alignment = alignment.max(needed);
+            let start = content.size().next_multiple_of(needed.min(most_alignment) as u64);
+            content.pad_to(start);
+            match replacement.take() {
+                Some(replacement) => content.push(replacement.bytes),
+                None => content.push(code.stored),
+            }
+            places.push(Place { range: start as usize..content.size() as usize, now_compressed });
+        }
+        Self { content, alignment, places }
+    }
+}

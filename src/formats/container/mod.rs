@@ -1,0 +1,76 @@
+//! The files that hold device code. Each kind is one module, and one row of [`KINDS`].
+//!
+//! [`find`] recognises a file by its content, and reads tables and headers but no payload. What it gives lists the
+//! file's code, and makes the same file with some of that code replaced, or says why it cannot.
+
+mod bundle_file;
+mod code;
+mod code_object;
+mod found;
+mod host;
+mod loose;
+mod offload_binary;
+mod static_archive;
+
+use anyhow::Result;
+
+pub use self::code::{DeviceCode, Effort, Replacement};
+pub use self::found::{Found, Room};
+use super::{bitcode, elf};
+
+/// How many of a file's first bytes tell its kind.
+pub const SNIFF_SIZE: usize = elf::Header::LONGEST;
+
+#[derive(Clone, Copy)]
+enum Reading {
+    Direct(fn(&[u8]) -> Result<Found<'_>>),
+    /// It holds other files, and opens them with the function that it is given.
+    Nested(fn(&[u8], found::Opener) -> Result<Found<'_>>),
+    /// It may hold device code that we cannot reach, for this reason.
+    Impossible(&'static str),
+}
+use Reading::{Direct, Impossible, Nested};
+
+type Recogniser = fn(&[u8]) -> bool;
+
+/// The first row that recognises the start of a file reads it.
+const KINDS: &[(Recogniser, Reading)] = &[
+    (bundle_file::recognises, Direct(bundle_file::open)),
+    (offload_binary::recognises, Direct(offload_binary::open)),
+    (code_object::recognises, Direct(code_object::open)),
+    (host::lacks_sections, Impossible("it has no section headers")),
+    (host::recognises, Direct(host::open)),
+    (static_archive::is_thin, Impossible("it is a thin archive, whose members are files of their own")),
+    (static_archive::recognises, Nested(static_archive::open)),
+    (
+        |start| start.starts_with(bitcode::MAGIC),
+        Impossible("it is LLVM bitcode (-flto), whose device code can be reached only after the link"),
+    ),
+];
+
+fn reading(start: &[u8]) -> Option<Reading> {
+    KINDS.iter().find(|(recognises, _)| recognises(start)).map(|&(_, reading)| reading)
+}
+
+/// False for the start of a file in which [`find`] would find nothing.
+pub fn may_hold_code(start: &[u8]) -> bool {
+    matches!(reading(start), Some(Direct(_) | Nested(_)))
+}
+
+/// For the start of a file that may have device code where [`find`] cannot look: why it cannot.
+pub fn blind_spot(start: &[u8]) -> Option<&'static str> {
+    if let Some(Impossible(reason)) = reading(start) { Some(reason) } else { None }
+}
+
+/// Fails only for a damaged file. Any other kind of file has no device code.
+pub fn find(file: &[u8]) -> Result<Found<'_>> {
+    match reading(file) {
+        Some(Nested(open)) => open(file, find_directly),
+        _ => find_directly(file),
+    }
+}
+
+/// Files are looked into one level deep, so no input can nest without end.
+fn find_directly(file: &[u8]) -> Result<Found<'_>> {
+    if let Some(Direct(open)) = reading(file) { open(file) } else { Ok(Found::nothing()) }
+}

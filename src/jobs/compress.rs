@@ -1,0 +1,132 @@
+//! `compress`.
+
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::rewrite::{self, Change, Decision, Destination, OtherChanges, Outcome, Report, Request};
+use super::runtimes::{FileRuntimes, Runtimes};
+use super::tensile;
+use crate::formats::compressed::Format;
+use crate::formats::container::{DeviceCode, Effort, Found, Room};
+use crate::formats::runtime::{Storage, Support, Verdict};
+use crate::io::Source;
+use crate::settings::Settings;
+use crate::tree::TreeFile;
+
+#[derive(Clone, Debug, Default)]
+pub struct Compression {
+    /// With `smallest`, what is compressed already is compressed again.
+    pub effort: Effort,
+    /// Put bare code objects into bundles, after which they are no longer ELF files.
+    pub wrap: bool,
+    pub runtimes: Runtimes,
+}
+
+impl Compression {
+    pub fn from_settings(settings: &Settings) -> Self {
+        let effort = Effort { smallest: settings.smallest, for_download: false };
+        Self { effort, wrap: false, runtimes: Runtimes::from_settings(settings) }
+    }
+}
+
+pub fn compress(request: &Request, compression: &Compression) -> Result<Vec<Report>> {
+    let (is_conversion, directories) = (is_conversion(request), tensile::directories(request.tree));
+    let may_wrap = |file: &TreeFile| is_conversion || tensile::lies_in(file, &directories);
+    rewrite::rewrite_all(request, &Compress { compression, may_wrap: &may_wrap }, &OtherChanges::default())
+}
+
+/// Compresses a file that was just built, under every rule of `fatlink compress`. A copy is written only if the
+/// outcome is [`Outcome::Rewritten`].
+pub fn compress_file(path: &Path, copy: Option<&Path>, compression: &Compression) -> Result<Outcome> {
+    let destination = copy.map_or(Destination::InPlace { sync: false }, Destination::Copy);
+    let change = Compress { compression, may_wrap: &|_| false };
+    rewrite::rewrite(&TreeFile::at(path)?, &change, destination, &|_| ()).map(|done| done.outcome)
+}
+
+/// Whether the user named one file and the file to make of it. The original then stays for whatever reads it as ELF.
+fn is_conversion(Request { tree, output, .. }: &Request) -> bool {
+    let names_a_directory = |path: &Path| path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/");
+    matches!(&tree.roots[..], [only] if !only.is_dir()) && output.is_some_and(|output| !names_a_directory(output))
+}
+
+struct Compress<'a> {
+    compression: &'a Compression,
+    /// Whether a bare code object is known to go to HIP alone, even without the user's word.
+    may_wrap: &'a (dyn Fn(&TreeFile) -> bool + Sync),
+}
+
+struct Facts {
+    runtimes: FileRuntimes,
+    wraps: bool,
+    room: Room,
+}
+
+impl Change for Compress<'_> {
+    type Facts = Facts;
+
+    fn study(&self, file: &TreeFile, found: &Found) -> Result<Facts> {
+        let wraps = self.compression.wrap || (self.may_wrap)(file);
+        Ok(Facts { runtimes: self.compression.runtimes.of_file(found)?, wraps, room: found.room() })
+    }
+
+    fn screen(&self, Facts { runtimes, wraps, .. }: &Facts, code: &DeviceCode) -> Option<Decision<'static>> {
+        let needs_repair = needs_repair(code, runtimes);
+        if code.is_compressed() && !self.compression.effort.smallest && !needs_repair {
+            return Some(Decision::Keep);
+        }
+        let (old, new) = match (&code.pinned, code.form.compressed_storage(code)) {
+            (Some(reason), _) => return Some(Decision::Decline(reason.clone())),
+            (None, Err(reason)) => return Some(Decision::Decline(reason.to_owned())),
+            (None, Ok(new)) => (code.form.storage(code), new),
+        };
+        let Verdict { support, flaw } = runtimes.judge_as(code, new);
+        let reason = match support {
+            _ if needs_repair => return None,
+            Support::Lacking(reason) => reason,
+            // It is compressed already, so its runtime can inflate; and every such runtime reads format 2.
+            _ if code.is_compressed() && old != Storage::CompressedBundle(Format::V1) => return None,
+            Support::Unknown(reason) => reason,
+            Support::Certain if let Some(flaw) = flaw.filter(|_| runtimes.judge(code).flaw.is_none()) => flaw,
+            Support::Certain if old == Storage::Bare && new.is_bundle() && !wraps => {
+                "programs may read this bare code object as ELF; if only HIP loads it, add --wrap".to_owned()
+            }
+            Support::Certain => return None,
+        };
+        Some(Decision::Decline(reason))
+    }
+
+    fn apply<'c>(&self, facts: &Facts, code: &'c DeviceCode) -> Result<Decision<'c>> {
+        let Some(new) = code.form.compress(code, self.compression.effort)? else { return Ok(Decision::Keep) };
+        Ok(if new.bytes.size() < code.stored.size() || needs_repair(code, &facts.runtimes) {
+            Decision::Replace(new)
+        } else if code.is_compressed() {
+            Decision::Keep
+        } else {
+            Decision::Decline("its device code does not compress".to_owned())
+        })
+    }
+
+    fn is_worth_growth(&self, facts: &Facts, code: &DeviceCode) -> bool {
+        needs_repair(code, &facts.runtimes)
+    }
+
+    fn inflated_at_start(&self, facts: &Facts, code: &DeviceCode, is_replaced: bool) -> u64 {
+        // A bundle file is inflated only when a program asks for it.
+        let is_registered = facts.room != Room::WholeFile && code.form.storage(code).is_bundle();
+        let is_inflated = (is_replaced || code.is_compressed()) && facts.runtimes.of(code).may_inflate_at_start();
+        if is_registered && is_inflated { code.raw_size } else { 0 }
+    }
+}
+
+/// Whether a runtime refuses a compressed bundle for its format or its IDs, which writing it again puts right.
+fn needs_repair(code: &DeviceCode, runtimes: &FileRuntimes) -> bool {
+    let (old @ Storage::CompressedBundle(format), Ok(new)) =
+        (code.form.storage(code), code.form.compressed_storage(code))
+    else {
+        return false;
+    };
+    let lacks = |storage| matches!(runtimes.of(code).judge(storage, &[]).support, Support::Lacking(_));
+    (format == Format::V3 && lacks(old) && !lacks(new))
+        || (runtimes.judge(code).flaw.is_some() && runtimes.judge_as(code, new).flaw.is_none())
+}

@@ -1,0 +1,33 @@
+//! `decompress`.
+
+use anyhow::Result;
+
+use super::rewrite::{Change, Decision, OtherChanges, Report, Request, rewrite_all};
+use crate::formats::container::{DeviceCode, Found, Room};
+use crate::tree::TreeFile;
+
+pub fn decompress(request: &Request) -> Result<Vec<Report>> {
+    rewrite_all(request, &Decompress, &OtherChanges::default())
+}
+
+struct Decompress;
+
+impl Change for Decompress {
+    type Facts = Room;
+
+    fn study(&self, _: &TreeFile, found: &Found) -> Result<Room> {
+        Ok(found.room())
+    }
+
+    fn screen(&self, room: &Room, code: &DeviceCode) -> Option<Decision<'static>> {
+        match room {
+            _ if !code.is_compressed() => Some(Decision::Keep),
+            Room::Fixed => Some(Decision::Decline("a linked file has no room for its plain code; use extract".into())),
+            _ => code.pinned.clone().map(Decision::Decline),
+        }
+    }
+
+    fn apply<'c>(&self, _: &Room, code: &'c DeviceCode) -> Result<Decision<'c>> {
+        code.form.decompress(code).map(Decision::Replace)
+    }
+}

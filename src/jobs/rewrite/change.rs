@@ -1,0 +1,36 @@
+//! What a command decides for each piece of device code in a file.
+
+use anyhow::Result;
+
+use crate::formats::container::{DeviceCode, Found, Replacement};
+use crate::tree::TreeFile;
+
+pub enum Decision<'a> {
+    /// It already is as the change would make it.
+    Keep,
+    /// It cannot be changed, for this reason.
+    Decline(String),
+    Replace(Replacement<'a>),
+}
+
+pub trait Change: Sync {
+    /// What the change needs to know about a file as a whole.
+    type Facts: Sync;
+
+    fn study(&self, file: &TreeFile, found: &Found) -> Result<Self::Facts>;
+
+    /// The decision that takes no work, or `None` for code to hand to [`Change::apply`].
+    fn screen(&self, facts: &Self::Facts, code: &DeviceCode) -> Option<Decision<'static>>;
+
+    fn apply<'c>(&self, facts: &Self::Facts, code: &'c DeviceCode) -> Result<Decision<'c>>;
+
+    /// Whether a file is worth writing for this code's replacement, even if the file gets no smaller.
+    fn is_worth_growth(&self, _facts: &Self::Facts, _code: &DeviceCode) -> bool {
+        true
+    }
+
+    /// The bytes of this code that a runtime will inflate whenever a program with the new file starts.
+    fn inflated_at_start(&self, _facts: &Self::Facts, _code: &DeviceCode, _is_replaced: bool) -> u64 {
+        0
+    }
+}

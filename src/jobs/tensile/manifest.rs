@@ -1,0 +1,57 @@
+//! `TensileManifest.txt`, which has a line for each file of a library.
+//!
+//! The lines are paths, often absolute ones on the machine that built it, so only their ends say which file is meant.
+
+use std::collections::{HashMap, HashSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::names::{MANIFEST, file_name, gpu_of_file, library_of};
+use crate::formats::gpu::Gpu;
+use crate::io::AtPath;
+use crate::jobs::keep::is_spare;
+
+/// Each file by its library and name, once with the name of its directory and once without.
+type Files<'a> = HashSet<(&'a Path, Option<&'a str>, &'a str)>;
+
+/// The new text of each manifest that stays and has dead lines.
+pub fn revise_all(staying: &[PathBuf], going: &[PathBuf], keep: &[Gpu]) -> Result<HashMap<PathBuf, Vec<u8>>> {
+    let [staying_files, going_files] = [staying, going].map(files);
+    let mut revised = HashMap::new();
+    for path in staying.iter().filter(|path| file_name(path) == MANIFEST && path.is_file() && !path.is_symlink()) {
+        let is_alive = |line: &&[u8]| {
+            let line = String::from_utf8_lossy(line);
+            let mut parts = line.trim().rsplit(['/', '\\']);
+            let name = uncompressed_name(parts.next().unwrap_or_default());
+            let file = (library_of(path), parts.next().filter(|directory| directory.starts_with("gfx")), name);
+            // An earlier run may have been stopped after it removed the file.
+            let is_gone = going_files.contains(&file) || gpu_of_file(name).is_some_and(|gpu| is_spare(&gpu, keep));
+            staying_files.contains(&file) || !is_gone
+        };
+        let old = fs::read(path).at(path)?;
+        let (mark, lines) = old.split_at(if old.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 });
+        let lines = lines.split_inclusive(|&byte| byte == b'\n').filter(is_alive);
+        let new = Vec::from_iter([mark].into_iter().chain(lines)).concat();
+        if new != old {
+            revised.insert(path.clone(), new);
+        }
+    }
+    Ok(revised)
+}
+
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+fn files(paths: &[PathBuf]) -> Files<'_> {
+    let spellings = paths.iter().flat_map(|path| {
+        let name = uncompressed_name(file_name(path));
+        [None, path.parent().map(file_name)].map(|directory| (library_of(path), directory, name))
+    });
+    spellings.collect()
+}
+
+/// The loader takes `NAME.dat.zlib` for `NAME.dat`.
+fn uncompressed_name(name: &str) -> &str {
+    name.strip_suffix(".zlib").unwrap_or(name)
+}

@@ -1,0 +1,113 @@
+//! `verify`: finding what would keep a runtime from loading a file's device code.
+
+use anyhow::Result;
+
+use super::examine::with_code;
+use super::runtimes::{FileRuntimes, Runtimes};
+use crate::formats::bitcode;
+use crate::formats::bundle::Entry;
+use crate::formats::compressed::Check;
+use crate::formats::container::DeviceCode;
+use crate::formats::entry_id::EntryId;
+use crate::formats::gpu::Processor;
+use crate::formats::kernel::{self, FeatureSetting, Target};
+use crate::formats::runtime::Support;
+use crate::io::release;
+use crate::io::threads::map_largest_first;
+use crate::tree::{Progress, TreeFile};
+
+pub struct Findings {
+    /// How many code objects and images were looked at.
+    pub checked: usize,
+    pub faults: Vec<String>,
+}
+
+/// `None` for a file with no device code. Damage that hides where the code is comes as an error.
+pub fn verify(file: &TreeFile, runtimes: &Runtimes, progress: Progress) -> Result<Option<Findings>> {
+    with_code(file, |_, found| {
+        let runtimes = runtimes.of_file(found)?;
+        let faults = map_largest_first(
+            &found.code,
+            |code| code.raw_size,
+            |code| {
+                let faults = faults(code, &runtimes);
+                progress(code.stored.len() as u64);
+                faults
+            },
+        );
+        let placed = found.code.iter().zip(faults).enumerate().flat_map(|(index, (code, faults))| {
+            let member = code.member.map(|name| format!("member {}: ", name.escape_ascii())).unwrap_or_default();
+            faults.into_iter().map(move |fault| format!("{member}bundle {index}: {fault}"))
+        });
+        let checked = found.code.iter().flat_map(|code| &code.entries).filter(|row| row.size > 0).count();
+        Ok(Findings { checked, faults: placed.collect() })
+    })
+}
+
+fn faults(code: &DeviceCode, runtimes: &FileRuntimes) -> Vec<String> {
+    let content = match code.content(Check::Hash) {
+        Ok(content) => content,
+        Err(damage) => return vec![format!("{damage:#}")],
+    };
+    // Code that is still to be linked goes to a compiler, which takes every spelling of an ID.
+    let is_unlinked =
+        |payload: &[u8]| payload.starts_with(bitcode::MAGIC) || kernel::is_linked(payload).is_ok_and(|linked| !linked);
+    let is_for_a_compiler = code.entries_in(&content).any(|entry| is_unlinked(entry.payload));
+    let entries = code.entries_in(&content).filter_map(|entry| {
+        let fault = entry_fault(entry).unwrap_or_else(|damage| Some(format!("{damage:#}")));
+        release(entry.payload);
+        Some(format!("{}: {}", entry.id, fault?))
+    });
+    let mut faults: Vec<_> = entries.collect();
+    let verdict = runtimes.judge(code);
+    if let Support::Lacking(reason) = verdict.support {
+        faults.push(if code.is_compressed() { format!("is compressed, but {reason}") } else { reason });
+    }
+    faults.extend(verdict.flaw.filter(|_| !is_for_a_compiler));
+    faults.extend(code.form.fault().map(str::to_owned));
+    faults
+}
+
+fn entry_fault(Entry { id, payload }: Entry) -> Result<Option<String>> {
+    let id = EntryId::parse(id);
+    let is_for_amd = id.architecture().starts_with("amdg") && id.kind != "sycl";
+    kernel::ensure_whole(payload)?;
+    let Ok(is_linked) = kernel::is_linked(payload) else {
+        // Bitcode, assembly and the like are a compiler's to check.
+        let is_foreign = is_for_amd && payload.starts_with(&object::elf::ELFMAG);
+        return Ok(is_foreign.then(|| "holds an ELF file that is not an AMD GPU's code object".to_owned()));
+    };
+    let Ok(target) = Target::read(payload) else { return Ok(None) };
+    if !id.is_host() && id.kind != "sycl" && (!is_for_amd || contradicts(&id, target)) {
+        return Ok(Some(format!("holds code for {}", target.describe())));
+    }
+    let has_symbols = kernel::has_symbol_table(payload)?;
+    let notes = kernel::read_metadata(payload)?;
+    let dropped = notes.iter().filter(|note| note.version != notes[0].version).count()
+        + notes.iter().filter(|note| note.version == notes[0].version && note.has_printf).count().saturating_sub(1);
+    Ok(if is_linked && !has_symbols {
+        Some("its symbol table was stripped, so the runtime finds no kernel".to_owned())
+    } else {
+        (dropped > 0).then(|| {
+            format!(
+                "the runtime would drop {dropped} of its {} metadata notes, which cannot be joined to the first",
+                notes.len()
+            )
+        })
+    })
+}
+
+/// Whether a GPU that the runtime picks this entry for could be one that cannot run the code.
+fn contradicts(id: &EntryId, target: Target) -> bool {
+    let is_other_processor = match target.processor() {
+        _ if id.processor.is_empty() => return false,
+        Some(processor) => processor != id.processor,
+        None => Processor::named(&id.processor).is_some(),
+    };
+    is_other_processor
+        || target.features().into_iter().any(|(name, setting)| match setting {
+            FeatureSetting::On => !id.features.contains(&format!("{name}+")),
+            FeatureSetting::Off => !id.features.contains(&format!("{name}-")),
+            FeatureSetting::Any | FeatureSetting::Unsupported => false,
+        })
+}
