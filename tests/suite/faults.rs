@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -191,7 +192,9 @@ fn too_little_memory() {
             let is_spared = trial.arguments == HOST_LINK && outcome.code == Some(0);
             assert!(is_told && !outcome.stderr.contains("damaged") || is_spared, "{}: {outcome:?}", trial.arguments);
             trial.assert_old_or_new(&now);
-            assert!(names().iter().all(|name| old_names.contains(name) || trial.new.contains_key(name)));
+            let is_output = |name: &String| trial.new.keys().any(|file| Path::new(file).starts_with(name));
+            let stray = names().into_iter().find(|name| !old_names.contains(name) && !is_output(name));
+            assert_eq!(stray, None, "{} in {limit} bytes", trial.arguments);
         }
     }
 }

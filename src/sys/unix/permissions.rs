@@ -14,6 +14,8 @@ const SET_USER: u32 = 0o4000;
 const SET_GROUP: u32 = 0o2000;
 const GROUP_ACCESS: u32 = 0o070;
 
+/// This is the limit that Linux sets on a list of extended attributes, and on each value.
+const LARGEST_ATTRIBUTE: usize = 64 << 10;
 const ACCESS_ACL: &CStr = c"system.posix_acl_access";
 const DEFAULT_ACL: &CStr = c"system.posix_acl_default";
 /// These vouch for the old content, so they would be wrong on any other.
@@ -29,9 +31,9 @@ pub struct Permissions {
 impl Permissions {
     pub fn of(path: &Path, metadata: &Metadata) -> Self {
         // Not every file system has extended attributes.
-        let names = read_sized(|buffer| listxattr(path, buffer)).unwrap_or_default();
+        let names = read_whole(|buffer| listxattr(path, buffer)).unwrap_or_default();
         let names = names.split_inclusive(|&byte| byte == 0).flat_map(CStr::from_bytes_with_nul);
-        let with_value = |name: &CStr| (name.to_owned(), read_sized(|buffer| getxattr(path, name, buffer)));
+        let with_value = |name: &CStr| (name.to_owned(), read_whole(|buffer| getxattr(path, name, buffer)));
         let attributes = names.filter(|name| !SIGNATURES.contains(name)).map(with_value).collect();
         Self { owner: owner(metadata), mode: mode(metadata), attributes }
     }
@@ -84,16 +86,11 @@ pub fn give_link_owner(path: &Path, like: &Metadata) {
 fn set_attribute(file: &File, (name, value): &(CString, Option<Vec<u8>>)) -> bool {
     value.as_ref().is_some_and(|value| {
         fsetxattr(file, name, value, XattrFlags::empty()).is_ok()
-            || read_sized(|buffer| fgetxattr(file, name, buffer)).as_ref() == Some(value)
+            || read_whole(|buffer| fgetxattr(file, name, buffer)).as_ref() == Some(value)
     })
 }
 
-/// These calls answer an empty buffer with the size that they need.
-fn read_sized(read: impl Fn(&mut [u8]) -> rustix::io::Result<usize>) -> Option<Vec<u8>> {
-    let mut bytes = vec![0; read(&mut []).ok()?];
-    if !bytes.is_empty() {
-        let len = read(&mut bytes).ok()?;
-        bytes.truncate(len);
-    }
-    Some(bytes)
+fn read_whole(read: impl FnOnce(&mut [u8]) -> rustix::io::Result<usize>) -> Option<Vec<u8>> {
+    let mut buffer = vec![0; LARGEST_ATTRIBUTE];
+    read(&mut buffer).ok().map(|len| buffer[..len].to_vec())
 }
