@@ -56,7 +56,7 @@ impl Permissions {
         }
         // The ACL comes last, since it can take the right to write away again.
         let (acl, others): (Vec<_>, Vec<_>) = self.attributes.iter().partition(|(name, _)| **name == *ACCESS_ACL);
-        if !others.into_iter().fold(true, |all, attribute| set_attribute(file, attribute) && all) {
+        if others.into_iter().filter(|attribute| !set_attribute(file, attribute)).count() > 0 {
             lost = Some("extended attributes");
         }
         if !acl.into_iter().all(|attribute| set_attribute(file, attribute)) {
