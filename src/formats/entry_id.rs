@@ -15,10 +15,14 @@ pub const DEVICE_PREFIX: &str = "hipv4-amdgcn-amd-amdhsa--";
 const KINDS: [&str; 4] = ["host", "hip", "hipv4", "openmp"];
 
 /// Architectures that LLVM knows. One that ends in `*` also has sub-architectures, as in `armv7`.
-const ARCHITECTURES: &str = "aarch64* amd64 amdgcn amdgpu* amdil* arc arm* avr bpf* csky dxil* hexagon hsail* \
-    i386 i486 i586 i686 i786 i886 i986 kalimba* lanai le32 le64 loongarch32 loongarch64 m68k mips* msp430 \
-    nvptx nvptx64 powerpc* ppc* ppu r600 renderscript32 renderscript64 riscv32* riscv64* s390x shave sparc* \
-    spir spir64 spirv* systemz tce tcele thumb* ve wasm32 wasm64 x86_64 x86_64h xcore xscale* xtensa";
+const ARCHITECTURES: &str = "aarch64* amd64 amdgcn amdgpu* amdil amdil64 arc arm* avr bpf bpf_be bpf_le bpfeb bpfel \
+    csky dxil dxilv1.* hexagon hsail hsail64 i386 i486 i586 i686 i786 i886 i986 kalimba* lanai le32 le64 loongarch32 \
+    loongarch64 m68k mips mips64 mips64eb mips64el mips64r6 mips64r6el mipsallegrex mipsallegrexel mipseb mipsel \
+    mipsisa32r6 mipsisa32r6el mipsisa64r6 mipsisa64r6el mipsn32 mipsn32el mipsn32r6 mipsn32r6el mipsr6 mipsr6el \
+    msp430 nvptx nvptx64 powerpc powerpc64 powerpc64le powerpcle powerpcspe ppc ppc32 ppc32le ppc64 ppc64le ppcle ppu \
+    r600 renderscript32 renderscript64 riscv32 riscv32be riscv64 riscv64be s390x shave sparc sparc64 sparcel sparcv9 \
+    spir spir64 spirv spirv1.* spirv32 spirv32v1.* spirv64 spirv64v1.* systemz tce tcele thumb* ve wasm32 wasm64 \
+    x86_64 x86_64h xcore xscale xscaleeb xtensa";
 
 /// Operating systems that stand where the vendor should in triples such as `x86_64-linux-gnu`.
 const SYSTEMS: [&str; 5] = ["linux", "windows", "freebsd", "amdhsa", "cuda"];

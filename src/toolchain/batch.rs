@@ -42,7 +42,7 @@ pub enum PartialLinker {
 
 pub struct Batching {
     pub linker: PartialLinker,
-    /// Objects in a batch, at most.
+    /// A batch has at most this many objects.
     pub size: usize,
     /// The linker could not map all the files. Otherwise any doubt is a reason to link directly.
     pub needed: bool,
@@ -118,7 +118,7 @@ impl Batching {
         Ok((self.needed || status.success() || was_stopped).then(|| report(status, &messages, count)))
     }
 
-    /// The indices of their words.
+    /// Gives the indices of the words that name objects which may go into a batch.
     fn objects_to_batch(&self, revised: &RevisedLine) -> Vec<usize> {
         let line = revised.line();
         let exact = self.exact && !self.needed;

@@ -15,6 +15,9 @@ use crate::formats::runtime::{Runtime, Storage, Support};
 use crate::jobs::bundler::{Bundling, Target, Unbundling};
 use crate::settings::Settings;
 
+const TOO_FEW_FIELDS: &str = "Targets need to follow the format '<offload kind>-<target triple>', where \
+    '<target triple>' follows the format '<kind>-<arch>-<vendor>-<os>-<env>[-<target id>[:target features]]'.";
+
 pub enum Request {
     List(PathBuf, Layout),
     Bundle(Bundling),
@@ -110,10 +113,12 @@ fn entry_ids(targets: &[String], unbundle: bool) -> Result<Vec<EntryId>> {
         ensure!(seen.insert(id.to_string()), "Duplicate targets are not allowed");
         let kind = (!id.has_known_kind()).then(|| format!(", unknown offloading kind '{}'", id.kind));
         let triple = (!id.has_known_architecture()).then(|| {
-            let fields: Vec<_> = target.split('-').skip(1).chain([""; 4]).take(4).collect();
+            let fields: Vec<_> = target.split('-').skip(1).take(4).collect();
             format!(", unknown target triple '{}'", fields.join("-"))
         });
         let faults: String = kind.into_iter().chain(triple).collect();
+        // A short ID is clang 19's spelling if it is sound, and otherwise gets what LLVM 22 says of any short one.
+        ensure!(faults.is_empty() || target.split('-').count() >= 5, "{TOO_FEW_FIELDS}");
         ensure!(faults.is_empty(), "invalid target '{target}'{faults}");
         ensure!(EntryId::can_be_stored(&id.to_string()), "invalid target '{}'", target.escape_debug());
     }

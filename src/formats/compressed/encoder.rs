@@ -6,38 +6,17 @@ use std::ffi::{c_int, c_void};
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::ops::Range;
-use std::ptr::{NonNull, null, null_mut};
+use std::ptr::{NonNull, null};
 use std::slice;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use zstd_sys as sys;
 
-use super::error::zstd_error;
 use super::matcher::Match;
-use crate::io::memory::{exhausted, prefer_huge_pages};
+use super::zstd_calls::{ALLOCATOR, checked};
+use crate::io::memory::exhausted;
 
 pub use sys::{ZSTD_EndDirective as Directive, ZSTD_cParameter as Parameter};
-
-extern "C" fn allocate(_: *mut c_void, size: usize) -> *mut c_void {
-    // SAFETY: `malloc` takes any size, and zstd checks for null.
-    let memory = unsafe { libc::malloc(size) };
-    prefer_huge_pages(memory.cast(), size);
-    memory
-}
-
-unsafe extern "C" fn free(_: *mut c_void, memory: *mut c_void) {
-    // SAFETY: zstd hands back what `allocate` returned.
-    unsafe { libc::free(memory) }
-}
-
-const ALLOCATOR: sys::ZSTD_customMem =
-    sys::ZSTD_customMem { customAlloc: Some(allocate), customFree: Some(free), opaque: null_mut() };
-
-fn checked(code: usize) -> Result<usize> {
-    // SAFETY: a pure function of its argument.
-    ensure!(unsafe { sys::ZSTD_isError(code) } == 0, zstd_error(code));
-    Ok(code)
-}
 
 unsafe extern "C" {
     /// zstd's own threads call this to write one frame in parts. It is not in `zstd.h`, so `zstd-sys` is pinned.
@@ -123,7 +102,7 @@ unsafe extern "C" fn produce(
 }
 
 impl<'a> Encoder<'a> {
-    /// For exactly `size` bytes. If it `takes_matches`, zstd searches for none itself.
+    /// Makes an encoder for exactly `size` bytes. If it `takes_matches`, zstd searches for none itself.
     pub fn new(size: usize, parameters: &[(Parameter, i32)], takes_matches: bool) -> Result<Self> {
         const STABLE_INPUT: Parameter = Parameter::ZSTD_c_experimentalParam9;
         // SAFETY: the context is checked for null before it is used, and `Drop` frees it and the producer.

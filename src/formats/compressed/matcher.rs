@@ -6,7 +6,7 @@
 
 use crate::io::memory;
 
-/// 128 MiB, as in LLVM. It leaves 5 bits of a table's slot for a tag.
+/// A match reaches back 128 MiB at most, as in LLVM. That leaves 5 bits of a table's slot for a tag.
 pub const WINDOW_LOG: u32 = 27;
 const TAG_BITS: u32 = u32::BITS - WINDOW_LOG;
 const LONGEST_DISTANCE: usize = (1 << WINDOW_LOG) - 1;
@@ -64,7 +64,7 @@ pub struct Match {
 }
 
 impl Match {
-    /// As long as the bytes at `start` equal those `distance` before.
+    /// The match lasts as long as the bytes at `start` equal those `distance` before.
     #[inline(always)]
     fn at(data: &[u8], start: usize, distance: usize) -> Self {
         let mut end = start;
@@ -95,7 +95,7 @@ impl Match {
 }
 
 pub struct Matcher {
-    /// By the first 5 bytes, the first 8, and the first [`FAR_KEY`].
+    /// The tables are keyed by the first 5 bytes, the first 8, and the first [`FAR_KEY`].
     short: Table,
     middle: Table,
     far: Table,
@@ -119,7 +119,7 @@ impl Matcher {
         let limit = data.len().saturating_sub(FAR_KEY);
         let mut literals_start = from;
         let mut position = from.max(8);
-        // Looked up one match later, when its slot is in the cache.
+        // This is looked up one match later, when its slot is in the cache.
         let mut far_probe = None;
         while position < limit {
             let mut found = match self.near_match(data, position) {

@@ -10,6 +10,7 @@
 //! Integers are little-endian, the total size includes the header, and the hash is the first 8 bytes
 //! of the content's MD5. Newer comgr keys a cache on that hash, so it must always be the real one.
 
+mod decoder;
 mod encoder;
 mod error;
 mod frame;
@@ -19,6 +20,7 @@ mod options;
 mod read;
 mod shared_buffer;
 mod write;
+mod zstd_calls;
 
 pub use error::zstd_error;
 pub use header::{Format, Header, MAGIC, Method};

@@ -5,14 +5,14 @@ use std::io::{self, Read};
 use anyhow::{Context, Result, anyhow, ensure};
 use fast_md5::Md5;
 use flate2::bufread::ZlibDecoder;
-use zstd::zstd_safe::{DCtx, DParameter, InBuffer, OutBuffer, find_frame_compressed_size, get_error_name};
+use zstd::zstd_safe::{find_frame_compressed_size, get_error_name};
 
-use super::error::zstd_error;
+use super::decoder::Decoder;
 use super::frame::{FRAME_MAGIC, HAS_CHECKSUM};
 use super::header::{Format, Header, Method, truncated};
 use crate::io::{memory, threads};
 
-/// Small enough to stay in cache between the thread that inflates it and the one that hashes it.
+/// A chunk is small enough to stay in cache between the thread that inflates it and the one that hashes it.
 const CHUNK: u64 = 1 << 20;
 
 const UNREADABLE: &str = "Could not decompress embedded file contents";
@@ -20,9 +20,9 @@ const UNREADABLE: &str = "Could not decompress embedded file contents";
 /// How much of the content's integrity to check.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Check {
-    /// zstd's checksums, or the much slower MD5 where a frame has none.
+    /// zstd's checksums are checked, or the much slower MD5 where a frame has none.
     Damage,
-    /// The MD5 in any case.
+    /// The MD5 is checked in any case.
     Hash,
 }
 
@@ -62,7 +62,7 @@ impl<'a> CompressedBundle<'a> {
     pub fn reader(&self) -> Result<impl Read + Send + 'a> {
         Ok(match self.header.method {
             Method::Zlib => Inflater::Zlib(ZlibDecoder::new(self.body)),
-            Method::Zstd => Inflater::Zstd { decoder: zstd_decoder()?, rest: self.body, in_frame: false },
+            Method::Zstd => Inflater::Zstd { decoder: Decoder::new()?, rest: self.body, in_frame: false },
         })
     }
 
@@ -154,16 +154,9 @@ fn unrecorded_size(method: Method, data: &[u8]) -> Result<usize> {
     }
 }
 
-fn zstd_decoder() -> Result<DCtx<'static>> {
-    let mut decoder = DCtx::try_create().ok_or_else(memory::exhausted)?;
-    // LLVM reads any window that the format allows. Only the part that a frame fills is ever touched.
-    decoder.set_parameter(DParameter::WindowLogMax(31)).map_err(zstd_error)?;
-    Ok(decoder)
-}
-
 enum Inflater<'a> {
     Zlib(ZlibDecoder<&'a [u8]>),
-    Zstd { decoder: DCtx<'static>, rest: &'a [u8], in_frame: bool },
+    Zstd { decoder: Decoder, rest: &'a [u8], in_frame: bool },
 }
 
 impl Inflater<'_> {
@@ -172,13 +165,12 @@ impl Inflater<'_> {
             Self::Zlib(decoder) => Ok(decoder.read(buffer)?),
             Self::Zstd { decoder, rest, in_frame } => {
                 while !buffer.is_empty() && (*in_frame || !rest.is_empty()) {
-                    let (mut input, mut output) = (InBuffer::around(rest), OutBuffer::around(&mut *buffer));
-                    *in_frame = decoder.decompress_stream(&mut output, &mut input).map_err(zstd_error)? != 0;
-                    *rest = &rest[input.pos()..];
-                    if output.pos() > 0 {
-                        return Ok(output.pos());
+                    let (written, frame_ended) = decoder.decode(rest, buffer)?;
+                    *in_frame = !frame_ended;
+                    if written > 0 {
+                        return Ok(written);
                     }
-                    ensure!(!*in_frame || !rest.is_empty(), "Src size is incorrect");
+                    ensure!(frame_ended || !rest.is_empty(), "Src size is incorrect");
                 }
                 Ok(0)
             }

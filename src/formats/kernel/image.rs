@@ -6,12 +6,13 @@
 use anyhow::Result;
 use bytes::Bytes;
 
-pub(super) enum Piece {
+/// A run of the output's bytes, which is in memory or still in an input file.
+pub(super) enum Extent {
     Held(Bytes),
     Input { object: usize, offset: u64, size: u64 },
 }
 
-impl Piece {
+impl Extent {
     fn size(&self) -> u64 {
         match self {
             Self::Held(bytes) => bytes.len() as u64,
@@ -20,21 +21,21 @@ impl Piece {
     }
 }
 
-/// The output of a link, as pieces at offsets with zeros between them.
+/// The output of a link, as extents at offsets with zeros between them.
 pub struct Image {
-    pieces: Vec<(u64, Piece)>,
+    extents: Vec<(u64, Extent)>,
     build_id_offset: Option<u64>,
 }
 
 impl Image {
-    pub(super) fn new(mut pieces: Vec<(u64, Piece)>, build_id_offset: Option<u64>) -> Self {
-        pieces.retain(|(_, piece)| piece.size() > 0);
-        pieces.sort_by_key(|(offset, _)| *offset);
-        Self { pieces, build_id_offset }
+    pub(super) fn new(mut extents: Vec<(u64, Extent)>, build_id_offset: Option<u64>) -> Self {
+        extents.retain(|(_, extent)| extent.size() > 0);
+        extents.sort_by_key(|(offset, _)| *offset);
+        Self { extents, build_id_offset }
     }
 
     pub fn size(&self) -> u64 {
-        self.pieces.last().map_or(0, |(offset, piece)| offset + piece.size())
+        self.extents.last().map_or(0, |(offset, extent)| offset + extent.size())
     }
 
     /// Where the build ID belongs. The image has zeros there.
@@ -52,17 +53,17 @@ impl Image {
         mut read_input: impl FnMut(usize, u64, &mut [u8]) -> Result<()>,
     ) -> Result<()> {
         let end = offset + buffer.len() as u64;
-        let first = self.pieces.partition_point(|(start, piece)| start + piece.size() <= offset);
+        let first = self.extents.partition_point(|(start, extent)| start + extent.size() <= offset);
         let mut filled = 0;
-        for (start, piece) in self.pieces[first..].iter().take_while(|(start, _)| *start < end) {
+        for (start, extent) in self.extents[first..].iter().take_while(|(start, _)| *start < end) {
             let from = start.saturating_sub(offset) as usize;
             buffer[filled..from].fill(0);
-            filled = (end.min(start + piece.size()) - offset) as usize;
+            filled = (end.min(start + extent.size()) - offset) as usize;
             let window = &mut buffer[from..filled];
             let skipped = offset.saturating_sub(*start);
-            match piece {
-                Piece::Held(bytes) => window.copy_from_slice(&bytes[skipped as usize..][..window.len()]),
-                Piece::Input { object, offset, .. } => read_input(*object, offset + skipped, window)?,
+            match extent {
+                Extent::Held(bytes) => window.copy_from_slice(&bytes[skipped as usize..][..window.len()]),
+                Extent::Input { object, offset, .. } => read_input(*object, offset + skipped, window)?,
             }
         }
         buffer[filled..].fill(0);

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use object::elf::{self, ProgramHeader64, SectionHeader64};
 use object::{LittleEndian, Pod, U16, U32, U64};
 
-use super::image::{Image, Piece};
+use super::image::{Extent, Image};
 use super::target::ELFOSABI_AMDGPU_HSA;
 use super::{BuildId, Header, LE, Symbol, Target};
 
@@ -15,7 +15,7 @@ pub(super) const SYMBOL_SIZE: u64 = size_of::<Symbol>() as u64;
 
 /// An output section's header, less its place.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Section {
+pub(super) struct OutputSection {
     pub name: &'static str,
     pub kind: u32,
     pub flags: u32,
@@ -27,7 +27,7 @@ pub(super) struct Section {
     pub info: u32,
 }
 
-impl Section {
+impl OutputSection {
     pub fn new(name: &'static str, kind: u32, flags: u32, align: u64, size: u64) -> Self {
         Self { name, kind, flags, size, align, ..Self::default() }
     }
@@ -55,8 +55,8 @@ pub(super) struct Segment {
 /// An output file that grows by one section at a time.
 pub(super) struct Layout {
     file_type: u16,
-    sections: Vec<(Section, Place)>,
-    pieces: Vec<(u64, Piece)>,
+    sections: Vec<(OutputSection, Place)>,
+    extents: Vec<(u64, Extent)>,
     offset: u64,
     address: u64,
     build_id_offset: Option<u64>,
@@ -68,7 +68,7 @@ impl Layout {
         Self {
             file_type,
             sections: vec![Default::default()],
-            pieces: Vec::new(),
+            extents: Vec::new(),
             offset: start,
             address: start,
             build_id_offset: None,
@@ -80,7 +80,7 @@ impl Layout {
         self.address = self.address.next_multiple_of(PAGE_SIZE) + self.address % PAGE_SIZE;
     }
 
-    pub fn add(&mut self, section: Section) -> Place {
+    pub fn add(&mut self, section: OutputSection) -> Place {
         self.offset = self.offset.next_multiple_of(section.align);
         let mut place =
             Place { index: self.sections.len() as u16, offset: self.offset, address: 0, size: section.size };
@@ -95,28 +95,28 @@ impl Layout {
         place
     }
 
-    /// Adds a section that is these pieces one after another, and takes its size from them.
-    pub fn add_joined(&mut self, section: Section, pieces: Vec<Bytes>) -> Place {
-        let place = self.add(Section { size: total_size(&pieces), ..section });
+    /// Adds a section that is these extents one after another, and takes its size from them.
+    pub fn add_joined(&mut self, section: OutputSection, extents: Vec<Bytes>) -> Place {
+        let place = self.add(OutputSection { size: total_size(&extents), ..section });
         let mut offset = place.offset;
-        for piece in pieces {
-            let size = piece.len() as u64;
-            self.put(offset, Piece::Held(piece));
+        for extent in extents {
+            let size = extent.len() as u64;
+            self.put(offset, Extent::Held(extent));
             offset += size;
         }
         place
     }
 
-    pub fn add_bytes(&mut self, section: Section, bytes: Vec<u8>) -> Place {
+    pub fn add_bytes(&mut self, section: OutputSection, bytes: Vec<u8>) -> Place {
         self.add_joined(section, vec![bytes.into()])
     }
 
-    pub fn put(&mut self, offset: u64, piece: Piece) {
-        self.pieces.push((offset, piece));
+    pub fn put(&mut self, offset: u64, extent: Extent) {
+        self.extents.push((offset, extent));
     }
 
     pub fn add_build_id(&mut self, build_id: &BuildId) -> Place {
-        let section = Section::new(".note.gnu.build-id", elf::SHT_NOTE, elf::SHF_ALLOC, 4, 0);
+        let section = OutputSection::new(".note.gnu.build-id", elf::SHT_NOTE, elf::SHF_ALLOC, 4, 0);
         let place = self.add_bytes(section, build_id.blank_note());
         self.build_id_offset = Some(place.offset + BuildId::NOTE_HEADER_SIZE);
         place
@@ -125,11 +125,11 @@ impl Layout {
     /// Adds `.symtab`: a null row, then each run of `locals`, then `globals`.
     pub fn add_symbols(&mut self, mut locals: Vec<Bytes>, globals: Bytes) {
         locals.insert(0, encoded(&[Symbol::default()]));
-        let section = Section {
+        let section = OutputSection {
             entry_size: SYMBOL_SIZE,
             link: ".strtab",
             info: (total_size(&locals) / SYMBOL_SIZE) as u32,
-            ..Section::new(".symtab", elf::SHT_SYMTAB, 0, 8, 0)
+            ..OutputSection::new(".symtab", elf::SHT_SYMTAB, 0, 8, 0)
         };
         locals.push(globals);
         self.add_joined(section, locals);
@@ -139,7 +139,7 @@ impl Layout {
     pub fn finish(mut self, target: Target, segments: &[Segment], symbol_names: Vec<Bytes>) -> Image {
         let mut names: Vec<&str> = self.sections.iter().map(|(section, _)| section.name).collect();
         names.extend([".shstrtab", ".strtab"]);
-        let strings = |name| Section::new(name, elf::SHT_STRTAB, 0, 1, 0);
+        let strings = |name| OutputSection::new(name, elf::SHT_STRTAB, 0, 1, 0);
         let section_names = self.add_bytes(strings(".shstrtab"), (names.join("\0") + "\0").into_bytes());
         self.add_joined(strings(".strtab"), symbol_names);
 
@@ -163,7 +163,7 @@ impl Layout {
         });
         let rows: Vec<_> = rows.collect();
         let table_offset = self.offset.next_multiple_of(8);
-        self.put(table_offset, Piece::Held(encoded(&rows)));
+        self.put(table_offset, Extent::Held(encoded(&rows)));
 
         let if_loadable = |value: u64| if segments.is_empty() { 0 } else { value };
         let header = Header {
@@ -191,9 +191,9 @@ impl Layout {
             e_shstrndx: U16::new(LE, section_names.index),
         };
         let segments: Vec<_> = segments.iter().map(Segment::row).collect();
-        self.put(0, Piece::Held(encoded(&[header])));
-        self.put(HEADER_SIZE, Piece::Held(encoded(&segments)));
-        Image::new(self.pieces, self.build_id_offset)
+        self.put(0, Extent::Held(encoded(&[header])));
+        self.put(HEADER_SIZE, Extent::Held(encoded(&segments)));
+        Image::new(self.extents, self.build_id_offset)
     }
 }
 
@@ -202,8 +202,8 @@ pub(super) fn encoded(rows: &[impl Pod]) -> Bytes {
     Bytes::copy_from_slice(object::bytes_of_slice(rows))
 }
 
-fn total_size(pieces: &[Bytes]) -> u64 {
-    pieces.iter().map(|piece| piece.len() as u64).sum()
+fn total_size(extents: &[Bytes]) -> u64 {
+    extents.iter().map(|extent| extent.len() as u64).sum()
 }
 
 impl Segment {

@@ -5,8 +5,8 @@ use std::mem::take;
 use anyhow::{Context, Result, anyhow};
 use bytes::Bytes;
 
-use super::image::{Image, Piece};
-use super::layout::{Layout, Place, Section, encoded};
+use super::image::{Extent, Image};
+use super::layout::{Layout, OutputSection, Place, encoded};
 use super::names::{Names, StringTable};
 use super::object::{Object, Part};
 use super::symbols::Globals;
@@ -24,7 +24,7 @@ pub enum OutputKind {
 pub struct LinkOptions {
     pub kind: OutputKind,
     pub build_id: Option<BuildId>,
-    /// False for `-x`.
+    /// Whether local symbols stay. `-x` drops them.
     pub keep_locals: bool,
 }
 
@@ -39,7 +39,7 @@ pub fn link(objects: Vec<Object>, names: &Names, options: &LinkOptions) -> Resul
 
 /// The output section that joins one part of all the inputs.
 #[derive(Clone, Copy, Default)]
-struct Joined {
+struct MergedPart {
     size: u64,
     align: u64,
     place: Place,
@@ -53,7 +53,7 @@ pub(super) struct Link<'names> {
     pub globals: Globals,
     /// The parts that any object has, in order of first appearance, each with that first object.
     pub parts: Vec<(Part, usize)>,
-    joined: [Joined; Part::ALL.len()],
+    merged: [MergedPart; Part::ALL.len()],
     /// By object and part, the distance from the start of the output section.
     starts: Vec<[u64; Part::ALL.len()]>,
 }
@@ -63,11 +63,11 @@ impl<'names> Link<'names> {
         let globals = Globals::resolve(&objects, names)?;
         let target = common_target(&objects)?;
         let mut parts = Vec::new();
-        let mut joined = [Joined::default(); Part::ALL.len()];
+        let mut merged = [MergedPart::default(); Part::ALL.len()];
         let mut starts = vec![[0; Part::ALL.len()]; objects.len()];
         for (index, object) in objects.iter().enumerate() {
             for section in &object.sections {
-                let output = &mut joined[section.part as usize];
+                let output = &mut merged[section.part as usize];
                 if output.align == 0 {
                     parts.push((section.part, index));
                 }
@@ -77,24 +77,24 @@ impl<'names> Link<'names> {
                 output.align = output.align.max(section.align);
             }
         }
-        Ok(Self { objects, names, target, globals, parts, joined, starts })
+        Ok(Self { objects, names, target, globals, parts, merged, starts })
     }
 
     /// The header of a part's output section, if any object has that part.
-    pub fn section(&self, part: Part) -> Option<Section> {
-        let Joined { size, align, .. } = self.joined[part as usize];
+    pub fn section(&self, part: Part) -> Option<OutputSection> {
+        let MergedPart { size, align, .. } = self.merged[part as usize];
         let (name, kind, flags) = part.shape();
-        (align > 0).then(|| Section::new(name, kind, flags, align, size))
+        (align > 0).then(|| OutputSection::new(name, kind, flags, align, size))
     }
 
     pub fn add_part(&mut self, layout: &mut Layout, part: Part) -> Option<Place> {
         let place = layout.add(self.section(part)?);
-        self.joined[part as usize].place = place;
+        self.merged[part as usize].place = place;
         Some(place)
     }
 
     pub fn place(&self, part: Part) -> Place {
-        self.joined[part as usize].place
+        self.merged[part as usize].place
     }
 
     /// Where one object's share of a part went. In a relocatable output, sections start at 0.
@@ -140,11 +140,11 @@ impl<'names> Link<'names> {
             let output = self.place(part).offset;
             for (index, object) in self.objects.iter_mut().enumerate() {
                 let Some(section) = object.section_mut(part) else { continue };
-                let piece = match section.contents.take() {
-                    Some(contents) => Piece::Held(contents.freeze()),
-                    None => Piece::Input { object: index, offset: section.offset, size: section.size },
+                let extent = match section.contents.take() {
+                    Some(contents) => Extent::Held(contents.freeze()),
+                    None => Extent::Input { object: index, offset: section.offset, size: section.size },
                 };
-                layout.put(output + self.starts[index][part as usize], piece);
+                layout.put(output + self.starts[index][part as usize], extent);
             }
         }
     }

@@ -88,7 +88,7 @@ pub struct Object {
     pub(super) target: Target,
     pub(super) sections: Vec<InputSection>,
     pub(super) relocations: Vec<Relocation>,
-    /// Rows of [`Symbol`].
+    /// These bytes are rows of [`Symbol`].
     pub(super) locals: BytesMut,
     pub(super) globals: Vec<Symbol>,
 }

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use bytes::BytesMut;
 use object::elf::{self, Rela64, SectionHeader64};
-use object::read::elf::{SectionHeader, SectionTable};
+use object::read::elf::{FileHeader, SectionHeader, SectionTable};
 use object::{LittleEndian, SectionIndex, bytes_of};
 
 use super::arena::Arena;
@@ -14,7 +14,7 @@ use super::{Header, LE, Symbol, Target, Unsupported, header, sections, supported
 /// Above the page size, lld would align whole segments.
 const MAX_ALIGNMENT: u64 = 4096;
 
-type Section = SectionHeader64<LittleEndian>;
+type SectionRow = SectionHeader64<LittleEndian>;
 type Rela = Rela64<LittleEndian>;
 
 impl Object {
@@ -29,6 +29,7 @@ impl Object {
         supported_if!(target.can_merge(), "code object v{}", target.code_object_version());
 
         let mut reader = Reader { file, table, parts: vec![None; table.len()], symtab: None, relocations: Vec::new() };
+        reader.strings(header(file)?.shstrndx(LE, file).context("truncated or damaged")?)?;
         let sections = reader.sections(&mut workspace.arena)?;
         let (locals, globals, mut names) = reader.symbol_table()?;
         let (kept, referents) = reader.locals(locals, keep_locals, &mut names, workspace)?;
@@ -62,8 +63,8 @@ struct Reader<'file> {
     table: SectionTable<'file, Header>,
     /// By section index, the parts that symbols can lie in.
     parts: Vec<Option<Part>>,
-    symtab: Option<&'file Section>,
-    /// Each with the part that it changes.
+    symtab: Option<&'file SectionRow>,
+    /// Each relocation comes with the part that it changes.
     relocations: Vec<(Part, &'file Rela)>,
 }
 
@@ -72,6 +73,8 @@ type Referents = Vec<(usize, Referent)>;
 
 impl<'file> Reader<'file> {
     fn sections(&mut self, arena: &mut Arena) -> Result<Vec<InputSection>> {
+        let first = self.table.iter().next();
+        supported_if!(first.is_some_and(|first| first.sh_type(LE) == elf::SHT_NULL), "no null section");
         let mut found: Vec<InputSection> = Vec::with_capacity(4);
         for (index, section) in self.table.iter().enumerate().skip(1) {
             let name = self.table.section_name(LE, section).context("truncated or damaged")?;
@@ -117,8 +120,8 @@ impl<'file> Reader<'file> {
         Ok(found)
     }
 
-    /// None for a section that no link copies.
-    fn classify(&mut self, name: &[u8], section: &'file Section) -> Result<Option<Part>> {
+    /// Gives `None` for a section that no link copies.
+    fn classify(&mut self, name: &[u8], section: &'file SectionRow) -> Result<Option<Part>> {
         let shape = (name, section.sh_type(LE), section.sh_flags(LE));
         let has_shape = |part: &Part| {
             let (name, kind, flags) = part.shape();
@@ -148,9 +151,26 @@ impl<'file> Reader<'file> {
         let rows: &[Symbol] = symtab.data_as_array(LE, self.file).context("damaged symbol table")?;
         let halves = rows.split_at_checked(symtab.sh_info(LE) as usize).filter(|(locals, _)| !locals.is_empty());
         let (locals, globals) = halves.context("damaged symbol table: a wrong number of locals")?;
-        let strings = self.table.section(SectionIndex(symtab.sh_link(LE) as usize));
-        let strings = strings.and_then(|section| section.data(LE, self.file)).context("damaged symbol table")?;
+        ensure!(symtab.sh_entsize(LE) == size_of::<Symbol>() as u64, "damaged symbol table: a wrong size of entry");
+        let strings = self.strings(symtab.sh_link(LE))?;
+        // lld checks every local, even the null one and those that it then drops.
+        for (index, row) in locals.iter().enumerate() {
+            ensure!(row.st_bind() == elf::STB_LOCAL, "damaged symbol table: symbol {index} is not local");
+            ensure!((row.st_name.get(LE) as usize) < strings.len(), "a symbol's name lies outside the string table");
+            let section = row.st_shndx.get(LE);
+            let is_placed = usize::from(section) < self.table.len().min(elf::SHN_LORESERVE.into());
+            supported_if!(is_placed || section == elf::SHN_ABS, "a local symbol in section {section}");
+        }
         Ok((locals, globals, NameReader::new(strings, self.file.len())))
+    }
+
+    /// The contents of the string table that has this section index.
+    fn strings(&self, index: u32) -> Result<&'file [u8]> {
+        let section = self.table.section(SectionIndex(index as usize)).context("truncated or damaged")?;
+        supported_if!(section.sh_type(LE) == elf::SHT_STRTAB, "names in a section that is no string table");
+        let strings = section.data(LE, self.file).context("truncated or damaged")?;
+        ensure!(strings.last() == Some(&0), "truncated or damaged: a string table does not end in a zero byte");
+        Ok(strings)
     }
 
     fn locals(

@@ -5,8 +5,8 @@ use bytes::Bytes;
 use object::elf::{self, Rela64};
 use object::{I64, LittleEndian, U16, U64, bytes_of};
 
-use super::image::{Image, Piece};
-use super::layout::{Layout, Section, encoded};
+use super::image::{Extent, Image};
+use super::layout::{Layout, OutputSection, encoded};
 use super::link::{Link, LinkOptions};
 use super::names::StringTable;
 use super::object::{Part, R_AMDGPU_REL64, Referent};
@@ -19,7 +19,7 @@ pub(super) fn write(mut link: Link, options: &LinkOptions) -> Result<Image> {
         if let Some((section, site)) = link.section(part).zip(part.relocates()) {
             let entry_size = size_of::<Rela64<LittleEndian>>() as u64;
             let info = link.place(site).index.into();
-            tables.push((site, layout.add(Section { entry_size, link: ".symtab", info, ..section })));
+            tables.push((site, layout.add(OutputSection { entry_size, link: ".symtab", info, ..section })));
         } else {
             link.add_part(&mut layout, part);
         }
@@ -27,13 +27,13 @@ pub(super) fn write(mut link: Link, options: &LinkOptions) -> Result<Image> {
     if let Some(build_id) = &options.build_id {
         layout.add_build_id(build_id);
     }
-    layout.add(Section::new(".note.GNU-stack", elf::SHT_PROGBITS, 0, 1, 0));
+    layout.add(OutputSection::new(".note.GNU-stack", elf::SHT_PROGBITS, 0, 1, 0));
     link.put_contents(&mut layout);
 
     let mut strings = StringTable::new(link.names);
     let locals = Locals::take(&mut link, &mut strings);
     for (site, table) in tables {
-        layout.put(table.offset, Piece::Held(relocations(&link, site, &locals).into()));
+        layout.put(table.offset, Extent::Held(relocations(&link, site, &locals).into()));
     }
     layout.add_symbols(locals.runs, link.global_rows(&mut strings));
     Ok(layout.finish(link.target, &[], strings.finish()?))

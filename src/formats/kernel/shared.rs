@@ -12,8 +12,10 @@ use object::elf::{self, PF_R, PF_W, PF_X, SHF_ALLOC, SHF_WRITE};
 use object::{U16, U32, U64};
 
 use super::dynamic::DynamicSymbols;
-use super::image::{Image, Piece};
-use super::layout::{HEADER_SIZE, Layout, PAGE_SIZE, Place, SEGMENT_SIZE, SYMBOL_SIZE, Section, Segment, encoded};
+use super::image::{Extent, Image};
+use super::layout::{
+    HEADER_SIZE, Layout, OutputSection, PAGE_SIZE, Place, SEGMENT_SIZE, SYMBOL_SIZE, Segment, encoded,
+};
 use super::link::{Link, LinkOptions};
 use super::names::StringTable;
 use super::object::{Part, Referent};
@@ -48,7 +50,7 @@ pub(super) fn write(mut link: Link, options: &LinkOptions) -> Result<Image> {
     layout.start_segment();
     let dynamic = tables.add_dynamic_section(&mut layout);
     let end = dynamic.address + dynamic.size;
-    let padding = Section::new(
+    let padding = OutputSection::new(
         ".relro_padding",
         elf::SHT_NOBITS,
         SHF_ALLOC | SHF_WRITE,
@@ -62,8 +64,8 @@ pub(super) fn write(mut link: Link, options: &LinkOptions) -> Result<Image> {
         dynamic,
         padding: layout.add(padding),
     };
-    let comment = Section::new(".comment", elf::SHT_PROGBITS, elf::SHF_MERGE | elf::SHF_STRINGS, 1, 0);
-    layout.add_bytes(Section { entry_size: 1, ..comment }, COMMENT.into());
+    let comment = OutputSection::new(".comment", elf::SHT_PROGBITS, elf::SHF_MERGE | elf::SHF_STRINGS, 1, 0);
+    layout.add_bytes(OutputSection { entry_size: 1, ..comment }, COMMENT.into());
 
     relocate(&mut link)?;
     // lld leaves such a symbol out of `.dynsym`.
@@ -106,13 +108,13 @@ impl LookupTables {
         let mut strings = StringTable::new(link.names);
         let name_offsets: Vec<u32> =
             link.globals.all.iter().map(|global| strings.offset_of(global.row.st_name.get(LE))).collect();
-        let table = |name, kind, align, entry_size, link| Section {
+        let table = |name, kind, align, entry_size, link| OutputSection {
             entry_size,
             link,
-            ..Section::new(name, kind, SHF_ALLOC, align, 0)
+            ..OutputSection::new(name, kind, SHF_ALLOC, align, 0)
         };
         Ok(Self {
-            symbols: layout.add(Section {
+            symbols: layout.add(OutputSection {
                 size: (name_offsets.len() as u64 + 1) * SYMBOL_SIZE,
                 info: 1,
                 ..table(".dynsym", elf::SHT_DYNSYM, 8, SYMBOL_SIZE, ".dynstr")
@@ -136,8 +138,8 @@ impl LookupTables {
             (elf::DT_NULL, 0),
         ];
         let bytes = tags.into_iter().flat_map(|(tag, value)| [tag as u64, value]).flat_map(u64::to_le_bytes);
-        let section = Section::new(".dynamic", elf::SHT_DYNAMIC, SHF_ALLOC | SHF_WRITE, 8, 0);
-        layout.add_bytes(Section { entry_size: 16, link: ".dynstr", ..section }, bytes.collect())
+        let section = OutputSection::new(".dynamic", elf::SHT_DYNAMIC, SHF_ALLOC | SHF_WRITE, 8, 0);
+        layout.add_bytes(OutputSection { entry_size: 16, link: ".dynstr", ..section }, bytes.collect())
     }
 
     /// Fills `.dynsym`, once every section has its address.
@@ -149,7 +151,7 @@ impl LookupTables {
             .zip(&self.name_offsets)
             .map(|(global, &name)| Symbol { st_name: U32::new(LE, name), ..link.moved(global.object, global.row) });
         let rows = self.order.sorted(&rows.collect::<Vec<_>>());
-        layout.put(self.symbols.offset + SYMBOL_SIZE, Piece::Held(encoded(&rows)));
+        layout.put(self.symbols.offset + SYMBOL_SIZE, Extent::Held(encoded(&rows)));
     }
 }
 

@@ -12,7 +12,7 @@ use crate::io::Input;
 use crate::toolchain::link_line::{Item, LinkLine};
 use crate::toolchain::sniff;
 
-/// Of scripts that name scripts, and thin archives inside thin archives.
+/// This limits scripts that name scripts, and thin archives inside thin archives.
 const MOST_NESTING: usize = 16;
 
 /// A larger file with the name of a shared library is one, and not a script such as `libc.so`.

@@ -30,7 +30,7 @@ pub struct InputFile<'a> {
 
 pub struct Scanned<'a, T> {
     pub files: Vec<InputFile<'a>>,
-    /// One for each file.
+    /// There is one of these for each file.
     pub found: Vec<T>,
     pub names: Names,
 }
@@ -53,7 +53,7 @@ pub fn scan<T: Send>(
         anyhow::Ok((file, found))
     };
     let results: Vec<Option<Result<_>>> = threads::parallel_up_to(paths.len() / LEAST_SHARED, || {
-        // One for each thread, not for each of rayon's many tasks, since they get faster with use.
+        // Each thread has a workspace, rather than each of rayon's many tasks, since one gets faster with use.
         let workers: Vec<_> =
             (0..rayon::current_num_threads()).map(|_| Mutex::new((pool.workspace(), Vec::new()))).collect();
         let each = paths.par_iter().enumerate().map(|(index, path)| {
@@ -100,7 +100,7 @@ impl Source for Linked<'_> {
 
 impl<'a> InputFile<'a> {
     fn new(path: &'a Path) -> Result<Self> {
-        // Asked by name, since opening a pipe would take its bytes away from the real linker.
+        // We ask by name, since opening a pipe would take its bytes away from the real linker.
         let metadata = fs::metadata(path)?;
         ensure!(!metadata.is_dir(), "Is a directory");
         ensure!(metadata.is_file(), Unsupported("not a regular file".into()));

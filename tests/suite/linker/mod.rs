@@ -2,6 +2,7 @@
 
 mod build;
 mod compare;
+mod damage;
 mod failures;
 mod formats;
 mod forwarding;

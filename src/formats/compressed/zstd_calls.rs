@@ -1,0 +1,31 @@
+//! What the encoder and the decoder share in calling zstd: memory on huge pages, and its errors.
+
+use std::ffi::c_void;
+use std::ptr::null_mut;
+
+use anyhow::{Result, ensure};
+use zstd_sys as sys;
+
+use super::error::zstd_error;
+use crate::io::memory::prefer_huge_pages;
+
+extern "C" fn allocate(_: *mut c_void, size: usize) -> *mut c_void {
+    // SAFETY: `malloc` takes any size, and zstd checks for null.
+    let memory = unsafe { libc::malloc(size) };
+    prefer_huge_pages(memory.cast(), size);
+    memory
+}
+
+unsafe extern "C" fn free(_: *mut c_void, memory: *mut c_void) {
+    // SAFETY: zstd hands back what `allocate` returned.
+    unsafe { libc::free(memory) }
+}
+
+pub const ALLOCATOR: sys::ZSTD_customMem =
+    sys::ZSTD_customMem { customAlloc: Some(allocate), customFree: Some(free), opaque: null_mut() };
+
+pub fn checked(code: usize) -> Result<usize> {
+    // SAFETY: a pure function of its argument.
+    ensure!(unsafe { sys::ZSTD_isError(code) } == 0, zstd_error(code));
+    Ok(code)
+}
