@@ -9,17 +9,16 @@ use std::fs;
 use crate::toolchain::LinkerFamily;
 use crate::toolchain::link_line::LinkLine;
 
-/// lld takes these symbols from the last segments, which would be the device code's. Each row has the symbols, a section
-/// that their value needs, and that value. A conditional keeps a value relative to its section, and `MAX` does not.
-const LLD_BOUNDARIES: [([&str; 2], &str, &str); 3] = [
+/// In its own layout, lld takes these symbols from the last segments, which would be the device code's. A conditional
+/// keeps a value relative to its section, and `MAX` does not.
+const LLD_BOUNDARIES: [([&str; 2], &str); 3] = [
     (
         ["etext", "_etext"],
-        ".text",
         "SIZEOF(.iplt) ? ADDR(.iplt) + SIZEOF(.iplt) : SIZEOF(.plt) ? ADDR(.plt) + SIZEOF(.plt) : \
          SIZEOF(.fini) ? ADDR(.fini) + SIZEOF(.fini) : ADDR(.text) + SIZEOF(.text)",
     ),
-    (["edata", "_edata"], ".bss", "ADDR(.bss)"),
-    (["end", "_end"], ".bss", "SIZEOF(.lbss) ? ADDR(.lbss) + SIZEOF(.lbss) : ADDR(.bss) + SIZEOF(.bss)"),
+    (["edata", "_edata"], "ADDR(.bss)"),
+    (["end", "_end"], "SIZEOF(.lbss) ? ADDR(.lbss) + SIZEOF(.lbss) : ADDR(.bss) + SIZEOF(.bss)"),
 ];
 
 /// The words of each script that the line names with `-T`.
@@ -62,8 +61,8 @@ pub fn script(sections: &BTreeSet<String>, family: LinkerFamily, user: &UserScri
         _ => " INSERT AFTER .bss;",
     };
     let mut script = format!("SECTIONS {{\n{sections}}}{position}\n");
-    for (symbols, section, value) in LLD_BOUNDARIES {
-        if family == LinkerFamily::Lld && (!user.replace_default() || user.mention(section)) {
+    if family == LinkerFamily::Lld && !user.replace_default() {
+        for (symbols, value) in LLD_BOUNDARIES {
             let unset = symbols.into_iter().filter(|symbol| !user.mention(symbol));
             script.extend(unset.map(|symbol| format!("PROVIDE({symbol} = {value});\n")));
         }
