@@ -66,7 +66,7 @@ def dpctl(bench: Bench) -> None:
         shutil.copy2(library, libraries)
     peer = compare(bench, "dpctl's six libraries", libraries, [""])
 
-    ours = measure(bench, [bench.fatlink, "unpack", "ours", "-o", "copy", "--compress", "--oneapi", "2025.2"], "copy")
+    ours = measure(bench, [bench.fatlink, "unpack", "ours", "-o", "copy", "--compress", "--oneapi", "2025.3"], "copy")
     bench.rows.append(Row("Install them, `--compress`", PEER, ours, peer))
     installed = shutil.copytree(package, bench.scratch / "site/dpctl")
     shutil.copytree(bench.scratch / "copy", installed / "tensor", dirs_exist_ok=True)

@@ -81,7 +81,7 @@ def large_tree(bench: Bench) -> None:
             bench.run([bench.fatlink, "ld", "-shared", next(kernels), "-o", file])
     peer = bench.measure(bundler_script(bench, Path("tree")), "theirs", "rm -rf theirs", 1)
     plain = shlex.join([str(bench.fatlink), "decompress", "tree"])
-    ours = bench.measure([bench.fatlink, "compress", "--rocm", "6.2", "tree"], None, plain, 3)
+    ours = bench.measure([bench.fatlink, "compress", "--rocm", "6.2", "--wrap", "tree"], None, plain, 3)
     bench.rows.append(Row("Compress 1,000 code objects in place, in a tree of 50,000 files", "LLVM 22", ours, peer))
     bench.run("rm -rf code kernels theirs tree")
 
@@ -92,7 +92,7 @@ def for_download(bench: Bench) -> None:
     libraries = sorted(tensor.glob("_tensor_*impl.*.so"))
 
     def as_tarball(*flags: str) -> Measurement:
-        command: list[str | Path] = [bench.fatlink, "compress", "--oneapi", "2025.2", *flags, *libraries, "-o", "ours"]
+        command: list[str | Path] = [bench.fatlink, "compress", "--oneapi", "2025.3", *flags, *libraries, "-o", "ours"]
         result = bench.measure(command, None, "rm -rf ours", 1)
         bench.run("tar -c --sort=name ours | xz -9 -T1 >ours.tar.xz")
         result.output_bytes = size_of(bench.scratch / "ours.tar.xz")
@@ -110,7 +110,7 @@ def tensile(bench: Bench, library: Path) -> None:
         shutil.copyfile(code_object, kernels / code_object.name)
     bench.compare(
         "Compress a Tensile library's code objects with --smallest",
-        [bench.fatlink, "compress", "--smallest", "--rocm", "6.2", "kernels", "-o", "ours"],
+        [bench.fatlink, "compress", "--smallest", "--rocm", "6.2", "--wrap", "kernels", "-o", "ours"],
         bundler_script(bench, kernels),
         outputs=("ours", "theirs"),
         runs=3,

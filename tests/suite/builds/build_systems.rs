@@ -141,7 +141,7 @@ fn ninja_has_nothing_to_do_after_a_batched_link_until_an_input_changes() {
 #[test]
 fn rocprim_through_cmake() {
     let scratch = with_shim();
-    let runtime = StandIn::hip(&scratch, (6, 3), &[]);
+    let runtime = StandIn::hip(&scratch, (7, 0), &[]);
     scratch.write("my project/sort.hip", ROCPRIM_PROGRAM);
     let lists = "cmake_minimum_required(VERSION 3.25)\nproject(sort HIP)\nadd_executable(sort sort.hip)\n";
     scratch.write("my project/CMakeLists.txt", lists);

@@ -54,7 +54,7 @@ fn every_way_of_building_is_compressed_and_keeps_its_code() {
         let scratch = with_shim();
         let runtime = StandIn::hip(
             &scratch,
-            (6, 3),
+            (7, 0),
             &["__hipRegisterSurface", "__hipRegisterTexture", "__hipRegisterManagedVar"],
         );
         compile(&scratch, version, compile_flags);
@@ -87,7 +87,8 @@ fn only_for_a_runtime_that_reads_it() {
         ((5, 7), None, false),
         ((5, 7), Some(("FATLINK_ROCM", "6.2")), false),
         ((6, 1), None, false),
-        ((6, 2), None, true),
+        ((6, 3), None, false),
+        ((6, 3), Some(("FATLINK_ROCM", "6.2")), true),
         ((6, 3), Some(("FATLINK_ROCM", "6.0")), false),
         ((7, 0), None, true),
         ((7, 1), Some(("FATLINK_HOST_COMPRESS", "0")), false),

@@ -100,7 +100,8 @@ fn a_bare_code_object_is_wrapped_only_on_request() {
     let code = code_for(GFX90A);
     scratch.write("kernels.hsaco", &code);
     assert_skipped(&scratch, "compress", "kernels.hsaco", "--rocm");
-    assert_shrinks(&scratch, "compress --rocm 6.2", "kernels.hsaco");
+    assert_skipped(&scratch, "compress --rocm 6.2", "kernels.hsaco", "--wrap");
+    assert_shrinks(&scratch, "compress --rocm 6.2 --wrap", "kernels.hsaco");
     assert!(comgr_unbundle(&scratch.path("kernels.hsaco"), GFX90A_ID) == Some(code));
 
     let mut library = Library::new(GFX90A, 1);
@@ -118,7 +119,7 @@ fn a_bare_code_objects_settings_go_into_its_id() {
     library.gpu.flags = 0xb3f;
     let code = super::fixtures::code_object(&library, 2);
     scratch.write("kernels.hsaco", &code);
-    assert_shrinks(&scratch, "compress --rocm 6.2", "kernels.hsaco");
+    assert_shrinks(&scratch, "compress --rocm 6.2 --wrap", "kernels.hsaco");
     let found = |settings| comgr_unbundle(&scratch.path("kernels.hsaco"), &format!("{GFX90A_ID}:{settings}"));
     assert!(found("sramecc-:xnack+") == Some(code) && found("sramecc-:xnack-").is_none());
 }

@@ -20,11 +20,13 @@ fn what_can_run_on_a_kept_gpu_stays() {
         ("gfx11-generic", "gfx11-generic"),
         ("gfx1400", "gfx14-generic gfx1400"),
     ];
+    // SPIR-V and the GPUs that fatlink does not know always stay.
     for (keep, expected) in cases {
         scratch.write("fat", bundle(&entries));
         assert_shrinks(&scratch, &format!("prune --keep {keep}"), "fat");
-        let stays =
-            |(name, _): &&(&str, &[u8])| name.contains("spirv") || expected.split(' ').any(|kept| kept == *name);
+        let stays = |(name, _): &&(&str, &[u8])| {
+            name.contains("spirv") || name.contains("gfx14") || expected.split(' ').any(|kept| kept == *name)
+        };
         assert!(scratch.read("fat") == bundle(&entries.iter().filter(stays).copied().collect::<Vec<_>>()), "{keep}");
     }
 }
@@ -111,5 +113,5 @@ fn a_library_with_a_directory_for_each_gpu_is_one_library() {
         scratch.write(format!("lib/{gpu}/TensileLibrary_lazy_{gpu}.dat.zlib"), "catalogue");
     }
     scratch.fatlink("prune lib --keep gfx942").succeeds();
-    assert_eq!(scratch.names(), ["lib", "lib/gfx90a", "lib/gfx942", "lib/gfx942/TensileLibrary_lazy_gfx942.dat.zlib"]);
+    assert_eq!(scratch.names(), ["lib", "lib/gfx942", "lib/gfx942/TensileLibrary_lazy_gfx942.dat.zlib"]);
 }

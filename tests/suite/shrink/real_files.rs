@@ -65,7 +65,7 @@ fn rocsparse_is_listed_declined_and_pruned() {
 #[test]
 fn dpctl_shrinks_and_computes_the_same() {
     let scratch = Scratch::new();
-    scratch.fatlink("compress --oneapi 2025.2 -o dpctl").arg(dpctl_package()).succeeds();
+    scratch.fatlink("compress --oneapi 2025.3 -o dpctl").arg(dpctl_package()).succeeds();
     let libraries = files_like(&scratch.path("dpctl/tensor"), "_tensor_", "impl.");
     assert_eq!(libraries.len(), 6);
     assert!(libraries.iter().map(|library| size(&scratch, library)).sum::<u64>() < 130_000_000);
@@ -81,7 +81,7 @@ fn for_download_lets_an_archive_compress_further() {
     fs::copy(library, scratch.path("original")).unwrap();
     assert_skipped(&scratch, "compress", "original", "--oneapi");
     let archived = |flags: &str| {
-        scratch.fatlink("compress --oneapi 2025.2 original -o library").words(flags).succeeds();
+        scratch.fatlink("compress --oneapi 2025.3 original -o library").words(flags).succeeds();
         scratch.command("zstd").words("-9 --long --stdout library").succeeds().stdout_bytes.len()
     };
     assert!(archived("--for-download") < archived("") * 8 / 10);

@@ -98,7 +98,7 @@ fn objects_are_compressed_and_decompressed() {
     let scratch = Scratch::new();
     let runtime = StandIn::sycl(&scratch, 9);
     assemble(&scratch, "spir64", 2);
-    scratch.fatlink("compress --oneapi 2025.1 spir64.o").succeeds();
+    scratch.fatlink("compress --oneapi 2025.3 spir64.o").succeeds();
     link(&scratch, &runtime, "spir64.o");
     assert_compressed(&runtime.registered(&mut scratch.command("./app")));
     assert_eq!(listed(&scratch, "app")[0]["size"], images()[0].1.len());
@@ -136,12 +136,12 @@ fn the_sycl_runtime_must_be_known_to_inflate() {
     let scratch = Scratch::new();
     assemble(&scratch, "spir64", 2);
     link(&scratch, &StandIn::sycl(&scratch, 7), "spir64.o");
-    assert_skipped(&scratch, "compress --oneapi 2025.2", "app", "libsycl.so.7");
+    assert_skipped(&scratch, "compress --oneapi 2025.3", "app", "libsycl.so.7");
     link(&scratch, &StandIn::sycl(&scratch, 8), "spir64.o");
     assert_skipped(&scratch, "compress --rocm 7", "app", "--oneapi");
-    assert_skipped(&scratch, "compress --oneapi 2025.0", "app", "2025.0.1 is the first");
-    assert!(scratch.fatlink("compress --oneapi 2025.0.1 app").succeeds().stdout.contains("1 file compressed"));
-    scratch.fatlink("verify --oneapi 2025.0 app").fails_with("is compressed, but oneAPI 2025.0 cannot");
+    assert_skipped(&scratch, "compress --oneapi 2025.2.1", "app", "2025.3 is the first");
+    assert!(scratch.fatlink("compress --oneapi 2025.3 app").succeeds().stdout.contains("1 file compressed"));
+    scratch.fatlink("verify --oneapi 2025.2 app").fails_with("is compressed, but oneAPI 2025.2 cannot");
 }
 
 #[test]
@@ -153,10 +153,12 @@ fn an_unknown_record_version_is_left_alone() {
 }
 
 #[test]
-fn a_link_against_intels_own_runtime_is_compressed() {
+fn a_link_against_intels_own_runtime_needs_the_users_word() {
     let scratch = Scratch::new();
     assemble(&scratch, "spir64", 2);
-    let mut link = scratch.fatlink("run --shim shim -- gcc -shared spir64.o -o library.so");
-    link.arg(reference("dpctl/lib/libsycl.so")).succeeds();
-    assert_eq!(listed(&scratch, "library.so")[0]["compressed"], true);
+    for (release, is_compressed) in [("", false), ("2025.2", false), ("2025.3", true)] {
+        let mut link = scratch.fatlink("run --shim shim -- gcc -shared spir64.o -o library.so");
+        link.arg(reference("dpctl/lib/libsycl.so")).env("FATLINK_ONEAPI", release).succeeds();
+        assert_eq!(listed(&scratch, "library.so")[0]["compressed"], is_compressed, "{release}");
+    }
 }
