@@ -15,6 +15,8 @@ use super::entry_id::EntryId;
 
 /// Older releases take the target of an entry of kind `hip` from its code.
 const FIRST_ROCM_TO_READ_IDS: Release = Release(6, 0, 0);
+/// 6.1 refuses it and 6.3 loads it. A fault is claimed only where it was seen.
+const FIRST_ROCM_WITH_V6: Release = Release(6, 2, 0);
 const FIRST_ROCM_WITH_GENERIC_CODE: Release = Release(6, 4, 0);
 const FIRST_ROCM_TO_INFLATE: Release = Release(6, 2, 0);
 /// ROCm 6.2 and 6.3 read no format 3, and ask a compressed bundle only for the very GPU that they run on. AMD's 6.4
@@ -180,6 +182,11 @@ impl Runtime {
         Verdict { support, flaw: self.flaw(storage, ids) }
     }
 
+    /// Whether this runtime loads code objects of this version.
+    pub fn reads_code_object(&self, version: u32) -> Support {
+        if version < 6 { Support::Certain } else { self.support("code object v6", FIRST_ROCM_WITH_V6) }
+    }
+
     /// Whether ROCm 6 may load the file, which inflates every bundle of a program when it starts.
     pub fn may_inflate_at_start(&self) -> bool {
         self.library.as_ref().is_some_and(|&(_, major)| major < ROCM_7.0) || self.is_before(ROCM_7)
@@ -229,6 +236,8 @@ impl Runtime {
             table_end += 3 * size_of::<u64>() + stored.len();
             let flaw = if !is_plain && lacks_fields(stored) && !self.is_before(ROCM_7) {
                 "ROCm 7.2 refuses a compressed bundle with an ID of so few fields".to_owned()
+            } else if !is_plain && id.kind == "hcc" {
+                "the runtime finds an entry of this kind only in a plain bundle".to_owned()
             } else if !id.is_hip() {
                 return None;
             } else if is_plain && table_end > VISIBLE_TABLE {
