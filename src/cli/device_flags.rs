@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 
 use crate::formats::kernel::{BuildId, LinkOptions, OutputKind};
 use crate::jobs::link::Request;
+use crate::toolchain::device_link;
 use crate::toolchain::link_line::{Item, LinkLine};
 
 /// Plugin options that only steer the compilation of bitcode. Others make lld write other files.
@@ -11,7 +12,8 @@ const CODE_GENERATION_OPTIONS: [&str; 7] = ["mcpu=", "-mattr=", "-amdgpu-", "O0"
 
 /// The request that a line makes, or the reason to forward it.
 pub fn request(line: &LinkLine, smallest: bool) -> Result<Request, String> {
-    let (mut inputs, mut kind, mut build_id, mut keep_locals) = (Vec::new(), None, None, !smallest);
+    let (mut inputs, mut kind, mut build_id) = (Vec::new(), None, None);
+    let mut keep_locals = !smallest || device_link::needs_locals(line);
     let mut choose = |asked| if *kind.get_or_insert(asked) == asked { Ok(()) } else { Err("both -r and -shared") };
     for item in &line.items {
         let (name, value, words) = match item {

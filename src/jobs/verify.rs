@@ -53,6 +53,9 @@ fn faults(code: &DeviceCode, runtimes: &FileRuntimes) -> Vec<String> {
     let is_unlinked =
         |payload: &[u8]| payload.starts_with(bitcode::MAGIC) || kernel::is_linked(payload).is_ok_and(|linked| !linked);
     let is_for_a_compiler = code.entries_in(&content).any(|entry| is_unlinked(entry.payload));
+    // A newer code object does no harm to those beside it.
+    let targets = code.entries_in(&content).filter_map(|entry| Target::read(entry.payload).ok());
+    let oldest_version = targets.map(Target::code_object_version).min();
     let entries = code.entries_in(&content).filter_map(|entry| {
         let fault = entry_fault(entry).unwrap_or_else(|damage| Some(format!("{damage:#}")));
         release(entry.payload);
@@ -62,6 +65,9 @@ fn faults(code: &DeviceCode, runtimes: &FileRuntimes) -> Vec<String> {
     let verdict = runtimes.judge(code);
     if let Support::Lacking(reason) = verdict.support {
         faults.push(if code.is_compressed() { format!("is compressed, but {reason}") } else { reason });
+    }
+    if let Some(Support::Lacking(reason)) = oldest_version.map(|version| runtimes.of(code).reads_code_object(version)) {
+        faults.push(reason);
     }
     faults.extend(verdict.flaw.filter(|_| !is_for_a_compiler));
     faults.extend(code.form.fault().map(str::to_owned));

@@ -9,6 +9,8 @@ use super::batch::{self, Batching, PartialLinker};
 use super::link_line::LinkLine;
 use super::revised_line::RevisedLine;
 use super::{RealTool, Wanted, sniff};
+use crate::formats::gpu::Processor;
+use crate::formats::kernel::Target;
 use crate::settings::Settings;
 
 /// An lld that can read the line's bitcode.
@@ -16,6 +18,16 @@ pub fn wanted<'a>(line: &LinkLine, settings: &'a Settings) -> Wanted<'a> {
     let mut wanted = Wanted::device_linker(settings);
     wanted.oldest_release = sniff::newest_bitcode(line);
     wanted
+}
+
+/// Whether the runtime may look at the local symbols of this link's output. Bitcode shows its GPU only on the line.
+pub fn needs_locals(line: &LinkLine) -> bool {
+    let of_object = line.inputs().find_map(|(_, path)| Target::read(&sniff::first_object_head(path)).ok());
+    let of_option = || line.values(&["plugin-opt"]).filter_map(|value| value.to_str()?.strip_prefix("mcpu=")).last();
+    match of_object {
+        Some(target) => target.keeps_local_functions(),
+        None => of_option().is_some_and(|name| Processor::named(name).is_none_or(Processor::may_be_translated)),
+    }
 }
 
 /// Whether the link is large enough for [`run`] to try batches.
