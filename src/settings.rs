@@ -1,6 +1,6 @@
 //! The `FATLINK_*` environment variables. Builds cannot pass us flags, so every setting is one.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
@@ -16,6 +16,27 @@ pub enum Mode {
     Forward,
 }
 
+/// The variable by which `fatlink run` tells its build where the run keeps its files.
+pub const RUN_DIR: &str = "FATLINK_RUN_DIR";
+
+/// A tool that we stand in for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Default, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    #[default]
+    Bundler,
+    Linker,
+}
+
+/// The file that our caller meant to run. It is known when the preloaded library or `divert` put us in its place.
+#[derive(Clone, Debug)]
+pub struct MeantTool {
+    pub role: Role,
+    pub path: PathBuf,
+    /// The caller's `argv[0]`. Tools put it in their messages, and lld goes by it.
+    pub called_as: Option<OsString>,
+}
+
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub mode: Mode,
@@ -29,6 +50,9 @@ pub struct Settings {
     pub rocm: Option<Release>,
     pub oneapi: Option<Release>,
     pub host_compress: bool,
+    /// The directory of the `fatlink run` that this process is part of.
+    pub run_directory: Option<PathBuf>,
+    pub meant: Option<MeantTool>,
 }
 
 impl Default for Settings {
@@ -44,6 +68,8 @@ impl Default for Settings {
             rocm: None,
             oneapi: None,
             host_compress: true,
+            run_directory: None,
+            meant: None,
         }
     }
 }
@@ -110,7 +136,7 @@ pub const VARIABLES: &[Variable] = &[
 impl Settings {
     /// An empty variable counts as unset; a value that makes no sense is an error.
     pub fn from_env() -> Result<Self> {
-        let mut settings = Self::default();
+        let mut settings = Self { run_directory: std::env::var_os(RUN_DIR).map(PathBuf::from), ..Self::default() };
         for variable in VARIABLES {
             if let Some(value) = std::env::var_os(variable.name).filter(|value| !value.is_empty()) {
                 (variable.apply)(&mut settings, &value)
@@ -120,10 +146,10 @@ impl Settings {
         Ok(settings)
     }
 
-    /// The settings that change what a compiler's call to us writes, or `None` if all have their defaults.
-    pub fn output_key(&self) -> Option<String> {
-        let key = |all: &Self| format!("{:?}", (all.mode == Mode::Forward, all.smallest, all.rocm));
-        Some(key(self)).filter(|ours| *ours != key(&Self::default()))
+    /// Stands for all that changes what a compiler's call to us writes.
+    pub fn output_key(&self) -> String {
+        let tools = (env!("CARGO_PKG_VERSION"), &self.bundler, &self.ld);
+        format!("{:?}", (tools, self.mode == Mode::Forward, self.smallest, self.rocm))
     }
 }
 

@@ -8,6 +8,7 @@ pub mod device_flags;
 mod inspect;
 mod linker;
 mod list;
+mod log;
 mod manuals;
 mod pack;
 mod progress;
@@ -24,9 +25,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use crate::io::{signals, threads};
-use crate::settings::Settings;
+use crate::settings::{Role, Settings};
 use crate::toolchain::link_line::LinkLine;
-use crate::toolchain::response_files;
+use crate::toolchain::{self, Caller, Wanted, preload, response_files};
 
 /// How we were started.
 pub struct Call {
@@ -34,12 +35,6 @@ pub struct Call {
     pub program: PathBuf,
     /// The arguments, without the `bundler` or `ld` of `fatlink bundler` and `fatlink ld`.
     pub args: Vec<OsString>,
-}
-
-enum Role {
-    Bundler,
-    Linker,
-    Commands,
 }
 
 /// Runs the program on this process's arguments and environment.
@@ -64,12 +59,19 @@ pub fn main() -> ExitCode {
 }
 
 fn run(call: &mut Call) -> Result<ExitCode> {
-    let settings = Settings::from_env()?;
+    let intercepted = preload::take_meant_tool();
+    let intercepted_role = intercepted.as_ref().map(|meant| meant.role);
+    let settings = Settings { meant: toolchain::real_meant_tool(intercepted), ..Settings::from_env()? };
     threads::init(settings.threads);
-    match call.take_role() {
-        Role::Bundler => bundler::run(call, &settings),
-        Role::Linker => linker::run(call, &settings),
-        Role::Commands => commands::run(&call.args, &settings),
+    let role = intercepted_role.or(settings.meant.as_ref().map(|meant| meant.role));
+    if intercepted_role.is_none() && role == Some(Role::Linker) && call.asks_for_another_flavor_of_lld() {
+        let real = Settings { ld: None, ..settings };
+        return Err(Wanted::device_linker(&real).find(&Caller::default())?.exec(&call.args));
+    }
+    match role.or_else(|| call.take_role()) {
+        Some(Role::Bundler) => bundler::run(call, &settings),
+        Some(Role::Linker) => linker::run(call, &settings),
+        None => commands::run(&call.args, &settings),
     }
 }
 
@@ -85,14 +87,25 @@ impl Call {
         self.program.file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
 
-    fn take_role(&mut self) -> Role {
+    /// In some toolchains `lld-link`, `wasm-ld` and `ld64.lld` are links to the `ld.lld` that `divert` replaces.
+    fn asks_for_another_flavor_of_lld(&self) -> bool {
+        match &self.args[..] {
+            [option, flavor, ..] if option == "-flavor" => flavor != "gnu",
+            _ => {
+                ["link", "wasm", "ld64"].iter().any(|flavor| self.name().split(['-', '.']).any(|part| part == *flavor))
+            }
+        }
+    }
+
+    /// Returns `None` if the call is for one of fatlink's own commands.
+    fn take_role(&mut self) -> Option<Role> {
         let name = self.name();
         if name.contains("clang-offload-bundler") {
-            return Role::Bundler;
+            return Some(Role::Bundler);
         }
         // A cross toolchain puts its triple first, as in `x86_64-linux-gnu-ld.gold`.
         if name.split('-').any(|part| part == "ld" || part.starts_with("ld.")) {
-            return Role::Linker;
+            return Some(Role::Linker);
         }
         let role = match self.args.first().and_then(|first| first.to_str()) {
             Some("bundler") => Role::Bundler,
@@ -100,10 +113,10 @@ impl Call {
             _ => return self.role_from_arguments(),
         };
         self.args.remove(0);
-        role
+        Some(role)
     }
 
-    fn role_from_arguments(&self) -> Role {
+    fn role_from_arguments(&self) -> Option<Role> {
         let is_no_file = |arg: &Path| !arg.is_file();
         let is_word = |arg: &OsString| {
             let is_in_word = |byte: &u8| byte.is_ascii_alphabetic() || *byte == b'-';
@@ -115,14 +128,14 @@ impl Call {
             LinkLine::parse(args).inputs().any(|(_, input)| commands::is_command(input.as_ref()) && is_no_file(input))
         };
         match &self.args[..] {
-            [] => Role::Commands,
-            [only] if ["-h", "--help", "-V", "--version"].iter().any(|flag| only == flag) => Role::Commands,
+            [] => None,
+            [only] if ["-h", "--help", "-V", "--version"].iter().any(|flag| only == flag) => None,
             // A mistyped command gets clap's suggestion rather than a linker's complaint.
-            [first, ..] if is_word(first) || commands::is_command(first) => Role::Commands,
+            [first, ..] if is_word(first) || commands::is_command(first) => None,
             args => match response_files::expand(args) {
-                Ok(args) if args.iter().any(|arg| is_type_option(arg)) => Role::Bundler,
-                _ if has_late_command(args) => Role::Commands,
-                _ => Role::Linker,
+                Ok(args) if args.iter().any(|arg| is_type_option(arg)) => Some(Role::Bundler),
+                _ if has_late_command(args) => None,
+                _ => Some(Role::Linker),
             },
         }
     }

@@ -1,13 +1,16 @@
 //! The compiler driver that started us, and where it would have looked for a tool had the shim not been first.
 
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
+use object::elf;
+
 use super::link_line::LinkLine;
-use super::response_files;
+use super::{response_files, sniff};
 use crate::formats::response_file;
+use crate::sys::process::{parent_command_line, parent_program};
+use crate::sys::text::{from_bytes, path_from_bytes, to_bytes};
 
 /// What the parent process says about the toolchain in use. Empty when the parent is no compiler driver.
 #[derive(Debug, Default, PartialEq)]
@@ -28,11 +31,8 @@ pub struct Caller {
 
 impl Caller {
     pub fn of_this_process() -> Self {
-        let parent = PathBuf::from(format!("/proc/{}", std::os::unix::process::parent_id()));
-        match fs::read_link(parent.join("exe")) {
-            Ok(program) if is_clang(&program) => {
-                Self::clang(&program, &fs::read(parent.join("cmdline")).unwrap_or_default())
-            }
+        match parent_program() {
+            Ok(program) if is_clang(&program) => Self::clang(&program, &parent_command_line().unwrap_or_default()),
             _ => Self { is_driver: env::var_os("COLLECT_GCC").is_some(), ..Self::default() },
         }
     }
@@ -42,13 +42,16 @@ impl Caller {
         let mut caller = Self::of_this_process();
         if caller.home.is_some() {
             caller.gcc_tools = line.library_directories().iter().find_map(|path| gcc_tools(path)).unwrap_or_default();
+        } else {
+            // The caller is unknown: a makefile that asked a cross compiler for its linker, or clang without `/proc`.
+            caller.target = foreign_target(line);
         }
         caller
     }
 
     fn clang(program: &Path, command_line: &[u8]) -> Self {
         let words: Vec<OsString> =
-            command_line.split(|&byte| byte == 0).map(|word| OsStr::from_bytes(word).into()).collect();
+            command_line.split(|&byte| byte == 0).map(|word| from_bytes(word).into_owned()).collect();
         let called_as = Path::new(&words[0]);
         let mut caller = Self {
             home: program.parent().map(Path::to_path_buf),
@@ -57,7 +60,7 @@ impl Caller {
             ..Self::default()
         };
         let words = with_files_read(&words[1..], program);
-        let mut words = words.iter().map(|word| word.as_bytes());
+        let mut words = words.iter().map(to_bytes);
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         while let Some(word) = words.next() {
             if word == b"-target" {
@@ -68,7 +71,7 @@ impl Caller {
                 caller.linker = (!name.is_empty() && name != b"ld" && !name.contains(&b'/')).then(|| text(name));
             } else if let Some(joined) = word.strip_prefix(b"-B") {
                 let directory = if joined.is_empty() { words.next() } else { Some(joined) };
-                caller.prefixes.extend(directory.map(|bytes| PathBuf::from(OsStr::from_bytes(bytes))));
+                caller.prefixes.extend(directory.map(path_from_bytes));
             }
         }
         caller
@@ -95,16 +98,33 @@ fn with_files_read(arguments: &[OsString], clang: &Path) -> Vec<OsString> {
             .unwrap_or_default()
     };
     let arguments = expand(arguments);
-    let joined = arguments.iter().filter_map(|word| word.as_bytes().strip_prefix(b"--config=").map(OsStr::from_bytes));
-    let separate = arguments.array_windows().filter(|[option, _]| option == "--config").map(|[_, name]| &**name);
+    let joined = arguments.iter().filter_map(|word| to_bytes(word).strip_prefix(b"--config=").map(path_from_bytes));
+    let separate =
+        arguments.array_windows().filter(|[option, _]| option == "--config").map(|[_, name]| PathBuf::from(name));
     let configured = joined.chain(separate).flat_map(|name| {
-        let path = if name.as_bytes().contains(&b'/') { name.into() } else { clang.with_file_name(name) };
+        let path = if to_bytes(&name).contains(&b'/') { name } else { clang.with_file_name(name) };
         let text = fs::read_to_string(&path).unwrap_or_default();
         let options: Vec<_> = text.lines().filter(|line| !line.trim_start().starts_with('#')).collect();
         let options = options.join("\n").replace("<CFGDIR>", &path.with_file_name(".").to_string_lossy());
         expand(&response_file::split(options.as_bytes()).unwrap_or_default())
     });
     configured.chain(arguments.iter().cloned()).collect()
+}
+
+/// The usual triple of the machine that a link is for, if this machine's GNU ld cannot be expected to serve it.
+fn foreign_target(line: &LinkLine) -> Option<String> {
+    let head =
+        line.inputs().map(|(_, path)| sniff::first_object_head(path)).find(|head| head.starts_with(&elf::ELFMAG))?;
+    let (architecture, triple) = match u16::from_le_bytes(*head.get(18..)?.first_chunk()?) {
+        elf::EM_X86_64 => ("x86_64", "x86_64-linux-gnu"),
+        elf::EM_AARCH64 => ("aarch64", "aarch64-linux-gnu"),
+        elf::EM_ARM => ("arm", "arm-linux-gnueabihf"),
+        elf::EM_PPC64 => ("powerpc64", "powerpc64le-linux-gnu"),
+        elf::EM_RISCV => ("riscv64", "riscv64-linux-gnu"),
+        elf::EM_LOONGARCH => ("loongarch64", "loongarch64-linux-gnu"),
+        _ => return None,
+    };
+    (architecture != env::consts::ARCH).then(|| triple.to_owned())
 }
 
 /// The directories of programs that go with `PREFIX/lib/gcc/TRIPLE/VERSION`, if `libraries` is such a path.

@@ -2,16 +2,16 @@
 
 use std::ffi::{OsStr, OsString};
 use std::ops::RangeInclusive;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::{env, fmt, fs, iter};
+use std::{env, fmt, iter};
 
 use anyhow::{Context, Result, bail};
 
 use super::caller::Caller;
-use super::{BUNDLER, DEFAULT_ROCM, LLD, rocm_view};
-use crate::io;
-use crate::settings::Settings;
+use super::identity::is_fatlink;
+use super::{BUNDLER, DEFAULT_ROCM, LLD, ROCM_TOOL_FOLDERS, divert};
+use crate::settings::{MeantTool, Role, Settings};
+use crate::sys::process::is_program;
 
 /// The tools that the fatlinks above this process forwarded to, separated like `PATH`.
 const FORWARDED_TO: &str = "FATLINK_FORWARDED_TO";
@@ -20,7 +20,7 @@ const FORWARDED_TO: &str = "FATLINK_FORWARDED_TO";
 /// is a copy of fatlink, or a script around it, and would hand the call back for ever.
 const LOOP_AT: usize = 2;
 
-/// Those that are tried as the suffix of a name. LLVM makes two a year.
+/// The releases that are tried as the suffix of a name. LLVM makes two a year.
 const LLVM_RELEASES: RangeInclusive<u32> = 7..=40;
 
 /// A real tool to look for.
@@ -30,6 +30,7 @@ pub struct Wanted<'a> {
     /// The variable that overrides the search, and its value.
     variable: &'static str,
     named: Option<&'a Path>,
+    meant: Option<&'a MeantTool>,
     /// The LLVM release that wrote the link's bitcode.
     pub oldest_release: Option<u32>,
 }
@@ -38,6 +39,7 @@ pub struct Wanted<'a> {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Source {
     Override(&'static str),
+    Meant,
     Toolchain,
     RocmPath,
     Path,
@@ -50,17 +52,20 @@ pub struct RealTool {
     /// Not resolved: lld and mold go by the name that they are called by.
     pub path: PathBuf,
     pub source: Source,
+    /// What the tool gets as `argv[0]`, if not its path.
+    pub(super) called_as: Option<OsString>,
 }
 
 impl<'a> Wanted<'a> {
     pub fn bundler(settings: &'a Settings) -> Self {
-        let named = settings.bundler.as_deref();
-        Self { name: BUNDLER.as_ref(), variable: "FATLINK_BUNDLER", named, oldest_release: None }
+        let (named, meant) = (settings.bundler.as_deref(), meant_as(Role::Bundler, settings));
+        Self { name: BUNDLER.as_ref(), variable: "FATLINK_BUNDLER", named, meant, oldest_release: None }
     }
 
     /// The linker that goes by `name`, such as `ld.lld`.
     pub fn linker(name: &'a (impl AsRef<OsStr> + ?Sized), settings: &'a Settings) -> Self {
-        Self { name: name.as_ref(), variable: "FATLINK_LD", named: settings.ld.as_deref(), oldest_release: None }
+        let (named, meant) = (settings.ld.as_deref(), meant_as(Role::Linker, settings));
+        Self { name: name.as_ref(), variable: "FATLINK_LD", named, meant, oldest_release: None }
     }
 
     /// lld for device code. An override that is by its name a linker for the host alone does not count.
@@ -75,6 +80,9 @@ impl<'a> Wanted<'a> {
     pub fn find(&self, caller: &Caller) -> Result<RealTool> {
         if let Some(named) = self.named {
             return self.overridden(named);
+        }
+        if let Some(MeantTool { path, called_as, .. }) = self.meant {
+            return Ok(RealTool { path: path.clone(), source: Source::Meant, called_as: called_as.clone() });
         }
         let mut too_old = None;
         for tool in self.candidates(caller) {
@@ -102,9 +110,9 @@ impl<'a> Wanted<'a> {
         let setting = || format!("{}={}", self.variable, named.display());
         let mut programs = which::which_all(named).into_iter().flatten().peekable();
         programs.peek().with_context(|| format!("{} names no executable file", setting()))?;
-        let path = programs.find(|path| is_real(path));
+        let path = programs.map(divert::real_behind).find(|path| is_real(path));
         let path = path.with_context(|| format!("{} leads back to fatlink; name the real tool", setting()))?;
-        Ok(RealTool { path, source: Source::Override(self.variable) })
+        Ok(RealTool { path, source: Source::Override(self.variable), called_as: None })
     }
 
     /// Every tool of this name, best first. Later places are not looked at until they are asked for.
@@ -122,8 +130,7 @@ impl<'a> Wanted<'a> {
 
         // ROCm has no other tools that we stand in for, but its root may be /usr, which has an `ld`.
         let in_rocm = move |root: PathBuf| {
-            let folders = if name == LLD || name == BUNDLER { &["llvm/bin", "lib/llvm/bin", "bin"][..] } else { &[] };
-            let root = rocm_view::original(root);
+            let folders = if name == LLD || name == BUNDLER { &ROCM_TOOL_FOLDERS[..] } else { &[] };
             folders.iter().map(move |folder| root.join(folder).join(name))
         };
 
@@ -158,6 +165,7 @@ impl fmt::Display for Source {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Override(variable) => write!(out, "named by {variable}"),
+            Self::Meant => out.write_str("named by the caller"),
             Self::Toolchain => out.write_str("in the compiler's own search path"),
             Self::RocmPath => out.write_str("under ROCM_PATH"),
             Self::Path => out.write_str("on PATH"),
@@ -174,7 +182,12 @@ pub(super) fn directories(variable: &str) -> impl Iterator<Item = PathBuf> + use
 }
 
 fn found(source: Source, paths: impl Iterator<Item = PathBuf>) -> impl Iterator<Item = RealTool> {
-    paths.filter(|path| is_real(path)).map(move |path| RealTool { path, source })
+    let programs = paths.filter(|path| path.is_file()).map(divert::real_behind).filter(|path| is_real(path));
+    programs.map(move |path| RealTool { path, source, called_as: None })
+}
+
+fn meant_as(role: Role, settings: &Settings) -> Option<&MeantTool> {
+    settings.meant.as_ref().filter(|meant| meant.role == role)
 }
 
 /// Debian's `NAME-22`, `NAME-19` and so on, newest first. Listing `/usr/bin` would add a fifth to a small link.
@@ -187,15 +200,15 @@ fn versioned_names(name: &OsStr) -> impl Iterator<Item = PathBuf> {
 }
 
 /// Whether `path` is a program, and not fatlink under another name.
-pub(super) fn is_real(path: &Path) -> bool {
-    fs::metadata(path).is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0)
+fn is_real(path: &Path) -> bool {
+    is_program(path)
         && !is_fatlink(path)
         && directories(FORWARDED_TO).filter(|earlier| earlier == path).count() < LOOP_AT
 }
 
-/// Whether `path` is this program, or a link to any fatlink, even one that has since been removed.
-pub(super) fn is_fatlink(path: &Path) -> bool {
-    let identity = |path: &Path| fs::metadata(path).as_ref().map(io::identity).ok();
-    fs::read_link(path).is_ok_and(|target| target.ends_with("fatlink"))
-        || identity(path).is_some_and(|file| identity("/proc/self/exe".as_ref()) == Some(file))
+/// The real tool in whose place this process was started, if the preloaded library or `divert` says which that is.
+pub fn real_meant_tool(intercepted: Option<MeantTool>) -> Option<MeantTool> {
+    let Some(meant) = intercepted else { return divert::kept_beside_us() };
+    // What the caller meant may itself be fatlink: a diverted tool, or the link of a shim.
+    Some(MeantTool { path: divert::real_behind(meant.path), ..meant }).filter(|meant| !is_fatlink(&meant.path))
 }

@@ -1,20 +1,23 @@
-//! Finding, running and batching the real tools, and the shim that puts fatlink in their place.
+//! Finding, running and batching the real tools, and the ways of putting fatlink in their place.
 
 pub mod batch;
 mod caller;
 pub mod device_link;
+pub mod divert;
 mod find;
+pub mod host_linker;
+pub mod identity;
 pub mod link_line;
 mod linker_options;
+pub mod preload;
 pub mod process;
 pub mod response_files;
 pub mod revised_line;
-mod rocm_view;
 pub mod shim;
 pub mod sniff;
 
 pub use caller::Caller;
-pub use find::{RealTool, Wanted};
+pub use find::{RealTool, Wanted, real_meant_tool};
 pub use linker_options::LinkerFamily;
 
 pub const BUNDLER: &str = "clang-offload-bundler";
@@ -23,3 +26,5 @@ pub const LLD: &str = "ld.lld";
 pub const HOST_LINKERS: [&str; 4] = ["ld", "ld.bfd", "ld.gold", "ld.mold"];
 
 const DEFAULT_ROCM: &str = "/opt/rocm";
+/// Where a ROCm installation keeps the bundler and lld.
+const ROCM_TOOL_FOLDERS: [&str; 3] = ["llvm/bin", "lib/llvm/bin", "bin"];

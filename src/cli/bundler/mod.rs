@@ -16,7 +16,8 @@ use self::environment::Environment;
 use self::flags::{Flags, Question};
 use self::request::Request;
 use super::Call;
-use super::stand_in::{self, Attempt};
+use super::log::Work;
+use super::stand_in::{self, Attempt, BundlerFiles};
 use crate::formats::entry_id::EntryId;
 use crate::jobs::bundler::{self, CoffObject, Report};
 use crate::settings::{Mode, Settings};
@@ -44,8 +45,8 @@ impl std::fmt::Display for Misuse {
 pub fn run(call: &Call, settings: &Settings) -> Result<ExitCode> {
     let args = response_files::expand(&call.args)?;
     let flags = flags::parse(&args, &call.program);
-    let served =
-        stand_in::bundler(stand_in::forwardable(&call.args, &args), settings, || attempt(flags, call, settings));
+    let (forwardable, files) = (stand_in::forwardable(&call.args, &args), files_of(&flags));
+    let served = stand_in::bundler(forwardable, files, settings, || attempt(flags, call, settings));
     served.or_else(|error| {
         match crate::io::write_failure(&error) {
             Some(cause) => tell(format!("LLVM ERROR: IO failure on output stream: {cause}\n")),
@@ -54,6 +55,16 @@ pub fn run(call: &Call, settings: &Settings) -> Result<ExitCode> {
         }
         Ok(ExitCode::FAILURE)
     })
+}
+
+fn files_of(flags: &Flags) -> BundlerFiles {
+    let outputs = [&flags.output[..], &flags.old_outputs].concat();
+    let work = match flags.unbundle {
+        _ if outputs.is_empty() => Work::Other,
+        Some(true) => Work::Unbundle,
+        _ => Work::Bundle,
+    };
+    BundlerFiles { work, inputs: [&flags.input[..], &flags.old_inputs].concat(), outputs }
 }
 
 fn tell(text: impl AsRef<[u8]>) {

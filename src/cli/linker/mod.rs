@@ -2,26 +2,28 @@
 
 mod kind;
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::process::{ExitCode, ExitStatus};
 
 use anyhow::Result;
 
 use self::kind::Kind;
-use super::stand_in::{self, Attempt, StandIn, Tool};
+use super::log::Work;
+use super::stand_in::{self, Attempt, StandIn};
 use super::{Call, device_flags, progress};
 use crate::jobs::host_link::{HostLink, OutOfRange};
 use crate::jobs::link::{self, Outcome};
 use crate::jobs::rewrite;
-use crate::settings::{Mode, Settings};
+use crate::settings::{Mode, Role, Settings};
+use crate::toolchain::host_linker::{HostLinker, may_be_lld};
 use crate::toolchain::link_line::LinkLine;
-use crate::toolchain::{Caller, HOST_LINKERS, LLD, LinkerFamily, RealTool, Wanted, device_link, response_files, sniff};
+use crate::toolchain::{Caller, LinkerFamily, RealTool, device_link, response_files};
 
 const HOST_LINK: &str = "a host link";
 
 pub fn run(call: &Call, settings: &Settings) -> Result<ExitCode> {
-    stand_in::serve(Tool::Linker, settings, |stand_in| {
+    stand_in::serve(Role::Linker, settings, |stand_in| {
         // What is wrong with a response file is the real linker's to say; to us it is an input of no known kind.
         let words = response_files::expand(&call.args).unwrap_or_else(|_| call.args.clone());
         let line = &LinkLine::parse(&words);
@@ -46,9 +48,10 @@ impl Link<'_, '_> {
             return self.stand_in.hand_over(&linker, self.given);
         }
         self.stand_in.record.output = Some(self.line.output().to_string_lossy().into_owned());
-        if kind == Kind::Host || (kind == Kind::Unknown && !self.may_be_lld()) {
+        if kind == Kind::Host || (kind == Kind::Unknown && !may_be_lld(self.name)) {
             return self.link_host();
         }
+        self.note_work(Work::DeviceLink);
         let (line, settings) = (self.line, self.stand_in.settings);
         match self.stand_in.attempt(|| link_natively(line, settings))? {
             None => Ok(ExitStatus::default()),
@@ -79,6 +82,7 @@ impl Link<'_, '_> {
     }
 
     fn link_host(mut self) -> Result<ExitStatus> {
+        self.note_work(Work::HostLink);
         let linker = self.host_linker(HOST_LINK)?;
         let reread = self.line.reread(|| LinkerFamily::of(&linker));
         let link = HostLink::plan(&linker, reread.as_ref().unwrap_or(self.line), self.given, self.stand_in.settings)?;
@@ -88,6 +92,11 @@ impl Link<'_, '_> {
         let linked = link.run()?;
 
         self.stand_in.record.batches = linked.batches;
+        if let Some(rewrite::Outcome::Skipped(reason) | rewrite::Outcome::Rewritten { left: Some(reason), .. }) =
+            &linked.compressed
+        {
+            self.stand_in.record.left_plain = Some(reason.to_string());
+        }
         let detail = match linked.compressed {
             None | Some(rewrite::Outcome::Removed { .. }) => String::new(),
             Some(rewrite::Outcome::NoDeviceCode) => " with no device code".to_owned(),
@@ -112,30 +121,15 @@ impl Link<'_, '_> {
         Ok(linked.status)
     }
 
-    /// The linker whose name we were called by, or else the one that the line was written for.
     fn host_linker(&mut self, reason: &str) -> Result<RealTool> {
-        let (settings, caller) = (self.stand_in.settings, Caller::of_host_link(self.line));
-        // A driver knows which linker reads its bitcode, and other linkers than lld need a plugin for it.
-        let ours_to_match = self.may_be_lld() && !caller.is_driver && !self.line.has(&["plugin"]);
-        let bitcode = ours_to_match.then(|| sniff::newest_bitcode(self.line)).flatten();
-        let name = match &caller.linker {
-            _ if self.is_called_as_linker() => self.name.to_owned(),
-            Some(chosen) => format!("ld.{chosen}"),
-            None if bitcode.is_some() || !self.line.flavor().is_empty() => LLD.to_owned(),
-            None if Wanted::linker(HOST_LINKERS[0], settings).find(&caller).is_ok() => HOST_LINKERS[0].to_owned(),
-            None => LLD.to_owned(),
-        };
-        let mut wanted = Wanted::linker(OsStr::new(&name), settings);
-        wanted.oldest_release = bitcode;
-        self.stand_in.real_tool(&wanted, &caller, reason.to_owned())
+        let settings = self.stand_in.settings;
+        let choice = HostLinker::choose(self.name, self.line, settings);
+        self.stand_in.real_tool(&choice.wanted(settings), &choice.caller, reason.to_owned())
     }
 
-    fn may_be_lld(&self) -> bool {
-        self.name.contains(LLD) || !self.is_called_as_linker()
-    }
-
-    fn is_called_as_linker(&self) -> bool {
-        self.name.contains("ld") && !self.name.contains("fatlink")
+    /// The output of `-r` is no finished file, and is left to the link that takes it.
+    fn note_work(&mut self, work: Work) {
+        self.stand_in.note_work(if self.line.is_relocatable() { Work::Other } else { work }, &[self.line.output()]);
     }
 }
 

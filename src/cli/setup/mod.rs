@@ -1,29 +1,30 @@
 //! The commands that put fatlink into a build.
 
 mod doctor;
+mod missed;
 mod report;
 mod run;
 
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
 
-use crate::settings::Settings;
-use crate::toolchain::shim::{Setting, Shim};
+use crate::io::quoted;
+use crate::settings::{RUN_DIR, Settings};
+use crate::toolchain::divert::{self, State};
+use crate::toolchain::preload::Preload;
+use crate::toolchain::shim::{self, Assignment, Shim};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Run a build with fatlink as its bundler and linker, and report what fatlink did
     Run {
-        /// Keep the shim here [default: below ~/.cache/fatlink]
+        /// Keep a shim here, for compilers that cannot load a library, such as static ones
         #[arg(long, value_name = "DIR")]
         shim: Option<PathBuf>,
-        #[command(flatten)]
-        rocm: Rocm,
         /// The build command and its arguments
         #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
         command: Vec<OsString>,
@@ -33,43 +34,79 @@ pub enum Command {
         /// The directory to make or renew
         #[arg(value_name = "DIR")]
         directory: PathBuf,
-        #[command(flatten)]
-        rocm: Rocm,
+    },
+    /// Put fatlink in place of the bundler and ld.lld in a toolchain's directory, and keep the real ones beside it
+    Divert {
+        /// The directory that holds them, such as /opt/rocm/llvm/bin
+        #[arg(value_name = "DIR")]
+        directory: PathBuf,
+        /// Give the real tools their names back
+        #[arg(long)]
+        undo: bool,
     },
     /// Show which real tools calls would be forwarded to, and why
     Doctor,
 }
 
-#[derive(clap::Args)]
-pub struct Rocm {
-    /// Leave ROCM_PATH as it is. Tensile then prefers the tools of an installed ROCm
-    #[arg(long)]
-    keep_rocm_path: bool,
-}
-
 impl Command {
     pub fn run(self, settings: &Settings) -> Result<ExitCode> {
         match self {
-            Self::Run { shim, rocm, command } => run::run(&command, shim.as_deref(), !rocm.keep_rocm_path, settings),
-            Self::Shim { directory, rocm } => shim(&directory, !rocm.keep_rocm_path, settings),
+            Self::Run { shim, command } => run::run(&command, shim.as_deref(), settings),
+            Self::Shim { directory } => print_shim(&directory, settings),
+            Self::Divert { directory, undo } => divert(&directory, undo),
             Self::Doctor => doctor::run(settings),
         }
     }
 }
 
-fn shim(directory: &Path, redirect_rocm: bool, settings: &Settings) -> Result<ExitCode> {
-    let quote = |text: &OsStr| shlex::bytes::try_quote(text.as_bytes()).map(Vec::from);
+fn print_shim(directory: &Path, settings: &Settings) -> Result<ExitCode> {
+    let shim = Shim::create(directory)?;
+    let mut assignments = shim.variables_for_compilers(settings)?;
+    assignments.extend(shim.variables_for_scripts());
+    if shim::rocm_outranks_path() {
+        let log = settings.log.as_deref().map(std::path::absolute).transpose()?;
+        match Preload::install(&shim.directory, &shim.directory, log.as_deref()) {
+            Ok(preload) => assignments.extend([
+                Assignment::Prepend("LD_PRELOAD", preload.library.into()),
+                Assignment::Set(RUN_DIR, shim.directory.into()),
+            ]),
+            Err(error) => writeln!(
+                io::stdout(),
+                "# Tensile will prefer ROCm's own tools; use `fatlink run`. {:?}",
+                format!("{error:#}")
+            )?,
+        }
+    }
+
+    let quote = |text: &OsStr| shlex::bytes::try_quote(text.as_encoded_bytes()).map(Vec::from);
     let mut lines = Vec::new();
-    for setting in Shim::create(directory)?.environment(redirect_rocm, settings)? {
-        let (name, value) = match setting {
-            Setting::Set(name, value) => (name, quote(&value)?),
+    for assignment in assignments {
+        let (name, value) = match assignment {
+            Assignment::Set(name, value) => (name, quote(&value)?),
             // An empty entry would stand for the current directory.
-            Setting::Prepend(name, first) => {
+            Assignment::Prepend(name, first) => {
                 (name, [quote(&first)?, format!("\"${{{name}:+:${name}}}\"").into()].concat())
             }
         };
         lines.extend([format!("export {name}=").as_bytes(), &value, b"\n"].concat());
     }
     io::stdout().write_all(&lines)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn divert(directory: &Path, undo: bool) -> Result<ExitCode> {
+    for (place, found) in if undo { divert::undo(directory) } else { divert::divert(directory) }? {
+        let outcome = match (found, undo) {
+            (State::Absent, _) => "is not installed".to_owned(),
+            (State::LeadsToFatlink, _) => {
+                "leads to fatlink, with no real tool beside it, and was left alone".to_owned()
+            }
+            (_, false) => format!("is fatlink; the real tool is {}", quoted(&place.kept)),
+            (State::Real, true) => "was not diverted".to_owned(),
+            (State::Diverted, true) => "is the real tool again".to_owned(),
+            (State::Upgraded, true) => "had been replaced, and stays; the older tool was removed".to_owned(),
+        };
+        writeln!(io::stdout(), "{} {outcome}", quoted(&place.tool))?;
+    }
     Ok(ExitCode::SUCCESS)
 }

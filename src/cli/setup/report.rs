@@ -1,18 +1,33 @@
 //! The summary of a log that `fatlink run` ends with.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::path::{Path, PathBuf};
 
+use super::missed::{Missed, without_file_names};
+use crate::cli::log::{Record, Route, Work};
 use crate::cli::progress::size;
-use crate::cli::stand_in::{Record, Route, Tool};
+use crate::io::quoted;
+use crate::settings::Role;
+
+const COMPRESS: &str = "fatlink compress --rocm 6.2 --wrap";
 
 const MOST_REASONS: usize = 8;
+const MOST_NAMES: usize = 3;
+
+/// Past this many files, a command names their directories instead.
+const MOST_ARGUMENTS: usize = 8;
 
 #[derive(Default)]
 pub struct Report {
-    native: BTreeMap<Tool, Tally>,
-    forwarded: BTreeMap<(Tool, String), Tally>,
+    native: BTreeMap<Role, Tally>,
+    forwarded: BTreeMap<(Role, String), Tally>,
+    saved_in_host_links: u64,
+    saved_in_bundles: u64,
+    missed: Missed,
+    pub unwatched_programs: Vec<PathBuf>,
+    pub why_not_preloaded: Option<String>,
 }
 
 #[derive(Default)]
@@ -24,14 +39,19 @@ struct Tally {
 }
 
 impl Report {
-    /// A line that a killed call left unfinished is passed over.
-    pub fn of(log: &[u8]) -> Self {
-        let mut report = Self::default();
-        for record in log.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice::<Record>(line).ok()) {
+    pub fn of(records: &[Record]) -> Self {
+        let mut report = Self { missed: Missed::in_build(records), ..Self::default() };
+        for record in records {
+            let saved = record.input_bytes.unwrap_or(0).saturating_sub(record.output_bytes.unwrap_or(0));
+            match record.work {
+                Work::HostLink => report.saved_in_host_links += saved,
+                Work::Bundle => report.saved_in_bundles += saved,
+                Work::Unbundle | Work::DeviceLink | Work::Other => {}
+            }
             let tally = match record.route {
                 Route::Native => report.native.entry(record.tool).or_default(),
                 Route::Forward => {
-                    let reason = without_file_names(&record.reason.unwrap_or_default());
+                    let reason = without_file_names(record.reason.as_deref().unwrap_or_default());
                     report.forwarded.entry((record.tool, reason)).or_default()
                 }
             };
@@ -42,24 +62,14 @@ impl Report {
         }
         report
     }
-}
 
-/// Calls that differ only in the file that a reason names belong in one row.
-fn without_file_names(reason: &str) -> String {
-    let parts = reason.split(": ").filter(|part| !(part.starts_with('\'') && part.ends_with('\'')));
-    parts.collect::<Vec<_>>().join(": ")
-}
-
-impl fmt::Display for Report {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+    /// Returns whether there were any.
+    fn write_calls(&self, out: &mut fmt::Formatter) -> Result<bool, fmt::Error> {
         let native: usize = self.native.values().map(|tally| tally.calls).sum();
         let forwarded: usize = self.forwarded.values().map(|tally| tally.calls).sum();
         if native + forwarded == 0 {
-            return writeln!(
-                out,
-                "fatlink: never called: the build had nothing to bundle or link, took it from a cache, \
-                 or names its tools by their full paths"
-            );
+            writeln!(out, "fatlink: never called: the build had nothing to bundle or link, or took it from a cache")?;
+            return Ok(false);
         }
         writeln!(out, "fatlink: {native} done natively, {forwarded} forwarded")?;
         for (tool, tally) in &self.native {
@@ -71,18 +81,96 @@ impl fmt::Display for Report {
         for ((tool, reason), tally) in shown {
             tally.write_row(out, *tool, &format!("forwarded: {reason}"))?;
         }
-        match rest.iter().map(|(_, tally)| tally.calls).sum() {
-            0_usize => Ok(()),
-            calls => writeln!(out, "{calls:>7} forwarded for other reasons, which FATLINK_LOG records"),
+        if let calls @ 1.. = rest.iter().map(|(_, tally)| tally.calls).sum::<usize>() {
+            writeln!(out, "{calls:>7} forwarded for other reasons, which FATLINK_LOG records")?;
+        }
+        Ok(true)
+    }
+
+    fn write_blind_spots(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        if let Some(reason) = &self.why_not_preloaded {
+            writeln!(
+                out,
+                "fatlink: may have missed every tool that gcc or clang did not start, and the bundler under clang's new \
+                 offload driver: no directory could hold a library to load ({reason}); set TMPDIR, or use `fatlink divert`"
+            )?;
+        }
+        if !self.unwatched_programs.is_empty() {
+            let programs = some_names(&self.unwatched_programs);
+            writeln!(out, "fatlink: may have missed tools below programs that it cannot follow: {programs}")?;
+        }
+        Ok(())
+    }
+
+    fn write_missed(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let Missed { code_objects, vanished_code_objects, plain_files } = &self.missed;
+        for (reason, files) in plain_files {
+            writeln!(out, "fatlink: {} left plain: {reason}", counted(files.len(), "file"))?;
+            writeln!(out, "        {}", some_names(files))?;
+        }
+        if !code_objects.is_empty() {
+            let (count, bytes) = (counted(code_objects.len(), "code object"), size(code_objects.values().sum()));
+            writeln!(
+                out,
+                "fatlink: kernels were linked and never compressed: {count}, {bytes}. If only HIP loads them:"
+            )?;
+            writeln!(out, "        {COMPRESS} {}", as_arguments(code_objects.keys()))?;
+        } else if *vanished_code_objects > 0 {
+            let count = counted(*vanished_code_objects, "code object");
+            writeln!(
+                out,
+                "fatlink: {count} went into no bundle before being moved or removed. If any are shipped for HIP:"
+            )?;
+            writeln!(out, "        {COMPRESS} DIRECTORY")?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let was_called = self.write_calls(out)?;
+        self.write_blind_spots(out)?;
+        self.write_missed(out)?;
+        match (self.saved_in_host_links, self.saved_in_bundles) {
+            _ if !was_called => Ok(()),
+            (0, 0) => writeln!(out, "fatlink: saved 0 B"),
+            (links, bundles) => writeln!(
+                out,
+                "fatlink: saved {}: {} in host links, and {} in bundles that the build asked to have compressed",
+                size(links + bundles),
+                size(links),
+                size(bundles)
+            ),
         }
     }
 }
 
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+fn some_names(paths: &[PathBuf]) -> String {
+    let names = Vec::from_iter(paths.iter().take(MOST_NAMES).map(|path| quoted(path))).join(", ");
+    if paths.len() > MOST_NAMES { format!("{names} and {} more", paths.len() - MOST_NAMES) } else { names }
+}
+
+/// Quotes the files for a shell. If they are many, their directories stand for them.
+fn as_arguments<'a>(files: impl Iterator<Item = &'a PathBuf>) -> String {
+    let mut paths: BTreeSet<&Path> = files.map(PathBuf::as_path).collect();
+    if paths.len() > MOST_ARGUMENTS {
+        paths = paths.iter().filter_map(|path| path.parent()).collect();
+    }
+    let outermost = paths.iter().filter(|path| !path.ancestors().skip(1).any(|above| paths.contains(above)));
+    let words = outermost.map(|path| shlex::try_quote(&path.to_string_lossy()).unwrap_or_default().into_owned());
+    Vec::from_iter(words).join(" ")
+}
+
 impl Tally {
-    fn write_row(&self, out: &mut fmt::Formatter, tool: Tool, route: &str) -> fmt::Result {
+    fn write_row(&self, out: &mut fmt::Formatter, tool: Role, route: &str) -> fmt::Result {
         let tool = match tool {
-            Tool::Bundler => "bundler",
-            Tool::Linker => "linker",
+            Role::Bundler => "bundler",
+            Role::Linker => "linker",
         };
         write!(out, "{:>7} {tool:<7}  {route}", self.calls)?;
         if self.before > 0 {

@@ -2,64 +2,98 @@
 
 use std::ffi::OsString;
 use std::io::{self, ErrorKind, Write};
-use std::path::{self, Path};
+use std::path::{self, Path, PathBuf};
 use std::process::{Command, ExitCode};
+use std::{env, fs};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::report::Report;
-use crate::cli::stand_in;
+use crate::cli::log::{self, RUN_LOG};
 use crate::io::{AtPath, Input, ScratchDir};
-use crate::settings::Settings;
+use crate::settings::{RUN_DIR, Settings};
+use crate::toolchain::preload::{self, Preload, UNWATCHED_LIST};
 use crate::toolchain::process::{end_like, run_relaying_signals};
-use crate::toolchain::shim::{self, Shim};
+use crate::toolchain::shim::{self, Assignment, Shim};
 
-pub fn run(
-    command: &[OsString],
-    directory: Option<&Path>,
-    redirect_rocm: bool,
-    settings: &Settings,
-) -> Result<ExitCode> {
-    let scratch = ScratchDir::new()?;
-    let private = path::absolute(scratch.path())?;
-    let environment_in = |directory: &Path| {
-        Shim::create(directory).and_then(|shim| Ok((shim.environment(redirect_rocm, settings)?, shim)))
-    };
-    let (environment, shim) = match directory {
-        Some(directory) => environment_in(directory)?,
-        None => match shim::usual_directory().map(|usual| environment_in(&usual)) {
-            Some(Ok(environment)) => environment,
-            // Build farms give their builds no home to write in.
-            _ => environment_in(&private.join("shim"))?,
-        },
-    };
+/// The files of one run: its log, the preloaded library, and a shim for compilers that cannot load that.
+struct RunDirectory {
+    path: PathBuf,
+    preload: Result<Preload>,
+    _removed_at_the_end: ScratchDir,
+}
 
-    // A log of our own holds this build's calls and no others.
-    let log = private.join("log");
-    std::fs::write(&log, "").at(&log)?;
-    let mut build = Command::new(&command[0]);
-    build.args(&command[1..]).envs(environment.iter().map(shim::Setting::resolve)).env("FATLINK_LOG", &log);
-    let status = match run_relaying_signals(&mut build) {
+pub fn run(command: &[OsString], chosen_shim: Option<&Path>, settings: &Settings) -> Result<ExitCode> {
+    // Builds change directory, so they need the log's whole path.
+    let users_log = settings.log.as_deref().map(|log| path::absolute(log).at(log)).transpose()?;
+    let chosen_shim = chosen_shim.map(Shim::create).transpose()?;
+    let directory = RunDirectory::in_first_usable_place(chosen_shim.as_ref(), users_log.as_deref())?;
+
+    let mut variables = vec![(RUN_DIR, OsString::from(&directory.path))];
+    variables.extend(users_log.map(|log| ("FATLINK_LOG", log.into())));
+    let started = match &directory.preload {
+        Ok(preload) => preload.run(command, &variables),
+        Err(_) => {
+            let lasting = chosen_shim.or_else(|| Shim::for_compilers(&shim::usual_directory()?).ok());
+            let shim = lasting.map_or_else(|| Shim::for_compilers(&directory.path.join("shim")), Ok)?;
+            variables.extend(shim.variables_for_compilers(settings)?.iter().map(Assignment::resolve));
+            run_relaying_signals(Command::new(&command[0]).args(&command[1..]).envs(variables))
+        }
+    };
+    let status = match started {
         Ok(status) => status,
         Err(error) => return Ok(report_failure_to_start(command[0].as_ref(), error)),
     };
 
-    shim.finish_installs()?;
-
     // From here on, nothing may change the build's own status.
-    let mut stderr = io::stderr();
-    let reported = Input::open(&log).and_then(|lines| {
-        let _ = write!(stderr, "{}", Report::of(&lines));
-        settings.log.as_deref().map_or(Ok(()), |users_log| stand_in::append(users_log, &lines).at(users_log))
-    });
-    if let Err(error) = reported {
-        let _ = writeln!(stderr, "fatlink: warning: {error:#}");
-    }
-    drop(scratch);
+    let report = directory.report(settings).unwrap_or_else(|error| format!("fatlink: warning: {error:#}\n"));
+    let _ = io::stderr().write_all(report.as_bytes());
+    drop(directory);
     Ok(end_like(status))
 }
 
-/// With the statuses of a shell, and of `env`.
+impl RunDirectory {
+    /// Build farms give their builds no home, and some forbid running code from `/tmp`.
+    fn in_first_usable_place(shim: Option<&Shim>, users_log: Option<&Path>) -> Result<Self> {
+        let places = [env::temp_dir()].into_iter().chain(["/tmp", "/var/tmp", "/dev/shm"].map(PathBuf::from));
+        let places = places.chain(shim::cache_directory()).chain([".".into()]);
+        let mut without_library = None;
+        for directory in places.filter_map(|parent| Self::create(&parent, shim, users_log).ok()) {
+            if directory.preload.is_ok() {
+                return Ok(directory);
+            }
+            without_library.get_or_insert(directory);
+        }
+        without_library.context("no directory can be written to; name one in TMPDIR")
+    }
+
+    fn create(parent: &Path, chosen_shim: Option<&Shim>, users_log: Option<&Path>) -> Result<Self> {
+        let scratch = ScratchDir::new_in(parent)?;
+        let path = path::absolute(scratch.path())?;
+        for name in [RUN_LOG, UNWATCHED_LIST] {
+            fs::write(path.join(name), "")?;
+        }
+        let shim = match chosen_shim {
+            Some(shim) => shim.directory.clone(),
+            None => Shim::for_compilers(&path.join("shim"))?.directory,
+        };
+        Ok(Self { preload: Preload::install(&path, &shim, users_log), path, _removed_at_the_end: scratch })
+    }
+
+    fn report(&self, settings: &Settings) -> Result<String> {
+        let lines =
+            Input::open(&self.path.join(RUN_LOG)).context("there is no report, and calls may have been missed")?;
+        if let Some(outer_run) = &settings.run_directory {
+            log::add_to_run(outer_run, &lines);
+        }
+        let mut report = Report::of(&log::records(&lines));
+        report.unwatched_programs = preload::unwatched_programs(&self.path);
+        report.why_not_preloaded = self.preload.as_ref().err().map(|error| format!("{error:#}"));
+        Ok(report.to_string())
+    }
+}
+
+/// Returns the status that a shell, or `env`, would.
 fn report_failure_to_start(program: &Path, error: io::Error) -> ExitCode {
     let status = if error.kind() == ErrorKind::NotFound { 127 } else { 126 };
     if let Err(error) = Err::<(), _>(error).at(program) {

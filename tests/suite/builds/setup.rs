@@ -8,9 +8,9 @@ use super::{Builds, LOG, SHIM, with_shim};
 use crate::generator::{GFX90A, Library};
 use crate::support::{FATLINK, Run, Scratch, llvm};
 
-/// Prints the bundler of Tensile 4.41, the bundler of later versions, and the `-r` linker, as each looks them up.
+/// Runs the bundler of Tensile 4.41, the bundler of later versions, and the `-r` linker, as each looks them up.
 const TENSILE_LOOKUPS: &str = r#"
-first() { for path; do [ -x "$path" ] && exec readlink -f "$path"; done; }
+first() { for path; do [ -x "$path" ] && exec "$path" --version; done; }
 root=${TENSILE_ROCM_PATH:-${ROCM_PATH:-/opt/rocm}}
 name=clang-offload-bundler
 (first "$TENSILE_ROCM_OFFLOAD_BUNDLER_PATH" "$root/llvm/bin/$name" "$(command -v $name)")
@@ -74,38 +74,17 @@ fn path_offers_no_linker_that_is_not_installed() {
 fn every_lookup_of_tensile_finds_us() {
     let scratch = Scratch::new();
     fake_rocm(&scratch);
-    let us = format!("{}\n", fs::canonicalize(FATLINK).unwrap().display()).repeat(3);
+    let path = format!("{}:/usr/bin:/bin", llvm(22, "ld.lld").parent().unwrap().display());
+    let in_a_shell = format!("eval \"$('{FATLINK}' shim shim)\"; sh -c \"$0\"");
     for variables in [&[][..], &["ROCM_PATH"], &["TENSILE_ROCM_PATH"], &["ROCM_PATH", "TENSILE_ROCM_PATH"]] {
-        let mut command = run(&scratch);
-        command
-            .args(["--", "sh", "-c", TENSILE_LOOKUPS])
-            .envs(variables.iter().map(|name| (name, scratch.path("rocm 7"))));
-        assert_eq!(command.succeeds().stdout, us, "{variables:?}");
+        for launcher in [&[FATLINK, "run", "sh", "-c"][..], &["sh", "-c", &in_a_shell]] {
+            scratch.write(LOG, "");
+            let mut command = scratch.command(launcher[0]);
+            command.args(&launcher[1..]).arg(TENSILE_LOOKUPS).env("PATH", &path).env("FATLINK_LOG", LOG);
+            command.envs(variables.iter().map(|name| (name, scratch.path("rocm 7")))).succeeds();
+            assert_eq!(scratch.log(LOG).len(), 3, "{variables:?} {launcher:?}");
+        }
     }
-}
-
-#[test]
-fn the_rest_of_rocm_is_still_there() {
-    let scratch = Scratch::new();
-    fake_rocm(&scratch);
-    let script = r#"cd "$ROCM_PATH"; cat .info/version; bin/hipcc; llvm/bin/clang; llvm/bin/ld.lld -v"#;
-    let in_rocm =
-        |arguments: &[&str]| run(&scratch).args(arguments).env("ROCM_PATH", scratch.path("rocm 7")).succeeds();
-    let expected = "7.0.0\ninstalled hipcc\ninstalled clang\ninstalled ld.lld\n";
-    assert_eq!(in_rocm(&["sh", "-c", script]).stdout, expected);
-    assert_eq!(in_rocm(&[FATLINK, "run", "sh", "-c", script]).stdout, expected);
-    let kept = in_rocm(&["--keep-rocm-path", "printenv", "ROCM_PATH"]).stdout;
-    assert_eq!(kept.trim_end(), scratch.path("rocm 7").to_str().unwrap());
-}
-
-#[test]
-fn debians_hipcc_works_through_the_view() {
-    let scratch = Scratch::new();
-    scratch.script("usr/bin/clang-offload-bundler", "");
-    symlink("/usr/bin/clang-15", scratch.path("usr/bin/clang-15")).unwrap();
-    let script = r#"test "$ROCM_PATH" != "$PWD/usr" && hipconfig --hipclangpath"#;
-    let clang_folder = run(&scratch).args(["sh", "-c", script]).env("ROCM_PATH", scratch.path("usr")).succeeds().stdout;
-    assert!(scratch.path(clang_folder.trim()).join("clang-15").exists(), "{clang_folder}");
 }
 
 #[test]
@@ -129,7 +108,9 @@ fn run_reports_what_was_done_and_why() {
     assert_eq!(lines[0], "fatlink: 2 done natively, 2 forwarded");
     assert_eq!(lines[1], format!("1 bundler  native, {} -> {}", size("raw"), size("co")));
     assert!(lines[2].starts_with("1 linker   native, ") && lines[2].ends_with(&size("raw")));
-    assert_eq!(lines[3..], ["2 linker   forwarded: the option --gc-sections"]);
+    assert_eq!(lines[3], "2 linker   forwarded: the option --gc-sections");
+    assert!(lines[4].starts_with("fatlink: kernels were linked and never compressed: 2 code objects"), "{lines:?}");
+    assert!(lines.len() == 7 && lines[6].starts_with("fatlink: saved "), "{lines:?}");
     assert_eq!(scratch.log(LOG).len(), 5);
 }
 
@@ -170,19 +151,6 @@ fn doctor_names_each_tool_and_the_reason() {
 
     let wrong = doctor().env("FATLINK_BUNDLER", "absent").outcome();
     assert!(wrong.code == Some(1) && wrong.stdout.contains("FATLINK_BUNDLER=absent names no executable"), "{wrong:?}");
-}
-
-#[test]
-fn what_a_build_installs_into_rocm_gets_there() {
-    let scratch = Scratch::new();
-    fake_rocm(&scratch);
-    let script = r#"cd "$ROCM_PATH"; mkdir -p share/new; echo data >share/new/file; ln -s hipcc bin/alias
-        rm bin/hipcc; echo newer >bin/hipcc"#;
-    let in_rocm = |script| run(&scratch).args(["sh", "-c", script]).env("ROCM_PATH", scratch.path("rocm 7")).succeeds();
-    in_rocm(script);
-    assert_eq!([scratch.text("rocm 7/share/new/file"), scratch.text("rocm 7/bin/alias")], ["data\n", "newer\n"]);
-    assert_eq!(in_rocm(r#"cd "$ROCM_PATH"; cat share/new/file bin/hipcc"#).stdout, "data\nnewer\n");
-    assert_eq!(scratch.command("rocm 7/llvm/bin/ld.lld").succeeds().stdout, "installed ld.lld\n");
 }
 
 #[test]

@@ -1,0 +1,29 @@
+//! Builds `src/preload` twice: as the shared library that fatlink carries, and as code that fatlink itself calls.
+
+use std::env;
+use std::path::PathBuf;
+
+const SHARED_SOURCES: [&str; 2] = ["src/preload/launch.c", "src/preload/program.c"];
+
+/// The library is loaded into every process of a build, so it has no start-up code, few mappings and no libraries of
+/// its own. Its imports then carry no symbol versions, and any C library satisfies them.
+const LIBRARY_FLAGS: &str = "-shared -nostdlib -s -Os -fno-lto -fno-sanitize=all -fno-stack-protector \
+    -fno-asynchronous-unwind-tables -fvisibility=hidden -U_FORTIFY_SOURCE \
+    -Wl,-z,now,-z,norelro,-z,noseparate-code,-z,noexecstack,--hash-style=gnu,--build-id=none";
+
+fn main() {
+    println!("cargo::rerun-if-changed=src/preload");
+    if env::var("CARGO_CFG_TARGET_OS").as_deref() != Ok("linux") {
+        return;
+    }
+    let mut build = cc::Build::new();
+    build.std("gnu11").flag("-ffreestanding").define("_GNU_SOURCE", None);
+
+    let library = PathBuf::from(env::var_os("OUT_DIR").expect("Cargo sets OUT_DIR")).join("preload.so");
+    let mut compiler = build.get_compiler().to_command();
+    compiler.args(LIBRARY_FLAGS.split_whitespace()).args(SHARED_SOURCES).arg("src/preload/hooks.c");
+    let status = compiler.arg("-o").arg(library).status().expect("cannot start the C compiler");
+    assert!(status.success(), "cannot build the preloaded library");
+
+    build.files(SHARED_SOURCES).compile("fatlink_launch");
+}

@@ -1,0 +1,101 @@
+//! The log of calls to the bundler and the linker: the user's `FATLINK_LOG`, and the one that `fatlink run` keeps.
+
+use std::fs::{File, OpenOptions};
+use std::io::Write;
+use std::path::{self, Path};
+
+use serde::{Deserialize, Serialize};
+
+use crate::settings::{Role, Settings};
+
+/// The name of the log in a run's directory.
+pub const RUN_LOG: &str = "log";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Route {
+    #[default]
+    Native,
+    Forward,
+}
+
+/// What a call was asked to do.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Work {
+    /// A question, a listing, or a link with `-r`.
+    #[default]
+    Other,
+    Bundle,
+    Unbundle,
+    DeviceLink,
+    HostLink,
+}
+
+/// One line of a log.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Record {
+    pub tool: Role,
+    pub route: Route,
+    /// Why the call was forwarded.
+    pub reason: Option<String>,
+    pub real_tool: Option<String>,
+    /// A link's output file, as the caller spelled it.
+    pub output: Option<String>,
+    /// For a host link, the output's size before it was compressed.
+    pub input_bytes: Option<u64>,
+    pub output_bytes: Option<u64>,
+    /// How many batches `ld -r` joined.
+    pub batches: usize,
+    pub seconds: f64,
+    /// The exit status, as a shell shows it.
+    pub status: u8,
+    /// Our own message, when we failed the call.
+    pub error: Option<String>,
+    pub work: Work,
+    /// The whole paths of the files that the call wrote.
+    pub written: Vec<String>,
+    /// The whole paths of the files that went into a bundle.
+    pub bundled: Vec<String>,
+    /// Why a host link's device code was not compressed.
+    pub left_plain: Option<String>,
+}
+
+pub fn is_kept(settings: &Settings) -> bool {
+    settings.log.is_some() || settings.run_directory.is_some()
+}
+
+/// A log that cannot be written must not fail the build, and Tensile takes even a warning for a failure.
+pub fn add(record: &Record, settings: &Settings) {
+    let Ok(line) = serde_json::to_string(record).map(|line| line + "\n") else { return };
+    if let Some(Ok(log)) = settings.log.as_ref().map(|log| OpenOptions::new().append(true).create(true).open(log)) {
+        append(log, line.as_bytes());
+    }
+    if let Some(directory) = &settings.run_directory {
+        add_to_run(directory, line.as_bytes());
+    }
+}
+
+/// Does nothing once the run has ended.
+pub fn add_to_run(directory: &Path, lines: &[u8]) {
+    if let Ok(log) = OpenOptions::new().append(true).open(directory.join(RUN_LOG)) {
+        append(log, lines);
+    }
+}
+
+/// Adds whole lines to a log that other processes are adding to.
+fn append(mut log: File, lines: &[u8]) {
+    // One appending write is enough on a local disk, but not on NFS.
+    let _ = log.lock();
+    let _ = log.write_all(lines);
+}
+
+/// A line that a killed call left unfinished is passed over.
+pub fn records(log: &[u8]) -> Vec<Record> {
+    log.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()).collect()
+}
+
+/// A path as a record holds it.
+pub fn whole_path(path: impl AsRef<Path>) -> String {
+    path::absolute(&path).as_deref().unwrap_or(path.as_ref()).to_string_lossy().into_owned()
+}

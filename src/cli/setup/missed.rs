@@ -1,0 +1,94 @@
+//! The device code that a build left uncompressed, judged by its log and by the files as they are when it ends.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use object::read::elf::ElfFile64;
+use object::{Endianness, Object, ObjectKind, ObjectSection, ObjectSymbol};
+
+use crate::cli::log::{Record, Work};
+use crate::io::Input;
+
+/// Why a host link is not even looked at when it ends.
+const NOT_TRIED: &str = "the link names no runtime, or compressing is switched off; FATLINK_ROCM names a release";
+
+#[derive(Default)]
+pub struct Missed {
+    /// Code objects that went into no bundle, with their sizes.
+    pub code_objects: BTreeMap<PathBuf, u64>,
+    /// How many more were linked, went into no bundle, and have been moved or removed since.
+    pub vanished_code_objects: usize,
+    /// The host files that hold plain device code, by the reason.
+    pub plain_files: BTreeMap<String, Vec<PathBuf>>,
+}
+
+impl Missed {
+    pub fn in_build(records: &[Record]) -> Self {
+        // A file that was written several times is judged by the last call that touched it.
+        let mut last_writer = BTreeMap::new();
+        for record in records.iter().filter(|record| record.status == 0) {
+            for path in &record.bundled {
+                last_writer.remove(Path::new(path));
+            }
+            last_writer.extend(record.written.iter().map(|path| (Path::new(path), record)));
+        }
+        let bundled: BTreeSet<_> =
+            records.iter().flat_map(|record| &record.bundled).filter_map(|path| fs::canonicalize(path).ok()).collect();
+
+        let mut missed = Self::default();
+        for (path, record) in last_writer {
+            match record.work {
+                Work::DeviceLink if !path.exists() => missed.vanished_code_objects += 1,
+                Work::DeviceLink | Work::Unbundle => {
+                    let is_bundled = fs::canonicalize(path).is_ok_and(|path| bundled.contains(&path));
+                    if let Some(size) = examine(path, has_kernels).filter(|_| !is_bundled) {
+                        missed.code_objects.insert(path.into(), size);
+                    }
+                }
+                Work::HostLink => {
+                    let reason = match &record.left_plain {
+                        Some(reason) => path.exists().then(|| without_file_names(reason)),
+                        None if record.output_bytes.is_some() => None,
+                        None => examine(path, starts_with_plain_bundle).map(|_| NOT_TRIED.to_owned()),
+                    };
+                    if let Some(reason) = reason {
+                        missed.plain_files.entry(reason).or_default().push(path.into());
+                    }
+                }
+                Work::Bundle | Work::Other => {}
+            }
+        }
+        // A build that bundles removes its probes and intermediate files too, and those are no loss.
+        if records.iter().any(|record| record.work == Work::Bundle) && missed.code_objects.is_empty() {
+            missed.vanished_code_objects = 0;
+        }
+        missed
+    }
+}
+
+/// Returns the size of the file, if it is an ELF file that passes `test`.
+fn examine(path: &Path, test: fn(&ElfFile64<Endianness>) -> bool) -> Option<u64> {
+    // Opening a pipe could wait for ever.
+    let bytes = path.is_file().then(|| Input::open(path).ok())??;
+    test(&ElfFile64::parse(&bytes[..]).ok()?).then_some(bytes.len() as u64)
+}
+
+/// Tensile also links one-line probes of the assembler, which have no kernel descriptor.
+fn has_kernels(file: &ElfFile64<Endianness>) -> bool {
+    let is_for_gpu = file.elf_header().e_machine.get(file.endian()) == object::elf::EM_AMDGPU;
+    is_for_gpu
+        && file.kind() == ObjectKind::Dynamic
+        && file.dynamic_symbols().any(|symbol| symbol.name_bytes().is_ok_and(|name| name.ends_with(b".kd")))
+}
+
+fn starts_with_plain_bundle(file: &ElfFile64<Endianness>) -> bool {
+    let device_code = file.section_by_name(".hip_fatbin").and_then(|section| section.data().ok());
+    device_code.is_some_and(|bytes| bytes.starts_with(b"__CLANG_OFFLOAD_BUNDLE__"))
+}
+
+/// Reasons that differ only in the file that they name belong together.
+pub fn without_file_names(reason: &str) -> String {
+    let parts = reason.split(": ").filter(|part| !(part.starts_with('\'') && part.ends_with('\'')));
+    parts.collect::<Vec<_>>().join(": ")
+}

@@ -1,0 +1,170 @@
+//! Putting fatlink in place of the bundler and `ld.lld` in a toolchain's own directory.
+//!
+//! ```text
+//! DIR/ld.lld               a copy of fatlink, so that the directory works wherever it is mounted or sent
+//! DIR/fatlink-real-ld.lld  the file or link that was there before
+//! ```
+//!
+//! The real tool stays in the directory because it finds its libraries from there. Nothing else records what was
+//! done, and at every moment the tool's name leads to a program that works. So a run that was killed, and an upgrade
+//! that replaced our copy, both leave a state that the next run can read.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail, ensure};
+
+use super::identity::{is_copy_of_fatlink, is_fatlink, own_path};
+use super::{BUNDLER, LLD};
+use crate::io::{AtPath, quoted};
+use crate::settings::{MeantTool, Role};
+
+const TOOLS: [(&str, Role); 2] = [(BUNDLER, Role::Bundler), (LLD, Role::Linker)];
+const KEPT_PREFIX: &str = "fatlink-real-";
+
+/// The kernel's own limit on a chain of symbolic links.
+const MOST_LINKS: usize = 40;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum State {
+    Absent,
+    Real,
+    Diverted,
+    /// A real tool has the name again, and an older one still lies beside it.
+    Upgraded,
+    /// The name leads to fatlink by other means, such as a shim's link.
+    LeadsToFatlink,
+}
+
+/// The name of one tool in a toolchain's directory.
+pub struct Place {
+    pub tool: PathBuf,
+    /// Where the real tool is kept while fatlink has its name.
+    pub kept: PathBuf,
+}
+
+impl Place {
+    pub fn of(tool: PathBuf) -> Self {
+        Self { kept: with_prefix(&tool, KEPT_PREFIX), tool }
+    }
+
+    /// The place that `path` leads to or is kept for, if `divert` has been there.
+    pub fn behind(path: &Path) -> Option<Self> {
+        let mut path = path.to_owned();
+        for _ in 0..MOST_LINKS {
+            let name = path.file_name()?.to_str()?;
+            let place = Self::of(path.with_file_name(name.strip_prefix(KEPT_PREFIX).unwrap_or(name)));
+            if exists(&place.kept) {
+                return Some(place);
+            }
+            path = path.with_file_name(fs::read_link(&path).ok()?);
+        }
+        None
+    }
+
+    pub fn state(&self) -> Result<State> {
+        let is_ours = is_fatlink(&self.tool) || is_copy_of_fatlink(&self.tool)?;
+        Ok(match (exists(&self.tool), exists(&self.kept)) {
+            (false, false) => State::Absent,
+            (true, false) if is_ours => State::LeadsToFatlink,
+            (true, false) => State::Real,
+            (true, true) if !is_ours => State::Upgraded,
+            // Where someone has deleted our copy, the kept tool is the only one left.
+            (_, true) => State::Diverted,
+        })
+    }
+
+    fn divert(&self, state: State) -> Result<()> {
+        if matches!(state, State::Absent | State::LeadsToFatlink) {
+            return Ok(());
+        }
+        let draft = self.draft();
+        let replace = || {
+            fs::copy(own_path()?, &draft).and_then(|_| File::open(&draft)?.sync_all()).at(&draft)?;
+            if state != State::Diverted {
+                remove_if_there(&self.kept)?;
+                // This gives a symbolic link a second name too, and does not follow it.
+                fs::hard_link(&self.tool, &self.kept).at(&self.kept)?;
+            }
+            fs::rename(&draft, &self.tool).at(&self.tool)
+        };
+        replace().inspect_err(|_| _ = fs::remove_file(&draft))
+    }
+
+    fn restore(&self, state: State) -> Result<()> {
+        match state {
+            State::Diverted => fs::rename(&self.kept, &self.tool).at(&self.tool),
+            State::Upgraded => remove_if_there(&self.kept),
+            State::Absent | State::Real | State::LeadsToFatlink => Ok(()),
+        }
+    }
+
+    /// Always the same name, so that the next run clears away what a killed one left.
+    fn draft(&self) -> PathBuf {
+        with_prefix(&self.tool, ".fatlink-draft-")
+    }
+}
+
+/// Diverts the tools in `directory`, or renews their copies of fatlink. Returns the state that each was found in.
+pub fn divert(directory: &Path) -> Result<Vec<(Place, State)>> {
+    change_each_tool(directory, Place::divert)
+}
+
+/// Gives the real tools their names back. Returns the state that each was found in.
+pub fn undo(directory: &Path) -> Result<Vec<(Place, State)>> {
+    change_each_tool(directory, Place::restore)
+}
+
+fn change_each_tool(directory: &Path, change: fn(&Place, State) -> Result<()>) -> Result<Vec<(Place, State)>> {
+    let lock = File::open(directory).at(directory)?;
+    // NFS cannot lock a directory, which matters only if two of us run at once.
+    let _ = lock.lock();
+    let mut found = Vec::new();
+    for (name, _) in TOOLS {
+        let place = Place::of(directory.join(name));
+        ensure!(!place.tool.is_dir(), "{} is a directory", quoted(&place.tool));
+        let state = place.state()?;
+        found.push((place, state));
+    }
+    if found.iter().all(|(_, state)| *state == State::Absent) {
+        bail!("{} holds neither {BUNDLER} nor {LLD}; name the directory that clang is in", quoted(directory));
+    }
+    for (place, state) in &found {
+        remove_if_there(&place.draft())?;
+        change(place, *state)?;
+    }
+    Ok(found)
+}
+
+/// The real tool, if this process runs a copy that `divert` put in its place.
+pub fn kept_beside_us() -> Option<MeantTool> {
+    let place = Place::of(own_path().ok()?);
+    let (_, role) = TOOLS.into_iter().find(|(name, _)| place.tool.ends_with(name))?;
+    exists(&place.kept).then(|| MeantTool { role, path: place.kept, called_as: std::env::args_os().next() })
+}
+
+/// The real tool if `path` leads to a diverted one, and else `path`.
+pub fn real_behind(path: PathBuf) -> PathBuf {
+    let diverted = Place::behind(&path).filter(|place| place.state().is_ok_and(|state| state == State::Diverted));
+    diverted.map_or(path, |place| place.kept)
+}
+
+fn with_prefix(path: &Path, prefix: &str) -> PathBuf {
+    let mut name = OsString::from(prefix);
+    name.push(path.file_name().unwrap_or_default());
+    path.with_file_name(name)
+}
+
+/// Also true of a link that leads nowhere.
+fn exists(path: &Path) -> bool {
+    path.symlink_metadata().is_ok()
+}
+
+fn remove_if_there(path: &Path) -> Result<()> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() != ErrorKind::NotFound && exists(path) => Err(error).at(path),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,50 @@
+//! Choosing the real linker for a host link, or for a question such as `--version`.
+
+use std::ffi::OsString;
+
+use super::link_line::LinkLine;
+use super::{Caller, HOST_LINKERS, LLD, Wanted, sniff};
+use crate::settings::Settings;
+
+/// What to look for, and on whose behalf.
+pub struct HostLinker {
+    name: OsString,
+    oldest_release: Option<u32>,
+    pub caller: Caller,
+}
+
+impl HostLinker {
+    /// The linker whose name we were called by, or else the one that the line was written for.
+    pub fn choose(called_as: &str, line: &LinkLine, settings: &Settings) -> Self {
+        if settings.meant.is_some() {
+            return Self { name: called_as.into(), oldest_release: None, caller: Caller::default() };
+        }
+        let caller = Caller::of_host_link(line);
+        // A driver knows which linker reads its bitcode, and other linkers than lld need a plugin for it.
+        let ours_to_match = may_be_lld(called_as) && !caller.is_driver && !line.has(&["plugin"]);
+        let bitcode = ours_to_match.then(|| sniff::newest_bitcode(line)).flatten();
+        let name = match &caller.linker {
+            _ if names_a_linker(called_as) => called_as.to_owned(),
+            Some(chosen) => format!("ld.{chosen}"),
+            None if bitcode.is_some() || !line.flavor().is_empty() => LLD.to_owned(),
+            None if Wanted::linker(HOST_LINKERS[0], settings).find(&caller).is_ok() => HOST_LINKERS[0].to_owned(),
+            None => LLD.to_owned(),
+        };
+        Self { name: name.into(), oldest_release: bitcode, caller }
+    }
+
+    pub fn wanted<'a>(&'a self, settings: &'a Settings) -> Wanted<'a> {
+        let mut wanted = Wanted::linker(&self.name, settings);
+        wanted.oldest_release = self.oldest_release;
+        wanted
+    }
+}
+
+/// Whether a caller that used this name may expect lld, the only linker for device code.
+pub fn may_be_lld(called_as: &str) -> bool {
+    called_as.contains("lld") || !names_a_linker(called_as)
+}
+
+fn names_a_linker(called_as: &str) -> bool {
+    called_as.contains("ld") && !called_as.contains("fatlink")
+}
