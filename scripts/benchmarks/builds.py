@@ -1,9 +1,9 @@
-"""Host links: what fatlink costs a link with no device code, and what compressing costs a HIP link."""
+"""What fatlink costs a build and a link with no device code, and what compressing costs a HIP link."""
 
 import shlex
 from pathlib import Path
 
-from benchmarks.harness import LLVM, Bench, Command, Measurement, Row, size_of
+from benchmarks.harness import LLVM, PROJECT, Bench, Command, Measurement, Row, size_of
 from benchmarks.real_code import HOST, ROCSPARSE, Bundle, bundles_in
 
 LINKERS = {"ld.bfd": "GNU ld", "ld.gold": "gold", "ld.lld": "lld 22", "ld.mold": "mold"}
@@ -89,8 +89,25 @@ def rocsparse(bench: Bench, count: int) -> None:
     compare_hip_link(bench, work, plain, compressed, commands)
 
 
+def under_run(bench: Bench) -> None:
+    """What the preloaded library costs programs that are none of our tools, and a link that it sends to us."""
+    (bench.scratch / "Makefile").write_text("all: $(shell seq 5000)\n%:: ; @cat /dev/null\nMakefile: ;\n")
+    work = "make starts 5,000 short processes, under `run`"
+    bench.compare(work, [bench.fatlink, "run", "--", "make"], ["make"], peer_name="make alone", runs=10)
+
+    source = shlex.quote(str(PROJECT / "tests/suite/linker/kernel.s"))
+    clang = f"{LLVM}/clang -target amdgcn-amd-amdhsa -mcpu=gfx90a -mcode-object-version=4"
+    bench.run(f"{clang} -c {source} -o kernel.o")
+    links = f"for _ in $(seq 100); do {clang} kernel.o -o kernel.co; done"
+    preloaded: Command = [bench.fatlink, "run", "--", "sh", "-c", links]
+    work = "100 links of one kernel through clang, under `run`"
+    bench.compare(work, preloaded, links, runs=5)
+    bench.compare(work, preloaded, f"export COMPILER_PATH=shim FATLINK_LOG=log; {links}", peer_name="The shim", runs=10)
+
+
 def run(bench: Bench) -> None:
     bench.run([bench.fatlink, "shim", "shim"])
+    under_run(bench)
     bench.run("echo 'int main(void) { return 0; }' | gcc -x c -c - -o main.o")
     line = link_line(bench, "main.o -o out")
     for linker, name in LINKERS.items():

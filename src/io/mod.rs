@@ -25,4 +25,4 @@ pub use sink::Sink;
 pub use source::{Joined, STEP, Source};
 pub use stamp::Stamp;
 
-pub use crate::sys::files::{allow_many_open_files as allow_many_outputs, identity};
+pub use crate::sys::files::allow_many_open_files as allow_many_outputs;
