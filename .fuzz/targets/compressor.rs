@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| fatlink::exercise::compressor(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| fatlink::fuzz::compressor(bytes));

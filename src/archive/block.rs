@@ -8,11 +8,11 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, ensure};
 
-use super::LARGEST_BLOCK;
 use super::codec::{self, Codec, Effort};
+use super::limits::LARGEST_BLOCK;
 use super::streams::{Lengths, PerStream, Stream, Streams};
 use super::wire::{Put, StreamReader};
-use crate::io::{memory, threads};
+use crate::base::{memory, threads};
 
 const MOST_SEGMENTS: usize = 256;
 /// What the codecs that run at one time may take together, however many threads there are.

@@ -9,7 +9,7 @@ use std::io::{Read, Write};
 use anyhow::{Result, ensure};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::LARGEST_BLOCK;
+use super::limits::LARGEST_BLOCK;
 
 /// As in PNG's, the first and last bytes catch a transfer that treated the file as text.
 pub const MAGIC: &[u8; 12] = b"\x89fatlink\r\n\x1a\n";

@@ -10,13 +10,13 @@ use std::ops::Range;
 use memchr::memmem;
 use object::elf;
 
-use super::LARGEST_PIECE;
+use super::limits::LARGEST_PIECE;
 use super::streams::Stream;
 use super::transform::{self, MOST_PARTS, Part, Transform};
+use crate::base::release;
+use crate::formats::code_object::Target;
 use crate::formats::elf::{Elf, Header, Section};
 use crate::formats::gpu::Processor;
-use crate::formats::kernel::Target;
-use crate::io::release;
 
 /// A code object is 64-bit, little-endian ELF of version 1, for the HSA runtime.
 const CODE_OBJECT_START: &[u8] = b"\x7fELF\x02\x01\x01\x40";

@@ -10,7 +10,7 @@ use super::frames::FrameReader;
 use super::streams::{Stream, StreamReaders};
 use super::transform::Decoder;
 use super::{Expansion, Member, index, record};
-use crate::io::memory;
+use crate::base::memory;
 
 const DAMAGED: &str = "the archive is damaged";
 

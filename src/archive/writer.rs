@@ -13,7 +13,7 @@ use super::streams::{Stream, Streams};
 use super::transform::{self, Encoder};
 use super::wire::Put;
 use super::{Effort, Expansion, Member, index, planner, record};
-use crate::io::release;
+use crate::base::release;
 
 /// A block ends once its streams hold this much. The last piece can still add twice its own size.
 const FULL_BLOCK: usize = 191 << 20;

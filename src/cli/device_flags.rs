@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 
-use crate::formats::kernel::{BuildId, LinkOptions, OutputKind};
+use crate::formats::linker::{BuildId, LinkOptions, OutputKind};
 use crate::jobs::link::Request;
 use crate::toolchain::device_link;
 use crate::toolchain::link_line::{Item, LinkLine};

@@ -24,7 +24,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use crate::io::{signals, threads};
+use crate::io::signals;
 use crate::settings::{Role, Settings};
 use crate::toolchain::link_line::LinkLine;
 use crate::toolchain::{self, Caller, Wanted, preload, response_files};
@@ -62,7 +62,7 @@ fn run(call: &mut Call) -> Result<ExitCode> {
     let intercepted = preload::take_meant_tool();
     let intercepted_role = intercepted.as_ref().map(|meant| meant.role);
     let settings = Settings { meant: toolchain::real_meant_tool(intercepted), ..Settings::from_env()? };
-    threads::init(settings.threads);
+    crate::io::machine::lend(settings.threads);
     let role = intercepted_role.or(settings.meant.as_ref().map(|meant| meant.role));
     if intercepted_role.is_none() && role == Some(Role::Linker) && call.asks_for_another_flavor_of_lld() {
         let real = Settings { ld: None, ..settings };

@@ -1,13 +1,7 @@
-//! Static archives: reading GNU, BSD and thin ones, and writing GNU ones.
-
-use std::io::{self, Seek, Write};
+//! Reading static archives: GNU, BSD and thin ones.
 
 use anyhow::{Context, Result};
-use ar_archive_writer::{ArchiveKind, DEFAULT_OBJECT_READER, NewArchiveMember, ObjectReader};
 use object::read::archive::ArchiveFile;
-use object::{Object, ObjectSymbol, SymbolKind};
-
-use super::bitcode;
 
 pub fn is_archive(data: &[u8]) -> bool {
     data.starts_with(&object::archive::MAGIC) || data.starts_with(&object::archive::THIN_MAGIC)
@@ -29,36 +23,4 @@ pub fn members(data: &[u8]) -> Result<Vec<Member<'_>>> {
         Ok(Member { name: member.name(), content: content.map(|bytes| (member.file_range().0 as usize, bytes)) })
     });
     members.collect::<object::Result<_>>().context("truncated or malformed archive")
-}
-
-/// Writes named members as LLVM does: no dates or owners, and an index of the symbols of ELF and bitcode.
-pub fn write(members: Vec<(String, &[u8])>, sink: &mut (impl Write + Seek)) -> io::Result<()> {
-    static READER: ObjectReader = ObjectReader { get_symbols, ..DEFAULT_OBJECT_READER };
-    let members: Vec<_> =
-        members.into_iter().map(|(name, bytes)| NewArchiveMember::new(bytes, &READER, name)).collect();
-    ar_archive_writer::write_archive_to_stream(sink, &members, ArchiveKind::Gnu, false, None)
-}
-
-/// The names that the index lists for a member, or `None` if it is no object. `ar_archive_writer`'s own reader knows no
-/// bitcode, and panics at a damaged name.
-pub fn indexed_symbols(member: &[u8]) -> Result<Option<Vec<&[u8]>>> {
-    if member.starts_with(bitcode::MAGIC) {
-        return Ok(Some(bitcode::defined_symbols(member).unwrap_or_default()));
-    }
-    if !member.starts_with(&object::elf::ELFMAG) {
-        return Ok(None);
-    }
-    let names = object::File::parse(member).and_then(|file| {
-        let symbols = file.symbols().filter(|symbol| symbol.is_global() && !symbol.is_undefined());
-        let named = symbols.filter(|symbol| !matches!(symbol.kind(), SymbolKind::File | SymbolKind::Section));
-        named.map(|symbol| symbol.name_bytes()).collect()
-    });
-    names.map(Some).context("truncated or malformed ELF object")
-}
-
-fn get_symbols(member: &[u8], add: &mut dyn FnMut(&[u8]) -> io::Result<()>) -> io::Result<bool> {
-    let names = indexed_symbols(member).map_err(io::Error::other)?;
-    names.iter().flatten().try_for_each(|name| add(name))?;
-    crate::io::release(member);
-    Ok(names.is_some())
 }

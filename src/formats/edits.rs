@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use anyhow::{Result, ensure};
 
-use crate::io::{Joined, Source};
+use crate::base::{Joined, Source};
 
 pub struct Edits<'a> {
     file: &'a [u8],

@@ -1,17 +1,22 @@
 //! File formats: bytes in, bytes out. Nothing here knows of flags, paths on disk or the terminal.
 
 pub mod ar;
+#[cfg(feature = "cli")]
+pub mod ar_writer;
 pub mod bitcode;
 pub mod bundle;
 pub mod catalogue;
+pub mod code_object;
 pub mod compressed;
 pub mod container;
 mod edits;
 pub mod elf;
 pub mod entry_id;
 pub mod gpu;
-pub mod kernel;
+#[cfg(feature = "cli")]
+pub mod linker;
 pub mod msgpack;
+#[cfg(feature = "cli")]
 pub mod response_file;
 pub mod runtime;
 
@@ -23,7 +28,7 @@ pub fn overlap(a: &Range<usize>, b: &Range<usize>) -> bool {
 
 pub fn is_zero(bytes: &[u8]) -> bool {
     let is_zero = bytes.iter().all(|&byte| byte == 0);
-    crate::io::release(bytes);
+    crate::base::release(bytes);
     is_zero
 }
 

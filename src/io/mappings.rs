@@ -103,7 +103,7 @@ impl Drop for Mapping {
 
 /// Stops counting `bytes` against our memory if they lie in a mapped input, and does nothing otherwise.
 /// They stay readable.
-pub fn release(bytes: &[u8]) {
+pub(super) fn release(bytes: &[u8]) {
     let address = bytes.as_ptr().addr();
     let range = {
         let mut register = register();

@@ -11,10 +11,11 @@ use anyhow::Result;
 
 use super::error::{AtPath, at_path};
 use super::input::Input;
-use super::mappings::release;
 use super::replace::{directory_of, replace_with_links};
 use super::scratch::ScratchDir;
-use super::source::{STEP, Source};
+use crate::base::Sink;
+use crate::base::release;
+use crate::base::{STEP, Source};
 use crate::sys::files;
 use crate::sys::permissions::Permissions;
 
@@ -170,6 +171,12 @@ impl Write for Output {
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
+    }
+}
+
+impl Sink for Output {
+    fn truncate(&mut self, size: u64) -> Result<()> {
+        self.file().set_len(size).at(self.path())
     }
 }
 

@@ -1,8 +1,8 @@
 //! What the program does about signals when it starts and when it ends.
 
+use super::allocator::OUT_OF_MEMORY;
 use super::cleanup::fail;
 use super::mappings::name_of_file_at;
-use super::memory::OUT_OF_MEMORY;
 use super::stamp::CHANGED;
 use crate::sys::signals::{self, Fault};
 

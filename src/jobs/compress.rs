@@ -7,10 +7,10 @@ use anyhow::Result;
 use super::rewrite::{self, Change, Decision, Destination, OtherChanges, Outcome, Report, Request};
 use super::runtimes::{FileRuntimes, Runtimes};
 use super::tensile;
+use crate::base::Source;
 use crate::formats::compressed::Format;
 use crate::formats::container::{DeviceCode, Effort, Found, Room};
 use crate::formats::runtime::{Storage, Support, Verdict};
-use crate::io::Source;
 use crate::settings::Settings;
 use crate::tree::TreeFile;
 

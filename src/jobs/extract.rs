@@ -9,14 +9,15 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::examine::with_code;
+use crate::base::release;
+use crate::base::threads::map_largest_first;
 use crate::formats::bundle::Entry;
+use crate::formats::code_object;
 use crate::formats::compressed::Check;
 use crate::formats::container::DeviceCode;
 use crate::formats::entry_id::EntryId;
 use crate::formats::gpu::Gpu;
-use crate::formats::kernel;
-use crate::io::threads::map_largest_first;
-use crate::io::{AtPath, Input, Output, release};
+use crate::io::{AtPath, Input, Output};
 use crate::tree::{Progress, Provisional, TreeFile};
 
 /// With these, a name is within the 255 bytes that file systems allow.
@@ -121,5 +122,5 @@ fn write(entry: Entry, path: &Path, input: &Input) -> Result<()> {
     input.ensure_unchanged()?;
     output.commit()?;
     // What is left of it may still be of use, so it is written first.
-    kernel::ensure_whole(entry.payload).with_context(|| format!("entry {}", entry.id))
+    code_object::ensure_whole(entry.payload).with_context(|| format!("entry {}", entry.id))
 }

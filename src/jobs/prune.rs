@@ -6,10 +6,10 @@ use super::examine::with_code;
 use super::keep::{Contents, is_spare, refusal, serves_any};
 use super::rewrite::{Change, Decision, OtherChanges, Report, Request, rewrite_all};
 use super::tensile;
+use crate::base::memory::ok_unless_exhausted;
 use crate::formats::container::{DeviceCode, Found};
 use crate::formats::entry_id::EntryId;
 use crate::formats::gpu::Gpu;
-use crate::io::memory::ok_unless_exhausted;
 use crate::io::quoted;
 use crate::tree::{Tree, TreeFile};
 

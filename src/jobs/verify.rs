@@ -4,16 +4,16 @@ use anyhow::Result;
 
 use super::examine::with_code;
 use super::runtimes::{FileRuntimes, Runtimes};
+use crate::base::release;
+use crate::base::threads::map_largest_first;
 use crate::formats::bitcode;
 use crate::formats::bundle::Entry;
+use crate::formats::code_object::{self, FeatureSetting, Target};
 use crate::formats::compressed::Check;
 use crate::formats::container::DeviceCode;
 use crate::formats::entry_id::EntryId;
 use crate::formats::gpu::Processor;
-use crate::formats::kernel::{self, FeatureSetting, Target};
 use crate::formats::runtime::Support;
-use crate::io::release;
-use crate::io::threads::map_largest_first;
 use crate::tree::{Progress, TreeFile};
 
 pub struct Findings {
@@ -50,8 +50,9 @@ fn faults(code: &DeviceCode, runtimes: &FileRuntimes) -> Vec<String> {
         Err(damage) => return vec![format!("{damage:#}")],
     };
     // Code that is still to be linked goes to a compiler, which takes every spelling of an ID.
-    let is_unlinked =
-        |payload: &[u8]| payload.starts_with(bitcode::MAGIC) || kernel::is_linked(payload).is_ok_and(|linked| !linked);
+    let is_unlinked = |payload: &[u8]| {
+        payload.starts_with(bitcode::MAGIC) || code_object::is_linked(payload).is_ok_and(|linked| !linked)
+    };
     let is_for_a_compiler = code.entries_in(&content).any(|entry| is_unlinked(entry.payload));
     // A newer code object does no harm to those beside it.
     let targets = code.entries_in(&content).filter_map(|entry| Target::read(entry.payload).ok());
@@ -77,8 +78,8 @@ fn faults(code: &DeviceCode, runtimes: &FileRuntimes) -> Vec<String> {
 fn entry_fault(Entry { id, payload }: Entry) -> Result<Option<String>> {
     let id = EntryId::parse(id);
     let is_for_amd = id.architecture().starts_with("amdg") && id.kind != "sycl";
-    kernel::ensure_whole(payload)?;
-    let Ok(is_linked) = kernel::is_linked(payload) else {
+    code_object::ensure_whole(payload)?;
+    let Ok(is_linked) = code_object::is_linked(payload) else {
         // Bitcode, assembly and the like are a compiler's to check.
         let is_foreign = is_for_amd && payload.starts_with(&object::elf::ELFMAG);
         return Ok(is_foreign.then(|| "holds an ELF file that is not an AMD GPU's code object".to_owned()));
@@ -87,8 +88,8 @@ fn entry_fault(Entry { id, payload }: Entry) -> Result<Option<String>> {
     if !id.is_host() && id.kind != "sycl" && (!is_for_amd || contradicts(&id, target)) {
         return Ok(Some(format!("holds code for {}", target.describe())));
     }
-    let has_symbols = kernel::has_symbol_table(payload)?;
-    let notes = kernel::read_metadata(payload)?;
+    let has_symbols = code_object::has_symbol_table(payload)?;
+    let notes = code_object::read_metadata(payload)?;
     let dropped = notes.iter().filter(|note| note.version != notes[0].version).count()
         + notes.iter().filter(|note| note.version == notes[0].version && note.has_printf).count().saturating_sub(1);
     Ok(if is_linked && !has_symbols {

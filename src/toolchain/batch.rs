@@ -20,7 +20,7 @@ use super::RealTool;
 use super::link_line::{Item, LinkLine};
 use super::revised_line::RevisedLine;
 use super::sniff::open_regular;
-use crate::io::threads;
+use crate::base::threads;
 
 pub const DEFAULT_SIZE: usize = 10_000;
 

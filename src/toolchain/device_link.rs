@@ -9,8 +9,8 @@ use super::batch::{self, Batching, PartialLinker};
 use super::link_line::LinkLine;
 use super::revised_line::RevisedLine;
 use super::{RealTool, Wanted, sniff};
+use crate::formats::code_object::Target;
 use crate::formats::gpu::Processor;
-use crate::formats::kernel::Target;
 use crate::settings::Settings;
 
 /// An lld that can read the line's bitcode.

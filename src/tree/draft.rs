@@ -5,7 +5,8 @@ use std::{fs, thread};
 
 use anyhow::{Result, ensure};
 
-use crate::io::{AtPath, Input, Joined, Output};
+use crate::base::Joined;
+use crate::io::{AtPath, Input, Output};
 use crate::sys::files::identity;
 use crate::sys::permissions::Permissions;
 

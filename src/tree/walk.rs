@@ -11,8 +11,8 @@ use anyhow::Result;
 use walkdir::WalkDir;
 
 use super::hard_links::{FirstNames, LinksByDirectory};
+use crate::base::threads::map_largest_first;
 use crate::io::AtPath;
-use crate::io::threads::map_largest_first;
 use crate::sys::files::{identity, name_count};
 
 /// Is told how many more bytes of the files are done.

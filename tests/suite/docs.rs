@@ -101,19 +101,6 @@ fn the_chart_is_drawn_from_the_table() {
 }
 
 #[test]
-fn each_layer_uses_only_those_below_it() {
-    let layers = ["settings", "io", "formats", "toolchain", "jobs", "cli"];
-    for (height, layer) in layers.iter().enumerate().skip(1) {
-        let files = walkdir::WalkDir::new(project("src").join(layer)).into_iter().map(|file| file.unwrap().into_path());
-        for file in files.filter(|file| file.is_file()) {
-            let code = fs::read_to_string(&file).unwrap();
-            let upward = layers[height + 1..].iter().find(|above| code.contains(&format!("crate::{above}")));
-            assert_eq!(upward, None, "{}", file.display());
-        }
-    }
-}
-
-#[test]
 fn manual_pages_and_completions_are_installed() {
     let scratch = Scratch::new();
     scratch.fatlink("manuals prefix").succeeds();

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use liblzma::stream::{self as xz, Action, Filters, LzmaOptions, MatchFinder, Status};
 
 use super::super::streams::Stream;
-use crate::io::memory;
+use crate::base::memory;
 
 /// This is the encoder's choice. A decoder allows for a dictionary as large as the segment.
 const LARGEST_DICTIONARY: usize = 48 << 20;

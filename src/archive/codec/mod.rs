@@ -12,7 +12,7 @@ pub use instruction::Family;
 
 use self::lzma::Search;
 use super::streams::Stream;
-use crate::io::memory;
+use crate::base::memory;
 
 const LARGEST_SEGMENT: usize = 96 << 20;
 /// The models keep several times their input in memory.

@@ -19,24 +19,15 @@ use anyhow::{Context, Result, ensure};
 pub use self::metadata::{notes, whole_tokens};
 pub use self::part::{Part, Transform};
 
-use self::code::Marks;
 use self::name_dictionary::{DictionaryReader, DictionaryWriter};
 use self::part::gaps;
-use self::symbols::SymbolTable;
-use super::LARGEST_PIECE;
+use self::symbols::{EarlierParts, SymbolTable};
+use super::limits::LARGEST_PIECE;
 use super::streams::{Stream, StreamReaders, Streams};
 use super::wire::Put;
-use crate::io::memory;
+use crate::base::memory;
 
 pub const MOST_PARTS: usize = 64;
-
-/// What the parts of a piece so far have revealed.
-#[derive(Default)]
-struct EarlierParts {
-    marks: Marks,
-    /// The last symbol table.
-    table: SymbolTable,
-}
 
 /// Holds the names that the pieces of one block share.
 #[derive(Default)]

@@ -12,8 +12,9 @@ use object::{LittleEndian as LE, U16, U32, U64};
 
 use super::super::streams::{Stream, StreamReaders, Streams};
 use super::super::wire::Put;
+use super::code::Marks;
 use super::name_dictionary::{DictionaryReader, DictionaryWriter, Vocabulary};
-use super::{EarlierParts, Part};
+use super::part::Part;
 
 pub type Symbol = Sym64<LE>;
 pub const ROW_SIZE: usize = size_of::<Symbol>();
@@ -272,4 +273,12 @@ pub fn decode(
         strings[gap.clone()].copy_from_slice(readers[Stream::Text].bytes(gap.len())?);
     }
     Ok(())
+}
+
+/// What the parts of a piece so far have revealed.
+#[derive(Default)]
+pub struct EarlierParts {
+    pub marks: Marks,
+    /// The last symbol table.
+    pub table: SymbolTable,
 }

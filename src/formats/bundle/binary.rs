@@ -12,8 +12,8 @@ use std::num::NonZeroU32;
 use anyhow::{Result, bail, ensure};
 
 use super::entry::{MAGIC, Row, stored_id};
+use crate::base::{Joined, Source};
 use crate::formats::entry_id::EntryId;
-use crate::io::{Joined, Source};
 
 /// The alignment that clang and Tensile give a fat binary, whose code objects a runtime uses where they lie.
 pub const PAGE: NonZeroU32 = NonZeroU32::new(4096).unwrap();

@@ -8,8 +8,8 @@ use super::entry::{Entry, MAGIC, Row};
 use super::llvm_order::llvm_order;
 use super::model::{Bundle, Compression, is_bundle};
 use super::{object, text};
+use crate::base::Source;
 use crate::formats::compressed::{self, Check, CompressedBundle};
-use crate::io::Source;
 
 /// The layout that a file's type calls for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -7,8 +7,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use super::binary::Table;
 use super::entry::{Entry, MAGIC, Row};
+use crate::base::{STEP, Source, memory, release};
 use crate::formats::compressed::{self, Check, CompressedBundle};
-use crate::io::{STEP, Source, memory, release};
 
 /// A runtime inflates a frame whole, and the largest real ones are a few hundred megabytes.
 const LARGEST_FRAME: u64 = 4 << 30;

@@ -7,9 +7,9 @@ use anyhow::{Context, Result};
 use object::elf::{ELFMAG, SHF_ALLOC, SHF_EXCLUDE};
 
 use super::entry::{Entry, MAGIC, stored_id};
+use crate::base::Joined;
 use crate::formats::elf::{Elf, EmptySections, Revision, Section};
 use crate::formats::entry_id::EntryId;
-use crate::io::Joined;
 
 const MALFORMED: &str = "truncated or malformed ELF object";
 

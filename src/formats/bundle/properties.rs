@@ -7,10 +7,10 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
 use super::{BundleFile, Layout, MAGIC, binary, object, text};
+use crate::base::{Joined, Source};
 use crate::formats::compressed::{Check, CompressedBundle, Options, compress_to_vec};
 use crate::formats::entry_id::EntryId;
 use crate::formats::response_file;
-use crate::io::{Joined, Source};
 use crate::seeded;
 
 type Entries = Vec<(String, Vec<u8>)>;

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use memchr::{memchr, memmem};
 
 use super::entry::{Entry, MAGIC, stored_id};
-use crate::io::{Joined, STEP, release};
+use crate::base::{Joined, STEP, release};
 
 fn marker(comment: &str, which: &str) -> String {
     format!("\n{comment} {MAGIC}__{which}__ ")

@@ -6,7 +6,7 @@ use anyhow::Result;
 use zstd_sys as sys;
 
 use super::zstd_calls::{ALLOCATOR, checked};
-use crate::io::memory::exhausted;
+use crate::base::memory::exhausted;
 
 pub struct Decoder(NonNull<sys::ZSTD_DCtx>);
 

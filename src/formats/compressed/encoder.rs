@@ -14,7 +14,7 @@ use zstd_sys as sys;
 
 use super::matcher::Match;
 use super::zstd_calls::{ALLOCATOR, checked};
-use crate::io::memory::exhausted;
+use crate::base::memory::exhausted;
 
 pub use sys::{ZSTD_EndDirective as Directive, ZSTD_cParameter as Parameter};
 

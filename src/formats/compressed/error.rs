@@ -4,7 +4,7 @@ use anyhow::anyhow;
 use zstd::zstd_safe::get_error_name;
 use zstd::zstd_safe::zstd_sys::{ZSTD_ErrorCode, ZSTD_getErrorCode};
 
-use crate::io::memory;
+use crate::base::memory;
 
 /// A want of memory stays recognisable, so that no caller takes it for damage.
 pub fn zstd_error(code: usize) -> anyhow::Error {

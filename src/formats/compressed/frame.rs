@@ -21,7 +21,8 @@ use super::header::MAGIC;
 use super::matcher::{Matcher, WINDOW_LOG};
 use super::options::{DEFAULT_LEVEL, Options};
 use super::shared_buffer::{SharedBuffer, steps};
-use crate::io::Sink;
+use crate::base::Sink;
+use crate::base::threads;
 
 pub const FRAME_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
 /// The bit of the descriptor which says that the frame ends in a checksum.
@@ -150,7 +151,7 @@ impl<'a, S: Sink> FrameWriter<'a, S> {
         let mut matches = search(stops.first())?;
         for (index, &stop) in stops.iter().enumerate() {
             // A thread that is free, or done with the MD5, codes one step while the next is searched.
-            let (next, is_clean) = rayon::join(|| search(stops.get(index + 1)), || encode(matches, stop));
+            let (next, is_clean) = threads::join(|| search(stops.get(index + 1)), || encode(matches, stop));
             if !is_clean? {
                 return Ok(false);
             }

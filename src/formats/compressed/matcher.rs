@@ -4,7 +4,7 @@
 //! changed here and there. So the last three distances are tried first, and far copies are looked up only
 //! where a match ends. zstd's long-distance matcher hashes every byte instead, at a third of its time.
 
-use crate::io::memory;
+use crate::base::memory;
 
 /// A match reaches back 128 MiB at most, as in LLVM. That leaves 5 bits of a table's slot for a tag.
 pub const WINDOW_LOG: u32 = 27;

@@ -10,7 +10,7 @@ use zstd::zstd_safe::{find_frame_compressed_size, get_error_name};
 use super::decoder::Decoder;
 use super::frame::{FRAME_MAGIC, HAS_CHECKSUM};
 use super::header::{Format, Header, Method, truncated};
-use crate::io::{memory, threads};
+use crate::base::{memory, threads};
 
 /// A chunk is small enough to stay in cache between the thread that inflates it and the one that hashes it.
 const CHUNK: u64 = 1 << 20;
@@ -85,8 +85,8 @@ impl<'a> CompressedBundle<'a> {
                 let mut use_current = || consume(offset, &current);
                 // MD5 is slower than everything else together, so it gets a thread to itself.
                 let (inflated, used) = match &mut md5 {
-                    Some(md5) => rayon::join(|| md5.update(&current), || (inflate(&mut next), use_current())).1,
-                    None => rayon::join(|| inflate(&mut next), use_current),
+                    Some(md5) => threads::join(|| md5.update(&current), || (inflate(&mut next), use_current())).1,
+                    None => threads::join(|| inflate(&mut next), use_current),
                 };
                 inflated?;
                 used?;

@@ -3,28 +3,33 @@
 //! MD5 and zstd thus see the same bytes even if a file changes, and neither waits for the other.
 
 use std::ops::Range;
+use std::ptr::NonNull;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
-use memmap2::{Advice, MmapOptions, MmapRaw};
 
-use crate::io::{STEP, Source, memory};
+use crate::base::{STEP, Source, memory};
 
 pub struct SharedBuffer<'a> {
     source: &'a dyn Source,
     range: Range<u64>,
-    buffer: MmapRaw,
+    /// It is reached only through `start`.
+    _room: Vec<u8>,
+    start: NonNull<u8>,
     /// Bytes below this are final. Those above are written only under `filling`.
     filled: AtomicUsize,
     filling: Mutex<()>,
 }
 
+// SAFETY: `start` leads into the buffer's own room, and `filled` and `filling` keep readers and the writer apart.
+unsafe impl Sync for SharedBuffer<'_> {}
+
 impl<'a> SharedBuffer<'a> {
     pub fn new(source: &'a dyn Source, range: Range<u64>) -> Result<Self> {
-        let buffer =
-            MmapOptions::new().len((range.end - range.start) as usize).map_anon().map_err(|_| memory::exhausted())?;
-        Ok(Self { source, range, buffer: buffer.into(), filled: AtomicUsize::new(0), filling: Mutex::new(()) })
+        let mut room = memory::try_zeroed((range.end - range.start) as usize)?;
+        let start = NonNull::from(&mut room[..]).cast();
+        Ok(Self { source, range, _room: room, start, filled: AtomicUsize::new(0), filling: Mutex::new(()) })
     }
 
     pub fn size(&self) -> usize {
@@ -45,7 +50,7 @@ impl<'a> SharedBuffer<'a> {
             self.fill_next(filling, ahead)?;
         }
         // SAFETY: these bytes are final.
-        Ok(unsafe { std::slice::from_raw_parts(self.buffer.as_ptr(), end) })
+        Ok(unsafe { std::slice::from_raw_parts(self.start.as_ptr(), end) })
     }
 
     fn fill_next(&self, _filling: MutexGuard<()>, unless_past: usize) -> Result<()> {
@@ -54,9 +59,9 @@ impl<'a> SharedBuffer<'a> {
             let len = STEP.min(self.size() - start);
             // This takes all the pages in one call. Huge ones would be a little faster at best, and in a virtual machine that
             // hands free memory back to its host, far slower.
-            let _ = self.buffer.advise_range(Advice::PopulateWrite, start, len);
+            memory::populate(self.start.as_ptr().wrapping_add(start), len);
             // SAFETY: the part is inside the buffer, no slice above `filled` was handed out, and we hold the lock.
-            let part = unsafe { std::slice::from_raw_parts_mut(self.buffer.as_mut_ptr().add(start), len) };
+            let part = unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr().add(start), len) };
             self.source.read_at(self.range.start + start as u64, part)?;
             self.filled.store(start + len, Ordering::Release);
         }

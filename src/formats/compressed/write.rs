@@ -9,7 +9,7 @@ use super::frame::FrameWriter;
 use super::header::{Format, Header, Method, truncated};
 use super::options::Options;
 use super::shared_buffer::{SharedBuffer, steps};
-use crate::io::{Sink, Source, threads};
+use crate::base::{Sink, Source, threads};
 
 /// Tests lower these, to reach with kilobytes what otherwise takes gigabytes.
 #[derive(Clone, Copy)]
@@ -70,7 +70,7 @@ fn write_frame(
         for start in (0..raw_size.max(1)).step_by(limits.buffer as usize) {
             let buffer = SharedBuffer::new(content, start..raw_size.min(start + limits.buffer))?;
             let whole = 0..buffer.size();
-            let (written, hashed) = rayon::join(
+            let (written, hashed) = threads::join(
                 || frame.write(&buffer, whole.clone()),
                 || {
                     steps(whole.clone())

@@ -7,18 +7,24 @@ use anyhow::{Result, ensure};
 use zstd_sys as sys;
 
 use super::error::zstd_error;
-use crate::io::memory::prefer_huge_pages;
+use crate::base::memory::prefer_huge_pages;
+
+unsafe extern "C" {
+    // zstd frees memory without saying its size, which Rust's allocator would need.
+    safe fn malloc(size: usize) -> *mut c_void;
+    #[link_name = "free"]
+    fn free_allocation(memory: *mut c_void);
+}
 
 extern "C" fn allocate(_: *mut c_void, size: usize) -> *mut c_void {
-    // SAFETY: `malloc` takes any size, and zstd checks for null.
-    let memory = unsafe { libc::malloc(size) };
+    let memory = malloc(size);
     prefer_huge_pages(memory.cast(), size);
     memory
 }
 
 unsafe extern "C" fn free(_: *mut c_void, memory: *mut c_void) {
     // SAFETY: zstd hands back what `allocate` returned.
-    unsafe { libc::free(memory) }
+    unsafe { free_allocation(memory) }
 }
 
 pub const ALLOCATOR: sys::ZSTD_customMem =

@@ -9,12 +9,12 @@ use anyhow::{Context, Result, ensure};
 use super::code::{DeviceCode, Effort, Form, Replacement};
 use super::found::Found;
 use super::loose::Loose;
+use crate::base::{Joined, Source};
 use crate::formats::bundle::binary::{self, PAGE};
 use crate::formats::bundle::{self, Bundle, BundleFile, Layout};
 use crate::formats::compressed::{self, Check, CompressedBundle, DEFAULT_LEVEL, Format, SMALLEST_LEVEL};
 use crate::formats::runtime::Storage;
-use crate::formats::{is_zero, kernel};
-use crate::io::{Joined, Source};
+use crate::formats::{code_object, is_zero};
 
 /// The comment leads of C, assembly and LLVM's IR.
 const COMMENTS: [&str; 3] = ["//", "#", ";"];
@@ -123,8 +123,12 @@ pub fn compress(plain: &impl Source, effort: Effort) -> Result<Replacement<'stat
 /// Each entry's code, without its local symbols if they are to go.
 pub fn payloads<'c>(code: &'c DeviceCode, content: &'c [u8], effort: Effort) -> Result<Vec<Cow<'c, [u8]>>> {
     let stripped = |payload| {
-        let strips = effort.smallest && kernel::is_linked(payload).unwrap_or(false);
-        if strips && !kernel::needs_local_symbols(payload)? { kernel::without_local_symbols(payload) } else { Ok(None) }
+        let strips = effort.smallest && code_object::is_linked(payload).unwrap_or(false);
+        if strips && !code_object::needs_local_symbols(payload)? {
+            code_object::without_local_symbols(payload)
+        } else {
+            Ok(None)
+        }
     };
     let entries = code.entries_in(content).map(|entry| {
         let stripped = stripped(entry.payload).with_context(|| format!("entry {}", entry.id))?;

@@ -6,11 +6,11 @@ use std::ops::{Deref, Range};
 use anyhow::Result;
 use xxhash_rust::xxh3::Xxh3;
 
+use crate::base::{Joined, STEP, Source, release};
 use crate::formats::bundle::Bundle;
 use crate::formats::bundle::binary::PAGE;
 use crate::formats::compressed::Check;
 use crate::formats::runtime::{Platform, Storage};
-use crate::io::{Joined, STEP, Source, release};
 
 pub struct DeviceCode<'a> {
     bundle: Bundle<'a>,

@@ -6,8 +6,8 @@ use std::io::Write;
 use anyhow::{Context, Result, ensure};
 
 use super::code::{DeviceCode, Digest, Replacement};
+use crate::base::{Joined, STEP, release, threads};
 use crate::formats::elf::Dependencies;
-use crate::io::{Joined, STEP, release, threads};
 
 /// Finds the device code in a file that another one holds.
 pub type Opener = fn(&[u8]) -> Result<Found<'_>>;

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::code::{DeviceCode, Replacement};
 use super::found::{Container, Room};
-use crate::io::{Joined, Source};
+use crate::base::{Joined, Source};
 
 /// A file that is nothing else.
 pub struct Loose;

@@ -3,9 +3,9 @@
 //! [`find`] recognises a file by its content, and reads tables and headers but no payload. What it gives lists the
 //! file's code, and makes the same file with some of that code replaced, or says why it cannot.
 
+mod bare_code_object;
 mod bundle_file;
 mod code;
-mod code_object;
 mod found;
 mod host;
 mod loose;
@@ -37,7 +37,7 @@ type Recogniser = fn(&[u8]) -> bool;
 const KINDS: &[(Recogniser, Reading)] = &[
     (bundle_file::recognises, Direct(bundle_file::open)),
     (offload_binary::recognises, Direct(offload_binary::open)),
-    (code_object::recognises, Direct(code_object::open)),
+    (bare_code_object::recognises, Direct(bare_code_object::open)),
     (host::lacks_sections, Impossible("it has no section headers")),
     (host::recognises, Direct(host::open)),
     (static_archive::is_thin, Impossible("it is a thin archive, whose members are files of their own")),

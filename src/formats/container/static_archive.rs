@@ -10,10 +10,10 @@ use object::read::archive::{ArchiveFile, ArchiveKind};
 
 use super::code::{DeviceCode, Replacement};
 use super::found::{Container, Found, Opener, Room, Surroundings};
+use crate::base::{Joined, Source};
 use crate::formats::ar;
 use crate::formats::edits::Edits;
 use crate::formats::is_zero;
-use crate::io::{Joined, Source};
 
 const HEADER_SIZE: usize = 60;
 const SIZE_FIELD: Range<usize> = 48..58;

@@ -9,7 +9,7 @@ use std::ops::Range;
 use object::elf;
 
 use super::file::Elf;
-use crate::io::{STEP, release};
+use crate::base::{STEP, release};
 
 /// The longest pattern: a prefix, an opcode and an immediate of eight bytes.
 const LONGEST_PATTERN: usize = 10;

@@ -15,8 +15,8 @@ use super::file::Elf;
 use super::pointers;
 use super::revision::Revision;
 use super::tables::{Section, Segment};
+use crate::base::Joined;
 use crate::formats::overlap;
-use crate::io::Joined;
 
 /// Other notes may hold offsets from themselves, as HWASan's and Crashpad's do.
 const SLIDING_SECTIONS: &[&str] = &[

@@ -6,8 +6,8 @@ use super::file::Elf;
 use super::revision::{EmptySections, Revision};
 use super::shorten::{self, Shortened};
 use super::tables::Section;
+use crate::base::Joined;
 use crate::formats::is_zero;
-use crate::io::Joined;
 
 pub struct NewSection<'a> {
     pub index: usize,

@@ -9,8 +9,8 @@ use object::elf::*;
 
 use super::file::Elf;
 use super::tables::{Section, Segment};
+use crate::base::{Joined, Source};
 use crate::formats::edits::Edits;
-use crate::io::{Joined, Source};
 
 /// Linkers read a section wherever it lies, so an odd alignment need not cost gigabytes of padding.
 const MOST_ALIGNMENT: usize = 4096;

@@ -22,8 +22,8 @@ use super::header_room::HeaderRoom;
 use super::revision::{EmptySections, Revision};
 use super::split_debug;
 use super::tables::{Section, Segment};
+use crate::base::{Joined, Source};
 use crate::formats::{is_zero, overlap};
-use crate::io::{Joined, Source};
 
 const PAGE_SIZE: usize = 4096;
 

@@ -11,7 +11,7 @@ use object::elf::{self, Sym64};
 use super::file::Elf;
 use super::revision::Revision;
 use super::tables::Segment;
-use crate::io::Joined;
+use crate::base::Joined;
 
 /// Holds the file's header, its program headers, and its section headers but the first.
 pub const OLD_LAYOUT_SECTION: &str = ".gnu.prelink_undo";

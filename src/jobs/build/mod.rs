@@ -11,11 +11,13 @@ use anyhow::{Context, Result, bail, ensure};
 pub use self::listing::object_paths;
 use super::link::inputs::{self, InputFile, Linked, Scanned};
 use super::link::{link_objects, write_in_chunks};
+use crate::base::{Joined, Source};
 use crate::formats::bundle::binary::{self, HOST_ID, PAGE};
+use crate::formats::code_object::{self, Metadata, Target, Unsupported};
 use crate::formats::compressed;
 use crate::formats::entry_id::{DEVICE_PREFIX, EntryId, find_conflict};
-use crate::formats::kernel::{self, LinkOptions, Metadata, Names, Object, OutputKind, Target, Unsupported, Workspace};
-use crate::io::{Input, Joined, Output, ScratchDir, Source, quoted};
+use crate::formats::linker::{LinkOptions, Names, Object, OutputKind, Workspace};
+use crate::io::{Input, Output, ScratchDir, quoted};
 use crate::settings::{Mode, Settings};
 use crate::toolchain::link_line::LinkLine;
 use crate::toolchain::{Caller, device_link};
@@ -83,7 +85,7 @@ impl Member {
     fn read(bytes: &[u8], path: &Path, settings: &Settings, workspace: &mut Workspace) -> Result<Self> {
         let target = Target::read(bytes)?;
         // lld would take it for a library to depend on, and leave its kernels out.
-        ensure!(!kernel::is_linked(bytes)?, "already linked; give the objects that it was made from");
+        ensure!(!code_object::is_linked(bytes)?, "already linked; give the objects that it was made from");
         let target_id =
             target.id().with_context(|| format!("made for {}, whose name fatlink does not know", target.describe()))?;
         ensure!(target.code_object_version() >= 4, "made for {}, but a bundle needs v4 or later", target.describe());
@@ -92,7 +94,7 @@ impl Member {
             Err(error) if error.is::<Unsupported>() => Err(error.context(quoted(path))),
             parsed => Ok(parsed?),
         };
-        Ok(Self { target_id, notes: kernel::read_metadata(bytes)?, keep_locals, object })
+        Ok(Self { target_id, notes: code_object::read_metadata(bytes)?, keep_locals, object })
     }
 }
 

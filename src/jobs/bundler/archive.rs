@@ -10,10 +10,12 @@ use anyhow::{Result, bail, ensure};
 use rayon::prelude::*;
 
 use super::{Report, Unbundling, damaged, refuse_coff};
+use crate::base::{Source, release, threads};
 use crate::formats::ar::{self, is_archive};
+use crate::formats::ar_writer;
 use crate::formats::bundle::{BundleFile, Layout};
 use crate::formats::entry_id::{EntryId, find_conflict};
-use crate::io::{AtPath, Input, Output, Source, quoted, release, threads};
+use crate::io::{AtPath, Input, Output, quoted};
 
 /// Members are read this many at a time, and their pages are then given back.
 const RUN: usize = 64;
@@ -67,7 +69,7 @@ pub fn unbundle_archive(request: &Unbundling, check_conflicts: bool) -> Result<R
         let mut output = Output::create(&target.file)?;
         output.reserve(serving.iter().map(|(_, payload)| payload.size()).sum());
         let mut sink = BufWriter::with_capacity(256 << 10, &mut output);
-        ar::write(serving, &mut sink).and_then(|()| sink.flush()).at(&target.file)?;
+        ar_writer::write(serving, &mut sink).and_then(|()| sink.flush()).at(&target.file)?;
         drop(sink);
         report.output_bytes += output.file().metadata()?.len();
         outputs.push(output);
@@ -108,7 +110,7 @@ fn extract<'a>(
     });
     let extracted: Vec<_> = extracted.collect();
     // Code whose symbols cannot be listed would be left out of a link without a word.
-    extracted.iter().try_for_each(|entry| ar::indexed_symbols(&entry.payload).map(drop)).map_err(damaged)?;
+    extracted.iter().try_for_each(|entry| ar_writer::indexed_symbols(&entry.payload).map(drop)).map_err(damaged)?;
     Ok(extracted)
 }
 

@@ -6,9 +6,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::{Report, Target, refuse_coff};
+use crate::base::{Joined, Source};
 use crate::formats::bundle::{Layout, MAGIC, binary, object, text};
 use crate::formats::compressed::{self, Options};
-use crate::io::{AtPath, Input, Joined, Output, Source, quoted};
+use crate::io::{AtPath, Input, Output, quoted};
 
 pub struct Bundling {
     pub layout: Layout,

@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 
 use super::{Report, Target, damaged_input, refuse_coff};
+use crate::base::Source;
 use crate::formats::bundle::{BundleFile, Layout, MAGIC, llvm_order, object};
 use crate::formats::compressed::{Check, CompressedBundle};
 use crate::formats::entry_id::EntryId;
-use crate::io::{Input, Output, Source, allow_many_outputs, quoted};
+use crate::io::{Input, Output, allow_many_outputs, quoted};
 
 pub struct Unbundling {
     pub input: PathBuf,

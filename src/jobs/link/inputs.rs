@@ -12,8 +12,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use anyhow::{Result, ensure};
 use rayon::prelude::*;
 
-use crate::formats::kernel::{Image, NamePool, Names, Unsupported, Workspace};
-use crate::io::{AtPath, Input, Source, Stamp, threads};
+use crate::base::{Source, threads};
+use crate::formats::code_object::Unsupported;
+use crate::formats::linker::{Image, NamePool, Names, Workspace};
+use crate::io::{AtPath, Input, Stamp};
 
 /// Fewer objects than this are read before another thread could start.
 const LEAST_SHARED: usize = 16;

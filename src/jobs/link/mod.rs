@@ -9,8 +9,10 @@ use anyhow::Result;
 use rayon::prelude::*;
 
 use self::inputs::{Linked, Scanned};
-use crate::formats::kernel::{self, BuildId, Image, LinkOptions, Names, Object, OutputKind, Unsupported};
-use crate::io::{AtPath, Output, Source, quoted, threads};
+use crate::base::{Source, threads};
+use crate::formats::code_object::Unsupported;
+use crate::formats::linker::{self, BuildId, Image, LinkOptions, Names, Object, OutputKind};
+use crate::io::{AtPath, Output, quoted};
 
 #[derive(Debug)]
 pub struct Request {
@@ -48,7 +50,7 @@ fn plan(request: &Request) -> Result<Linked<'_>> {
 
 pub(super) fn link_objects(objects: Vec<Object>, names: &Names, options: &LinkOptions) -> Result<Image> {
     // Only the hashing of long names is shared, and that takes little time per object.
-    threads::parallel_up_to(objects.len() / 256, || kernel::link(objects, names, options))
+    threads::parallel_up_to(objects.len() / 256, || linker::link(objects, names, options))
 }
 
 fn write(linked: &Linked, request: &Request) -> Result<()> {

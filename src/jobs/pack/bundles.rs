@@ -10,8 +10,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 
 use crate::archive::{BundleFormat, Expansion};
+use crate::base::memory;
 use crate::formats::compressed::{self, Check, CompressedBundle, DEFAULT_LEVEL, Format, SMALLEST_LEVEL};
-use crate::io::{AtPath, Input, Output, ScratchDir, memory};
+use crate::io::{AtPath, Input, Output, ScratchDir};
 
 const LEVELS: [i32; 3] = [DEFAULT_LEVEL, 9, SMALLEST_LEVEL];
 const QUICK_LEVELS: usize = 2;

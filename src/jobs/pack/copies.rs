@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use crate::archive::Member;
-use crate::io::{STEP, release};
+use crate::base::{STEP, release};
 
 /// Smaller files cost little, and the compressors find those that lie close.
 const SMALLEST_COPY: u64 = 4096;

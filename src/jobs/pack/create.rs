@@ -10,8 +10,9 @@ use super::bundles::RecompressionBuffers;
 use super::copies::Copies;
 use super::members;
 use crate::archive::{Effort, Member, Time, Writer, Written};
+use crate::base::memory;
 use crate::formats::container;
-use crate::io::{AtPath, Input, Output, Stamp, memory, quoted};
+use crate::io::{AtPath, Input, Output, Stamp, quoted};
 use crate::sys::files;
 
 pub struct Options {

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::change::{Change, Decision};
+use crate::base::threads::map_largest_first;
+use crate::base::{Joined, Source, release};
 use crate::formats::container::{self, DeviceCode, Found};
-use crate::io::threads::map_largest_first;
-use crate::io::{AtPath, Input, Joined, Source, release};
+use crate::io::{AtPath, Input};
 use crate::jobs::examine::with_code;
 use crate::tree::{self, Draft, Progress, TreeFile};
 

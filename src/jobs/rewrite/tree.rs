@@ -9,7 +9,8 @@ use anyhow::Result;
 
 use super::change::Change;
 use super::file::{Destination, Done, Outcome, replace_content, rewrite};
-use crate::io::{AtPath, memory, names_a_file};
+use crate::base::memory;
+use crate::io::{AtPath, names_a_file};
 use crate::jobs::examine::blind_spot;
 use crate::tree::{Name, OutputTree, Progress, Tree, TreeFile};
 

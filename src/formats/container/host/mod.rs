@@ -12,10 +12,10 @@ use super::bundle_file::BinaryBundle;
 use super::code::{DeviceCode, Form, ReadOnly, Replacement};
 use super::found::{Container, Found, Room, Surroundings};
 use super::offload_binary;
+use crate::base::{Joined, release};
 use crate::formats::bundle::{self, Bundle};
 use crate::formats::elf::pointers::{self, References};
 use crate::formats::elf::{self, Dependencies, Elf, Header, Revision};
-use crate::io::{Joined, release};
 
 const UNKNOWN_ID: &str = "hip-unknown----";
 /// "FPIH" and version 1: the word before the pointer in each wrapper that a HIP program registers.

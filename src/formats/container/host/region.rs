@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::base::Source;
 use crate::formats::container::code::{DeviceCode, Replacement};
 use crate::formats::container::loose::{Place, Sequence};
 use crate::formats::edits::Edits;
@@ -13,7 +14,6 @@ use crate::formats::elf::code_references::{self, Target};
 use crate::formats::elf::pointers::{self, Pointer, References};
 use crate::formats::elf::{self, Elf, NewSection, Section, Symbol};
 use crate::formats::{bundle, is_zero};
-use crate::io::Source;
 
 pub const HIP_SECTION: &[u8] = b".hip_fatbin";
 pub const OFFLOAD_SECTION: &[u8] = b".llvm.offloading";

@@ -1,8 +1,8 @@
-//! How many threads run. Builds start many of us at once, so rayon has one thread except inside
+//! Sharing work among threads. Builds start many of us at once, so there is one thread except inside
 //! [`parallel_up_to`].
 
+use std::any::Any;
 use std::cmp::Reverse;
-use std::num::NonZeroUsize;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -12,20 +12,31 @@ use rayon::prelude::*;
 /// Below this many bytes of light work, starting a thread costs more than it saves.
 const LEAST_SHARED: u64 = 256 << 10;
 
-struct Limits {
-    threads: Option<NonZeroUsize>,
-    jobserver: Option<jobserver::Client>,
+/// Leave to run this many threads, for as long as `permits` live.
+pub struct Grant {
+    pub threads: usize,
+    pub permits: Box<dyn Any>,
 }
 
-static LIMITS: OnceLock<Limits> = OnceLock::new();
+type Granter = Box<dyn Fn(usize) -> Grant + Send + Sync>;
 
-/// Call this before any file is opened: make names its jobserver by descriptor numbers, which may be stale.
-pub fn init(threads: Option<NonZeroUsize>) {
-    // SAFETY: no file of ours is open yet, so the descriptors are make's or are not open at all.
-    let jobserver = unsafe { jobserver::Client::from_env_ext(true) }.client.ok();
-    LIMITS.get_or_init(|| Limits { threads, jobserver });
-    // Makes this thread the whole global pool, and starts none.
+static GRANTER: OnceLock<Granter> = OnceLock::new();
+
+/// From now on, `granter` says how many of the threads that some work wants may run.
+pub fn allow(granter: impl Fn(usize) -> Grant + Send + Sync + 'static) {
+    GRANTER.get_or_init(|| Box::new(granter));
+    // This makes the calling thread the whole global pool, and starts none.
     let _ = ThreadPoolBuilder::new().num_threads(1).use_current_thread().build_global();
+}
+
+/// Outside a pool, asking rayon would start its global one.
+pub fn count() -> usize {
+    rayon::current_thread_index().map_or(1, |_| rayon::current_num_threads())
+}
+
+/// Runs both, side by side if another thread of the pool is free.
+pub fn join<A: Send, B: Send>(first: impl FnOnce() -> A + Send, second: impl FnOnce() -> B + Send) -> (A, B) {
+    if count() > 1 { rayon::join(first, second) } else { (first(), second()) }
 }
 
 /// As [`parallel_up_to`], but on this thread alone where `bytes` are too few to be worth another.
@@ -33,20 +44,10 @@ pub fn parallel_if_large<T: Send>(bytes: u64, work: impl FnOnce() -> T + Send) -
     parallel_up_to((bytes / LEAST_SHARED).try_into().unwrap_or(usize::MAX), work)
 }
 
-/// Runs `work` with `wanted` rayon threads, or as many as the machine, `FATLINK_THREADS` and make's free job slots
-/// allow. Inside a pool it uses that pool.
+/// Runs `work` with `wanted` rayon threads, or as many as are granted. Inside a pool it uses that pool.
 pub fn parallel_up_to<T: Send>(wanted: usize, work: impl FnOnce() -> T + Send) -> T {
-    let Some(limits) = LIMITS.get().filter(|_| wanted > 1 && rayon::current_num_threads() == 1) else {
-        return work();
-    };
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let mut threads = wanted.min(cores).min(limits.threads.map_or(usize::MAX, usize::from));
-    let mut slots = Vec::new();
-    if let Some(jobserver) = &limits.jobserver {
-        // We were started in one slot, and take only those that are free now.
-        slots.extend((1..threads).map_while(|_| jobserver.try_acquire().ok().flatten()));
-        threads = slots.len() + 1;
-    }
+    let Some(granter) = GRANTER.get().filter(|_| wanted > 1 && count() == 1) else { return work() };
+    let Grant { threads, permits: _permits } = granter(wanted);
     match (threads > 1).then(|| ThreadPoolBuilder::new().num_threads(threads).build()) {
         Some(Ok(pool)) => pool.install(work),
         _ => work(),
@@ -70,8 +71,9 @@ pub fn map_largest_first<'a, T: Sync, R: Send>(
         taken.map(|&index| (index, work(&items[index]))).collect::<Vec<_>>()
     };
     let total = items.iter().map(&size).fold(0, u64::saturating_add);
-    let mut results: Vec<_> = parallel_if_large(if items.len() > 1 { total } else { 0 }, || {
-        (0..rayon::current_num_threads()).into_par_iter().with_max_len(1).flat_map_iter(worker).collect()
+    let mut results: Vec<_> = parallel_if_large(if items.len() > 1 { total } else { 0 }, || match count() {
+        1 => worker(0),
+        threads => (0..threads).into_par_iter().with_max_len(1).flat_map_iter(worker).collect(),
     });
     results.sort_by_key(|&(index, _)| index);
     results.into_iter().map(|(_, result)| result).collect()

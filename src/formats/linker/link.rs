@@ -5,12 +5,13 @@ use std::mem::take;
 use anyhow::{Context, Result, anyhow};
 use bytes::Bytes;
 
-use super::image::{Extent, Image};
+use super::image::Extent;
 use super::layout::{Layout, OutputSection, Place, encoded};
 use super::names::{Names, StringTable};
 use super::object::{Object, Part};
 use super::symbols::Globals;
-use super::{BuildId, LE, Symbol, Target, relocatable, shared};
+use super::{BuildId, LE, Symbol};
+use crate::formats::code_object::Target;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OutputKind {
@@ -26,15 +27,6 @@ pub struct LinkOptions {
     pub build_id: Option<BuildId>,
     /// Whether local symbols stay. `-x` drops them.
     pub keep_locals: bool,
-}
-
-/// Links objects whose names are in `names`.
-pub fn link(objects: Vec<Object>, names: &Names, options: &LinkOptions) -> Result<Image> {
-    let link = Link::new(objects, names)?;
-    match options.kind {
-        OutputKind::Shared => shared::write(link, options),
-        OutputKind::Relocatable => relocatable::write(link, options),
-    }
 }
 
 /// The output section that joins one part of all the inputs.
@@ -59,7 +51,7 @@ pub(super) struct Link<'names> {
 }
 
 impl<'names> Link<'names> {
-    fn new(objects: Vec<Object>, names: &'names Names) -> Result<Self> {
+    pub fn new(objects: Vec<Object>, names: &'names Names) -> Result<Self> {
         let globals = Globals::resolve(&objects, names)?;
         let target = common_target(&objects)?;
         let mut parts = Vec::new();

@@ -3,20 +3,20 @@
 //! ROCm's loader reads `.symtab` but skips the locals in it. Debuggers and disassemblers lose labels.
 
 use anyhow::{Context, Result, ensure};
-use object::{bytes_of_slice, elf};
+use object::{LittleEndian as LE, bytes_of_slice, elf};
 
-use super::names::NameReader;
-use super::{LE, Symbol, header};
-use crate::formats::elf::{Elf, EmptySections, Revision, Section};
-use crate::io::Source;
+use super::file::{NameReader, read};
+use crate::base::Source;
+use crate::formats::elf::{EmptySections, Revision, Section};
+
+type Symbol = elf::Sym64<LE>;
 
 /// The same code object without local symbols: every segment and every other section is as it was.
 ///
 /// Gives `None` if there is nothing to gain, or if something may depend on the symbols' numbers, as
 /// in an object that is not linked yet.
 pub fn without_local_symbols(file: &[u8]) -> Result<Option<Vec<u8>>> {
-    header(file)?;
-    let elf = Elf::parse(file).context("truncated or damaged")?;
+    let elf = read(file)?;
     let Some(symtab_index) = elf.sections.iter().position(|section| section.kind == elf::SHT_SYMTAB) else {
         return Ok(None);
     };

@@ -10,14 +10,14 @@ use super::found::Found;
 use super::loose::Loose;
 use crate::formats::bundle::Bundle;
 use crate::formats::bundle::binary::{self, HOST_ID, PAGE};
+use crate::formats::code_object::{self, Target};
 use crate::formats::entry_id::DEVICE_PREFIX;
-use crate::formats::kernel::{self, Target};
 use crate::formats::runtime::Storage;
 
-pub use kernel::is_code_object as recognises;
+pub use code_object::is_code_object as recognises;
 
 pub fn open(file: &[u8]) -> Result<Found<'_>> {
-    kernel::ensure_whole(file)?;
+    code_object::ensure_whole(file)?;
     let target = Target::read(file).ok().and_then(Target::id).unwrap_or_default();
     let bundle = Bundle::single(file, format!("{DEVICE_PREFIX}{target}"));
     Ok(Found::new(vec![DeviceCode::new(&CodeObject, 0, bundle)], Loose))
@@ -27,7 +27,7 @@ struct CodeObject;
 
 impl Form for CodeObject {
     fn compressed_storage(&self, code: &DeviceCode) -> Result<Storage, &'static str> {
-        if code.member.is_some() || !kernel::is_linked(code.stored).unwrap_or(false) {
+        if code.member.is_some() || !code_object::is_linked(code.stored).unwrap_or(false) {
             return Err("it is device code that is still to be linked");
         }
         // A runtime takes a bare code object as it is, but finds one in a bundle by its ID, which must be exact.

@@ -7,9 +7,10 @@ use object::read::elf::{FileHeader, SectionHeader, SectionTable};
 use object::{LittleEndian, SectionIndex, bytes_of};
 
 use super::arena::Arena;
-use super::names::{NameId, NameReader, Workspace};
+use super::names::{NameId, Workspace};
 use super::object::{InputSection, Object, Part, R_AMDGPU_REL64, Referent, Relocation};
-use super::{Header, LE, Symbol, Target, Unsupported, header, sections, supported_if};
+use super::{Header, LE, Symbol};
+use crate::formats::code_object::{self, NameReader, Target, Unsupported, header, supported_if};
 
 /// Above the page size, lld would align whole segments.
 const MAX_ALIGNMENT: u64 = 4096;
@@ -24,7 +25,7 @@ impl Object {
             bail!(Unsupported(kind.into()));
         }
         let target = Target::read(file)?;
-        let table = sections(file)?;
+        let table = code_object::read(file)?.object_table()?;
         supported_if!(header(file)?.e_type.get(LE) == elf::ET_REL, "not a relocatable object");
         supported_if!(target.can_merge(), "code object v{}", target.code_object_version());
 

@@ -12,7 +12,8 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
 use super::arena::Arena;
-use super::{LE, Symbol, supported_if};
+use super::{LE, Symbol};
+use crate::formats::code_object::supported_if;
 
 /// A name's number in its pool. It depends on how threads met, so it never reaches the output.
 pub(super) type NameId = u32;
@@ -133,30 +134,5 @@ impl<'names> StringTable<'names> {
     pub fn finish(self) -> Result<Vec<Bytes>> {
         supported_if!(u32::try_from(self.size).is_ok(), "over 4 GiB of symbol names");
         Ok(self.strings)
-    }
-}
-
-/// Reads names out of an ELF string table.
-pub(super) struct NameReader<'file> {
-    table: &'file [u8],
-    /// Names may overlap, so a small damaged table could otherwise spell out gigabytes.
-    bytes_left: usize,
-}
-
-impl<'file> NameReader<'file> {
-    const BYTES_PER_FILE_BYTE: usize = 64;
-
-    pub fn new(table: &'file [u8], file_size: usize) -> Self {
-        Self { table, bytes_left: file_size * Self::BYTES_PER_FILE_BYTE }
-    }
-
-    pub fn read(&mut self, offset: u32) -> Result<&'file [u8]> {
-        let rest = self.table.get(offset as usize..).unwrap_or_default();
-        let Some(length) = memchr::memchr(0, rest) else {
-            anyhow::bail!("a symbol's name lies outside the string table");
-        };
-        supported_if!(length <= self.bytes_left, "symbol names that are far longer than the file");
-        self.bytes_left -= length;
-        Ok(&rest[..length])
     }
 }

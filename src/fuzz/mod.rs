@@ -8,13 +8,14 @@ use std::path::Path;
 
 use anyhow::Result;
 
+use crate::base::Source;
 use crate::formats::bundle::{BundleFile, Layout, binary, object};
+use crate::formats::code_object::{self};
 use crate::formats::compressed::{Check, CompressedBundle, Options, compress_to_vec};
 use crate::formats::container::{self, Found, Replacement};
 use crate::formats::entry_id::{EntryId, find_conflict};
-use crate::formats::kernel::{self, BuildId, LinkOptions, NamePool, Object, OutputKind};
-use crate::formats::{ar, bitcode, response_file};
-use crate::io::Source;
+use crate::formats::linker::{self, BuildId, LinkOptions, NamePool, Object, OutputKind};
+use crate::formats::{ar_writer, bitcode, response_file};
 use crate::toolchain::link_line::LinkLine;
 
 /// Every layout of a bundle, and the container.
@@ -41,14 +42,14 @@ pub fn compressor(seed: &[u8]) {
 
 /// A kernel object or a linked code object. What the linker accepts, it turns into a file that can be read.
 pub fn kernel(file: &[u8]) {
-    let _ = kernel::read_metadata(file);
-    if let Ok(Some(stripped)) = kernel::without_local_symbols(file) {
+    let _ = code_object::read_metadata(file);
+    if let Ok(Some(stripped)) = code_object::without_local_symbols(file) {
         assert!(stripped.len() < file.len());
     }
     let other = include_bytes!("../../tests/samples/kernel/generated.o");
     for kind in [OutputKind::Shared, OutputKind::Relocatable] {
         if let Ok(output) = link(&[file, other], kind, 4096) {
-            assert!(kernel::has_symbol_table(&output).unwrap());
+            assert!(code_object::has_symbol_table(&output).unwrap());
         }
     }
 }
@@ -59,7 +60,7 @@ fn link(files: &[&[u8]], kind: OutputKind, step: usize) -> Result<Vec<u8>> {
     let objects = files.iter().map(|file| Object::parse(file, "file".into(), true, &mut pool.workspace()));
     let objects = objects.collect::<Result<_>>()?;
     let options = LinkOptions { kind, build_id: Some(BuildId::Xxh3), keep_locals: true };
-    let image = kernel::link(objects, &pool.finish(), &options)?;
+    let image = linker::link(objects, &pool.finish(), &options)?;
     let mut output = vec![0xff; image.size() as usize];
     for (index, chunk) in output.chunks_mut(step).enumerate() {
         image.read_at((index * step) as u64, chunk, |object, offset, buffer| files[object].read_at(offset, buffer))?;
@@ -102,7 +103,7 @@ fn bundle_of(code: &[u8], compress: bool) -> Vec<u8> {
 /// Bitcode, or whatever else an archive's index is made from.
 pub fn bitcode(file: &[u8]) {
     bitcode::producer_release(file);
-    let _ = ar::write(vec![("member".to_owned(), file)], &mut Cursor::new(Vec::new()));
+    let _ = ar_writer::write(vec![("member".to_owned(), file)], &mut Cursor::new(Vec::new()));
 }
 
 /// One of our archives, or a block of one.

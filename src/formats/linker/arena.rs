@@ -5,7 +5,7 @@
 
 use bytes::BytesMut;
 
-use crate::io::memory::prefer_huge_pages;
+use crate::base::memory::prefer_huge_pages;
 
 /// Blocks double up to this size, so a small link touches little memory.
 const LARGEST_BLOCK: usize = 32 << 20;

@@ -40,7 +40,7 @@ fn every_truncation_of_a_kernel_object_is_an_error() {
     let object = case("kernel/generated.o");
     for size in 0..object.len() {
         let error = link(&[&object[..size]], OutputKind::Shared, 4096).unwrap_err();
-        assert!(!error.is::<kernel::Unsupported>(), "{size}: {error}");
+        assert!(!error.is::<code_object::Unsupported>(), "{size}: {error}");
     }
 }
 

@@ -5,12 +5,14 @@
 //! 24-31. Code object v3 has one on/off bit for each feature instead.
 
 use anyhow::{Context, Result};
+use object::LittleEndian as LE;
 use object::elf;
 
-use super::{LE, header, sections, supported_if};
+use super::file::{header, read};
+use super::unsupported::supported_if;
 use crate::formats::gpu::Processor;
 
-pub(super) const ELFOSABI_AMDGPU_HSA: u8 = 64;
+pub const ELFOSABI_AMDGPU_HSA: u8 = 64;
 const ABI_V4: u8 = 2;
 const ABI_V6: u8 = 4;
 
@@ -36,15 +38,15 @@ pub fn needs_local_symbols(file: &[u8]) -> Result<bool> {
     if !Target::read(file).is_ok_and(Target::keeps_local_functions) {
         return Ok(false);
     }
-    let symbols = sections(file)?.symbols(LE, file, elf::SHT_SYMTAB).context("damaged symbol table")?;
+    let symbols = read(file)?.object_table()?.symbols(LE, file, elf::SHT_SYMTAB).context("damaged symbol table")?;
     Ok(symbols.iter().any(|symbol| symbol.st_bind() == elf::STB_LOCAL && symbol.st_type() == elf::STT_FUNC))
 }
 
 /// A processor, its feature settings and a code object version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Target {
-    pub(super) abi_version: u8,
-    pub(super) flags: u32,
+    pub abi_version: u8,
+    pub flags: u32,
 }
 
 impl Target {
@@ -114,12 +116,12 @@ impl Target {
     }
 
     /// Whether [`Self::merge`] knows the rules of this code object version.
-    pub(super) fn can_merge(self) -> bool {
+    pub fn can_merge(self) -> bool {
         (ABI_V4..=ABI_V6).contains(&self.abi_version)
     }
 
     /// The target of a link of both, or lld's word for what differs.
-    pub(super) fn merge(self, other: Self) -> Result<Self, &'static str> {
+    pub fn merge(self, other: Self) -> Result<Self, &'static str> {
         let differs = |mask: u32| (self.flags ^ other.flags) & mask != 0;
         if self.abi_version != other.abi_version {
             return Err("ABI version");

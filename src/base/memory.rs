@@ -1,58 +1,48 @@
-//! Large buffers, and what happens when there is no memory for one.
+//! Advice about pages, and telling a want of memory from other errors.
 
-use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::collections::TryReserveError;
 use std::io;
+use std::sync::OnceLock;
 
 use anyhow::Result;
-
-use super::cleanup;
-pub use crate::sys::memory::prefer_huge_pages;
-
-pub(super) const OUT_OF_MEMORY: &str = "out of memory";
 
 thread_local! {
     /// Whether the caller of the allocator deals with a refusal itself.
     static MAY_BE_REFUSED: Cell<bool> = const { Cell::new(false) };
 }
 
-/// The system's allocator, except that a refusal is an error with exit status 1 that leaves nothing behind.
-/// Rust's own answer is to abort.
-pub struct Allocator;
-
-// SAFETY: every call goes to the system's allocator with its arguments unchanged, and one that failed changed nothing.
-unsafe impl GlobalAlloc for Allocator {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller keeps this function's contract.
-        insist(|| unsafe { System.alloc(layout) })
-    }
-
-    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller keeps this function's contract.
-        insist(|| unsafe { System.alloc_zeroed(layout) })
-    }
-
-    unsafe fn realloc(&self, start: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        // SAFETY: the caller keeps this function's contract.
-        insist(|| unsafe { System.realloc(start, layout, size) })
-    }
-
-    unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
-        // SAFETY: the caller keeps this function's contract.
-        unsafe { System.dealloc(start, layout) }
-    }
+/// What the system can do about the pages behind some memory. None of it changes what they hold.
+pub struct Pages {
+    pub release: fn(&[u8]),
+    pub prefer_huge: fn(*const u8, usize),
+    pub populate: fn(*const u8, usize),
 }
 
-#[inline]
-fn insist(allocate: impl Fn() -> *mut u8) -> *mut u8 {
-    cleanup::yield_to_cleanups();
-    let start = allocate();
-    if !start.is_null() || MAY_BE_REFUSED.get() {
-        return start;
-    }
-    cleanup::release_reserve();
-    Some(allocate()).filter(|start| !start.is_null()).unwrap_or_else(|| cleanup::fail(&[OUT_OF_MEMORY]))
+static PAGES: OnceLock<Pages> = OnceLock::new();
+
+pub fn use_pages(pages: Pages) {
+    PAGES.get_or_init(|| pages);
+}
+
+/// Stops counting `bytes` against our memory if they lie in a mapped input. They stay readable.
+pub fn release(bytes: &[u8]) {
+    PAGES.get().inspect(|pages| (pages.release)(bytes));
+}
+
+/// Asks for huge pages behind a fresh allocation. Faulting it in by 4 KiB can cost more than the work done in it.
+pub fn prefer_huge_pages(start: *const u8, len: usize) {
+    PAGES.get().inspect(|pages| (pages.prefer_huge)(start, len));
+}
+
+/// Takes the pages of a fresh allocation at once, where each would otherwise cost two faults.
+pub fn populate(start: *const u8, len: usize) {
+    PAGES.get().inspect(|pages| (pages.populate)(start, len));
+}
+
+/// Whether the allocator is being called within [`refusable`].
+pub fn may_be_refused() -> bool {
+    MAY_BE_REFUSED.get()
 }
 
 /// Lets a `try_reserve` fail as an ordinary error, which suits a size that a file merely claims.
@@ -81,6 +71,13 @@ pub fn ok_unless_exhausted<T>(result: Result<T>) -> Result<Option<T>> {
     }
 }
 
+/// Returns `len` zero bytes whose pages are not taken yet, or fails as [`refusable`] does.
+pub fn try_zeroed(len: usize) -> Result<Vec<u8>> {
+    // Only `vec!` leaves the zeroing to the system, and it cannot fail. So a reservation goes first.
+    refusable(|| Vec::<u8>::new().try_reserve_exact(len))?;
+    Ok(vec![0; len])
+}
+
 /// Returns `len` zero bytes, on huge pages where the system has them.
 pub fn zeroed(len: usize) -> Vec<u8> {
     let buffer = vec![0; len];
@@ -93,6 +90,6 @@ pub fn table(len: usize) -> Vec<u32> {
     let table = vec![0; len];
     let (start, size) = (table.as_ptr().cast::<u8>(), size_of_val(&table[..]));
     prefer_huge_pages(start, size);
-    crate::sys::memory::populate(start, size);
+    populate(start, size);
     table
 }

@@ -3,7 +3,8 @@
 use bytes::BytesMut;
 use object::elf;
 
-use super::{LE, Symbol, Target};
+use super::{LE, Symbol};
+use crate::formats::code_object::Target;
 
 pub(super) const R_AMDGPU_REL64: u32 = 5;
 

@@ -4,17 +4,9 @@ use std::io::{Cursor, Seek, Write};
 
 use anyhow::Result;
 
-use super::{AtPath, Output};
-
 pub trait Sink: Write + Seek + Send {
     /// Drops whatever was written past `size`.
     fn truncate(&mut self, size: u64) -> Result<()>;
-}
-
-impl Sink for Output {
-    fn truncate(&mut self, size: u64) -> Result<()> {
-        self.file().set_len(size).at(self.path())
-    }
 }
 
 impl Sink for Cursor<Vec<u8>> {

@@ -4,9 +4,10 @@
 //! at load, and silently skips a note that it cannot join to the first.
 
 use anyhow::{Context, Result, bail};
+use object::LittleEndian as LE;
 use object::read::elf::SectionHeader;
 
-use super::{LE, sections};
+use super::file::read;
 use crate::formats::msgpack::skip_value;
 
 const NT_AMDGPU_METADATA: u32 = 32;
@@ -23,7 +24,7 @@ pub struct Metadata {
 /// One item for each metadata note of a code object, linked or not.
 pub fn read_metadata(file: &[u8]) -> Result<Vec<Metadata>> {
     let mut found = Vec::new();
-    for section in sections(file)?.iter() {
+    for section in read(file)?.object_table()?.iter() {
         let notes = section.notes(LE, file).context("damaged note section")?;
         for note in notes.into_iter().flatten() {
             let note = note.context("damaged note")?;

@@ -5,8 +5,8 @@ use object::elf::{self, ProgramHeader64, SectionHeader64};
 use object::{LittleEndian, Pod, U16, U32, U64};
 
 use super::image::{Extent, Image};
-use super::target::ELFOSABI_AMDGPU_HSA;
-use super::{BuildId, Header, LE, Symbol, Target};
+use super::{BuildId, Header, LE, Symbol};
+use crate::formats::code_object::{ELFOSABI_AMDGPU_HSA, Target};
 
 pub(super) const PAGE_SIZE: u64 = 4096;
 pub(super) const HEADER_SIZE: u64 = size_of::<Header>() as u64;

@@ -20,7 +20,8 @@ use super::link::{Link, LinkOptions};
 use super::names::StringTable;
 use super::object::{Part, Referent};
 use super::symbols::Global;
-use super::{LE, Symbol, supported_if};
+use super::{LE, Symbol};
+use crate::formats::code_object::supported_if;
 
 const COMMENT: &str = concat!("Linker: fatlink ", env!("CARGO_PKG_VERSION"), "\0");
 

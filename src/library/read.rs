@@ -1,0 +1,111 @@
+//! Listing and extracting device code.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use super::entry_id::EntryId;
+use super::error::Error;
+use crate::formats::bundle::Row;
+use crate::formats::compressed::Check;
+use crate::formats::container::{self, DeviceCode};
+use crate::formats::entry_id;
+
+/// The device code in a file, in file order. Only tables are read, so `file` may well be a mapping of gigabytes.
+///
+/// The file is recognised by its content, and can be any kind that `fatlink list` shows. Any other kind has no
+/// bundles; [`why_not_examined`] tells whether it may hold device code all the same.
+///
+/// # Errors
+///
+/// [`Error::Damaged`] if the file is of one of those kinds, and is damaged.
+pub fn bundles(file: &[u8]) -> Result<Vec<Bundle<'_>>, Error> {
+    Ok(container::find(file).map_err(Error::of_reading)?.code.into_iter().map(Bundle).collect())
+}
+
+/// For a file that may hold device code where [`bundles`] cannot look, such as a thin archive: why it cannot.
+pub fn why_not_examined(file: &[u8]) -> Option<&'static str> {
+    container::blind_spot(file)
+}
+
+/// An offload bundle, plain or compressed. A bare code object or a SYCL image counts as a bundle of one entry.
+pub struct Bundle<'file>(DeviceCode<'file>);
+
+/// One target's code in a [`Bundle`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Entry<'bundle> {
+    /// Such as `hipv4-amdgcn-amd-amdhsa--gfx90a`. It comes from the file, so do not use it as a path.
+    pub id: &'bundle str,
+    /// In bytes, once decompressed. The host's entry is usually empty.
+    pub size: u64,
+}
+
+/// The decompressed content of a [`Bundle`]. That of a plain one is borrowed from the file.
+pub struct Content<'bundle> {
+    rows: &'bundle [Row],
+    bytes: Cow<'bundle, [u8]>,
+}
+
+impl<'file> Bundle<'file> {
+    /// Whether the file holds this bundle in compressed form.
+    pub fn is_compressed(&self) -> bool {
+        self.0.is_compressed()
+    }
+
+    /// The name of the archive member that holds it.
+    pub fn member(&self) -> Option<&'file [u8]> {
+        self.0.member
+    }
+
+    /// The entries, in the order of the bundle's table.
+    pub fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
+        self.0.entries.iter().map(Entry::of)
+    }
+
+    /// Decompresses the bundle and checks it.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Damaged`] or [`Error::OutOfMemory`].
+    pub fn content(&self) -> Result<Content<'_>, Error> {
+        Ok(Content { rows: &self.0.entries, bytes: self.0.content(Check::Damage).map_err(Error::of_reading)? })
+    }
+
+    /// Hands `take` each entry of [`Bundle::content`] with its code.
+    ///
+    /// # Errors
+    ///
+    /// An [`Error`] if the bundle is damaged, in which case `take` is never called; or the first error of `take`.
+    pub fn extract(&self, mut take: impl FnMut(Entry, &[u8]) -> anyhow::Result<()>) -> anyhow::Result<()> {
+        self.content()?.entries().try_for_each(|(entry, code)| take(entry, code))
+    }
+}
+
+impl fmt::Debug for Bundle<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_list().entries(self.entries()).finish()
+    }
+}
+
+impl<'bundle> Entry<'bundle> {
+    fn of(row: &'bundle Row) -> Self {
+        Self { id: &row.id, size: row.size }
+    }
+
+    /// Its ID, parsed.
+    pub fn entry_id(&self) -> EntryId {
+        EntryId(entry_id::EntryId::parse(self.id))
+    }
+}
+
+impl Content<'_> {
+    /// Each entry with its code, in the order of the bundle's table.
+    pub fn entries(&self) -> impl Iterator<Item = (Entry<'_>, &[u8])> {
+        self.rows.iter().map(|row| (Entry::of(row), row.payload_in(&self.bytes)))
+    }
+
+    /// The code of the first entry that [serves](EntryId::serves) `request`.
+    pub fn code_for(&self, request: &EntryId) -> Option<&[u8]> {
+        self.entries().find(|(entry, _)| entry.entry_id().serves(request)).map(|(_, code)| code)
+    }
+}
