@@ -65,7 +65,7 @@ impl Link<'_, '_> {
         let wanted = device_link::wanted(self.line, settings);
         let lld = self.stand_in.real_tool(&wanted, &Caller::of_this_process(), reason)?;
 
-        let drops_locals = settings.smallest && settings.mode != Mode::Forward;
+        let drops_locals = settings.smallest && settings.mode != Mode::Forward && !device_link::needs_locals(self.line);
         let and_flags = |words: &[OsString]| [words, drops_locals.then(|| "-x".into()).as_slice()].concat();
         if !device_link::is_large(self.line, settings) {
             return self.stand_in.hand_over(&lld, &and_flags(self.given));
