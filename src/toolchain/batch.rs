@@ -12,15 +12,16 @@ use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
 use anyhow::Result;
-use object::read::elf::{FileHeader, SectionHeader, Sym};
-use object::{Endianness, ReadCache, elf};
+use object::read::elf::Sym;
+use object::{LittleEndian as LE, elf};
 use rayon::prelude::*;
 
 use super::RealTool;
 use super::link_line::{Item, LinkLine};
 use super::revised_line::RevisedLine;
-use super::sniff::open_regular;
 use crate::base::threads;
+use crate::formats::elf::Elf;
+use crate::io::Input;
 
 pub const DEFAULT_SIZE: usize = 10_000;
 
@@ -197,29 +198,30 @@ fn plain_objects(revised: &RevisedLine, exact: bool) -> Vec<(usize, Symbols)> {
     })
 }
 
-/// Names cost a read each, so hidden symbols are listed only for an `exact` link.
+/// Hidden symbols are listed only for an `exact` link.
 fn plain_object(path: &Path, exact: bool) -> Option<Symbols> {
     // Linkers know the C runtime's start and end files by name.
     let name = path.file_name()?.to_string_lossy();
     if ["crtbegin", "crtend", "crt1.o", "crti.o", "crtn.o"].iter().any(|part| name.contains(part)) {
         return None;
     }
-    let data = &ReadCache::new(open_regular(path)?);
-    let header = elf::FileHeader64::<Endianness>::parse(data).ok()?;
-    let endian = header.endian().ok().filter(|&endian| header.e_type(endian) == elf::ET_REL)?;
-    let sections = header.sections(endian, data).ok()?;
-
+    // Opening a pipe would take its bytes away from the linker.
+    let file = path.is_file().then(|| Input::open(path).ok())??;
+    let object = Elf::parse(&file).ok().filter(Elf::is_relocatable)?;
     // gcc's LTO objects look like any other, but for sections that are left out of a link.
-    let mut excluded = sections.iter().filter(|section| section.sh_flags(endian) & u64::from(elf::SHF_EXCLUDE) != 0);
-    if excluded.any(|section| sections.section_name(endian, section).is_ok_and(|name| name.starts_with(b".gnu.lto_"))) {
+    if object
+        .sections
+        .iter()
+        .any(|section| section.has_flag(elf::SHF_EXCLUDE) && section.name.starts_with(b".gnu.lto_"))
+    {
         return None;
     }
-    let table = sections.symbols(endian, data, elf::SHT_SYMTAB).ok()?;
+    let table = object.object_table().ok()?.symbols(LE, object.file, elf::SHT_SYMTAB).ok()?;
     let named = || table.iter().skip(1).filter(|symbol| symbol.st_type() != elf::STT_SECTION);
     let hidden = named()
-        .filter(|symbol| !symbol.is_local() && !symbol.is_undefined(endian))
+        .filter(|symbol| !symbol.is_local() && !symbol.is_undefined(LE))
         .filter(|symbol| matches!(symbol.st_visibility(), elf::STV_HIDDEN | elf::STV_INTERNAL))
-        .map(|symbol| Some((table.symbol_name(endian, symbol).ok()?.to_vec(), symbol.is_weak())));
+        .map(|symbol| Some((table.symbol_name(LE, symbol).ok()?.to_vec(), symbol.is_weak())));
     let hidden = if exact { hidden.collect::<Option<_>>()? } else { Vec::new() };
     Some(Symbols { local: named().any(|symbol| symbol.is_local()), hidden })
 }

@@ -15,7 +15,7 @@ pub fn is_code_object(start: &[u8]) -> bool {
 }
 
 /// The header of such a file, or the reason why it is none.
-pub fn header(file: &[u8]) -> Result<&FileHeader64<LE>> {
+pub(super) fn header(file: &[u8]) -> Result<&FileHeader64<LE>> {
     ensure!(!file.is_empty(), "the file is empty");
     ensure!(file.starts_with(&elf::ELFMAG), "not an ELF file");
     let (header, _) = from_bytes::<FileHeader64<LE>>(file).ok().context("truncated ELF header")?;

@@ -6,7 +6,7 @@ mod strip;
 mod target;
 mod unsupported;
 
-pub use file::{NameReader, ensure_whole, has_symbol_table, header, is_code_object, is_linked, read};
+pub use file::{NameReader, ensure_whole, has_symbol_table, is_code_object, is_linked, read};
 pub use metadata::{Metadata, read_metadata};
 pub use strip::without_local_symbols;
 pub use target::{ELFOSABI_AMDGPU_HSA, FeatureSetting, Target, needs_local_symbols};

@@ -2,20 +2,19 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use bytes::BytesMut;
-use object::elf::{self, Rela64, SectionHeader64};
-use object::read::elf::{FileHeader, SectionHeader, SectionTable};
-use object::{LittleEndian, SectionIndex, bytes_of};
+use object::elf::{self, Rela64};
+use object::{LittleEndian, bytes_of};
 
 use super::arena::Arena;
 use super::names::{NameId, Workspace};
 use super::object::{InputSection, Object, Part, R_AMDGPU_REL64, Referent, Relocation};
-use super::{Header, LE, Symbol};
-use crate::formats::code_object::{self, NameReader, Target, Unsupported, header, supported_if};
+use super::{LE, Symbol};
+use crate::formats::code_object::{self, NameReader, Target, Unsupported, supported_if};
+use crate::formats::elf::{Elf, Section};
 
 /// Above the page size, lld would align whole segments.
 const MAX_ALIGNMENT: u64 = 4096;
 
-type SectionRow = SectionHeader64<LittleEndian>;
 type Rela = Rela64<LittleEndian>;
 
 impl Object {
@@ -25,12 +24,13 @@ impl Object {
             bail!(Unsupported(kind.into()));
         }
         let target = Target::read(file)?;
-        let table = code_object::read(file)?.object_table()?;
-        supported_if!(header(file)?.e_type.get(LE) == elf::ET_REL, "not a relocatable object");
+        let elf = code_object::read(file)?;
+        supported_if!(elf.is_relocatable(), "not a relocatable object");
         supported_if!(target.can_merge(), "code object v{}", target.code_object_version());
 
-        let mut reader = Reader { file, table, parts: vec![None; table.len()], symtab: None, relocations: Vec::new() };
-        reader.strings(header(file)?.shstrndx(LE, file).context("truncated or damaged")?)?;
+        let parts = vec![None; elf.sections.len()];
+        let mut reader = Reader { elf: &elf, parts, symtab: None, relocations: Vec::new() };
+        reader.strings(elf.names)?;
         let sections = reader.sections(&mut workspace.arena)?;
         let (locals, globals, mut names) = reader.symbol_table()?;
         let (kept, referents) = reader.locals(locals, keep_locals, &mut names, workspace)?;
@@ -60,11 +60,10 @@ fn other_input_kind(file: &[u8]) -> Option<&'static str> {
 }
 
 struct Reader<'file> {
-    file: &'file [u8],
-    table: SectionTable<'file, Header>,
+    elf: &'file Elf<'file>,
     /// By section index, the parts that symbols can lie in.
     parts: Vec<Option<Part>>,
-    symtab: Option<&'file SectionRow>,
+    symtab: Option<&'file Section<'file>>,
     /// Each relocation comes with the part that it changes.
     relocations: Vec<(Part, &'file Rela)>,
 }
@@ -74,32 +73,28 @@ type Referents = Vec<(usize, Referent)>;
 
 impl<'file> Reader<'file> {
     fn sections(&mut self, arena: &mut Arena) -> Result<Vec<InputSection>> {
-        let first = self.table.iter().next();
-        supported_if!(first.is_some_and(|first| first.sh_type(LE) == elf::SHT_NULL), "no null section");
+        let first = self.elf.sections.first();
+        supported_if!(first.is_some_and(|first| first.kind == elf::SHT_NULL), "no null section");
         let mut found: Vec<InputSection> = Vec::with_capacity(4);
-        for (index, section) in self.table.iter().enumerate().skip(1) {
-            let name = self.table.section_name(LE, section).context("truncated or damaged")?;
-            let shown = name.escape_ascii();
-            let data = section.data(LE, self.file).ok();
-            let data = data.with_context(|| format!("truncated or damaged: section {shown} ends past the end"))?;
-            let Some(part) = self.classify(name, section)? else { continue };
+        for (index, section) in self.elf.sections.iter().enumerate().skip(1) {
+            let (shown, data) = (section.display_name(), self.elf.bytes(section));
+            let Some(part) = self.classify(section)? else { continue };
 
-            let align = section.sh_addralign(LE).max(1);
+            let align = section.alignment.max(1) as u64;
             ensure!(align.is_power_of_two(), "section {shown} is aligned to {align}, which is no power of two");
-            let is_usual = match (part, section.sh_entsize(LE) as usize) {
+            let is_usual = match (part, section.entry_size) {
                 (Part::Text | Part::Rodata, 0) => align <= MAX_ALIGNMENT,
                 (Part::Note, 0) => align == 4,
                 (Part::Text | Part::Rodata | Part::Note, _) => false,
                 (_, entry_size) => {
-                    (align, entry_size) == (8, size_of::<Rela>())
-                        && self.part_at(section.sh_info(LE) as usize) == part.relocates()
+                    (align, entry_size) == (8, size_of::<Rela>()) && self.part_at(section.info) == part.relocates()
                 }
             };
             let is_first = found.iter().all(|earlier| earlier.part != part);
             supported_if!(is_usual && is_first, "an unusual or second section {shown}");
 
             if let Some(site) = part.relocates() {
-                let rows: &[Rela] = section.data_as_array(LE, self.file).context("damaged relocations")?;
+                let rows: &[Rela] = self.elf.rows(section).context("damaged relocations")?;
                 let changed = found.iter_mut().find(|earlier| earlier.part == site).expect("`sh_info` named it");
                 let fits = |row: &Rela| row.r_offset.get(LE).saturating_add(8) <= changed.size;
                 for row in rows {
@@ -108,22 +103,22 @@ impl<'file> Reader<'file> {
                     ensure!(fits(row), "a relocation in {shown} lies outside its section");
                     self.relocations.push((site, row));
                 }
-                let bytes = &self.file[changed.offset as usize..][..changed.size as usize];
+                let bytes = &self.elf.file[changed.offset as usize..][..changed.size as usize];
                 changed.contents.get_or_insert_with(|| arena.copy(bytes));
             } else {
                 self.parts[index] = Some(part);
             }
             let contents = matches!(part, Part::Rodata | Part::Note).then(|| arena.copy(data));
             // An empty section may claim any offset.
-            let offset = if data.is_empty() { 0 } else { section.sh_offset(LE) };
+            let offset = if data.is_empty() { 0 } else { section.offset as u64 };
             found.push(InputSection { part, offset, size: data.len() as u64, align, contents });
         }
         Ok(found)
     }
 
     /// Gives `None` for a section that no link copies.
-    fn classify(&mut self, name: &[u8], section: &'file SectionRow) -> Result<Option<Part>> {
-        let shape = (name, section.sh_type(LE), section.sh_flags(LE));
+    fn classify(&mut self, section: &'file Section<'file>) -> Result<Option<Part>> {
+        let shape = (section.name, section.kind, section.flags);
         let has_shape = |part: &Part| {
             let (name, kind, flags) = part.shape();
             shape == (name.as_bytes(), kind, flags.into())
@@ -135,7 +130,7 @@ impl<'file> Reader<'file> {
             | (b".note.gnu.build-id", elf::SHT_NOTE, _) => {}
             _ => {
                 let part = Part::ALL.into_iter().find(has_shape);
-                supported_if!(part.is_some(), "section {}", name.escape_ascii());
+                supported_if!(part.is_some(), "section {}", section.display_name());
                 return Ok(part);
             }
         }
@@ -149,27 +144,27 @@ impl<'file> Reader<'file> {
     /// The local rows with the null one, the global rows, and their names.
     fn symbol_table(&self) -> Result<(&'file [Symbol], &'file [Symbol], NameReader<'file>)> {
         let symtab = self.symtab.ok_or_else(|| Unsupported("no symbol table".into()))?;
-        let rows: &[Symbol] = symtab.data_as_array(LE, self.file).context("damaged symbol table")?;
-        let halves = rows.split_at_checked(symtab.sh_info(LE) as usize).filter(|(locals, _)| !locals.is_empty());
+        let rows: &[Symbol] = self.elf.rows(symtab).context("damaged symbol table")?;
+        let halves = rows.split_at_checked(symtab.info).filter(|(locals, _)| !locals.is_empty());
         let (locals, globals) = halves.context("damaged symbol table: a wrong number of locals")?;
-        ensure!(symtab.sh_entsize(LE) == size_of::<Symbol>() as u64, "damaged symbol table: a wrong size of entry");
-        let strings = self.strings(symtab.sh_link(LE))?;
+        ensure!(symtab.entry_size == size_of::<Symbol>(), "damaged symbol table: a wrong size of entry");
+        let strings = self.strings(symtab.link)?;
         // lld checks every local, even the null one and those that it then drops.
         for (index, row) in locals.iter().enumerate() {
             ensure!(row.st_bind() == elf::STB_LOCAL, "damaged symbol table: symbol {index} is not local");
             ensure!((row.st_name.get(LE) as usize) < strings.len(), "a symbol's name lies outside the string table");
             let section = row.st_shndx.get(LE);
-            let is_placed = usize::from(section) < self.table.len().min(elf::SHN_LORESERVE.into());
+            let is_placed = usize::from(section) < self.elf.sections.len().min(elf::SHN_LORESERVE.into());
             supported_if!(is_placed || section == elf::SHN_ABS, "a local symbol in section {section}");
         }
-        Ok((locals, globals, NameReader::new(strings, self.file.len())))
+        Ok((locals, globals, NameReader::new(strings, self.elf.file.len())))
     }
 
     /// The contents of the string table that has this section index.
-    fn strings(&self, index: u32) -> Result<&'file [u8]> {
-        let section = self.table.section(SectionIndex(index as usize)).context("truncated or damaged")?;
-        supported_if!(section.sh_type(LE) == elf::SHT_STRTAB, "names in a section that is no string table");
-        let strings = section.data(LE, self.file).context("truncated or damaged")?;
+    fn strings(&self, index: usize) -> Result<&'file [u8]> {
+        let section = self.elf.sections.get(index).context("truncated or damaged")?;
+        supported_if!(section.kind == elf::SHT_STRTAB, "names in a section that is no string table");
+        let strings = self.elf.bytes(section);
         ensure!(strings.last() == Some(&0), "truncated or damaged: a string table does not end in a zero byte");
         Ok(strings)
     }

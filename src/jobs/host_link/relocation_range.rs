@@ -10,19 +10,19 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use memchr::memmem;
-use object::read::archive::ArchiveFile;
-use object::read::elf::{FileHeader, SectionHeader};
-use object::{Endianness, ReadCache, ReadRef, elf};
+use object::elf::SHF_ALLOC;
 
 use super::device_code_last::{self, UserScripts};
 use super::inputs::{File, Inputs};
-use crate::formats::{bitcode, span};
+use crate::base::release;
+use crate::formats::elf::Elf;
+use crate::formats::{ar, bitcode};
 use crate::io::{Input, quoted};
 use crate::jobs::compress::{Compression, compress_file};
 use crate::jobs::rewrite::Outcome;
 use crate::toolchain::link_line::LinkLine;
 use crate::toolchain::revised_line::RevisedLine;
-use crate::toolchain::{LinkerFamily, RealTool, sniff};
+use crate::toolchain::{LinkerFamily, RealTool};
 
 const RANGE: u64 = 2 << 30;
 /// This leaves room for padding and for the tables that the linker adds.
@@ -149,57 +149,36 @@ impl Survey {
     /// Reads section tables only. Tells whether the file has device code.
     fn add_file(&mut self, file: &File) -> bool {
         let before = self.device_bytes;
-        if let Some(opened) = sniff::open_regular(&file.path) {
-            let ranges: Vec<_> = match ArchiveFile::parse(&ReadCache::new(&opened)) {
-                Ok(archive) => {
-                    let members = archive.members().map_while(Result::ok);
-                    members.filter(|member| !member.is_thin()).map(|member| member.file_range()).collect()
-                }
-                Err(_) => vec![(0, file.size)],
-            };
-            for (offset, size) in ranges {
-                let cache = ReadCache::new(&opened);
-                let object = cache.range(offset, size);
-                if object.read_bytes_at(0, 4) == Ok(bitcode::MAGIC) {
-                    self.add_bitcode(file, offset, size);
-                } else {
-                    self.add_object(object);
-                }
+        // What cannot be read is the linker's to complain of.
+        let Ok(input) = Input::open(&file.path) else { return false };
+        match ar::members(&input) {
+            Ok(members) => {
+                members.iter().flat_map(|member| member.content).for_each(|(_, bytes)| self.add_object(bytes))
             }
+            Err(_) => self.add_object(&input),
         }
         self.device_bytes > before
     }
 
-    fn add_object<'data>(&mut self, object: impl ReadRef<'data>) -> Option<()> {
-        let header = elf::FileHeader64::<Endianness>::parse(object).ok()?;
-        let endian = header.endian().ok().filter(|&endian| header.e_type(endian) == elf::ET_REL)?;
-        let sections = header.sections(endian, object).ok()?;
-        for section in sections.iter().filter(|section| section.sh_flags(endian) & u64::from(elf::SHF_ALLOC) != 0) {
-            let size = section.sh_size(endian);
-            // Each name costs a read, and most sections are code or are tiny.
-            let may_be_device_code = size >= 1024 && section.sh_flags(endian) & u64::from(elf::SHF_EXECINSTR) == 0;
-            let name = may_be_device_code.then(|| str::from_utf8(sections.section_name(endian, section).ok()?).ok());
-            match name.flatten().filter(|name| is_device_section(name)) {
-                Some(name) => self.add_device_code(name, size),
-                None => self.host_bytes = self.host_bytes.saturating_add(size),
-            }
+    fn add_object(&mut self, object: &[u8]) {
+        if object.starts_with(bitcode::MAGIC) {
+            // Under LTO a bundle is a constant in the bitcode, whose string table has the section's name.
+            let has_bundle = memmem::rfind(object, HIP_SECTION.as_bytes()).is_some();
+            self.add_section(if has_bundle { HIP_SECTION.as_bytes() } else { b"" }, object.len());
+        } else if let Some(elf) = Elf::parse(object).ok().filter(Elf::is_relocatable) {
+            let loaded = elf.sections.iter().filter(|section| section.has_flag(SHF_ALLOC));
+            loaded.for_each(|section| self.add_section(section.name, section.size));
         }
-        Some(())
+        release(object);
     }
 
-    /// Under LTO a bundle is a constant in the bitcode, whose string table has the section's name.
-    fn add_bitcode(&mut self, file: &File, offset: u64, size: u64) -> Option<()> {
-        let whole = Input::open(&file.path).ok()?;
-        match memmem::rfind(span(&whole, offset, size)?, HIP_SECTION.as_bytes()) {
-            Some(_) => self.add_device_code(HIP_SECTION, size),
-            None => self.host_bytes = self.host_bytes.saturating_add(size),
-        }
-        Some(())
-    }
-
-    fn add_device_code(&mut self, section: &str, size: u64) {
-        self.device_bytes = self.device_bytes.saturating_add(size);
-        self.sections.insert(section.to_owned());
+    fn add_section(&mut self, name: &[u8], size: usize) {
+        let Some(name) = str::from_utf8(name).ok().filter(|name| is_device_section(name)) else {
+            self.host_bytes = self.host_bytes.saturating_add(size as u64);
+            return;
+        };
+        self.device_bytes = self.device_bytes.saturating_add(size as u64);
+        self.sections.insert(name.to_owned());
     }
 }
 
