@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ObjectKind, ObjectSection, ObjectSymbol};
 
-use crate::cli::log::{Record, Work};
+use crate::cli::log::{Record, Route, Work};
 use crate::io::Input;
 
 /// Why a host link is not even looked at when it ends.
@@ -17,7 +17,7 @@ const NOT_TRIED: &str = "the link names no runtime, or compressing is switched o
 pub struct Missed {
     /// Code objects that went into no bundle, with their sizes.
     pub code_objects: BTreeMap<PathBuf, u64>,
-    /// How many more were linked, went into no bundle, and have been moved or removed since.
+    /// How many more were linked natively, went into no bundle, and have been moved or removed since.
     pub vanished_code_objects: usize,
     /// The host files that hold plain device code, by the reason.
     pub plain_files: BTreeMap<String, Vec<PathBuf>>,
@@ -39,7 +39,10 @@ impl Missed {
         let mut missed = Self::default();
         for (path, record) in last_writer {
             match record.work {
-                Work::DeviceLink if !path.exists() => missed.vanished_code_objects += 1,
+                // Compilers link device code into temporary files, and OpenMP embeds those with no bundler.
+                Work::DeviceLink if !path.exists() => {
+                    missed.vanished_code_objects += usize::from(record.route == Route::Native);
+                }
                 Work::DeviceLink | Work::Unbundle => {
                     let is_bundled = fs::canonicalize(path).is_ok_and(|path| bundled.contains(&path));
                     if let Some(size) = examine(path, has_kernels).filter(|_| !is_bundled) {

@@ -12,6 +12,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
+use super::log::RUN_LOG;
 use crate::io::quoted;
 use crate::settings::{RUN_DIR, Settings};
 use crate::toolchain::divert::{self, State};
@@ -63,7 +64,9 @@ fn print_shim(directory: &Path, settings: &Settings) -> Result<ExitCode> {
     let shim = Shim::create(directory)?;
     let mut assignments = shim.variables_for_compilers(settings)?;
     assignments.extend(shim.variables_for_scripts());
-    if shim::rocm_outranks_path() {
+    // Within a run, the library is there already, and the run must go on seeing the calls.
+    let is_in_a_run = settings.run_directory.as_ref().is_some_and(|run| run.join(RUN_LOG).exists());
+    if shim::rocm_outranks_path() && !is_in_a_run {
         let log = settings.log.as_deref().map(std::path::absolute).transpose()?;
         match Preload::install(&shim.directory, &shim.directory, log.as_deref()) {
             Ok(preload) => assignments.extend([
