@@ -2,13 +2,15 @@
 
 use std::path::PathBuf;
 
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 
+use crate::formats::gpu::Gpu;
 use crate::formats::runtime::Release;
 use crate::jobs::runtimes::Runtimes;
 use crate::settings::Settings;
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct Paths {
     /// Files with device code, or directories of them
     #[arg(required = true, value_name = "PATH")]
@@ -29,4 +31,21 @@ impl Releases {
     pub fn or(self, settings: &Settings) -> Runtimes {
         Runtimes { rocm: self.rocm.or(settings.rocm), oneapi: self.oneapi.or(settings.oneapi), linked: Vec::new() }
     }
+}
+
+/// One argument's GPUs. Under its own name, clap takes it for one value.
+pub type GpuList = Vec<Gpu>;
+
+/// CMake writes a list with semicolons, and may leave an item empty.
+pub fn gpu_list(text: &str) -> Result<GpuList> {
+    let names = Vec::from_iter(text.split([',', ';']).map(str::trim).filter(|name| !name.is_empty()));
+    ensure!(!names.is_empty(), "expected the name of a GPU");
+    names.into_iter().map(str::parse).collect()
+}
+
+/// The latest time that a reproducible build wants on its files, in seconds.
+pub fn source_date_epoch() -> Result<Option<i64>> {
+    let Some(value) = std::env::var_os("SOURCE_DATE_EPOCH").filter(|value| !value.is_empty()) else { return Ok(None) };
+    let seconds = value.to_string_lossy().trim().parse().ok();
+    seconds.map(Some).with_context(|| format!("SOURCE_DATE_EPOCH={}: expected a number of seconds", value.display()))
 }

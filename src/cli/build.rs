@@ -1,13 +1,15 @@
 //! `fatlink build`.
 
 use std::ffi::OsString;
-use std::io::{self, Write};
+use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
+use serde_json::json;
 
 use super::progress;
+use super::report::{Failures, Style, Summary};
 use crate::formats::compressed::{self, DEFAULT_LEVEL, Format, SMALLEST_LEVEL};
 use crate::formats::entry_id::DEVICE_PREFIX;
 use crate::formats::runtime::{Runtime, Storage, Support};
@@ -39,30 +41,34 @@ pub struct Build {
     /// Write a plain bundle, which ROCm 6.1 and older need
     #[arg(long, conflicts_with = "compression_level")]
     no_compress: bool,
+    #[command(flatten)]
+    style: Style,
 }
 
 impl Command {
     pub fn run(self, settings: &Settings) -> Result<ExitCode> {
         let Self::Build(build) = self;
-        build.run(&Settings { smallest: settings.smallest || build.smallest, ..settings.clone() })?;
-        Ok(ExitCode::SUCCESS)
+        let settings = Settings { smallest: settings.smallest || build.smallest, ..settings.clone() };
+        let work = |failures: &mut Failures| build.run(&settings, failures);
+        let is_on_stdout = ["-", "/dev/stdout", "/dev/fd/1"].iter().any(|name| build.output.as_os_str() == *name);
+        if is_on_stdout { build.style.report_to(io::stderr(), work) } else { build.style.report(work) }
     }
 }
 
 impl Build {
-    fn run(&self, settings: &Settings) -> Result<()> {
+    fn run(&self, settings: &Settings, failures: &mut Failures) -> Result<Summary> {
         let paths = object_paths(&self.inputs)?;
 
-        let bar = progress::count_bar(paths.len() as u64, "reading");
+        let bar = self.style.shown(progress::count_bar(paths.len() as u64, "reading"));
         let fat_binary = FatBinary::plan(&paths, settings, || bar.inc(1))?;
         drop(bar);
-        let compression = self.compression(&fat_binary, settings)?;
-        let bar = progress::bytes_bar(fat_binary.plain_size(), "writing");
+        let compression = self.compression(&fat_binary, settings, failures)?;
+        let bar = self.style.bar(fat_binary.plain_size(), "writing");
         let size = fat_binary.write(&self.output, compression, |bytes| bar.inc(bytes))?;
         drop(bar);
 
-        let summary = format!(
-            "{}: {} object{} for {}: {} in, {} linked, {} out ({:.1}x)",
+        let text = format!(
+            "{}: {} object{} for {}: {} in, {} linked, {} out ({:.1}x)\n",
             self.output.display(),
             paths.len(),
             if paths.len() == 1 { "" } else { "s" },
@@ -72,11 +78,22 @@ impl Build {
             progress::size(size),
             fat_binary.input_bytes as f64 / size as f64,
         );
-        let is_on_stdout = ["-", "/dev/stdout", "/dev/fd/1"].iter().any(|name| self.output.as_os_str() == *name);
-        Ok(if is_on_stdout { writeln!(io::stderr(), "{summary}") } else { writeln!(io::stdout(), "{summary}") }?)
+        let totals = json!({
+            "objects": paths.len(),
+            "input_size": fat_binary.input_bytes,
+            "linked_size": fat_binary.plain_size(),
+            "size": size,
+        });
+        let json = json!({"file": self.output.to_string_lossy(), "targets": fat_binary.target_ids, "totals": totals});
+        Ok(Summary { text, json })
     }
 
-    fn compression(&self, fat_binary: &FatBinary, settings: &Settings) -> Result<Option<compressed::Options>> {
+    fn compression(
+        &self,
+        fat_binary: &FatBinary,
+        settings: &Settings,
+        failures: &mut Failures,
+    ) -> Result<Option<compressed::Options>> {
         let ids: Vec<_> = fat_binary.target_ids.iter().map(|id| format!("{DEVICE_PREFIX}{id}")).collect();
         let format = Format::fitting(fat_binary.plain_size());
         let storage = if self.no_compress { Storage::PlainBundle } else { Storage::CompressedBundle(format) };
@@ -86,7 +103,7 @@ impl Build {
         }
         // Any bundler's output has the same flaw, and it loads on the other GPUs.
         if let Some(flaw) = verdict.flaw {
-            let _ = writeln!(io::stderr(), "fatlink: warning: {flaw}");
+            failures.warn(flaw);
         }
         if self.no_compress {
             return Ok(None);

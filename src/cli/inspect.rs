@@ -1,20 +1,21 @@
 //! The commands that look inside built files.
 
 use std::collections::BTreeSet;
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
+use serde_json::json;
 
-use super::arguments::{Paths, Releases};
+use super::arguments::{GpuList, Paths, Releases, gpu_list};
 use super::list;
-use super::report::{Failures, counted, nothing_found, printable};
-use crate::cli::progress::{bytes_bar, size};
+use super::report::{Failures, Style, Summary, counted, line_about, nothing_found, printable};
+use crate::cli::progress::size;
 use crate::formats::gpu::Gpu;
 use crate::io::quoted;
 use crate::jobs;
 use crate::jobs::runtimes::Runtimes;
+use crate::jobs::verify::Fault;
 use crate::settings::Settings;
 use crate::tree::{Provisional, Tree};
 
@@ -24,12 +25,11 @@ pub enum Command {
     List {
         #[command(flatten)]
         paths: Paths,
-        /// Print an array with one object for each entry
-        #[arg(long)]
-        json: bool,
         /// Print only the totals
-        #[arg(long, conflicts_with = "json")]
+        #[arg(long)]
         totals: bool,
+        #[command(flatten)]
+        style: Style,
     },
     /// Write each code object to a file of its own
     Extract {
@@ -39,8 +39,10 @@ pub enum Command {
         #[arg(short, long, value_name = "DIR")]
         output: PathBuf,
         /// Only the code for these targets, as `list` shows them
-        #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
-        gpu: Vec<Gpu>,
+        #[arg(long, value_name = "NAME,...", value_parser = gpu_list)]
+        gpu: Vec<GpuList>,
+        #[command(flatten)]
+        style: Style,
     },
     /// Check that device code is sound, and that its runtime can load it
     Verify {
@@ -48,25 +50,30 @@ pub enum Command {
         paths: Paths,
         #[command(flatten)]
         releases: Releases,
+        #[command(flatten)]
+        style: Style,
     },
 }
 
 impl Command {
     pub fn run(self, settings: &Settings) -> Result<ExitCode> {
-        let mut failures = Failures::default();
-        let printed = match self {
-            Self::List { paths, json: true, .. } => list::json(&paths.paths, &mut failures),
-            Self::List { paths, totals, .. } => list::text(&paths.paths, totals, &mut failures),
-            Self::Extract { path, output, gpu } => extract(path, &output, &gpu, &mut failures),
-            Self::Verify { paths, releases } => verify(&paths.paths, &releases.or(settings), &mut failures),
-        };
-        failures.exit_code(printed)
+        match self {
+            Self::List { paths, totals, style } => {
+                style.report(|failures| list::summary(&paths.paths, totals, style, failures))
+            }
+            Self::Extract { path, output, gpu, style } => {
+                style.report(|failures| extract(path, &output, &gpu.concat(), style, failures))
+            }
+            Self::Verify { paths, releases, style } => {
+                style.report(|failures| verify(&paths.paths, &releases.or(settings), style, failures))
+            }
+        }
     }
 }
 
-fn extract(path: PathBuf, output: &Path, gpus: &[Gpu], failures: &mut Failures) -> Result<()> {
-    let tree = Tree::collect(std::slice::from_ref(&path))?;
-    let bar = bytes_bar(tree.total_bytes(), "extracting");
+fn extract(path: PathBuf, output: &Path, gpus: &[Gpu], style: Style, failures: &mut Failures) -> Result<Summary> {
+    let tree = Tree::collect(std::slice::from_ref(&path), |error| failures.add(error))?;
+    let bar = style.bar(tree.total_bytes(), "extracting");
     // Dropping this removes the new directories that a failure has left empty.
     let made = Provisional::default();
     let results = tree.map(&|bytes| bar.inc(bytes), |file, progress| {
@@ -74,47 +81,45 @@ fn extract(path: PathBuf, output: &Path, gpus: &[Gpu], failures: &mut Failures) 
     });
     drop(bar);
 
-    let (mut files, mut bytes, mut targets) = (0, 0, BTreeSet::new());
+    let (mut files, mut bytes, mut targets) = (Vec::new(), 0, BTreeSet::new());
     for extracted in results.into_iter().filter_map(|result| failures.note(result)) {
-        files += extracted.files;
+        files.extend(extracted.files);
         bytes += extracted.bytes;
         targets.extend(extracted.targets);
     }
-    if files == 0 && !targets.is_empty() {
+    if files.is_empty() && !targets.is_empty() {
         let asked = gpus.iter().map(Gpu::to_string).collect::<Vec<_>>().join(" or ");
         bail!("{}: no code for {asked}; it has {}", quoted(&path), Vec::from_iter(targets).join(", "));
     }
-    match files {
-        0 if failures.count == 0 => {
-            let nothing = tree.files.first().map_or_else(|| "no device code".to_owned(), nothing_found);
-            writeln!(io::stdout(), "{}: {nothing}", printable(path.display()))
+    let text = match files.len() {
+        0 if failures.count() == 0 => {
+            let named = tree.files.first().filter(|file| file.is_named());
+            line_about(&path, &named.map_or_else(|| "no device code".to_owned(), nothing_found))
         }
-        _ => writeln!(
-            io::stdout(),
-            "{} written to {}, {}",
-            counted(files, "file"),
-            printable(output.display()),
-            size(bytes)
-        ),
-    }?;
-    Ok(())
+        count => format!("{} written to {}, {}\n", counted(count, "file"), printable(output.display()), size(bytes)),
+    };
+    let names = Vec::from_iter(files.iter().map(|path| path.to_string_lossy()));
+    Ok(Summary { text, json: json!({"files": names, "totals": {"files": files.len(), "size": bytes}}) })
 }
 
-fn verify(paths: &[PathBuf], runtimes: &Runtimes, failures: &mut Failures) -> Result<()> {
-    let tree = Tree::collect(paths)?;
-    let bar = bytes_bar(tree.total_bytes(), "verifying");
+fn verify(paths: &[PathBuf], runtimes: &Runtimes, style: Style, failures: &mut Failures) -> Result<Summary> {
+    let tree = Tree::collect(paths, |error| failures.add(error))?;
+    let bar = style.bar(tree.total_bytes(), "verifying");
     let results = tree.map(&|bytes| bar.inc(bytes), |file, progress| jobs::verify::verify(file, runtimes, progress));
     drop(bar);
 
-    let (mut files, mut checked) = (0, 0);
+    let (mut rows, mut checked) = (Vec::new(), 0);
     for (file, result) in tree.files.iter().zip(results) {
-        let Some(verdict) = failures.note(result).flatten() else { continue };
-        files += 1;
-        checked += verdict.checked;
-        for fault in verdict.faults {
-            failures.note::<()>(Err(anyhow!("{}: {fault}", quoted(file.path()))));
-        }
+        let Some(findings) = failures.note(result).flatten() else { continue };
+        checked += findings.checked;
+        findings.faults.iter().for_each(|Fault { place, cause }| failures.add_in(file.path(), place, cause));
+        let faults = Vec::from_iter(findings.faults.iter().map(|Fault { place, cause }| format!("{place}: {cause}")));
+        rows.push(json!({"file": file.path().to_string_lossy(), "code_objects": findings.checked, "faults": faults}));
     }
-    let found = if failures.count == 0 { "no faults".to_owned() } else { counted(failures.count, "fault") };
-    Ok(writeln!(io::stdout(), "{} in {} checked: {found}", counted(checked, "code object"), counted(files, "file"))?)
+    let (files, faults) = (rows.len(), failures.count());
+    let found = if faults == 0 { "no faults".to_owned() } else { counted(faults, "fault") };
+    Ok(Summary {
+        text: format!("{} in {} checked: {found}\n", counted(checked, "code object"), counted(files, "file")),
+        json: json!({"files": rows, "totals": {"files": files, "code_objects": checked, "faults": faults}}),
+    })
 }

@@ -1,15 +1,17 @@
 //! `pack` and `unpack`.
 
 use std::fs::{self, File};
-use std::io::{self, IsTerminal, Read, Write};
+use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::{ArgGroup, Args};
+use serde_json::{Value, json};
 
-use super::progress::{bytes_bar, size};
-use super::report::counted;
+use super::arguments::source_date_epoch;
+use super::progress::size;
+use super::report::{Failures, Style, Summary, counted};
 use super::rewrite::{CompressOptions, compress_in_place};
 use crate::archive::{Effort, Member, MemberKind, Time};
 use crate::formats::container;
@@ -39,6 +41,8 @@ pub struct Pack {
     /// Store the content of compressed bundles. They unpack to the same content, but not the same bytes
     #[arg(long)]
     expand: bool,
+    #[command(flatten)]
+    style: Style,
 }
 
 #[derive(Args)]
@@ -56,6 +60,8 @@ pub struct Unpack {
     /// Run `fatlink compress` on the restored files
     #[arg(long)]
     compress: bool,
+    #[command(flatten)]
+    style: Style,
     #[command(flatten, next_help_heading = "With --compress")]
     compression: CompressOptions,
 }
@@ -63,30 +69,34 @@ pub struct Unpack {
 impl Command {
     pub fn run(self, settings: &Settings) -> Result<ExitCode> {
         match self {
-            Self::Pack(pack) => pack.run(settings).map(|()| ExitCode::SUCCESS),
-            Self::Unpack(unpack) => unpack.run(settings),
+            Self::Pack(pack) if pack.is_piped() => pack.style.report_to(io::stderr(), |_| pack.run(settings)),
+            Self::Pack(pack) => pack.style.report(|_| pack.run(settings)),
+            Self::Unpack(unpack) => unpack.style.report(|failures| unpack.run(settings, failures)),
         }
     }
 }
 
 impl Pack {
-    fn run(self, settings: &Settings) -> Result<()> {
-        let is_piped = self.output == Path::new("-") || is_standard_output(&self.output);
+    fn is_piped(&self) -> bool {
+        self.output == Path::new("-") || is_standard_output(&self.output)
+    }
+
+    fn run(&self, settings: &Settings) -> Result<Summary> {
         ensure!(
-            !(is_piped && io::stdout().is_terminal()),
+            !(self.is_piped() && io::stdout().is_terminal()),
             "an archive is not for a terminal; redirect it, or name a file"
         );
         let effort = if self.smallest || settings.smallest { Effort::Smallest } else { Effort::Default };
-        let options = Options { effort, expand: self.expand, latest_time: source_date_epoch()? };
+        let latest_time = source_date_epoch()?.map(|seconds| Time { seconds, nanoseconds: 0 });
+        let options = Options { effort, expand: self.expand, latest_time };
         let packing = Packing::new(&self.dir, &self.output, options)?;
-        let bar = bytes_bar(content_size(&packing.members), "packing");
+        let bar = self.style.bar(content_size(&packing.members), "packing");
         let packed = packing.run(&|bytes| bar.inc(bytes))?;
         drop(bar);
-        let report = self.summary(&packing.members, &packed);
-        Ok(if is_piped { write!(io::stderr(), "{report}") } else { write!(io::stdout(), "{report}") }?)
+        Ok(self.summary(&packing.members, &packed))
     }
 
-    fn summary(&self, members: &[Member], Packed { written, bundles }: &Packed) -> String {
+    fn summary(&self, members: &[Member], Packed { written, bundles }: &Packed) -> Summary {
         let ratio = content_size(members) as f64 / written.size as f64;
         let mut report = format!("Packed {} into {} ({ratio:.1}x)\n", contents(members), size(written.size));
         if bundles.expanded > 0 {
@@ -101,7 +111,12 @@ impl Pack {
                 if self.expand { "fatlink could not remake them" } else { "--expand packs their content instead" },
             );
         }
-        report
+        let json = json!({
+            "totals": json_contents(members),
+            "archive_size": written.size,
+            "bundles": {"expanded": bundles.expanded, "stored": bundles.stored, "stored_size": written.bundle_cost},
+        });
+        Summary { text: report, json }
     }
 }
 
@@ -111,30 +126,25 @@ fn is_standard_output(path: &Path) -> bool {
     matches!((output, fs::metadata(path)), (Ok(output), Ok(file)) if files::identity(&output) == files::identity(&file))
 }
 
-fn source_date_epoch() -> Result<Option<Time>> {
-    let Some(value) = std::env::var_os("SOURCE_DATE_EPOCH").filter(|value| !value.is_empty()) else { return Ok(None) };
-    let seconds = value.to_string_lossy().trim().parse().ok();
-    let seconds =
-        seconds.with_context(|| format!("SOURCE_DATE_EPOCH={}: expected a number of seconds", value.display()))?;
-    Ok(Some(Time { seconds, nanoseconds: 0 }))
-}
-
 impl Unpack {
-    fn run(self, settings: &Settings) -> Result<ExitCode> {
+    fn run(self, settings: &Settings, failures: &mut Failures) -> Result<Summary> {
         let (unpacking, members) = Unpacking::open(&self.file)?;
-        let bar = bytes_bar(content_size(&members), "unpacking");
+        let bar = self.style.bar(content_size(&members), "unpacking");
         let unpacked = unpacking.run(&members, &self.output, self.force, &|bytes| bar.inc(bytes))?;
         drop(bar);
-        // Nobody may be reading, and the tree must still be finished.
-        let _ = writeln!(io::stdout(), "Unpacked {}", contents(&members));
-        let mut outcome = Ok(ExitCode::SUCCESS);
+        let mut text = format!("Unpacked {}\n", contents(&members));
+        let mut json = json!({"totals": json_contents(&members)});
         if self.compress {
             let paths = unpacked.paths().filter(|path| may_hold_code(path)).collect();
-            outcome = compress_in_place(paths, self.compression, settings);
+            let compressed = compress_in_place(paths, self.compression, settings, self.style, failures);
+            if let Some(compressed) = failures.note(compressed) {
+                text += &compressed.text;
+                json["compress"] = compressed.json;
+            }
             unpacked.restore_file_times()?;
         }
         unpacked.close_directories()?;
-        outcome
+        Ok(Summary { text, json })
     }
 }
 
@@ -152,8 +162,15 @@ fn content_size(members: &[Member]) -> u64 {
     members.iter().map(Member::size).sum()
 }
 
+fn file_count(members: &[Member]) -> usize {
+    members.iter().filter(|member| member.kind != MemberKind::Directory).count()
+}
+
 /// Such as `3 files (9.6 MB)`.
 pub fn contents(members: &[Member]) -> String {
-    let files = members.iter().filter(|member| member.kind != MemberKind::Directory).count();
-    format!("{} ({})", counted(files, "file"), size(content_size(members)))
+    format!("{} ({})", counted(file_count(members), "file"), size(content_size(members)))
+}
+
+pub fn json_contents(members: &[Member]) -> Value {
+    json!({"files": file_count(members), "size": content_size(members)})
 }

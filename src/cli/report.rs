@@ -1,35 +1,165 @@
-//! The words and the count of failures that reports share.
+//! How a command tells what it did: as text, as JSON or not at all, and what went wrong on standard error.
 
+use std::collections::HashMap;
 use std::io::{self, Write};
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use indicatif::{ProgressBar, ProgressDrawTarget};
+use serde_json::{Value, json};
 
+use super::progress::bytes_bar;
+use crate::io::quoted;
 use crate::jobs::examine::blind_spot;
 use crate::tree::TreeFile;
 
-/// One file's failure is printed and counted, and the others still get their turn.
+#[derive(clap::Args, Clone, Copy, Default)]
+pub struct Style {
+    /// Print the report as JSON
+    #[arg(long)]
+    pub json: bool,
+    /// Print only errors and warnings
+    #[arg(short, long, conflicts_with = "json")]
+    pub quiet: bool,
+}
+
+/// What a command did, in both forms.
+pub struct Summary {
+    /// Whole lines.
+    pub text: String,
+    /// An object gets the keys `errors` and `warnings` too.
+    pub json: Value,
+}
+
+impl Style {
+    /// Does a command's work, and prints its failures and then its summary.
+    pub fn report(self, work: impl FnOnce(&mut Failures) -> Result<Summary>) -> Result<ExitCode> {
+        self.report_to(io::stdout(), work)
+    }
+
+    pub fn report_to(
+        self,
+        mut out: impl Write,
+        work: impl FnOnce(&mut Failures) -> Result<Summary>,
+    ) -> Result<ExitCode> {
+        let mut failures = Failures::default();
+        let summary = work(&mut failures);
+        let Summary { text, mut json } =
+            failures.note(summary).unwrap_or_else(|| Summary { text: String::new(), json: json!({}) });
+        failures.print();
+        if let Some(object) = json.as_object_mut() {
+            object.insert("errors".to_owned(), failures.errors.iter().map(Failure::message).collect());
+            object.insert("warnings".to_owned(), failures.warnings.into());
+        }
+        let printed = match self {
+            Self { json: true, .. } => out.write_all(json_text(&json).as_bytes()),
+            Self { quiet: true, .. } => Ok(()),
+            _ => out.write_all(text.as_bytes()),
+        };
+        // A closed pipe is a quiet success only if nothing failed.
+        Ok(if failures.errors.is_empty() { printed.map(|()| ExitCode::SUCCESS)? } else { ExitCode::FAILURE })
+    }
+
+    pub fn bar(self, total_bytes: u64, doing: &'static str) -> ProgressBar {
+        self.shown(bytes_bar(total_bytes, doing))
+    }
+
+    pub fn shown(self, bar: ProgressBar) -> ProgressBar {
+        if self.quiet {
+            bar.set_draw_target(ProgressDrawTarget::hidden());
+        }
+        bar
+    }
+}
+
+/// An array has one item on each line, which suits `grep`.
+fn json_text(json: &Value) -> String {
+    match json.as_array().filter(|items| !items.is_empty()) {
+        Some(items) => format!("[\n  {}\n]\n", Vec::from_iter(items.iter().map(Value::to_string)).join(",\n  ")),
+        None => format!("{json:#}\n"),
+    }
+}
+
+/// One file's failure is noted here, and the others still get their turn.
 #[derive(Default)]
 pub struct Failures {
-    pub count: usize,
+    errors: Vec<Failure>,
+    warnings: Vec<String>,
+}
+
+struct Failure {
+    /// A quoted path, and perhaps a part of that file. It is empty if the cause concerns no one file.
+    place: String,
+    cause: String,
+}
+
+impl Failure {
+    fn message(&self) -> String {
+        if self.place.is_empty() { self.cause.clone() } else { format!("{}: {}", self.place, self.cause) }
+    }
 }
 
 impl Failures {
-    /// A closed pipe is a quiet success only if nothing failed.
-    pub fn exit_code(self, printed: Result<()>) -> Result<ExitCode> {
-        match printed {
-            Err(error) if self.count == 0 || !error.is::<io::Error>() => Err(error),
-            _ => Ok(if self.count == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }),
-        }
+    pub fn count(&self) -> usize {
+        self.errors.len()
     }
 
     pub fn note<T>(&mut self, result: Result<T>) -> Option<T> {
-        let print = |error: &anyhow::Error| {
-            self.count += 1;
-            let _ = writeln!(io::stderr(), "fatlink: error: {error:#}");
-        };
-        result.inspect_err(print).ok()
+        result.map_err(|error| self.add(error)).ok()
     }
+
+    pub fn add(&mut self, error: anyhow::Error) {
+        let message = format!("{error:#}");
+        self.errors.push(match message.split_once("': ").filter(|_| message.starts_with('\'')) {
+            Some((path, cause)) => Failure { place: format!("{path}'"), cause: cause.to_owned() },
+            None => Failure { place: String::new(), cause: message },
+        });
+    }
+
+    /// A failure that concerns one part of a file.
+    pub fn add_in(&mut self, path: &Path, part: &str, cause: &str) {
+        self.errors.push(Failure { place: format!("{}: {part}", quoted(path)), cause: cause.to_owned() });
+    }
+
+    pub fn warn(&mut self, warning: String) {
+        self.warnings.push(warning);
+    }
+
+    fn print(&self) {
+        let warnings = self.warnings.iter().map(|warning| format!("warning: {}", printable(warning)));
+        let errors = grouped(&self.errors, |failure| &failure.cause).into_iter().map(|(first, count)| match count {
+            1 => format!("error: {}", first.message()),
+            _ => format!("error: {count} times, as in {}", first.message()),
+        });
+        warnings.chain(errors).for_each(|line| _ = writeln!(io::stderr(), "fatlink: {line}"));
+    }
+}
+
+/// The first item with each text, and how many have that text.
+fn grouped<'a, T>(items: &'a [T], text: impl Fn(&'a T) -> &'a str) -> Vec<(&'a T, usize)> {
+    let (mut groups, mut positions) = (Vec::new(), HashMap::new());
+    for item in items {
+        let position = *positions.entry(text(item)).or_insert_with(|| {
+            groups.push((item, 0));
+            groups.len() - 1
+        });
+        groups[position].1 += 1;
+    }
+    groups
+}
+
+/// One line for each different remark about files, with a count where it holds for several.
+pub fn remarks(remarks: &[(&Path, String)]) -> String {
+    let lines = grouped(remarks, |(_, remark)| remark).into_iter().map(|((path, remark), count)| match count {
+        1 => line_about(path, remark),
+        _ => format!("{count} files, such as {}", line_about(path, remark)),
+    });
+    lines.collect()
+}
+
+pub fn line_about(path: &Path, remark: &str) -> String {
+    printable(format!("{}: {remark}", path.display())) + "\n"
 }
 
 pub fn nothing_found(file: &TreeFile) -> String {

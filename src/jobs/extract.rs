@@ -26,7 +26,7 @@ const LONGEST_PART: usize = 40;
 
 #[derive(Default)]
 pub struct Extracted {
-    pub files: usize,
+    pub files: Vec<PathBuf>,
     pub bytes: u64,
     /// Those of the file, whether asked for or not.
     pub targets: BTreeSet<String>,
@@ -59,7 +59,6 @@ pub fn extract(
                         part = format!("{part}.{position}");
                     }
                     wanted.push((position, path_for(stem, index, code, &part)));
-                    extracted.files += 1;
                     extracted.bytes += row.size;
                 }
                 extracted.targets.insert(target.to_string());
@@ -80,10 +79,10 @@ pub fn extract(
                     map_largest_first(wanted, size, |(position, path)| write(entries[*position], path, input));
                 release(code.stored);
                 progress(code.stored.len() as u64);
-                written.into_iter().collect::<Result<()>>()
+                written.into_iter().collect::<Result<Vec<_>>>()
             },
         );
-        results.into_iter().collect::<Result<()>>()?;
+        extracted.files = results.into_iter().collect::<Result<Vec<_>>>()?.concat();
         Ok(extracted)
     });
     Ok(extracted?.unwrap_or_default())
@@ -106,7 +105,8 @@ fn harmless(text: &[u8]) -> String {
     text.iter().take(LONGEST_PART).map(keep).collect()
 }
 
-fn write(entry: Entry, path: &Path, input: &Input) -> Result<()> {
+/// Returns the path, with the ending that the content gave it.
+fn write(entry: Entry, path: &Path, input: &Input) -> Result<PathBuf> {
     let path = path.with_added_extension(match entry.payload {
         [0x7f, b'E', b'L', b'F', ..] => "co",
         [b'B', b'C', 0xc0, 0xde, ..] => "bc",
@@ -122,5 +122,6 @@ fn write(entry: Entry, path: &Path, input: &Input) -> Result<()> {
     input.ensure_unchanged()?;
     output.commit()?;
     // What is left of it may still be of use, so it is written first.
-    code_object::ensure_whole(entry.payload).with_context(|| format!("entry {}", entry.id))
+    code_object::ensure_whole(entry.payload).with_context(|| format!("entry {}", entry.id))?;
+    Ok(path)
 }

@@ -19,7 +19,13 @@ use crate::tree::{Progress, TreeFile};
 pub struct Findings {
     /// How many code objects and images were looked at.
     pub checked: usize,
-    pub faults: Vec<String>,
+    pub faults: Vec<Fault>,
+}
+
+pub struct Fault {
+    /// The part of the file that has it.
+    pub place: String,
+    pub cause: String,
 }
 
 /// `None` for a file with no device code. Damage that hides where the code is comes as an error.
@@ -37,7 +43,7 @@ pub fn verify(file: &TreeFile, runtimes: &Runtimes, progress: Progress) -> Resul
         );
         let placed = found.code.iter().zip(faults).enumerate().flat_map(|(index, (code, faults))| {
             let member = code.member.map(|name| format!("member {}: ", name.escape_ascii())).unwrap_or_default();
-            faults.into_iter().map(move |fault| format!("{member}bundle {index}: {fault}"))
+            faults.into_iter().map(move |cause| Fault { place: format!("{member}bundle {index}"), cause })
         });
         let checked = found.code.iter().flat_map(|code| &code.entries).filter(|row| row.size > 0).count();
         Ok(Findings { checked, faults: placed.collect() })

@@ -42,6 +42,8 @@ pub struct Tree {
     pub files: Vec<TreeFile>,
     /// The directories, and the symbolic links and special files in them, which are not followed or opened.
     pub others: Vec<(Name, Metadata)>,
+    /// Whether something below one of the roots could not be read.
+    pub has_gaps: bool,
 }
 
 impl TreeFile {
@@ -76,13 +78,23 @@ impl TreeFile {
 }
 
 impl Tree {
-    /// Walks each of `roots`.
-    pub fn collect(roots: &[PathBuf]) -> Result<Self> {
+    /// Walks each of `roots`, and tells `note` what cannot be read. It fails only if no root can.
+    pub fn collect(roots: &[PathBuf], mut note: impl FnMut(anyhow::Error)) -> Result<Self> {
         let mut tree = Self { roots: roots.to_vec(), ..Self::default() };
         let (mut first_names, links) = (FirstNames::default(), Arc::default());
         for (root, root_path) in roots.iter().enumerate() {
             for (position, found) in walk(root_path).enumerate() {
-                let (path, metadata) = found?;
+                let (path, metadata) = match found {
+                    Ok(found) => found,
+                    Err(error) if root + 1 == roots.len() && tree.files.is_empty() && tree.others.is_empty() => {
+                        return Err(error);
+                    }
+                    Err(error) => {
+                        tree.has_gaps |= position > 0;
+                        note(error);
+                        continue;
+                    }
+                };
                 let name = Name { path, root, is_root: position == 0 };
                 if metadata.is_dir() || !(metadata.is_file() || name.is_root) {
                     tree.others.push((name, metadata));

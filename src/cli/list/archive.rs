@@ -1,15 +1,13 @@
 //! What `list` shows of an archive.
 
-use std::io::Write;
+use std::fmt::{self, Write};
 use std::path::Path;
 
-use anyhow::Result;
 use serde_json::{Value, json};
 
 use crate::archive::{Member, MemberKind};
-use crate::cli::pack::contents;
+use crate::cli::pack::{contents, json_contents};
 use crate::cli::report::printable;
-use crate::jobs::pack;
 
 fn type_name(member: &Member) -> &'static str {
     match member.kind {
@@ -29,13 +27,12 @@ fn link_target<'a>(member: &'a Member, members: &'a [Member]) -> Option<&'a Path
     }
 }
 
-/// A line for each file, then their total. `archive` may be `-`.
-pub fn list(archive: &Path, only_total: bool, out: &mut impl Write) -> Result<()> {
-    let members = pack::list(archive)?;
+/// A line for each file, then their total.
+pub fn write(out: &mut impl Write, archive: &Path, members: &[Member], only_total: bool) -> fmt::Result {
     for member in members.iter().skip(1).filter(|_| !only_total) {
         let size =
             if let MemberKind::File { size } = member.kind { size.to_string() } else { type_name(member).to_owned() };
-        let target = link_target(member, &members).map(|target| format!(" -> {}", printable(target.display())));
+        let target = link_target(member, members).map(|target| format!(" -> {}", printable(target.display())));
         writeln!(
             out,
             "{:04o}  {size:>12}  {}{}",
@@ -44,14 +41,12 @@ pub fn list(archive: &Path, only_total: bool, out: &mut impl Write) -> Result<()
             target.unwrap_or_default()
         )?;
     }
-    Ok(writeln!(out, "{}: an archive of {}", printable(archive.display()), contents(&members))?)
+    writeln!(out, "{}: an archive of {}", printable(archive.display()), contents(members))
 }
 
 /// An object for each file.
-pub fn json_rows(archive: &Path) -> Result<impl Iterator<Item = Value>> {
-    let members = pack::list(archive)?;
-    Ok((1..members.len()).map(move |index| {
-        let member = &members[index];
+pub fn json_rows(archive: &Path, members: &[Member]) -> impl Iterator<Item = Value> {
+    members.iter().skip(1).map(move |member| {
         json!({
             "archive": archive.to_string_lossy(),
             "file": member.path.to_string_lossy(),
@@ -59,7 +54,11 @@ pub fn json_rows(archive: &Path) -> Result<impl Iterator<Item = Value>> {
             "size": member.size(),
             "mode": member.mode,
             "modified": member.modified.seconds,
-            "link": link_target(member, &members).map(Path::to_string_lossy),
+            "link": link_target(member, members).map(Path::to_string_lossy),
         })
-    }))
+    })
+}
+
+pub fn json_total(archive: &Path, members: &[Member]) -> Value {
+    json!({"archive": archive.to_string_lossy(), "totals": json_contents(members)})
 }

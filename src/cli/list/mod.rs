@@ -3,111 +3,123 @@
 mod archive;
 
 use std::collections::BTreeMap;
-use std::io::{self, BufWriter, Write};
+use std::fmt::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde::Serialize;
+use serde_json::{Value, json};
 
-use super::report::{Failures, nothing_found, printable};
-use crate::archive::is_archive;
+use super::report::{Failures, Style, Summary, nothing_found, printable, remarks};
+use crate::archive::{Member, is_archive};
 use crate::cli::progress::size;
 use crate::jobs::list::{ListedEntry, list};
+use crate::jobs::pack;
 use crate::tree::{Tree, TreeFile};
 
 const BAR_WIDTH: usize = 30;
 
-#[derive(Serialize)]
-struct JsonEntry<'a> {
-    file: &'a str,
-    member: Option<&'a str>,
-    bundle: usize,
-    id: &'a str,
-    target: String,
-    size: u64,
-    stored_size: u64,
-    compressed: bool,
-}
-
-#[derive(Default)]
+#[derive(Default, Serialize)]
 struct Total {
     entries: usize,
     size: u64,
     stored_size: u64,
 }
 
-/// The archives of `fatlink pack` among the paths, which `-` can only be, and the files that the rest lead to.
-fn split(paths: &[PathBuf]) -> Result<(Vec<PathBuf>, Tree)> {
-    let is_archive = |path: &PathBuf| {
-        path == Path::new("-")
-            || TreeFile::at(path)
-                .and_then(|file| file.start(crate::archive::MAGIC.len()))
-                .is_ok_and(|start| is_archive(&start))
-    };
-    let (archives, others): (Vec<_>, Vec<_>) = paths.iter().cloned().partition(is_archive);
-    Ok((archives, Tree::collect(&others)?))
+struct Listing<'a> {
+    /// Those of `fatlink pack`.
+    archives: Vec<(&'a Path, Vec<Member>)>,
+    files: Vec<(&'a TreeFile, Vec<ListedEntry>)>,
 }
 
-fn entries_by_file<'a>(tree: &'a Tree, failures: &mut Failures) -> Vec<(&'a TreeFile, Vec<ListedEntry>)> {
+pub fn summary(paths: &[PathBuf], only_totals: bool, style: Style, failures: &mut Failures) -> Result<Summary> {
+    let (archives, others): (Vec<_>, Vec<_>) = paths.iter().cloned().partition(|path| names_an_archive(path));
+    let archives =
+        archives.iter().filter_map(|path| Some((path.as_path(), failures.note(pack::list(path))?))).collect();
+    // An array is printed even where no path leads anywhere.
+    let tree = Tree::collect(&others, |error| failures.add(error));
+    let tree = failures.note(tree).unwrap_or_default();
     let results = tree.files.iter().zip(tree.map(&|_| (), |file, _| list(file)));
-    results.filter_map(|(file, result)| Some((file, failures.note(result)?))).collect()
+    let files = results.filter_map(|(file, result)| Some((file, failures.note(result)?))).collect();
+    let listing = Listing { archives, files };
+    // A listing can be long, so only the form that is printed is made.
+    let (mut text, mut json) = (String::new(), Value::Null);
+    match (style.json, only_totals) {
+        (true, true) => json = listing.json_totals(),
+        (true, false) => json = listing.json_rows(),
+        (false, _) => listing.write(&mut text, only_totals)?,
+    }
+    if text.is_empty() && failures.count() == 0 {
+        text += "No device code\n";
+    }
+    Ok(Summary { text, json })
 }
 
-pub fn json(paths: &[PathBuf], failures: &mut Failures) -> Result<()> {
-    let (archives, tree) = split(paths)?;
-    let mut out = BufWriter::new(io::stdout().lock());
-    let mut separator = "";
-    write!(out, "[")?;
-    let mut write_row = |row: String| write!(out, "{}\n  {row}", std::mem::replace(&mut separator, ","));
-    for archive in &archives {
-        failures
-            .note(archive::json_rows(archive))
-            .into_iter()
-            .flatten()
-            .try_for_each(|row| write_row(row.to_string()))?;
+/// Standard input can only be an archive.
+fn names_an_archive(path: &Path) -> bool {
+    let start = || TreeFile::at(path).and_then(|file| file.start(crate::archive::MAGIC.len()));
+    path == Path::new("-") || start().is_ok_and(|start| is_archive(&start))
+}
+
+/// Every HIP bundle has an empty entry for the host.
+fn shown(entries: &[ListedEntry]) -> Vec<&ListedEntry> {
+    entries.iter().filter(|entry| entry.size > 0 || entry.target.processor != "host").collect()
+}
+
+impl Listing<'_> {
+    fn json_rows(&self) -> Value {
+        let row = |file: &TreeFile, entry: &ListedEntry| {
+            let ListedEntry { member, bundle, id, target, size, stored_size, compressed } = entry;
+            json!({
+                "file": file.path().to_string_lossy(),
+                "member": member,
+                "bundle": bundle,
+                "id": id,
+                "target": target.to_string(),
+                "size": size,
+                "stored_size": stored_size,
+                "compressed": compressed,
+            })
+        };
+        let archives = self.archives.iter().flat_map(|(path, members)| archive::json_rows(path, members));
+        let entries = self.files.iter().flat_map(|(file, entries)| entries.iter().map(|entry| row(file, entry)));
+        archives.chain(entries).collect()
     }
-    for (file, entries) in entries_by_file(&tree, failures) {
-        let file = &file.path().to_string_lossy();
-        for ListedEntry { member, bundle, id, target, size, stored_size, compressed } in entries {
-            let (member, target) = (member.as_deref(), target.to_string());
-            let entry = JsonEntry { file, member, bundle, id: &id, target, size, stored_size, compressed };
-            write_row(serde_json::to_string(&entry)?)?;
+
+    fn json_totals(&self) -> Value {
+        let archives = Vec::from_iter(self.archives.iter().map(|(path, members)| archive::json_total(path, members)));
+        let (by_gpu, all) = self.totals();
+        json!({"archives": archives, "gpus": by_gpu, "totals": all})
+    }
+
+    /// For each GPU, and for all.
+    fn totals(&self) -> (BTreeMap<&str, Total>, Total) {
+        let (mut by_gpu, mut all) = (BTreeMap::<_, Total>::new(), Total::default());
+        for entry in self.files.iter().flat_map(|(_, entries)| shown(entries)) {
+            by_gpu.entry(entry.target.processor.as_str()).or_default().add(entry);
+            all.add(entry);
         }
+        (by_gpu, all)
     }
-    writeln!(out, "{}]", if separator.is_empty() { "" } else { "\n" })?;
-    Ok(out.flush()?)
-}
 
-pub fn text(paths: &[PathBuf], only_totals: bool, failures: &mut Failures) -> Result<()> {
-    let (archives, tree) = split(paths)?;
-    let mut out = BufWriter::new(io::stdout().lock());
-    for archive in &archives {
-        let mut listing = Vec::new();
-        failures.note(archive::list(archive, only_totals, &mut listing));
-        out.write_all(&listing)?;
-    }
-    let mut totals: BTreeMap<String, Total> = BTreeMap::new();
-    for (file, mut entries) in entries_by_file(&tree, failures) {
-        let path = printable(file.path().display());
-        // Every HIP bundle has an empty entry for the host.
-        entries.retain(|entry| entry.size > 0 || entry.target.processor != "host");
-        if entries.is_empty() && file.is_named() {
-            writeln!(out, "{path}: {}", nothing_found(file))?;
-        } else if !entries.is_empty() && !only_totals {
-            writeln!(out, "{path}")?;
-            write_entries(&mut out, &entries)?;
+    fn write(&self, out: &mut String, only_totals: bool) -> fmt::Result {
+        self.archives.iter().try_for_each(|(path, members)| archive::write(out, path, members, only_totals))?;
+        let mut without_code = Vec::new();
+        for (file, entries) in self.files.iter().map(|(file, entries)| (file, shown(entries))) {
+            if entries.is_empty() && file.is_named() {
+                without_code.push((file.path(), nothing_found(file)));
+            } else if !entries.is_empty() && !only_totals {
+                writeln!(out, "{}", printable(file.path().display()))?;
+                write_entries(out, &entries)?;
+            }
         }
-        entries.iter().for_each(|entry| totals.entry(entry.target.processor.clone()).or_default().add(entry));
+        *out += &remarks(&without_code);
+        let (by_gpu, all) = self.totals();
+        if by_gpu.is_empty() { Ok(()) } else { write_totals(out, by_gpu, &all) }
     }
-    if !totals.is_empty() {
-        write_totals(&mut out, totals)?;
-    } else if failures.count == 0 && archives.is_empty() && !tree.files.iter().any(TreeFile::is_named) {
-        writeln!(out, "No device code")?;
-    }
-    Ok(out.flush()?)
 }
 
-fn write_entries(out: &mut impl Write, entries: &[ListedEntry]) -> io::Result<()> {
+fn write_entries(out: &mut impl Write, entries: &[&ListedEntry]) -> fmt::Result {
     let targets: Vec<_> = entries.iter().map(|entry| entry.target.to_string()).collect();
     let width = targets.iter().map(String::len).fold("target".len(), usize::max);
     let member_heading = if entries[0].member.is_some() { "  member" } else { "" };
@@ -133,13 +145,8 @@ impl Total {
     }
 }
 
-fn write_totals(out: &mut impl Write, totals: BTreeMap<String, Total>) -> io::Result<()> {
-    let all = Total {
-        entries: totals.values().map(|total| total.entries).sum(),
-        size: totals.values().map(|total| total.size).fold(0, u64::saturating_add),
-        stored_size: totals.values().map(|total| total.stored_size).sum(),
-    };
-    let width = totals.keys().map(String::len).fold("total".len(), usize::max);
+fn write_totals(out: &mut impl Write, totals: BTreeMap<&str, Total>, all: &Total) -> fmt::Result {
+    let width = totals.keys().map(|name| name.len()).fold("total".len(), usize::max);
     let columns = |name: &str, total: &Total| {
         format!("{name:width$}  {:>7}  {:>9}  {:>9}", total.entries, size(total.size), size(total.stored_size))
     };
@@ -151,5 +158,5 @@ fn write_totals(out: &mut impl Write, totals: BTreeMap<String, Total>) -> io::Re
         let bar = "█".repeat((share * BAR_WIDTH as f64).ceil() as usize);
         writeln!(out, "{}  {:>4.0}%  {bar}", columns(name, total), share * 100.0)?;
     }
-    writeln!(out, "{}", columns("total", &all))
+    writeln!(out, "{}", columns("total", all))
 }

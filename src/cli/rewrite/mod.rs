@@ -2,22 +2,20 @@
 
 mod summary;
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Args;
 
-use super::arguments::{Paths, Releases};
-use super::progress::bytes_bar;
-use super::report::{Failures, printable};
+use self::summary::Wording;
+use super::arguments::{GpuList, Paths, Releases, gpu_list, source_date_epoch};
+use super::report::{Failures, Style, Summary};
 use crate::formats::container::Effort;
-use crate::formats::gpu::Gpu;
 use crate::jobs::compress::{Compression, compress};
 use crate::jobs::decompress::decompress;
 use crate::jobs::prune::prune;
-use crate::jobs::rewrite::Request;
+use crate::jobs::rewrite::{Report, Request};
 use crate::settings::Settings;
 use crate::tree::Tree;
 
@@ -39,13 +37,13 @@ pub enum Command {
     Prune {
         #[command(flatten)]
         target: Target,
-        /// The GPUs to keep, such as gfx90a,gfx1100 or gfx90a:xnack-
-        #[arg(long, required = true, value_name = "NAME,...", value_delimiter = ',')]
-        keep: Vec<Gpu>,
+        /// The GPUs to keep, such as gfx90a,gfx1100 or gfx90a:xnack-. Semicolons separate them too
+        #[arg(long, required = true, value_name = "NAME,...", value_parser = gpu_list)]
+        keep: Vec<GpuList>,
     },
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct Target {
     #[command(flatten)]
     paths: Paths,
@@ -55,6 +53,11 @@ pub struct Target {
     /// Show what would happen, and write nothing
     #[arg(short = 'n', long)]
     dry_run: bool,
+    /// Name every file, where one line would count those with the same outcome
+    #[arg(short, long, conflicts_with_all = ["json", "quiet"])]
+    verbose: bool,
+    #[command(flatten)]
+    style: Style,
 }
 
 #[derive(Args)]
@@ -82,40 +85,56 @@ impl CompressOptions {
 
 impl Command {
     pub fn run(self, settings: &Settings) -> Result<ExitCode> {
-        let (target, done, reports) = match self {
+        match self {
             Self::Compress { target, options } => {
-                let reports = target.run("compressing", |request| compress(request, &options.or(settings)))?;
-                (target, "compressed", reports)
+                target.style.report(|failures| target.compress(&options.or(settings), failures))
             }
-            Self::Decompress { target } => {
-                let reports = target.run("decompressing", decompress)?;
-                (target, "decompressed", reports)
-            }
-            Self::Prune { target, keep } => {
-                let pruned = target.run("pruning", |request| prune(request, &keep))?;
-                for gpu in pruned.unserved.iter().map(printable) {
-                    let _ = writeln!(io::stderr(), "fatlink: warning: none of the files has code that runs on {gpu}");
+            Self::Decompress { target } => target.style.report(|failures| {
+                let reports = target.run("decompressing", failures, decompress)?;
+                Ok(target.summary(reports, "decompressed", failures))
+            }),
+            Self::Prune { target, keep } => target.style.report(|failures| {
+                let pruned = target.run("pruning", failures, |request| prune(request, &keep.concat()))?;
+                for gpu in pruned.unserved {
+                    failures.warn(format!("none of the files has code that runs on {gpu}"));
                 }
-                (target, "pruned", pruned.reports)
-            }
-        };
-        let mut failures = Failures::default();
-        let printed = summary::print(reports, done, target.dry_run, &mut failures);
-        failures.exit_code(printed)
+                Ok(target.summary(pruned.reports, "pruned", failures))
+            }),
+        }
     }
 }
 
 impl Target {
-    fn run<T>(&self, doing: &'static str, job: impl FnOnce(&Request) -> Result<T>) -> Result<T> {
-        let tree = Tree::collect(&self.paths.paths)?;
-        let bar = bytes_bar(tree.total_bytes(), doing);
+    fn compress(&self, compression: &Compression, failures: &mut Failures) -> Result<Summary> {
+        let reports = self.run("compressing", failures, |request| compress(request, compression))?;
+        Ok(self.summary(reports, "compressed", failures))
+    }
+
+    fn run<T>(
+        &self,
+        doing: &'static str,
+        failures: &mut Failures,
+        job: impl FnOnce(&Request) -> Result<T>,
+    ) -> Result<T> {
+        let latest_time = source_date_epoch()?;
+        let tree = Tree::collect(&self.paths.paths, |error| failures.add(error))?;
+        let bar = self.style.bar(tree.total_bytes(), doing);
         let progress = &|bytes| bar.inc(bytes);
-        job(&Request { tree: &tree, output: self.output.as_deref(), dry_run: self.dry_run, progress })
+        job(&Request { tree: &tree, output: self.output.as_deref(), dry_run: self.dry_run, latest_time, progress })
+    }
+
+    fn summary(&self, reports: Vec<Report>, done: &'static str, failures: &mut Failures) -> Summary {
+        summary::of(reports, Wording { done, dry_run: self.dry_run, verbose: self.verbose }, failures)
     }
 }
 
-/// Does what `fatlink compress PATHS` does, and prints what it prints.
-pub fn compress_in_place(paths: Vec<PathBuf>, options: CompressOptions, settings: &Settings) -> Result<ExitCode> {
-    let target = Target { paths: Paths { paths }, output: None, dry_run: false };
-    Command::Compress { target, options }.run(settings)
+/// Does what `fatlink compress PATHS` does.
+pub fn compress_in_place(
+    paths: Vec<PathBuf>,
+    options: CompressOptions,
+    settings: &Settings,
+    style: Style,
+    failures: &mut Failures,
+) -> Result<Summary> {
+    Target { paths: Paths { paths }, style, ..Target::default() }.compress(&options.or(settings), failures)
 }

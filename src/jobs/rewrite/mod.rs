@@ -5,5 +5,5 @@ mod file;
 mod tree;
 
 pub use change::{Change, Decision};
-pub use file::{Destination, Outcome, rewrite};
+pub use file::{Destination, Done, Outcome, rewrite};
 pub use tree::{OtherChanges, Report, Request, rewrite_all};

@@ -19,6 +19,8 @@ pub struct Request<'a> {
     /// `None` rewrites in place.
     pub output: Option<&'a Path>,
     pub dry_run: bool,
+    /// No new file gets a later time than this, in seconds since 1970.
+    pub latest_time: Option<i64>,
     pub progress: Progress<'a>,
 }
 
