@@ -9,5 +9,6 @@ pub mod generator;
 mod layers;
 mod linker;
 mod pack;
+mod runtimes;
 mod shrink;
 pub mod support;

@@ -2,6 +2,7 @@
 
 mod hip;
 mod scratch;
+mod sycl;
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -9,7 +10,8 @@ use std::time::{Duration, Instant};
 use proptest::test_runner::{Config, RngSeed};
 
 pub use hip::Hip;
-pub use scratch::{Outcome, Run, Scratch};
+pub use scratch::{Outcome, Run, Scratch, Snapshot};
+pub use sycl::Sycl;
 
 pub const FATLINK: &str = env!("CARGO_BIN_EXE_fatlink");
 pub const LLVM_VERSIONS: [u32; 2] = [19, 22];

@@ -48,6 +48,11 @@ impl Scratch {
         entries.map(|entry| entry.unwrap().path().strip_prefix(self.root()).unwrap().display().to_string()).collect()
     }
 
+    pub fn snapshot(&self) -> Snapshot {
+        let files = self.names().into_iter().filter(|name| self.path(name).is_file());
+        Snapshot(files.map(|name| (self.read(&name), name)).collect())
+    }
+
     /// The lines of a `FATLINK_LOG` file.
     pub fn log(&self, name: &str) -> Vec<serde_json::Value> {
         let text = String::from_utf8(self.read(name)).unwrap();
@@ -79,6 +84,17 @@ impl Scratch {
     pub fn peak_memory(&self, args: &str) -> u64 {
         self.command("time").words("--format=%M --output=peak").arg(FATLINK).words(args).succeeds();
         String::from_utf8(self.read("peak")).unwrap().trim().parse::<u64>().unwrap() * 1024
+    }
+}
+
+/// The contents of a folder's files, for inputs that several tests share. A static folder would never be removed.
+pub struct Snapshot(Vec<(Vec<u8>, String)>);
+
+impl Snapshot {
+    pub fn restore(&self) -> Scratch {
+        let scratch = Scratch::new();
+        self.0.iter().for_each(|(content, name)| drop(scratch.write(name, content)));
+        scratch
     }
 }
 

@@ -1,0 +1,138 @@
+//! Runs `hip.table`, a test for each of its sections.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::process::Command;
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
+
+use crate::generator::{GFX90A, GFX1030, Library};
+use crate::support::{FATLINK, Hip, Run, Scratch, Snapshot, noise, project};
+
+const KERNELS: usize = 8;
+
+/// Read when the test runs, so that a new row needs no compiler.
+fn text(name: &str) -> String {
+    std::fs::read_to_string(project("tests/suite/runtimes").join(name)).unwrap()
+}
+
+macro_rules! sections {
+    ($($name:ident)*) => {
+        $(#[test]
+        fn $name() {
+            run_section(stringify!($name));
+        })*
+
+        #[test]
+        fn every_section_is_run() {
+            let table = text("hip.table");
+            let names: Vec<_> = table.lines().filter_map(|line| line.strip_prefix('[')?.strip_suffix(']')).collect();
+            assert_eq!(names, [$(stringify!($name)),*]);
+        }
+    };
+}
+sections!(bundler linker build host_links compress entry_ids format_3 wrapping generic_code prune unpack refusals);
+
+fn run_section(name: &str) {
+    let table = text("hip.table");
+    let lines = table.lines().skip_while(|line| *line != format!("[{name}]")).skip(1);
+    let lines =
+        lines.take_while(|line| !line.starts_with('[')).filter(|line| !line.is_empty() && !line.starts_with('#'));
+    let faults: Vec<_> = lines.flat_map(choices).flat_map(|row| faults_of(&row)).collect();
+    assert!(faults.is_empty(), "\n{}", faults.join("\n\n"));
+}
+
+/// A row for each choice of each `<a|b>`.
+fn choices(row: &str) -> Vec<String> {
+    let Some((before, rest)) = row.split_once('<') else { return vec![row.to_owned()] };
+    let (options, after) = rest.split_once('>').unwrap();
+    options.split('|').flat_map(|option| choices(&format!("{before}{option}{after}"))).collect()
+}
+
+fn faults_of(row: &str) -> Vec<String> {
+    let words: Vec<_> = row.split_ascii_whitespace().collect();
+    let [gpu, stock, stored, on_6_1, on_6_3, on_7, ref command @ ..] = words[..] else { panic!("a short row: {row}") };
+    let (scratch, command) = (INPUTS.restore(), command.join(" "));
+    // The command may overwrite its inputs.
+    let stock = scratch.write("stock", scratch.read(stock));
+    let outcome = shell(&scratch, &command).outcome();
+    if outcome.code != Some(0) {
+        return vec![format!("{command}\n{outcome:?}")];
+    }
+
+    let mut faults = Vec::new();
+    let found = how_stored(&scratch.read("out"));
+    if found != stored {
+        faults.push(format!("{command}\nwrote {found}, not {stored}: {outcome:?}"));
+    }
+    for (hip, expected) in Hip::ALL.into_iter().zip([on_6_1, on_6_3, on_7]).filter(|(_, expected)| *expected != "-") {
+        let after = load(hip, gpu, &scratch.path("out"));
+        let found = match &after {
+            Err(_) if expected == "gone" => "gone",
+            Err(_) => "no",
+            Ok(_) if after == load(hip, gpu, &stock) => "same",
+            Ok(_) => "wrong",
+        };
+        if found != expected {
+            let [before, after] = [load(hip, gpu, &stock), after].map(|loaded| format!("{loaded:?}"));
+            faults.push(format!("{command}\n{hip:?} on {gpu}: {found}, not {expected}\n{before:.300}\n{after:.300}"));
+        }
+        let verdict = scratch.fatlink("verify out --rocm").arg(hip.release()).outcome();
+        if verdict.code != Some(if matches!(found, "same" | "gone") { 0 } else { 1 }) {
+            faults.push(format!("{command}\n{hip:?} on {gpu}: {found}, but verify gives {verdict:?}"));
+        }
+    }
+    faults
+}
+
+/// The newest form that any device code in the file has.
+fn how_stored(file: &[u8]) -> &'static str {
+    let forms = [("CCOB\x03\0", "format-3"), ("CCOB\x02\0", "format-2"), ("__CLANG_OFFLOAD_BUNDLE__", "plain")];
+    let found = forms.into_iter().find(|(magic, _)| memchr::memmem::find(file, magic.as_bytes()).is_some());
+    found.map_or("bare", |(_, form)| form)
+}
+
+/// Many rows share a stock file, so each runtime is started once for each content.
+fn load(hip: Hip, gpu: &str, file: &Path) -> Result<Vec<String>, String> {
+    type Loaded = Arc<OnceLock<Result<Vec<String>, String>>>;
+    static KNOWN: LazyLock<Mutex<HashMap<String, Loaded>>> = LazyLock::new(Mutex::default);
+    let key = format!("{hip:?} {gpu} {}", blake3::hash(&std::fs::read(file).unwrap()));
+    let loaded = KNOWN.lock().unwrap().entry(key).or_default().clone();
+    loaded.get_or_init(|| hip.load(gpu, file)).clone()
+}
+
+fn shell(scratch: &Scratch, script: &str) -> Command {
+    let mut bash = scratch.command("bash");
+    bash.arg("-c").arg(format!("{}\n{script}", text("prelude.sh")));
+    bash.env("FATLINK", FATLINK)
+        .env("HERE", project("tests/suite/runtimes"))
+        .env("XDG_CACHE_HOME", scratch.path("cache"));
+    for (name, hip) in [("HIP_6", Hip::V6_3), ("HIP_7", Hip::V7)] {
+        bash.env(name, hip.library());
+    }
+    bash
+}
+
+static INPUTS: LazyLock<Snapshot> = LazyLock::new(|| {
+    let scratch = Scratch::new();
+    for gpu in [GFX90A, GFX1030] {
+        Library::new(gpu, 1).write(&scratch.path("kernels").join(gpu.name), 0..KERNELS).unwrap();
+    }
+    let bytes = [noise(1, 3000), b"CCOB".into(), noise(2, 3000), b"damage me".into(), noise(3, 3000)].concat();
+    scratch.write("noise.h", bytes.iter().map(|byte| format!("{byte},")).collect::<String>());
+    shell(&scratch, &text("inputs.sh")).succeeds();
+    scratch.snapshot()
+});
+
+/// Two loads that found nothing would be equal, too.
+#[test]
+fn each_runtime_finds_all_that_the_stock_files_hold() {
+    let scratch = INPUTS.restore();
+    for hip in Hip::ALL {
+        for (file, images, kernels, variables) in [("gfx90a.co", 1, KERNELS, 0), ("plugin-bfd.so", 2, 4, 8)] {
+            let lines = load(hip, "gfx90a", &scratch.path(file)).unwrap();
+            let count = |part| lines.iter().filter(|line| line.contains(part)).count();
+            let found = (count("image size="), count(" entry=0x"), count(" at=0x"));
+            assert_eq!(found, (images, kernels, variables), "{file} on {hip:?}: {lines:#?}");
+        }
+    }
+}

@@ -1,0 +1,72 @@
+# shellcheck shell=bash
+# The words of `inputs.sh` and `hip.table`. HIP_6 and HIP_7 name the runtimes' libraries.
+set -euo pipefail
+LLVM=/usr/lib/llvm-22/bin
+HOST=host-x86_64-unknown-linux-gnu
+DEVICE=hipv4-amdgcn-amd-amdhsa--
+OUT=out
+
+fatlink() { "$FATLINK" "$@"; }
+ours() { fatlink bundler "$@"; }
+llvm15() { /usr/lib/llvm-15/bin/clang-offload-bundler "$@"; }
+llvm19() { /usr/lib/llvm-19/bin/clang-offload-bundler "$@"; }
+llvm22() { "$LLVM/clang-offload-bundler" "$@"; }
+
+# bundle BUNDLER GPU,... FLAG...: bundles GPU.co for each as OUT, the way Tensile does.
+bundle() {
+    local gpu targets=$HOST inputs=(--input=/dev/null)
+    for gpu in ${2//,/ }; do
+        targets+=,$DEVICE$gpu
+        inputs+=("--input=$gpu.co")
+    done
+    "$1" --type=o --bundle-align=4096 --targets="$targets" "${inputs[@]}" --output="$OUT" "${@:3}"
+}
+
+# hip_object CLANG_VERSION NAME OUT FLAG...
+hip_object() {
+    "${UNDER[@]}" "/usr/lib/llvm-$1/bin/clang++" -x hip -O1 -fPIC -nogpuinc -nogpulib -fhip-new-launch-api -I. \
+        -mcode-object-version=5 --offload-arch=gfx90a --offload-arch=gfx1030 -DNAME="$2" -c "$HERE/kernels.hip" -o "$3" "${@:4}"
+}
+
+# link LINKER INPUT...: links the shared library OUT.
+link() { "${UNDER[@]}" /usr/lib/llvm-19/bin/clang++ -shared -nostdlib++ -fuse-ld="$1" "${@:2}" -o "$OUT"; }
+
+# under_fatlink WORD...: `hip_object` or `link`, as a step of a build that fatlink runs.
+UNDER=()
+under_fatlink() {
+    local UNDER=("$FATLINK" run --)
+    "$@"
+}
+
+# through_archive FILE PACK_FLAGS UNPACK_FLAG...
+through_archive() {
+    mkdir tree
+    cp "$1" tree
+    fatlink pack tree -o tree.fatlink ${2:+"$2"}
+    fatlink unpack tree.fatlink -o unpacked "${@:3}"
+    mv "unpacked/$1" out
+}
+
+# in_tensile_directory FILE COMMAND...: runs fatlink on a copy of the file that lies beside a catalogue.
+in_tensile_directory() {
+    mkdir library
+    printf '\x80' >library/TensileLibrary_lazy_gfx90a.dat
+    cp "$1" library/Kernels.so-000-gfx90a.hsaco
+    fatlink "${@:2}" library
+    mv library/Kernels.so-000-gfx90a.hsaco out
+}
+
+# damage_noise: changes one byte of the noise in `out`, which zstd stored as it was.
+damage_noise() { LC_ALL=C sed -i '0,/damage me/s//Damage me/' out; }
+
+# has_one_frame: AMD's packaging tools read no further than the first zstd frame of `out`.
+has_one_frame() {
+    tail -c +25 out >frames.zst
+    [[ $(zstd -lv frames.zst) == *$'Zstandard Frames: 1\n'* ]]
+}
+
+# has_local_function: the code object in `out` still names the function that only its kernel calls.
+has_local_function() {
+    fatlink extract out -o extracted
+    [[ $("$LLVM/llvm-nm" extracted/*) == *" t helper"* ]]
+}
