@@ -22,9 +22,9 @@ bundle() {
     "$1" --type=o --bundle-align=4096 --targets="$targets" "${inputs[@]}" --output="$OUT" "${@:3}"
 }
 
-# hip_object CLANG_VERSION NAME OUT FLAG...
+# hip_object CLANG_VERSION NAME OUT FLAG...: without -cuid, a hash of the command line would be in the code.
 hip_object() {
-    "${UNDER[@]}" "/usr/lib/llvm-$1/bin/clang++" -x hip -O1 -fPIC -nogpuinc -nogpulib -fhip-new-launch-api -I. \
+    "${UNDER[@]}" "/usr/lib/llvm-$1/bin/clang++" -x hip -O1 -fPIC -nogpuinc -nogpulib -fhip-new-launch-api -I. -cuid="$2" \
         -mcode-object-version=5 --offload-arch=gfx90a --offload-arch=gfx1030 -DNAME="$2" -c "$HERE/kernels.hip" -o "$3" "${@:4}"
 }
 
