@@ -3,6 +3,7 @@
 mod arguments;
 mod build;
 pub mod bundler;
+mod call;
 mod commands;
 pub mod device_flags;
 mod inspect;
@@ -19,23 +20,16 @@ mod stand_in;
 
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
 
+use self::call::Call;
 use crate::io::signals;
 use crate::settings::{Role, Settings};
 use crate::toolchain::link_line::LinkLine;
 use crate::toolchain::{self, Caller, Wanted, preload, response_files};
-
-/// How we were started.
-pub struct Call {
-    /// `argv[0]`: the path of a shim's link, or of fatlink itself.
-    pub program: PathBuf,
-    /// The arguments, without the `bundler` or `ld` of `fatlink bundler` and `fatlink ld`.
-    pub args: Vec<OsString>,
-}
 
 /// Runs the program on this process's arguments and environment.
 pub fn main() -> ExitCode {
@@ -78,15 +72,11 @@ fn run(call: &mut Call) -> Result<ExitCode> {
 /// The reader of a listing has seen enough, as with `| head`. A data output that is cut short has
 /// its path in the error, and stays a failure.
 fn is_closed_report(error: &anyhow::Error) -> bool {
-    error.downcast_ref().and_then(io::Error::raw_os_error) == Some(libc::EPIPE)
+    let from_the_system = error.downcast_ref::<io::Error>().filter(|error| error.raw_os_error().is_some());
+    from_the_system.is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
 impl Call {
-    /// The last part of the program's path.
-    pub fn name(&self) -> String {
-        self.program.file_name().unwrap_or_default().to_string_lossy().into_owned()
-    }
-
     /// In some toolchains `lld-link`, `wasm-ld` and `ld64.lld` are links to the `ld.lld` that `divert` replaces.
     fn asks_for_another_flavor_of_lld(&self) -> bool {
         match &self.args[..] {

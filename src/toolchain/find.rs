@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 
 use super::caller::Caller;
 use super::identity::is_fatlink;
-use super::{BUNDLER, DEFAULT_ROCM, LLD, ROCM_TOOL_FOLDERS, divert};
+use super::{BUNDLER, DEFAULT_ROCM, LLD, LinkerFamily, ROCM_TOOL_FOLDERS, divert};
 use crate::settings::{MeantTool, Role, Settings};
 use crate::sys::process::is_program;
 
@@ -158,6 +158,13 @@ impl RealTool {
     pub(super) fn loop_guard(&self) -> (&'static str, OsString) {
         let chain = directories(FORWARDED_TO).chain([self.path.clone()]);
         (FORWARDED_TO, env::join_paths(chain).unwrap_or_default())
+    }
+}
+
+impl LinkerFamily {
+    /// This runs the linker, so only unusual links ask.
+    pub fn of(linker: &RealTool) -> Option<Self> {
+        Self::from_banner(&linker.banner()?)
     }
 }
 

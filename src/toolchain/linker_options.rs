@@ -8,7 +8,6 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 use self::LinkerFamily::{Gnu, Gold, Lld, Mold};
-use super::RealTool;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum LinkerFamily {
@@ -21,9 +20,8 @@ pub enum LinkerFamily {
 impl LinkerFamily {
     pub const ALL: [Self; 4] = [Gnu, Gold, Lld, Mold];
 
-    /// This runs the linker, so only unusual links ask.
-    pub fn of(linker: &RealTool) -> Option<Self> {
-        let banner = linker.banner()?;
+    /// `banner` is the first line of the linker's `--version`.
+    pub fn from_banner(banner: &str) -> Option<Self> {
         // mold and lld say that they are compatible with GNU ld.
         let marks = [("mold ", Mold), ("LLD ", Lld), ("GNU gold", Gold), ("GNU ld", Gnu)];
         marks.into_iter().find(|(mark, _)| banner.contains(mark)).map(|(_, family)| family)

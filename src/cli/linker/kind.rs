@@ -1,6 +1,5 @@
 //! What a call to the linker is for. `ld.lld` gets every kind, and most device links do not say which they are.
 
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use object::elf;
@@ -24,11 +23,12 @@ impl Kind {
         if line.has(&["version", "help"]) || (line.inputs().next().is_none() && !line.has(&["l", "library"])) {
             return Self::Probe;
         }
-        let mut emulations = line.values(&["m"]).filter(|name| name.as_bytes().windows(3).any(|part| part == b"elf"));
+        let mut emulations =
+            line.values(&["m"]).filter(|name| name.as_encoded_bytes().windows(3).any(|part| part == b"elf"));
         if let Some(emulation) = emulations.next() {
             return if emulation == "elf64_amdgpu" { Self::Device } else { Self::Host };
         }
-        if line.values(&["plugin-opt"]).any(|option| option.as_bytes().starts_with(b"mcpu=gfx")) {
+        if line.values(&["plugin-opt"]).any(|option| option.as_encoded_bytes().starts_with(b"mcpu=gfx")) {
             return Self::Device;
         }
         // After `-b binary`, a code object is only data to embed.

@@ -9,9 +9,10 @@ use std::process::{ExitCode, ExitStatus};
 use anyhow::Result;
 
 use self::kind::Kind;
+use super::call::Call;
 use super::log::Work;
 use super::stand_in::{self, Attempt, StandIn};
-use super::{Call, device_flags, progress};
+use super::{device_flags, progress};
 use crate::jobs::host_link::{HostLink, OutOfRange};
 use crate::jobs::link::{self, Outcome};
 use crate::jobs::rewrite;

@@ -92,12 +92,12 @@ fn run_reports_what_was_done_and_why() {
     let scratch = Scratch::new();
     Library::new(GFX90A, 1).write(&scratch.path("kernels"), 0..3).unwrap();
     let script = format!(
-        "{} -target amdgcn-amd-amdhsa kernels/*.o -o raw
+        "PATH={}:$PATH; clang -target amdgcn-amd-amdhsa kernels/*.o -o raw
          for output in a b; do ld.lld -shared --gc-sections kernels/*.o -o $output; done
          clang-offload-bundler --compress --type=o --input=/dev/null --input=raw --output=co \
            --targets=host-x86_64-unknown-linux,hipv4-amdgcn-amd-amdhsa--gfx90a
          exit 3",
-        llvm(22, "clang").display()
+        llvm(22, "clang").parent().unwrap().display()
     );
     scratch.write(LOG, "{\"from\": \"an earlier build\"}\n");
     let outcome = run(&scratch).args(["--", "sh", "-c", &script]).env("FATLINK_LOG", LOG).outcome();
