@@ -18,7 +18,7 @@ mod base;
 mod formats;
 mod library;
 
-pub use library::{Bundle, BundleWriter, Content, Entry, EntryId, Error, File, bundles, why_not_examined};
+pub use library::{Bundle, BundleWriter, Content, Entry, EntryId, Error, File, Reference, bundles, why_not_examined};
 
 #[cfg(feature = "cli")]
 mod archive;

@@ -76,6 +76,43 @@ pub fn skip_value(bytes: &[u8]) -> Option<&[u8]> {
     walk_value(bytes, |_| ())
 }
 
+/// The bytes of one whole value. Each reader gives `None` for a value of another kind.
+#[derive(Clone, Copy)]
+pub struct Value<'a>(pub &'a [u8]);
+
+impl<'a> Value<'a> {
+    pub fn first_in(bytes: &'a [u8]) -> Option<Self> {
+        Some(Self(&bytes[..bytes.len() - skip_value(bytes)?.len()]))
+    }
+
+    pub fn text(mut self) -> Option<&'a [u8]> {
+        if let Token::Text(text) = take_token(&mut self.0)? { Some(text) } else { None }
+    }
+
+    /// An integer of any width that is not negative.
+    pub fn number(mut self) -> Option<u64> {
+        rmp::decode::read_int(&mut self.0).ok()
+    }
+
+    pub fn items(mut self) -> Option<impl Iterator<Item = Self>> {
+        matches!(take_token(&mut self.0)?, Token::Array(_)).then(|| values(self.0))
+    }
+
+    pub fn pairs(mut self) -> Option<impl Iterator<Item = (Self, Self)>> {
+        let mut values = matches!(take_token(&mut self.0)?, Token::Map(_)).then(|| values(self.0))?;
+        Some(std::iter::from_fn(move || values.next().zip(values.next())))
+    }
+
+    /// The first value under this key of a map.
+    pub fn get(self, key: &str) -> Option<Self> {
+        self.pairs()?.find(|(other, _)| other.text() == Some(key.as_bytes())).map(|(_, value)| value)
+    }
+}
+
+fn values(mut bytes: &[u8]) -> impl Iterator<Item = Value<'_>> {
+    std::iter::from_fn(move || Value::first_in(bytes).inspect(|value| bytes = &bytes[value.0.len()..]))
+}
+
 #[cfg(test)]
 mod tests {
     use rmp::encode;

@@ -9,5 +9,5 @@ mod write;
 pub use entry_id::EntryId;
 pub use error::Error;
 pub use file::File;
-pub use read::{Bundle, Content, Entry, bundles, why_not_examined};
+pub use read::{Bundle, Content, Entry, Reference, bundles, why_not_examined};
 pub use write::BundleWriter;

@@ -40,6 +40,17 @@ pub struct Entry<'bundle> {
     pub size: u64,
 }
 
+/// Where the code of a [`Bundle`] lies, in a library that kpack has split.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Reference<'file> {
+    /// The [`Bundle::member`] that the code has in each archive.
+    pub key: Vec<u8>,
+    /// The archives, from the library's directory. `@GFXARCH@` stands for a target ID. They come from the file, and
+    /// may lead anywhere.
+    pub search_paths: Vec<&'file [u8]>,
+}
+
 /// The decompressed content of a [`Bundle`]. That of a plain one is borrowed from the file.
 pub struct Content<'bundle> {
     rows: &'bundle [Row],
@@ -52,7 +63,13 @@ impl<'file> Bundle<'file> {
         self.0.is_compressed()
     }
 
-    /// The name of the archive member that holds it.
+    /// For a bundle that kpack has moved out of its library, and that has no entries here: where it is now.
+    pub fn reference(&self) -> Option<Reference<'file>> {
+        let reference = self.0.reference.as_ref()?;
+        Some(Reference { key: reference.key(), search_paths: reference.search.paths.clone() })
+    }
+
+    /// The name of the archive member that holds it, or its key in a kpack archive.
     pub fn member(&self) -> Option<&'file [u8]> {
         self.0.member
     }

@@ -52,6 +52,11 @@ impl<'a> Bundle<'a> {
     pub fn frame(stored: &'a [u8], id: String) -> Result<Self> {
         let raw_size = zstd::zstd_safe::get_frame_content_size(stored).ok().flatten();
         let raw_size = raw_size.context("a compressed image does not state its size")?;
+        Self::frame_of_size(stored, id, raw_size)
+    }
+
+    /// The same, where the size is stated elsewhere.
+    pub fn frame_of_size(stored: &'a [u8], id: String, raw_size: u64) -> Result<Self> {
         ensure!(raw_size <= LARGEST_FRAME, "a compressed image claims over {LARGEST_FRAME} bytes");
         let entries = vec![Row { id, offset: 0, size: raw_size }];
         Ok(Self { compression: Compression::Frame, raw_size, ..Self::plain(stored, entries) })

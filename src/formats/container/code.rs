@@ -6,6 +6,7 @@ use std::ops::{Deref, Range};
 use anyhow::Result;
 use xxhash_rust::xxh3::Xxh3;
 
+use super::reference::Reference;
 use crate::base::{Joined, STEP, Source, release};
 use crate::formats::bundle::Bundle;
 use crate::formats::bundle::binary::PAGE;
@@ -21,11 +22,13 @@ pub struct DeviceCode<'a> {
     pub member: Option<&'a [u8]>,
     /// Why it cannot be replaced, if it cannot.
     pub pinned: Option<String>,
+    /// For a bundle whose entries lie in other files. It then has none here, and is pinned.
+    pub reference: Option<Reference<'a>>,
 }
 
 impl<'a> DeviceCode<'a> {
     pub(super) fn new(form: &'static dyn Form, offset: usize, bundle: Bundle<'a>) -> Self {
-        Self { bundle, form, offset, member: None, pinned: None }
+        Self { bundle, form, offset, member: None, pinned: None, reference: None }
     }
 
     /// Its stored bytes in the file.

@@ -29,6 +29,16 @@ pub trait Container: Send + Sync {
     fn dependencies(&self) -> Result<Dependencies> {
         Ok(Dependencies::default())
     }
+
+    /// What is wrong with tables that could be read all the same.
+    fn faults(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// If it holds the code that other files refer to: for each piece, the name of the file that it belongs to.
+    fn owners(&self) -> Vec<&[u8]> {
+        Vec::new()
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -63,6 +73,14 @@ impl<'a> Found<'a> {
 
     pub fn dependencies(&self) -> Result<Dependencies> {
         self.container.as_ref().map_or_else(|| Ok(Dependencies::default()), |container| container.dependencies())
+    }
+
+    pub fn faults(&self) -> Vec<String> {
+        self.container.as_ref().map(|container| container.faults()).unwrap_or_default()
+    }
+
+    pub fn owners(&self) -> Vec<&[u8]> {
+        self.container.as_ref().map(|container| container.owners()).unwrap_or_default()
     }
 
     /// The new file, given one item for each piece of code: `None` for one that is pinned or stays. An error says why

@@ -8,14 +8,17 @@ mod bundle_file;
 mod code;
 mod found;
 mod host;
+pub mod kpack;
 mod loose;
 mod offload_binary;
+mod reference;
 mod static_archive;
 
 use anyhow::Result;
 
 pub use self::code::{DeviceCode, Effort, Replacement};
 pub use self::found::{Found, Room};
+pub use self::reference::{Reference, Search};
 use super::{bitcode, elf};
 
 /// How many of a file's first bytes tell its kind.
@@ -36,6 +39,7 @@ type Recogniser = fn(&[u8]) -> bool;
 /// The first row that recognises the start of a file reads it.
 const KINDS: &[(Recogniser, Reading)] = &[
     (bundle_file::recognises, Direct(bundle_file::open)),
+    (kpack::recognises, Direct(kpack::open)),
     (offload_binary::recognises, Direct(offload_binary::open)),
     (bare_code_object::recognises, Direct(bare_code_object::open)),
     (host::lacks_sections, Impossible("it has no section headers")),

@@ -134,7 +134,9 @@ fn decide<'c, C: Change>(
     progress: Progress,
 ) -> Result<Vec<Decision<'c>>> {
     let decide = |&(index, code): &(usize, &'c DeviceCode)| {
-        let screened = change.screen(facts, code).or_else(|| Some(Decision::Decline(obstacle?.to_owned())));
+        let elsewhere = code.reference.as_ref().and(code.pinned.clone()).map(Decision::Decline);
+        let screened =
+            elsewhere.or_else(|| change.screen(facts, code)).or_else(|| Some(Decision::Decline(obstacle?.to_owned())));
         let decision = screened.map_or_else(|| change.apply(facts, code), Ok);
         release(code.stored);
         progress(code.stored.size());

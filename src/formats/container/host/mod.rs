@@ -11,7 +11,7 @@ use self::region::{Claim, HIP_SECTION, OFFLOAD_SECTION, Region, is_device_sectio
 use super::bundle_file::BinaryBundle;
 use super::code::{DeviceCode, Form, ReadOnly, Replacement};
 use super::found::{Container, Found, Room, Surroundings};
-use super::offload_binary;
+use super::{kpack, offload_binary};
 use crate::base::{Joined, release};
 use crate::formats::bundle::{self, Bundle};
 use crate::formats::elf::pointers::{self, References};
@@ -33,7 +33,16 @@ pub fn lacks_sections(start: &[u8]) -> bool {
 
 pub fn open(file: &[u8]) -> Result<Found<'_>> {
     let (elf, mut code) = (Elf::parse(file)?, Vec::new());
-    let regions = scan(&elf, &mut code)?;
+    let wrappers = elf.section_named(".hipFatBinSegment");
+    let (offset, wrappers) = wrappers.map_or((0, &[][..]), |section| (section.offset, elf.bytes(section)));
+    let marker = elf.section_named(".rocm_kpack_ref").map(|section| elf.bytes(section));
+    code.extend(kpack::references(wrappers, offset, marker)?);
+    let split = code.first().and_then(|reference| reference.pinned.clone());
+    let regions = scan(&elf, &mut code, kpack::replace_all_bundles(wrappers))?;
+    if split.is_some() {
+        // The splitter has laid the file out in its own way.
+        code.iter_mut().for_each(|code| code.pinned.clone_from(&split));
+    }
     Ok(Found::new(code, HostFile { elf, regions }))
 }
 
@@ -75,8 +84,9 @@ impl Form for Unknown {
 }
 
 /// Adds the device code of `elf` to `pieces`, and returns the sections in which it can be replaced.
-fn scan<'a>(elf: &Elf<'a>, pieces: &mut Vec<DeviceCode<'a>>) -> Result<Vec<Region<'a>>> {
+fn scan<'a>(elf: &Elf<'a>, pieces: &mut Vec<DeviceCode<'a>>, has_stale_bundles: bool) -> Result<Vec<Region<'a>>> {
     let mut found: Vec<_> = elf.sections.iter().enumerate().filter(|(_, section)| is_device_section(section)).collect();
+    found.retain(|(_, section)| !has_stale_bundles || section.name != HIP_SECTION);
     if found.is_empty() {
         return Ok(Vec::new());
     }

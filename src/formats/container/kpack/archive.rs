@@ -1,0 +1,217 @@
+//! Reading an archive. Integers are little-endian.
+//!
+//! ```text
+//! "KPAK", u32 version, u64 offset of the index, zeros to 64, the data, the index
+//! ```
+//!
+//! The index is a MessagePack map. Its `toc` maps a key, then a target ID, to a record with an `ordinal` and an
+//! `original_size`. Under the scheme `none`, `blobs` gives each payload's `offset` and `size`. Under `zstd-per-kernel`,
+//! `zstd_offset` and `zstd_size` place a u32 count, and then a u32 length and a frame for each payload.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::formats::entry_id::EntryId;
+use crate::formats::msgpack::Value;
+use crate::formats::{is_zero, span};
+
+pub const MAGIC: &[u8; 4] = b"KPAK";
+pub const VERSION: u32 = 1;
+const HEADER_SIZE: usize = 16;
+/// AMD's reader takes no more payloads than this, and no more compressed data.
+pub const MOST_PAYLOADS: usize = 1 << 20;
+pub const MOST_COMPRESSED: u64 = 4 << 30;
+/// A key is the path of a library and a number.
+const LONGEST_KEY: usize = 8192;
+/// AMD's index has eight.
+const MOST_INDEX_KEYS: usize = 1024;
+
+/// A text file can start with the four letters, but not with the zeros of a small version number.
+pub fn recognises(start: &[u8]) -> bool {
+    start.starts_with(MAGIC) && start.get(5).is_none_or(|&byte| byte == 0)
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Scheme {
+    Plain,
+    Zstd,
+}
+
+impl Scheme {
+    pub fn name(self) -> &'static str {
+        if self == Self::Plain { "none" } else { "zstd-per-kernel" }
+    }
+}
+
+pub struct Archive<'a> {
+    pub file: &'a [u8],
+    pub index_offset: usize,
+    pub index: Vec<(Value<'a>, Value<'a>)>,
+    pub scheme: Scheme,
+    /// The places in the file, by ordinal.
+    pub payloads: Vec<Range<usize>>,
+    /// In the order of their payloads.
+    pub records: Vec<Record<'a>>,
+    /// The runtime picks an archive by these.
+    pub listed_targets: BTreeSet<&'a str>,
+}
+
+pub struct Record<'a> {
+    pub key: &'a [u8],
+    pub target: &'a str,
+    pub ordinal: usize,
+    pub size: u64,
+    pub size_field: Value<'a>,
+}
+
+impl Record<'_> {
+    pub fn place(&self) -> String {
+        place(self.key, self.target)
+    }
+}
+
+fn place(key: &[u8], target: &str) -> String {
+    format!("{} for {target}", key.escape_ascii())
+}
+
+impl<'a> Archive<'a> {
+    pub fn parse(file: &'a [u8]) -> Result<Self> {
+        ensure!(recognises(file), "it is no kpack archive");
+        let mut header = file.get(MAGIC.len()..HEADER_SIZE).context("its kpack header is cut short")?;
+        let (version, offset) = (u32::from_le_bytes(take(&mut header)?), u64::from_le_bytes(take(&mut header)?));
+        ensure!(version == VERSION, "it has kpack version {version}, and only {VERSION} is known");
+        ensure!(
+            (HEADER_SIZE as u64..file.len() as u64).contains(&offset),
+            "its index is said to be at {offset:#x}, and the file ends at {:#x}",
+            file.len()
+        );
+        Self::with_index_at(file, offset as usize).with_context(|| format!("the kpack index at {offset:#x}"))
+    }
+
+    fn with_index_at(file: &'a [u8], index_offset: usize) -> Result<Self> {
+        let map = Value::first_in(&file[index_offset..]).context("its MessagePack is cut short or damaged")?;
+        let index = Vec::from_iter(map.pairs().context("it is no map")?.take(MOST_INDEX_KEYS + 1));
+        ensure!(index.len() <= MOST_INDEX_KEYS, "it has more than {MOST_INDEX_KEYS} keys");
+        let (payloads, records, listed_targets) = Default::default();
+        let mut archive = Self { file, index_offset, index, scheme: Scheme::Plain, payloads, records, listed_targets };
+
+        let name = archive.field("compression_scheme")?.text().unwrap_or_default();
+        let scheme = [Scheme::Plain, Scheme::Zstd].into_iter().find(|scheme| scheme.name().as_bytes() == name);
+        archive.scheme = scheme.with_context(|| format!("unknown compression_scheme {}", name.escape_ascii()))?;
+        archive.payloads = if archive.scheme == Scheme::Plain { archive.blobs() } else { archive.frames() }?;
+        archive.records = archive.read_toc()?;
+        let listed = archive.field("gfx_arches")?.items().context("gfx_arches is no list")?;
+        archive.listed_targets = listed.map(target_id).collect::<Result<_>>().context("gfx_arches")?;
+        Ok(archive)
+    }
+
+    pub fn field(&self, name: &str) -> Result<Value<'a>> {
+        let pair = self.index.iter().find(|(key, _)| key.text() == Some(name.as_bytes()));
+        pair.map(|&(_, value)| value).with_context(|| format!("it has no {name}"))
+    }
+
+    /// The place in the file of a value of the index.
+    pub fn range_of(&self, value: Value) -> Range<usize> {
+        let start = value.0.as_ptr().addr() - self.file.as_ptr().addr();
+        start..start + value.0.len()
+    }
+
+    fn data(&self, offset: u64, size: u64) -> Result<Range<usize>> {
+        let is_inside = offset >= HEADER_SIZE as u64 && span(&self.file[..self.index_offset], offset, size).is_some();
+        ensure!(is_inside, "{size} bytes at {offset:#x} do not lie between the header and the index");
+        Ok(offset as usize..(offset + size) as usize)
+    }
+
+    fn blobs(&self) -> Result<Vec<Range<usize>>> {
+        let blobs = self.field("blobs")?.items().context("blobs is no list")?;
+        let place = |(ordinal, blob): (usize, Value)| {
+            ensure!(ordinal < MOST_PAYLOADS, "it has more than {MOST_PAYLOADS} payloads");
+            let range = number(blob, "offset").and_then(|offset| self.data(offset, number(blob, "size")?));
+            range.with_context(|| format!("payload {ordinal}"))
+        };
+        blobs.enumerate().map(place).collect()
+    }
+
+    fn frames(&self) -> Result<Vec<Range<usize>>> {
+        let number = |name| self.field(name)?.number().with_context(|| format!("{name} is no number"));
+        let data = self.data(number("zstd_offset")?, number("zstd_size")?).context("zstd_offset and zstd_size")?;
+        ensure!(data.len() as u64 <= MOST_COMPRESSED, "zstd_size is over the limit of {MOST_COMPRESSED} bytes");
+        let mut rest = &self.file[data.clone()];
+        let count = u32::from_le_bytes(take(&mut rest)?) as usize;
+        ensure!(count <= MOST_PAYLOADS, "it claims {count} payloads, and the limit is {MOST_PAYLOADS}");
+        let place = |ordinal| {
+            let size = take(&mut rest).map(|size| u32::from_le_bytes(size) as usize);
+            let start = data.end - rest.len();
+            let frame = size.ok().and_then(|size| rest.split_off(..size));
+            let frame = frame.with_context(|| format!("payload {ordinal} at {start:#x} runs past zstd_size"))?;
+            Ok(start..start + frame.len())
+        };
+        (0..count).map(place).collect()
+    }
+
+    fn read_toc(&self) -> Result<Vec<Record<'a>>> {
+        let mut records = Vec::new();
+        for (key, targets) in self.field("toc")?.pairs().context("toc is no map")? {
+            let key = key.text().context("a key of toc is no text")?;
+            ensure!(key.len() <= LONGEST_KEY, "a key of toc is longer than {LONGEST_KEY} bytes");
+            for (target, record) in targets.pairs().with_context(|| format!("{} is no map", key.escape_ascii()))? {
+                ensure!(records.len() < MOST_PAYLOADS, "it has more than {MOST_PAYLOADS} records");
+                let target = target_id(target).with_context(|| key.escape_ascii().to_string())?;
+                records.push(self.record(key, target, record).with_context(|| place(key, target))?);
+            }
+        }
+        records.sort_by_key(|record| record.ordinal);
+        Ok(records)
+    }
+
+    fn record(&self, key: &'a [u8], target: &'a str, record: Value<'a>) -> Result<Record<'a>> {
+        let (ordinal, size) = (number(record, "ordinal")?, number(record, "original_size")?);
+        let Some(payload) = usize::try_from(ordinal).ok().and_then(|ordinal| self.payloads.get(ordinal)) else {
+            bail!("its ordinal is {ordinal}, and the number of payloads is {}", self.payloads.len());
+        };
+        let held = match self.scheme {
+            Scheme::Plain => payload.len() as u64,
+            Scheme::Zstd => stated_size(&self.file[payload.clone()])
+                .with_context(|| format!("payload {ordinal} at {:#x}", payload.start))?
+                .unwrap_or(size),
+        };
+        ensure!(held == size, "its original_size is {size}, and payload {ordinal} holds {held} bytes");
+        let size_field = record.get("original_size").context("it has no original_size")?;
+        Ok(Record { key, target, ordinal: ordinal as usize, size, size_field })
+    }
+
+    /// Whether the payloads lie in their order, with nothing but zeros around them and their lengths.
+    pub fn is_regular(&self) -> bool {
+        let (mut end, length_size) = (HEADER_SIZE, if self.scheme == Scheme::Zstd { size_of::<u32>() } else { 0 });
+        let index_end = self.index.last().map(|&(_, value)| self.range_of(value).end);
+        let follows = |(ordinal, payload): (usize, &Range<usize>)| {
+            // The count precedes the first length.
+            let start = payload.start - length_size * if ordinal == 0 { 2 } else { 1 };
+            self.file.get(std::mem::replace(&mut end, payload.end)..start).is_some_and(is_zero)
+        };
+        self.payloads.iter().enumerate().all(follows)
+            && is_zero(&self.file[end..self.index_offset])
+            && index_end == Some(self.file.len())
+    }
+}
+
+/// The size of a payload's content, if it is one frame that states it. AMD's C++ reader takes several, too.
+fn stated_size(payload: &[u8]) -> Result<Option<u64>> {
+    let size = zstd::zstd_safe::get_frame_content_size(payload).ok().context("it is no zstd frame")?;
+    Ok(size.filter(|_| zstd::zstd_safe::find_frame_compressed_size(payload) == Ok(payload.len())))
+}
+
+fn take<const N: usize>(bytes: &mut &[u8]) -> Result<[u8; N]> {
+    Ok(bytes.split_off(..N).context("the data is cut short")?.try_into()?)
+}
+
+fn number(map: Value, name: &str) -> Result<u64> {
+    map.get(name).and_then(Value::number).with_context(|| format!("it has no number for {name}"))
+}
+
+fn target_id(value: Value<'_>) -> Result<&str> {
+    let text = value.text().and_then(|text| str::from_utf8(text).ok());
+    text.filter(|text| EntryId::can_be_stored(text)).context("a target ID is no plain text")
+}

@@ -1,0 +1,105 @@
+//! kpack, in which ROCm ships device code apart from its libraries: an archive for each GPU, and libraries that only
+//! say where the archives are.
+
+mod archive;
+mod split;
+mod write;
+
+use std::ops::Range;
+
+use anyhow::{Context, Result, ensure};
+
+pub use self::archive::{Archive, Scheme, recognises};
+pub use self::split::{references, replace_all_bundles};
+pub use self::write::{DATA_START, frame, header};
+use super::code::{DeviceCode, Effort, Form, Replacement};
+use super::found::{Container, Found, Room, Surroundings};
+use crate::base::Joined;
+use crate::formats::bundle::Bundle;
+use crate::formats::compressed::{Check, DEFAULT_LEVEL, SMALLEST_LEVEL};
+use crate::formats::elf::Dependencies;
+use crate::formats::entry_id::DEVICE_PREFIX;
+use crate::formats::runtime::Storage;
+
+/// No earlier runtime knows kpack.
+const FIRST_RUNTIME: &str = "libamdhip64.so.7";
+
+/// Each record is one piece of code, with its key for a member's name.
+pub fn open(file: &[u8]) -> Result<Found<'_>> {
+    let archive = Archive::parse(file)?;
+    let pinned = (!archive.is_regular()).then(|| "it holds other data too, or its payloads overlap".to_owned());
+    let code = archive.records.iter().map(|record| {
+        let Range { start, end } = archive.payloads[record.ordinal];
+        let (stored, id) = (&file[start..end], format!("{DEVICE_PREFIX}{}", record.target));
+        let bundle = match archive.scheme {
+            Scheme::Plain => Bundle::single(stored, id),
+            Scheme::Zstd => Bundle::frame_of_size(stored, id, record.size).with_context(|| record.place())?,
+        };
+        let mut code = DeviceCode::new(&Payload, start, bundle);
+        (code.member, code.pinned) = (Some(record.key), pinned.clone());
+        Ok(code)
+    });
+    Ok(Found::new(code.collect::<Result<_>>()?, archive))
+}
+
+/// A bare code object, which AMD's reader inflates before the runtime sees it.
+struct Payload;
+
+impl Form for Payload {
+    fn compressed_storage(&self, _: &DeviceCode) -> Result<Storage, &'static str> {
+        Ok(Storage::Bare)
+    }
+
+    fn compress<'c>(&self, code: &'c DeviceCode, effort: Effort) -> Result<Option<Replacement<'c>>> {
+        let content = code.content(Check::Damage)?;
+        let level = if effort.smallest { SMALLEST_LEVEL } else { DEFAULT_LEVEL };
+        Replacement::compressed(frame(&content, level)?, &content).map(Some)
+    }
+}
+
+impl Container for Archive<'_> {
+    fn room(&self) -> Room {
+        Room::WholeFile
+    }
+
+    fn replace<'s>(&'s self, _: &'s [DeviceCode], new: &mut [Option<Replacement<'s>>]) -> Result<Joined<'s>> {
+        let is_compressed = new.iter().flatten().any(|new| new.is_compressed);
+        let scheme = if is_compressed { Scheme::Zstd } else { Scheme::Plain };
+        let mut payloads = Vec::from_iter(self.payloads.iter().map(|_| None));
+        for (record, new) in self.records.iter().zip(new) {
+            let Some(new) = new.take() else { continue };
+            // Records may share a payload.
+            let (digest, _) = payloads[record.ordinal].get_or_insert((new.digest, new.bytes));
+            ensure!(*digest == new.digest, "{} shares its payload with another key", record.place());
+        }
+        ensure!(
+            scheme == self.scheme || payloads.iter().all(Option::is_some),
+            "its payloads must all be stored in one way, and some of them cannot change"
+        );
+        write::archive(self, scheme, payloads.into_iter().map(|new| new.map(|(_, bytes)| bytes)).collect())
+    }
+
+    fn add_surroundings(&self, all: &mut Surroundings) -> Result<()> {
+        let records = Vec::from_iter(self.records.iter().map(|record| (record.key, record.target, record.ordinal)));
+        all.add("its table of contents differs", (records, self.payloads.len()), &[])?;
+        let labels = self.index.iter().filter(|(key, _)| !write::is_rewritten(*key));
+        all.add("its index differs", (), &Vec::from_iter(labels.flat_map(|(key, value)| [key.0, value.0])))
+    }
+
+    fn dependencies(&self) -> Result<Dependencies> {
+        Ok(Dependencies { libraries: vec![FIRST_RUNTIME.to_owned()], ..Dependencies::default() })
+    }
+
+    fn faults(&self) -> Vec<String> {
+        let (listed, held) = (&self.listed_targets, self.records.iter().map(|record| record.target).collect());
+        let empty = listed.difference(&held).map(|target| format!("gfx_arches lists {target}, which has no code here"));
+        let hidden = held.difference(listed);
+        empty
+            .chain(hidden.map(|target| format!("gfx_arches lacks {target}, so the runtime never finds its code")))
+            .collect()
+    }
+
+    fn owners(&self) -> Vec<&[u8]> {
+        Vec::from_iter(self.records.iter().map(|record| split::library_of(record.key)))
+    }
+}
