@@ -24,8 +24,11 @@ if(NOT TARGET Fatlink::fatlink)
     endif()
   endforeach()
   unset(_fatlink_linker)
-  find_program(FATLINK_EXECUTABLE fatlink HINTS "${CMAKE_CURRENT_LIST_DIR}/bin" NO_CMAKE_FIND_ROOT_PATH
-               DOC "The fatlink program")
+  # This file lies in a shim, in PREFIX/share/cmake/Fatlink, or in a Python environment's site-packages/fatlink/cmake.
+  set(_fatlink_hints bin ../../../bin ../../../Scripts ../../../../../bin ../../../../Scripts)
+  list(TRANSFORM _fatlink_hints PREPEND "${CMAKE_CURRENT_LIST_DIR}/")
+  find_program(FATLINK_EXECUTABLE fatlink HINTS ${_fatlink_hints} NO_CMAKE_FIND_ROOT_PATH DOC "The fatlink program")
+  unset(_fatlink_hints)
 
   if(NOT FATLINK_EXECUTABLE)
     set(Fatlink_FOUND FALSE)
