@@ -6,9 +6,9 @@ use anyhow::{Context, Result};
 use ar_archive_writer::{ArchiveKind, DEFAULT_OBJECT_READER, NewArchiveMember, ObjectReader};
 use object::{Object, ObjectSymbol, SymbolKind};
 
-use super::bitcode;
+use super::{bitcode, bundle};
 
-/// Writes named members as LLVM does: no dates or owners, and an index of the symbols of ELF and bitcode.
+/// Writes named members as LLVM does: no dates or owners, and an index of the symbols of ELF, COFF and bitcode.
 pub fn write(members: Vec<(String, &[u8])>, sink: &mut (impl Write + Seek)) -> io::Result<()> {
     static READER: ObjectReader = ObjectReader { get_symbols, ..DEFAULT_OBJECT_READER };
     let members: Vec<_> =
@@ -22,7 +22,7 @@ pub fn indexed_symbols(member: &[u8]) -> Result<Option<Vec<&[u8]>>> {
     if member.starts_with(bitcode::MAGIC) {
         return Ok(Some(bitcode::defined_symbols(member).unwrap_or_default()));
     }
-    if !member.starts_with(&object::elf::ELFMAG) {
+    if !bundle::object::is_object(member) {
         return Ok(None);
     }
     let names = object::File::parse(member).and_then(|file| {
@@ -30,7 +30,8 @@ pub fn indexed_symbols(member: &[u8]) -> Result<Option<Vec<&[u8]>>> {
         let named = symbols.filter(|symbol| !matches!(symbol.kind(), SymbolKind::File | SymbolKind::Section));
         named.map(|symbol| symbol.name_bytes()).collect()
     });
-    names.map(Some).context("truncated or malformed ELF object")
+    let format = if member.starts_with(&object::elf::ELFMAG) { "ELF" } else { "COFF" };
+    names.map(Some).with_context(|| format!("truncated or malformed {format} object"))
 }
 
 fn get_symbols(member: &[u8], add: &mut dyn FnMut(&[u8]) -> io::Result<()>) -> io::Result<bool> {

@@ -7,6 +7,7 @@ pub mod bitcode;
 pub mod bundle;
 pub mod catalogue;
 pub mod code_object;
+pub mod coff;
 pub mod compressed;
 pub mod container;
 mod edits;
@@ -19,6 +20,7 @@ pub mod msgpack;
 #[cfg(feature = "cli")]
 pub mod response_file;
 pub mod runtime;
+mod x86;
 
 use std::ops::Range;
 
@@ -30,6 +32,11 @@ pub fn is_zero(bytes: &[u8]) -> bool {
     let is_zero = bytes.iter().all(|&byte| byte == 0);
     crate::base::release(bytes);
     is_zero
+}
+
+/// The little-endian word at `offset`.
+pub fn word_at(data: &[u8], offset: usize) -> Option<u64> {
+    Some(u64::from_le_bytes(*data.get(offset..)?.first_chunk()?))
 }
 
 /// The `len` bytes at `offset`, or `None` where a file claims more than it has.

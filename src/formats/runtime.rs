@@ -27,6 +27,9 @@ const FIRST_SAFE_ONEAPI: Release = Release(2025, 3, 0);
 /// The HIP runtime shows comgr only this much of a plain bundle.
 const VISIBLE_TABLE: usize = 4096;
 
+/// Up to this release, the runtime on Windows is plain `amdhip64.dll`.
+const LAST_UNNUMBERED_DLL: u32 = 5;
+
 const HIP_TRIPLE: &str = "amdgcn-amd-amdhsa";
 
 /// A release of a runtime, such as ROCm `6.2` or oneAPI `2025.0.1`.
@@ -265,18 +268,33 @@ impl Runtime {
 }
 
 impl Product {
-    /// The oldest of this runtime's libraries that is named, also as auditwheel renames it: `libsycl-1a2b3c4d.so.8.0.0`.
+    /// The oldest of this runtime's libraries that is named.
     fn library_in(&self, file: &Dependencies) -> Option<(String, u32)> {
         let numbered = file.libraries.iter().filter_map(|path| {
             let name = path.rsplit('/').next()?;
-            let (suffix, numbers) = name.strip_prefix(self.library)?.split_once(".so.")?;
-            let is_hash = |hash: &str| hash.bytes().all(|byte| byte.is_ascii_hexdigit());
-            let is_runtime = matches!(suffix, "" | "-preview") || suffix.strip_prefix('-').is_some_and(is_hash);
-            let number: u32 = numbers.split('.').next()?.parse().ok().filter(|_| is_runtime)?;
+            let number = self.shared_library_number(name).or_else(|| self.dll_number(&name.to_ascii_lowercase()))?;
             Some((name.to_owned(), number.saturating_add(self.major_offset)))
         });
         numbered.min_by_key(|&(_, major)| major)
     }
+
+    /// Also as auditwheel renames it: `libsycl-1a2b3c4d.so.8.0.0`.
+    fn shared_library_number(&self, name: &str) -> Option<u32> {
+        let (suffix, numbers) = name.strip_prefix(self.library)?.split_once(".so.")?;
+        numbers.split('.').next()?.parse().ok().filter(|_| suffix == "-preview" || is_hash_or_empty(suffix))
+    }
+
+    /// `amdhip64_7.dll`, also as delvewheel renames it: `amdhip64_7-1a2b3c4d.dll`.
+    fn dll_number(&self, name: &str) -> Option<u32> {
+        let rest = name.strip_suffix(".dll")?.strip_prefix(self.library.strip_prefix("lib")?)?;
+        let (number, suffix) = rest.split_at(rest.find('-').unwrap_or(rest.len()));
+        let number = if number.is_empty() { Some(LAST_UNNUMBERED_DLL) } else { number.strip_prefix('_')?.parse().ok() };
+        number.filter(|_| is_hash_or_empty(suffix))
+    }
+}
+
+fn is_hash_or_empty(suffix: &str) -> bool {
+    suffix.is_empty() || suffix.strip_prefix('-').is_some_and(|hash| hash.bytes().all(|byte| byte.is_ascii_hexdigit()))
 }
 
 impl Storage {

@@ -6,7 +6,6 @@ mod request;
 mod statistics;
 
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Instant;
 
@@ -19,7 +18,7 @@ use super::Call;
 use super::log::Work;
 use super::stand_in::{self, Attempt, BundlerFiles};
 use crate::formats::entry_id::EntryId;
-use crate::jobs::bundler::{self, CoffObject, Report};
+use crate::jobs::bundler::{self, Report};
 use crate::settings::{Mode, Settings};
 use crate::toolchain::{Caller, Wanted, response_files};
 
@@ -98,19 +97,10 @@ fn attempt(flags: Flags, call: &Call, settings: &Settings) -> Result<Attempt> {
     let environment = Environment::read();
     environment.warnings.iter().for_each(|warning| tell(format!("{warning}\n")));
     let verbose = flags.verbose.unwrap_or(environment.verbose);
-    let inputs: Vec<_> = flags.input.iter().chain(&flags.old_inputs).cloned().collect();
     let warn = |warning: &str| tell(format!("{}: warning: {warning}\n", call.program.display()));
-    match perform(request::resolve(flags, &environment, settings, warn)?, verbose) {
-        Ok(Report { input_bytes, output_bytes, .. }) => Ok(Attempt::Done { input_bytes, output_bytes }),
-        Err(error) if error.is::<CoffObject>() && inputs.iter().all(can_be_read_again) => {
-            Ok(Attempt::Forward(error.to_string()))
-        }
-        Err(error) => Err(error),
-    }
-}
-
-fn can_be_read_again(input: &PathBuf) -> bool {
-    input != Path::new("-") && (input.is_file() || input == Path::new("/dev/null"))
+    let Report { input_bytes, output_bytes, .. } =
+        perform(request::resolve(flags, &environment, settings, warn)?, verbose)?;
+    Ok(Attempt::Done { input_bytes, output_bytes })
 }
 
 /// What we have never heard of may be a newer bundler's, or a typo. With no real tool to judge, it is an error.

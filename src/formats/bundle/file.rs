@@ -44,7 +44,7 @@ impl<'a> BundleFile<'a> {
         // The other layouts have no table at their start, so they must be read whole.
         let mut bundle = if is_compressed { inflate_all(file)? } else { Bundle::plain(file, Vec::new()) };
         let content = bundle.inflated.as_deref().unwrap_or(file);
-        let is_object = layout == Layout::ObjectOrBinary && object::is_elf(content);
+        let is_object = layout == Layout::ObjectOrBinary && object::is_object(content);
         let entries = match layout {
             Layout::Text(comment) => text::read(content, comment)?,
             _ if is_object => object::read(content)?,

@@ -1,4 +1,4 @@
-//! The object layout: the host's ELF object with one more section for each entry.
+//! The object layout: the host's ELF or COFF object with one more section for each entry.
 //!
 //! A section is named `__CLANG_OFFLOAD_BUNDLE__` and the ID, and is marked for the linker to exclude.
 //! The host's own section holds one zero byte, which stands for the object without these sections.
@@ -8,29 +8,28 @@ use object::elf::{ELFMAG, SHF_ALLOC, SHF_EXCLUDE};
 
 use super::entry::{Entry, MAGIC, stored_id};
 use crate::base::Joined;
+use crate::formats::coff::{self, Coff};
 use crate::formats::elf::{Elf, EmptySections, Revision, Section};
 use crate::formats::entry_id::EntryId;
 
-const MALFORMED: &str = "truncated or malformed ELF object";
+const MALFORMED_ELF: &str = "truncated or malformed ELF object";
+const MALFORMED_COFF: &str = "truncated or malformed COFF object";
 
-pub fn is_elf(data: &[u8]) -> bool {
-    data.starts_with(&ELFMAG)
-}
-
-/// LLVM gives these the object layout too, which we leave to it.
-pub fn is_coff(data: &[u8]) -> bool {
-    let is_machine =
-        |machine: &[u8]| matches!(machine, [0x64, 0x86 | 0xaa] | [0x4c | 0xc4, 0x01] | [0x41 | 0x4e, 0xa6]);
-    let is_big_object = data.starts_with(&[0, 0, 0xff, 0xff]);
-    let has_no_optional_header = data.get(16..18) == Some(&[0, 0]);
-    is_big_object || (has_no_optional_header && is_machine(&data[..2]))
+pub fn is_object(data: &[u8]) -> bool {
+    data.starts_with(&ELFMAG) || coff::is_object(data)
 }
 
 /// The entries in file order.
 pub fn read(data: &[u8]) -> Result<Vec<Entry<'_>>> {
-    let file = Elf::parse(data).context(MALFORMED)?;
-    let ids = file.sections.iter().filter_map(|section| Some((section.name.strip_prefix(MAGIC.as_bytes())?, section)));
-    ids.map(|(id, section)| Ok(Entry { id: stored_id(id)?, payload: file.bytes(section) })).collect()
+    let sections: Vec<_> = if coff::is_object(data) {
+        let file = Coff::parse(data).context(MALFORMED_COFF)?;
+        file.sections.iter().map(|section| (section.name, file.bytes(section))).collect()
+    } else {
+        let file = Elf::parse(data).context(MALFORMED_ELF)?;
+        file.sections.iter().map(|section| (section.name, file.bytes(section))).collect()
+    };
+    let ids = sections.into_iter().filter_map(|(name, bytes)| Some((name.strip_prefix(MAGIC.as_bytes())?, bytes)));
+    ids.map(|(id, payload)| Ok(Entry { id: stored_id(id)?, payload })).collect()
 }
 
 /// Whether this entry stands for the object that holds it. `ld -r` joins the zero bytes of several.
@@ -43,23 +42,36 @@ pub fn bundle<'a>(host: &'a [u8], entries: &[(&EntryId, &'a [u8])]) -> Result<Jo
     let is_replaced = |old: EntryId| entries.iter().any(|(new, _)| **new == old || (new.is_host() && old.is_host()));
     let added =
         entries.iter().map(|&(id, payload)| (format!("{MAGIC}{id}"), if id.is_host() { &[0] } else { payload }));
-    with_entries(host, is_replaced, added).context(MALFORMED)
+    with_entries(host, is_replaced, added.collect())
 }
 
 /// The object without its entries.
 pub fn host(data: &[u8]) -> Result<Joined<'_>> {
-    with_entries(data, |_| true, []).context(MALFORMED)
+    with_entries(data, |_| true, Vec::new())
 }
 
 fn with_entries<'a>(
     object: &'a [u8],
     is_removed: impl Fn(EntryId) -> bool,
-    added: impl IntoIterator<Item = (String, &'a [u8])>,
+    added: Vec<(String, &'a [u8])>,
+) -> Result<Joined<'a>> {
+    if !coff::is_object(object) {
+        return elf_with_entries(object, is_removed, added).context(MALFORMED_ELF);
+    }
+    let is_removed = |section: &coff::Section| entry_id(section.name, section.is_loaded()).is_some_and(&is_removed);
+    coff::with_sections(&Coff::parse(object).context(MALFORMED_COFF)?, is_removed, &added)
+}
+
+fn elf_with_entries<'a>(
+    object: &'a [u8],
+    is_removed: impl Fn(EntryId) -> bool,
+    added: Vec<(String, &'a [u8])>,
 ) -> Result<Joined<'a>> {
     let elf = Elf::parse(object)?;
     let mut revision = Revision::of(&elf);
+    let id_of = |section: &Section| entry_id(section.name, section.has_flag(SHF_ALLOC));
     let (removed, kept): (Vec<_>, Vec<_>) = (0..elf.sections.len())
-        .partition(|&index| index != elf.names && entry_id(&elf.sections[index]).is_some_and(&is_removed));
+        .partition(|&index| index != elf.names && id_of(&elf.sections[index]).is_some_and(&is_removed));
     let names = revision.names()?;
     for offset in removed.iter().map(|&index| elf.sections[index].name_offset) {
         // Only the magic is erased, and not where it ends a longer name, since string tables share tails.
@@ -82,7 +94,7 @@ fn with_entries<'a>(
 }
 
 /// A loaded section of such a name is a SYCL image, which the host's code points at.
-fn entry_id(section: &Section) -> Option<EntryId> {
-    let id = section.name.strip_prefix(MAGIC.as_bytes()).filter(|_| !section.has_flag(SHF_ALLOC))?;
+fn entry_id(name: &[u8], is_loaded: bool) -> Option<EntryId> {
+    let id = name.strip_prefix(MAGIC.as_bytes()).filter(|_| !is_loaded)?;
     Some(EntryId::parse(&String::from_utf8_lossy(id)))
 }

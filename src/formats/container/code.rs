@@ -124,6 +124,11 @@ impl<'a> Replacement<'a> {
         Ok(Self { digest: Digest::of(content)?, bytes: Joined::of(stored), is_compressed: true })
     }
 
+    /// Takes the code out of its file, where its form allows that.
+    pub fn removal() -> Result<Self> {
+        Self::plain(&[][..])
+    }
+
     /// The content as it is, inflated while it is written.
     pub(super) fn inflated(code: &'a DeviceCode) -> Result<Self> {
         Ok(Self { digest: code.digest()?, bytes: Joined::of(&code.bundle), is_compressed: false })

@@ -25,6 +25,11 @@ pub trait Container: Send + Sync {
         Ok(())
     }
 
+    /// Whether it has a section for device code, which a rewrite may have left empty.
+    fn has_place_for_code(&self) -> bool {
+        false
+    }
+
     /// What the file says about the runtime that will load it.
     fn dependencies(&self) -> Result<Dependencies> {
         Ok(Dependencies::default())
@@ -49,18 +54,24 @@ pub enum Room {
     Flexible,
     /// It is linked, so its device code can shrink but not grow.
     Fixed,
+    /// It is linked, and its device code can grow into the addresses that it had when it was linked.
+    Reserved,
 }
 
 pub struct Found<'a> {
     /// In file order.
     pub code: Vec<DeviceCode<'a>>,
-    /// `None` in a file with no device code.
+    /// `None` in a file with no device code, and no place for any.
     pub(super) container: Option<Box<dyn Container + 'a>>,
 }
 
 impl<'a> Found<'a> {
     pub(super) fn new(code: Vec<DeviceCode<'a>>, container: impl Container + 'a) -> Self {
-        if code.is_empty() { Self::nothing() } else { Self { code, container: Some(Box::new(container)) } }
+        if code.is_empty() && !container.has_place_for_code() {
+            Self::nothing()
+        } else {
+            Self { code, container: Some(Box::new(container)) }
+        }
     }
 
     pub(super) fn nothing() -> Self {
@@ -92,7 +103,9 @@ impl<'a> Found<'a> {
 
     /// Checks, from the bytes alone, that this is `old` with nothing changed but the code that has a digest here.
     pub fn ensure_made_from(&self, old: &Found, digests: &[Option<u128>]) -> Result<()> {
-        ensure!(self.code.len() == old.code.len(), "the number of bundles differs");
+        let removal = Some(Replacement::removal()?.digest);
+        let removed = digests.iter().filter(|&&digest| digest == removal).count();
+        ensure!(self.code.len() + removed == old.code.len(), "the number of bundles differs");
         let (Surroundings(old_parts), Surroundings(new_parts)) =
             (Surroundings::of(old.container.as_deref())?, Surroundings::of(self.container.as_deref())?);
         ensure!(old_parts.len() == new_parts.len(), "the number of its parts differs");
@@ -100,7 +113,7 @@ impl<'a> Found<'a> {
             ensure!(old == new, "{}", old.0);
         }
 
-        let compare = |&((old, new), expected): &((&DeviceCode, &DeviceCode), &Option<u128>)| {
+        let compare = |&((old, expected), new): &((&DeviceCode, &Option<u128>), &DeviceCode)| {
             let is_same = match expected {
                 Some(expected) => new.digest()? == *expected,
                 None => old.is_compressed() == new.is_compressed() && same_bytes(old.stored, new.stored),
@@ -108,8 +121,9 @@ impl<'a> Found<'a> {
             ensure!(is_same, "its device code differs");
             Ok(())
         };
-        let pairs = Vec::from_iter(old.code.iter().zip(&self.code).zip(digests));
-        threads::map_largest_first(&pairs, |((_, new), _)| new.raw_size, compare).into_iter().collect()
+        let staying = old.code.iter().zip(digests).filter(|&(_, &digest)| digest != removal);
+        let pairs = Vec::from_iter(staying.zip(&self.code));
+        threads::map_largest_first(&pairs, |(_, new)| new.raw_size, compare).into_iter().collect()
     }
 }
 

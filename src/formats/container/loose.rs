@@ -34,6 +34,13 @@ pub struct Place {
     pub now_compressed: Option<bool>,
 }
 
+impl Place {
+    /// Where a symbol for the code should point. One for code that is gone must still lie inside the section.
+    pub fn symbol_offset(&self) -> usize {
+        if self.range.is_empty() { 0 } else { self.range.start }
+    }
+}
+
 impl<'a> Sequence<'a> {
     /// Each piece of code, or its replacement if it has one.
     pub fn of(code: &'a [DeviceCode], new: &mut [Option<Replacement<'a>>], most_alignment: usize) -> Self {

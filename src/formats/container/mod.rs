@@ -6,12 +6,15 @@
 mod bare_code_object;
 mod bundle_file;
 mod code;
+mod coff;
 mod found;
 mod host;
+mod image_table;
 pub mod kpack;
 mod loose;
 mod offload_binary;
 mod reference;
+mod sections;
 mod static_archive;
 
 use anyhow::Result;
@@ -44,6 +47,7 @@ const KINDS: &[(Recogniser, Reading)] = &[
     (bare_code_object::recognises, Direct(bare_code_object::open)),
     (host::lacks_sections, Impossible("it has no section headers")),
     (host::recognises, Direct(host::open)),
+    (coff::recognises, Direct(coff::open)),
     (static_archive::is_thin, Impossible("it is a thin archive, whose members are files of their own")),
     (static_archive::recognises, Nested(static_archive::open)),
     (

@@ -1,23 +1,34 @@
-//! The container of clang's new offload driver, found in `.llvm.offloading`.
+//! The container of OpenMP and of clang's new offload driver, as a file and in `.llvm.offloading`.
 //!
 //! ```text
 //! header   10 FF 10 AD, u32 version, u64 total size, u64 offset of the entries, u64 size (1) or count (2) of them
 //! entry    u16 image kind, u16 offload kind, u32 flags, u64 offset and count of strings, u64 offset and size of image
 //! string   u64 offsets of a key and a value that end in NUL; version 2 adds the value's u64 size
 //! ```
+//!
+//! Version 1 has one entry, so several images are several binaries, end to end. Version 2 has any number, and one of
+//! them may be only metadata. LLVM takes a binary with no image for damaged code, so pruning removes it whole.
+
+use std::collections::HashMap;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::code::{DeviceCode, ReadOnly};
+use super::code::{DeviceCode, Form, Replacement};
 use super::found::Found;
 use super::loose::Loose;
+use crate::base::{Joined, Source};
 use crate::formats::bundle::{Bundle, Row};
-use crate::formats::span;
+use crate::formats::runtime::Storage;
+use crate::formats::{span, word_at};
 
 const MAGIC: &[u8] = b"\x10\xff\x10\xad";
-pub const PINNED: &str = "its device code is in the new offload driver's container, which is not rewritten";
+const CUT_SHORT: &str = "an offload binary is cut short";
 const HEADER_SIZE: u64 = 32;
 const ENTRY_SIZE: u64 = 40;
+const ALIGNMENT: u64 = 8;
+/// The flag of an entry that has no image, as it stands in the entry's first word.
+const METADATA_ONLY: u64 = 1 << 32;
+const MOST_ENTRIES: u64 = 1 << 16;
 /// Real entries have a handful of strings, and the ones that we read are a few words long.
 const STRING_LIMIT: usize = 1024;
 
@@ -37,60 +48,179 @@ pub fn scan<'a>(bytes: &'a [u8], offset: usize, code: &mut Vec<DeviceCode<'a>>) 
     while let Some(zeros) = bytes[end..].iter().position(|&byte| byte != 0) {
         let start = end + zeros;
         ensure!(bytes[start..].starts_with(MAGIC), "the bytes at {start:#x} are neither an offload binary nor padding");
-        let (stored, entries) = parse(&bytes[start..])?;
-        let mut binary = DeviceCode::new(&ReadOnly, offset + start, Bundle::plain(stored, entries));
-        binary.pinned = Some(PINNED.to_owned());
-        code.push(binary);
-        end = start + stored.len();
+        let binary = parse(&bytes[start..]).with_context(|| format!("at {start:#x}"))?;
+        end = start + binary.stored.len();
+        code.push(DeviceCode::new(&OffloadBinary, offset + start, binary));
     }
     Ok(())
 }
 
-fn parse(bytes: &[u8]) -> Result<(&[u8], Vec<Row>)> {
-    let (version, len) = (word(bytes, 0)? >> 32, word(bytes, 8)?);
-    let bytes = span(bytes, 0, len).filter(|_| len >= HEADER_SIZE).context("an offload binary is cut short")?;
-    let (count, string_size) = match version {
-        1 => (1, 16),
-        2 => (word(bytes, 24)?, 24),
-        _ => bail!("offload binary version {version} is not supported"),
-    };
-    let entries =
-        span(bytes, word(bytes, 16)?, count.saturating_mul(ENTRY_SIZE)).context("an offload binary is cut short")?;
-    let images = entries.chunks(ENTRY_SIZE as usize).map(|entry| image(bytes, entry, string_size));
-    Ok((bytes, images.collect::<Result<_>>()?))
+/// The binary at the start of `bytes`.
+pub fn parse(bytes: &[u8]) -> Result<Bundle<'_>> {
+    let binary = Binary::read(bytes)?;
+    let rows = binary.entries.iter().map(|entry| binary.row(entry));
+    Ok(Bundle::plain(binary.bytes, rows.collect::<Result<_>>()?))
 }
 
-/// The ID is spelled as the bundler would.
-fn image(bytes: &[u8], entry: &[u8], string_size: u64) -> Result<Row> {
-    let kind = match (word(entry, 0)? >> 16) as u16 {
-        1 => "openmp",
-        2 => "cuda",
-        3 | 4 => "hip", // LLVM 19 and 22, between which these became bit flags.
-        8 => "sycl",
-        _ => "unknown",
-    };
-    let string_count = word(entry, 16)?;
-    ensure!(string_count <= STRING_LIMIT as u64, "an offload binary has more than {STRING_LIMIT} strings");
-    let strings = span(bytes, word(entry, 8)?, string_count * string_size).context("an offload binary is cut short")?;
-    let value_of = |key: &str| {
-        let row = strings.chunks(string_size as usize).find(|row| string(bytes, row, 0) == Some(key));
-        row.and_then(|row| string(bytes, row, 8)).unwrap_or_default()
-    };
-    let triple = value_of("triple");
-    let missing_fields = "-".repeat(3usize.saturating_sub(triple.matches('-').count()));
-    let id = format!("{kind}-{triple}{missing_fields}-{}", value_of("arch")).escape_debug().to_string();
+struct OffloadBinary;
 
-    let (offset, size) = (word(entry, 24)?, word(entry, 32)?);
-    ensure!(span(bytes, offset, size).is_some(), "entry {id} runs past the end of its offload binary");
-    Ok(Row { id, offset, size })
+impl Form for OffloadBinary {
+    fn compressed_storage(&self, _: &DeviceCode) -> Result<Storage, &'static str> {
+        Err("its device code is in the new offload driver's container, which has no compressed form")
+    }
+
+    /// Metadata stays as long as any image does, since it may describe them all.
+    fn subset<'c>(&self, code: &'c DeviceCode, kept: &[usize]) -> Result<Option<Replacement<'c>>> {
+        let binary = Binary::read(code.stored)?;
+        let stays = |(index, entry): &(usize, &Entry)| entry.is_metadata() || kept.binary_search(index).is_ok();
+        let entries = Vec::from_iter(binary.entries.iter().enumerate().filter(stays).map(|(_, entry)| entry));
+        if entries.len() == binary.entries.len() {
+            Replacement::plain(code.stored)
+        } else if entries.iter().all(|entry| entry.is_metadata()) {
+            Replacement::removal()
+        } else {
+            Replacement::plain(binary.with_only(&entries)?)
+        }
+        .map(Some)
+    }
+
+    fn alignment(&self, _: bool) -> usize {
+        ALIGNMENT as usize
+    }
 }
 
-fn string<'a>(bytes: &'a [u8], row: &[u8], field: usize) -> Option<&'a str> {
-    let rest = bytes.get(word(row, field).ok()? as usize..)?;
-    std::ffi::CStr::from_bytes_until_nul(&rest[..rest.len().min(STRING_LIMIT)]).ok()?.to_str().ok()
+struct Binary<'a> {
+    bytes: &'a [u8],
+    entries: Vec<Entry<'a>>,
+    /// The size of a row in a table of strings.
+    string_size: usize,
+}
+
+struct Entry<'a> {
+    /// Its two kinds and its flags.
+    first_word: u64,
+    strings: &'a [u8],
+    image_offset: u64,
+    image_size: u64,
+}
+
+impl Entry<'_> {
+    fn is_metadata(&self) -> bool {
+        self.first_word & METADATA_ONLY != 0 && self.image_size == 0
+    }
+}
+
+impl<'a> Binary<'a> {
+    fn read(bytes: &'a [u8]) -> Result<Self> {
+        let (version, size) = (word(bytes, 0)? >> 32, word(bytes, 8)?);
+        let bytes = span(bytes, 0, size).filter(|_| size >= HEADER_SIZE).context(CUT_SHORT)?;
+        let (count, string_size) = match version {
+            1 => (1, 16),
+            2 => (word(bytes, 24)?, 24),
+            _ => bail!("offload binary version {version} is not supported"),
+        };
+        ensure!(count <= MOST_ENTRIES, "an offload binary claims {count} entries; the limit is {MOST_ENTRIES}");
+        let table = span(bytes, word(bytes, 16)?, count * ENTRY_SIZE).context(CUT_SHORT)?;
+        let mut room_for_strings = bytes.len();
+        let entries = table.chunks(ENTRY_SIZE as usize).map(|row| {
+            let count = word(row, 16)?;
+            ensure!(count <= STRING_LIMIT as u64, "an offload binary has more than {STRING_LIMIT} strings");
+            let strings = span(bytes, word(row, 8)?, count * string_size as u64).context(CUT_SHORT)?;
+            room_for_strings = room_for_strings.checked_sub(strings.len()).context(CUT_SHORT)?;
+            Ok(Entry { first_word: word(row, 0)?, strings, image_offset: word(row, 24)?, image_size: word(row, 32)? })
+        });
+        Ok(Self { bytes, entries: entries.collect::<Result<_>>()?, string_size })
+    }
+
+    /// The ID is spelled as the bundler would.
+    fn row(&self, entry: &Entry) -> Result<Row> {
+        let kind = match (entry.first_word >> 16) as u16 {
+            1 => "openmp",
+            2 => "cuda",
+            3 | 4 => "hip", // LLVM 19 and 22, between which these became bit flags.
+            8 => "sycl",
+            _ => "unknown",
+        };
+        let text_of = |key: &str| {
+            let is_key = |row: &&[u8]| word_at(row, 0).and_then(|key| self.terminated(key)) == Some(key.as_bytes());
+            let value = entry.strings.chunks(self.string_size).find(is_key).and_then(|row| self.value(row));
+            value.filter(|value| value.len() <= STRING_LIMIT).and_then(|value| str::from_utf8(value).ok())
+        };
+        let (triple, arch) = (text_of("triple").unwrap_or_default(), text_of("arch").unwrap_or_default());
+        let missing_fields = "-".repeat(3usize.saturating_sub(triple.matches('-').count()));
+        // Clang's word for a target that has no processor, such as the host's own.
+        let arch = if arch == "generic" { "" } else { arch };
+        let id = format!("{kind}-{triple}{missing_fields}-{arch}").escape_debug().to_string();
+
+        let (offset, size) = (if entry.image_size == 0 { 0 } else { entry.image_offset }, entry.image_size);
+        ensure!(span(self.bytes, offset, size).is_some(), "entry {id} runs past the end of its offload binary");
+        Ok(Row { id, offset, size })
+    }
+
+    fn terminated(&self, offset: u64) -> Option<&'a [u8]> {
+        let rest = self.bytes.get(offset as usize..)?;
+        memchr::memchr(0, &rest[..rest.len().min(STRING_LIMIT)]).map(|end| &rest[..end])
+    }
+
+    fn value(&self, row: &[u8]) -> Option<&'a [u8]> {
+        let offset = word_at(row, 8)?;
+        word_at(row, 16).map_or_else(|| self.terminated(offset), |size| span(self.bytes, offset, size))
+    }
+
+    /// A binary of version 2, the only one that can lose some entries and keep others.
+    fn with_only(&self, entries: &[&Entry]) -> Result<Joined<'a>> {
+        let rows_start = HEADER_SIZE + entries.len() as u64 * ENTRY_SIZE;
+        let texts_start = rows_start + entries.iter().map(|entry| entry.strings.size()).sum::<u64>();
+        let (mut rows, mut texts) = (Vec::new(), Shared::default());
+        for row in entries.iter().flat_map(|entry| entry.strings.chunks(self.string_size)) {
+            let strings = self.terminated(word(row, 0)?).zip(self.value(row));
+            let (key, value) = strings.context("a string of an offload binary is cut short or too long")?;
+            let offsets = [key, value].map(|text| texts_start + texts.add(text, |size| size + 1));
+            rows.extend([offsets[0], offsets[1], value.size()]);
+        }
+
+        let images_start = (texts_start + texts.bytes.size()).next_multiple_of(ALIGNMENT);
+        let (mut table, mut images, mut strings_offset) = (Vec::new(), Shared::default(), rows_start);
+        for entry in entries {
+            let image = span(self.bytes, entry.image_offset, entry.image_size).unwrap_or_default();
+            let offset = images_start + images.add(image, |size| size.next_multiple_of(ALIGNMENT));
+            let string_count = (entry.strings.len() / self.string_size) as u64;
+            table.extend([entry.first_word, strings_offset, string_count, offset, image.size()]);
+            strings_offset += entry.strings.size();
+        }
+
+        let size = images_start + images.bytes.size();
+        ensure!(size <= 2 * self.bytes.size(), "the parts of an offload binary overlap");
+        let header = [word(self.bytes, 0)?, size, HEADER_SIZE, entries.len() as u64];
+        let words = header.into_iter().chain(table).chain(rows);
+        let mut binary = Joined::of(Vec::from_iter(words.flat_map(u64::to_le_bytes)));
+        binary.push(texts.bytes);
+        binary.pad_to(images_start);
+        binary.push(images.bytes);
+        Ok(binary)
+    }
+}
+
+/// Parts of the old binary, each written once however many entries name it.
+#[derive(Default)]
+struct Shared<'a> {
+    bytes: Joined<'a>,
+    /// By each part's old address and size.
+    offsets: HashMap<(usize, usize), u64>,
+}
+
+impl<'a> Shared<'a> {
+    /// Gives the part's offset. `padded` gives the size that it takes with the zeros after it.
+    fn add(&mut self, part: &'a [u8], padded: fn(u64) -> u64) -> u64 {
+        *self.offsets.entry((part.as_ptr().addr(), part.len())).or_insert_with(|| {
+            let offset = self.bytes.size();
+            self.bytes.push(part);
+            self.bytes.pad_to(offset + padded(part.size()));
+            offset
+        })
+    }
 }
 
 fn word(bytes: &[u8], offset: usize) -> Result<u64> {
-    let word = bytes.get(offset..).and_then(<[u8]>::first_chunk).context("an offload binary is cut short")?;
-    Ok(u64::from_le_bytes(*word))
+    word_at(bytes, offset).context(CUT_SHORT)
 }

@@ -1,7 +1,8 @@
 //! Static archives. When members are replaced, their names, dates, order and the symbol index all stay.
 //!
 //! Each member has a 60-byte header with its size in decimal, and is padded to an even length. The index is the first
-//! member: a big-endian count, then for each symbol the offset of its member's header.
+//! member: a big-endian count, then for each symbol the offset of its member's header. Microsoft's format has a second
+//! index after that, which starts with a little-endian count and the offset of each member.
 
 use std::ops::Range;
 
@@ -87,26 +88,30 @@ impl Container for StaticArchive<'_> {
     }
 }
 
-/// For each symbol, the number of the member that defines it.
+/// The number of the member that each offset in each index leads to.
 fn symbol_index(file: &[u8]) -> Result<Vec<Option<usize>>> {
-    let archive = ArchiveFile::parse(file)?;
-    let starts: Vec<_> =
-        ar::members(file)?.iter().map(|member| member.content.map_or(0, |(start, _)| start as u64)).collect();
-    let symbols = archive.symbols()?.into_iter().flatten();
-    symbols.map(|symbol| Ok(starts.binary_search(&archive.member(symbol?.offset())?.file_range().0).ok())).collect()
+    let starts = Vec::from_iter(ar::members(file)?.iter().map(|member| member.content.map_or(0, |(start, _)| start)));
+    let offsets = indexes(file)?.iter().map(|index| index.offsets(file)).collect::<Result<Vec<_>>>()?.concat();
+    let member_at = |header: u64| starts.binary_search(&(header as usize).checked_add(HEADER_SIZE)?).ok();
+    Ok(offsets.into_iter().map(member_at).collect())
 }
 
 /// Fails unless [`rewrite`] can keep this archive's index right.
 fn ensure_regular(file: &[u8]) -> Result<()> {
     match ArchiveFile::parse(file)?.kind() {
         ArchiveKind::Gnu | ArchiveKind::Gnu64 => Ok(()),
+        // Microsoft does not say whether such a table holds offsets.
+        ArchiveKind::Coff => match ar::members(file)?.iter().find(|member| member.name.starts_with(b"/<")) {
+            Some(table) => bail!("it has a table that fatlink does not know, {}", table.name.escape_ascii()),
+            None => Ok(()),
+        },
         // With no index and no long name, only the first name's form tells GNU from BSD.
         ArchiveKind::Unknown
             if file[FIRST_HEADER..].get(..16).is_some_and(|name| name.trim_ascii_end().ends_with(b"/")) =>
         {
             Ok(())
         }
-        _ => bail!("only archives in GNU's format are rewritten"),
+        _ => bail!("only archives in GNU's format or Microsoft's are rewritten"),
     }
 }
 
@@ -131,23 +136,55 @@ fn rewrite<'a>(file: &'a [u8], members: Vec<(Range<usize>, Joined<'a>)>) -> Resu
         edits.replace(padded, content);
     }
 
-    let width = match file[FIRST_HEADER..][..16].trim_ascii_end() {
-        b"/" => 4,
-        b"/SYM64/" => 8,
-        _ => return edits.finish(),
-    };
-    let start = FIRST_HEADER + HEADER_SIZE;
-    let mut numbers =
-        file[start..].chunks_exact(width).map(|bytes| bytes.iter().fold(0, |sum, &byte| sum << 8 | u64::from(byte)));
-    let count = numbers.next().context("the symbol index is cut short")?;
-    let mut index = Vec::new();
-    for offset in numbers.take(count as usize) {
-        let (_, shift) = shifts[shifts.partition_point(|&(header, _)| header < offset).saturating_sub(1)];
-        let moved = offset.wrapping_add_signed(shift).to_be_bytes();
-        let (high, low) = moved.split_at(8 - width);
-        ensure!(is_zero(high), "the archive would outgrow its symbol index");
-        index.extend(low);
+    for index in indexes(file)? {
+        let mut offsets = Vec::new();
+        for offset in index.offsets(file)? {
+            let (_, shift) = shifts[shifts.partition_point(|&(header, _)| header < offset).saturating_sub(1)];
+            offsets.extend(index.encode(offset.wrapping_add_signed(shift))?);
+        }
+        edits.overwrite(index.start + index.width, &offsets);
     }
-    edits.overwrite(start + width, &index);
     edits.finish()
+}
+
+/// A count, and that many offsets of members' headers.
+struct Index {
+    start: usize,
+    width: usize,
+    is_little_endian: bool,
+}
+
+fn indexes(file: &[u8]) -> Result<Vec<Index>> {
+    let start = FIRST_HEADER + HEADER_SIZE;
+    let width = match file.get(FIRST_HEADER..start).map(|header| header[..16].trim_ascii_end()) {
+        Some(b"/") => 4,
+        Some(b"/SYM64/") => 8,
+        _ => return Ok(Vec::new()),
+    };
+    let mut indexes = vec![Index { start, width, is_little_endian: false }];
+    if ArchiveFile::parse(file)?.kind() == ArchiveKind::Coff {
+        let size: usize = str::from_utf8(&file[FIRST_HEADER..][SIZE_FIELD])?.trim_end().parse()?;
+        indexes.push(Index { start: start + size.next_multiple_of(2) + HEADER_SIZE, width, is_little_endian: true });
+    }
+    Ok(indexes)
+}
+
+impl Index {
+    fn offsets(&self, file: &[u8]) -> Result<Vec<u64>> {
+        let add_digit = |sum: u64, &byte: &u8| sum << 8 | u64::from(byte);
+        let decode = |bytes: &[u8]| match self.is_little_endian {
+            true => bytes.iter().rev().fold(0, add_digit),
+            false => bytes.iter().fold(0, add_digit),
+        };
+        let mut numbers = file.get(self.start..).unwrap_or_default().chunks_exact(self.width).map(decode);
+        let count = numbers.next().context("the symbol index is cut short")?;
+        Ok(numbers.take(count as usize).collect())
+    }
+
+    fn encode(&self, offset: u64) -> Result<Vec<u8>> {
+        let bytes = offset.to_le_bytes();
+        let (low, high) = bytes.split_at(self.width);
+        ensure!(is_zero(high), "the archive would outgrow its symbol index");
+        Ok(if self.is_little_endian { low.to_vec() } else { low.iter().rev().copied().collect() })
+    }
 }

@@ -1,104 +1,18 @@
 //! Finding the instructions of a linked file that refer to given addresses.
-//!
-//! A link resolves such references and leaves no relocation, so only the code itself shows them. It is searched, not
-//! decoded, and other bytes can look like an instruction. The patterns and the targets are narrow enough that this is
-//! rare even in 100 MB of code, and its only cost is a file that is left as it is.
-
-use std::ops::Range;
 
 use object::elf;
 
 use super::file::Elf;
-use crate::base::{STEP, release};
-
-/// The longest pattern: a prefix, an opcode and an immediate of eight bytes.
-const LONGEST_PATTERN: usize = 10;
-
-/// Addresses that code might name.
-pub struct Target {
-    pub addresses: Range<usize>,
-    /// Whether other code could know it by a symbol. Then loads count too, and not only taking its address.
-    pub is_named: bool,
-}
+use crate::formats::x86::{self, Base, Target};
 
 /// Whether any instruction seems to refer to one of `targets`, which must be sorted and must not overlap.
 pub fn any(elf: &Elf, targets: &[Target]) -> bool {
-    let Some((first, last)) = targets.first().zip(targets.last()) else { return false };
-    if elf.header.machine != elf::EM_X86_64 {
-        // These build an address in several instructions, which may lie far apart.
-        return false;
-    }
-    let global_offset_table = elf.section_named(".got.plt").or(elf.section_named(".got"));
-    let search = Search {
-        targets,
-        span: first.addresses.start..last.addresses.end,
-        is_fixed: elf.header.kind == elf::ET_EXEC,
-        any_named: targets.iter().any(|target| target.is_named),
-        global_offset_table: global_offset_table.map_or(0, |table| table.address),
+    let base = match elf.section_named(".got.plt").or(elf.section_named(".got")) {
+        _ if elf.header.kind == elf::ET_EXEC => Base::Fixed,
+        table => table.map_or(Base::None, |table| Base::GlobalOffsetTable(table.address)),
     };
-    let mut code_sections = elf.sections.iter().filter(|section| section.has_flag(elf::SHF_EXECINSTR));
-    code_sections.any(|section| {
-        let code = elf.bytes(section);
-        (0..code.len()).step_by(STEP).any(|start| {
-            let part = &code[start..code.len().min(start + STEP + LONGEST_PATTERN)];
-            let is_found = search.in_code(part, section.address + start);
-            release(part);
-            is_found
-        })
-    })
-}
-
-struct Search<'t> {
-    targets: &'t [Target],
-    span: Range<usize>,
-    /// Whether the file is loaded at the addresses that it states.
-    is_fixed: bool,
-    any_named: bool,
-    global_offset_table: usize,
-}
-
-impl Search<'_> {
-    fn target_at(&self, address: usize) -> Option<&Target> {
-        let after = |_| self.targets.partition_point(|target| target.addresses.start <= address);
-        let last = self.span.contains(&address).then_some(()).map(after)? - 1;
-        Some(&self.targets[last]).filter(|target| target.addresses.contains(&address))
-    }
-
-    fn in_code(&self, code: &[u8], address: usize) -> bool {
-        let refers = |at: usize| self.refers(&code[at..], address + at).is_some();
-        if self.is_fixed || self.any_named {
-            return (0..code.len()).any(refers);
-        }
-        // What is left are the two patterns that start with a 64-bit prefix.
-        memchr::memchr3_iter(0x48, 0x49, 0x4c, code).any(refers)
-    }
-
-    fn refers(&self, code: &[u8], address: usize) -> Option<()> {
-        let number = |at: usize| code.get(at..)?.first_chunk().map(|&bytes| i32::from_le_bytes(bytes) as isize);
-        let relative = |at: usize| self.target_at((address + at + 4).wrapping_add_signed(number(at)?));
-        let starts = |address: usize| self.target_at(address).filter(|target| target.addresses.start == address);
-        let is_relative = |mod_rm: u8| mod_rm & 0xc7 == 0x05;
-        match *code {
-            // lea TARGET(%rip), %reg
-            [0x48 | 0x4c, 0x8d, mod_rm, ..] if is_relative(mod_rm) => relative(3),
-            // movabs $TARGET, %reg, or $TARGET@GOTOFF, in the large code model
-            [0x48 | 0x49, 0xb8..=0xbf, ref value @ ..] => {
-                let value = usize::from_le_bytes(*value.first_chunk()?);
-                self.target_at(if self.is_fixed { value } else { self.global_offset_table.wrapping_add(value) })
-            }
-            // mov $TARGET, %reg
-            [0xb8..=0xbf, ..] if self.is_fixed => starts(number(1)? as usize),
-            [0xc7, 0xc0..=0xc7, ..] if self.is_fixed => starts(number(2)? as usize),
-            // Any other operand, relative to %rip or at a fixed address. An immediate after it shifts the former.
-            [mod_rm, ..] if self.any_named => {
-                let end = (address + 5).wrapping_add_signed(number(1)?);
-                let relative = [0, 1, 4].map(|immediate| is_relative(mod_rm).then(|| end.wrapping_add(immediate)));
-                let fixed = self.is_fixed.then_some(number(1)? as usize).filter(|&address| starts(address).is_some());
-                let mut found = relative.into_iter().chain([fixed]).filter_map(|address| self.target_at(address?));
-                found.find(|target| target.is_named)
-            }
-            _ => None,
-        }
-        .map(drop)
-    }
+    let code = elf.sections.iter().filter(|section| section.has_flag(elf::SHF_EXECINSTR));
+    // Other CPUs build an address in several instructions, which may lie far apart.
+    elf.header.machine == elf::EM_X86_64
+        && x86::refers_to(code.map(|section| (section.address, elf.bytes(section))), targets, base)
 }

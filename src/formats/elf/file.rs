@@ -9,6 +9,7 @@ use object::read::elf::{FileHeader, SectionTable};
 use object::{Endianness, LittleEndian as LE, Pod, SectionIndex};
 
 use super::tables::{Header, Section, Segment};
+use crate::formats::word_at;
 
 /// A file whose sections all lie within it. Other data may follow.
 pub struct Elf<'a> {
@@ -147,7 +148,7 @@ impl<'a> Elf<'a> {
     }
 
     pub fn word(&self, offset: usize) -> Option<u64> {
-        Some(u64::from_le_bytes(*self.file.get(offset..)?.first_chunk()?))
+        word_at(self.file, offset)
     }
 
     /// The index of the segment that loads `section` at the address it claims.

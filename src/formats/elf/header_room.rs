@@ -10,13 +10,14 @@ use anyhow::{Result, bail, ensure};
 use object::LittleEndian as LE;
 use object::elf::{self, Dyn64};
 
-use super::code_references::{self, Target};
+use super::code_references;
 use super::file::Elf;
 use super::pointers;
 use super::revision::Revision;
 use super::tables::{Section, Segment};
 use crate::base::Joined;
 use crate::formats::overlap;
+use crate::formats::x86::Target;
 
 /// Other notes may hold offsets from themselves, as HWASan's and Crashpad's do.
 const SLIDING_SECTIONS: &[&str] = &[

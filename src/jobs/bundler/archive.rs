@@ -9,7 +9,7 @@ use std::path::Path;
 use anyhow::{Result, bail, ensure};
 use rayon::prelude::*;
 
-use super::{Report, Unbundling, damaged, refuse_coff};
+use super::{Report, Unbundling, damaged};
 use crate::base::{Source, release, threads};
 use crate::formats::ar::{self, is_archive};
 use crate::formats::ar_writer;
@@ -88,7 +88,6 @@ fn extract<'a>(
 ) -> Result<Vec<Extracted<'a>>> {
     let place = || format!("{} of {}", quoted(member), quoted(&request.input));
     let damaged = |error| damaged(error, data, "code object", &place());
-    refuse_coff(data, Layout::ObjectOrBinary, place)?;
     let bundles = BundleFile::read(data, Layout::ObjectOrBinary).map_err(damaged)?;
     let stored_ids = Vec::from_iter(bundles.ids());
     let ids = Vec::from_iter(stored_ids.iter().map(|id| EntryId::parse(id)));

@@ -5,11 +5,11 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::{Report, Target, refuse_coff};
+use super::{Report, Target};
 use crate::base::{Joined, Source};
 use crate::formats::bundle::{Layout, MAGIC, binary, object, text};
 use crate::formats::compressed::{self, Options};
-use crate::io::{AtPath, Input, Output, quoted};
+use crate::io::{AtPath, Input, Output};
 
 pub struct Bundling {
     pub layout: Layout,
@@ -27,14 +27,11 @@ pub fn bundle(request: &Bundling) -> Result<Report> {
     let mut report = Report { input_bytes: inputs.iter().map(|input| input.size()).sum(), ..Report::default() };
     let entries: Vec<_> = targets.iter().zip(&inputs).map(|(target, input)| (&target.id, &**input)).collect();
     let host = targets.iter().position(|target| target.id.is_host()).map(|index| &inputs[index]);
-    if let Some(host) = host {
-        refuse_coff(host, request.layout, || quoted(host.path()))?;
-    }
 
     let mut compression = request.compression;
     let mut bundle = Joined::default();
     match (request.layout, host) {
-        (Layout::ObjectOrBinary, Some(host)) if object::is_elf(host) => {
+        (Layout::ObjectOrBinary, Some(host)) if object::is_object(host) => {
             // A linker must still be able to read the object.
             compression = None;
             if request.skip_objcopy {

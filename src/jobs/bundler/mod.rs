@@ -4,15 +4,13 @@ mod archive;
 mod bundle;
 mod unbundle;
 
-use std::fmt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::anyhow;
 
 pub use self::archive::unbundle_archive;
 pub use self::bundle::{Bundling, bundle};
 pub use self::unbundle::{Unbundling, list, unbundle};
-use crate::formats::bundle::{Layout, object};
 use crate::formats::compressed::{self, Header};
 use crate::formats::entry_id::EntryId;
 use crate::io::{self, quoted};
@@ -31,21 +29,6 @@ pub struct Report {
     pub container: Option<Header>,
     /// With `skip_objcopy`: the arguments with which LLVM would have run llvm-objcopy.
     pub skipped_objcopy: Option<Vec<String>>,
-}
-
-/// The error for a COFF object, which only LLVM's own tool handles. Nothing has been written.
-#[derive(Debug)]
-pub struct CoffObject(String);
-
-impl fmt::Display for CoffObject {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{} is a COFF object", self.0)
-    }
-}
-
-fn refuse_coff(data: &[u8], layout: Layout, name: impl FnOnce() -> String) -> Result<()> {
-    ensure!(layout != Layout::ObjectOrBinary || !object::is_coff(data), CoffObject(name()));
-    Ok(())
 }
 
 /// Words a fault in `data` as LLVM does, and adds the name that LLVM leaves out.

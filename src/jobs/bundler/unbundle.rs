@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
-use super::{Report, Target, damaged_input, refuse_coff};
+use super::{Report, Target, damaged_input};
 use crate::base::Source;
 use crate::formats::bundle::{BundleFile, Layout, MAGIC, llvm_order, object};
 use crate::formats::compressed::{Check, CompressedBundle};
 use crate::formats::entry_id::EntryId;
-use crate::io::{Input, Output, allow_many_outputs, quoted};
+use crate::io::{Input, Output, allow_many_outputs};
 
 pub struct Unbundling {
     pub input: PathBuf,
@@ -30,7 +30,6 @@ pub fn list(path: &Path, layout: Layout) -> Result<Vec<String>> {
 }
 
 fn read(input: &Input, layout: Layout) -> Result<BundleFile<'_>> {
-    refuse_coff(input, layout, || quoted(input.path()))?;
     BundleFile::read(input, layout).map_err(|error| damaged_input(error, input, input.path()))
 }
 
@@ -49,7 +48,7 @@ pub fn unbundle(request: &Unbundling, layout: Layout) -> Result<Report> {
     let mut others = Vec::new();
     for &(item, target) in &matches {
         let output = open(&target.file)?;
-        if request.skip_objcopy && target.id.is_host() && object::is_elf(&input) {
+        if request.skip_objcopy && target.id.is_host() && object::is_object(&input) {
             let files = [&request.input, &target.file].map(|path| path.display().to_string());
             let options = ["--regex".to_owned(), format!("--remove-section={MAGIC}.*"), "--".to_owned()];
             report.skipped_objcopy = Some(options.into_iter().chain(files).collect());

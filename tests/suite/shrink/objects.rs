@@ -87,7 +87,9 @@ fn unlinked_device_code_is_listed_and_extracted_but_not_rewritten() {
         assert_eq!(targets(&scratch, "one.o"), GPUS);
         assert!(listed(&scratch, "one.o").iter().all(|entry| entry["id"].as_str().unwrap().starts_with("hip-amdgcn-")));
         assert_skipped(&scratch, "compress --rocm 7", "one.o", reason);
-        assert_skipped(&scratch, "prune --keep gfx90a", "one.o", reason);
+        if driver.is_empty() {
+            assert_skipped(&scratch, "prune --keep gfx90a", "one.o", reason);
+        }
         scratch.fatlink("extract one.o -o out --gpu gfx906").succeeds();
         let text = scratch.command(llvm(22, "llvm-dis")).words("out/one.o.1.gfx906.bc -o -").succeeds().stdout;
         assert!(text.contains(r#""target-cpu"="gfx906""#));

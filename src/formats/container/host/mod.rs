@@ -1,5 +1,6 @@
 //! Host objects, shared libraries and programs in ELF.
 
+mod openmp;
 mod region;
 mod surroundings;
 mod sycl;
@@ -7,21 +8,15 @@ mod sycl;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use object::elf::SHF_ALLOC;
 
-use self::region::{Claim, HIP_SECTION, OFFLOAD_SECTION, Region, is_device_section};
-use super::bundle_file::BinaryBundle;
-use super::code::{DeviceCode, Form, ReadOnly, Replacement};
+use self::region::{Claim, Region, is_device_section};
+use super::code::{DeviceCode, Replacement};
 use super::found::{Container, Found, Room, Surroundings};
+use super::sections::{self, HIP_SECTION, MOST_LOADED_SECTIONS, OFFLOAD_SECTIONS};
 use super::{kpack, offload_binary};
-use crate::base::{Joined, release};
-use crate::formats::bundle::{self, Bundle};
+use crate::base::Joined;
+use crate::formats::bundle;
 use crate::formats::elf::pointers::{self, References};
 use crate::formats::elf::{self, Dependencies, Elf, Header, Revision};
-
-const UNKNOWN_ID: &str = "hip-unknown----";
-/// "FPIH" and version 1: the word before the pointer in each wrapper that a HIP program registers.
-const WRAPPER_MAGIC: u64 = 0x1_4849_5046;
-/// Each one costs a pass over the relocations. Real files have one for HIP and one for each SYCL target.
-const MOST_LOADED_SECTIONS: usize = 256;
 
 pub fn recognises(start: &[u8]) -> bool {
     Header::read(start).is_some_and(|header| header.is_64_bit_little_endian())
@@ -69,17 +64,12 @@ impl Container for HostFile<'_> {
         surroundings::add_sections(&self.elf, &self.regions, all)
     }
 
+    fn has_place_for_code(&self) -> bool {
+        !self.regions.is_empty()
+    }
+
     fn dependencies(&self) -> Result<Dependencies> {
         elf::dependencies(&self.elf)
-    }
-}
-
-/// What a program registers as a bundle, and is none that we know.
-struct Unknown;
-
-impl Form for Unknown {
-    fn fault(&self) -> Option<&'static str> {
-        Some("is registered, but is no offload bundle")
     }
 }
 
@@ -121,9 +111,9 @@ fn scan_section<'a>(elf: &Elf<'a>, index: usize, pieces: &mut Vec<DeviceCode<'a>
     if section.name == HIP_SECTION {
         return scan_hip(elf, index, pieces);
     }
-    if section.name == OFFLOAD_SECTION {
+    if OFFLOAD_SECTIONS.contains(&section.name) {
         offload_binary::scan(bytes, section.offset, pieces)?;
-        return Ok(Err(anyhow!(offload_binary::PINNED)));
+        return Ok(pointers::find(elf, index).map(|references| (references, Vec::new())));
     }
     let id = section.name[bundle::MAGIC.len()..].escape_ascii().to_string();
     let reason = if section.has_flag(SHF_ALLOC) {
@@ -134,51 +124,22 @@ fn scan_section<'a>(elf: &Elf<'a>, index: usize, pieces: &mut Vec<DeviceCode<'a>
             Err(reason) => reason,
         }
     } else {
-        anyhow!("its device code is still to be linked (-fgpu-rdc)")
+        anyhow!(sections::STILL_TO_BE_LINKED)
     };
-    // The host's section holds one byte that stands for the rest of the file.
-    let bytes = if id.starts_with("host-") { &[] } else { bytes };
-    pieces.push(DeviceCode::new(&ReadOnly, section.offset, Bundle::single(bytes, id)));
+    pieces.push(sections::bundler_entry(id, bytes, section.offset));
     Ok(Err(reason))
 }
 
-/// Steps from bundle to bundle by their sizes. After anything else, only a wrapper can say where the next one is.
 fn scan_hip<'a>(elf: &Elf<'a>, index: usize, pieces: &mut Vec<DeviceCode<'a>>) -> Scanned<'a> {
     let section = &elf.sections[index];
     let bytes = elf.bytes(section);
     let references = pointers::find(elf, index);
     let all_pointers = references.iter().flat_map(|references| &references.pointers);
-    let wrappers = all_pointers.filter(|pointer| elf.word(pointer.slot.wrapping_sub(8)) == Some(WRAPPER_MAGIC));
+    let wrappers = all_pointers.filter(|pointer| sections::is_in_wrapper(elf.file, pointer.slot));
     let mut claims: Vec<_> = wrappers.map(|pointer| Claim::start(pointer.slot, pointer.target)).collect();
     claims.retain(|claim| claim.piece_start < bytes.len());
     claims.sort_by_key(|claim| claim.piece_start);
-
-    let (first, mut end) = (pieces.len(), 0);
-    while let Some(zeros) = bytes[end..].iter().position(|&byte| byte != 0) {
-        let start = end + zeros;
-        if bundle::is_bundle(&bytes[start..]) {
-            let bundle = Bundle::parse(&bytes[start..]).with_context(|| format!("bundle {}", pieces.len() - first))?;
-            end = start + bundle.stored.len();
-            release(bundle.stored);
-            pieces.push(DeviceCode::new(&BinaryBundle, section.offset + start, bundle));
-        } else {
-            let next = claims.partition_point(|claim| claim.piece_start <= start);
-            let is_registered = claims[..next].last().is_some_and(|claim| claim.piece_start >= end);
-            end = claims.get(next).map_or(bytes.len(), |claim| claim.piece_start);
-            let unknown = Bundle::single(&bytes[start..end], UNKNOWN_ID.to_owned());
-            pieces.extend(is_registered.then(|| DeviceCode::new(&Unknown, section.offset + start, unknown)));
-        }
-    }
-    if pieces[first..].iter().any(|piece| piece.form.fault().is_some()) {
-        return Ok(Err(anyhow!("it registers something that is no offload bundle")));
-    }
-    for &Claim { piece_start, .. } in &claims {
-        // Looking at each bundle again would bring the whole file back into memory.
-        let is_known = pieces[first..].binary_search_by_key(&(section.offset + piece_start), |piece| piece.offset);
-        ensure!(
-            is_known.is_ok() || bundle::is_bundle(&bytes[piece_start..]),
-            "the program registers a bundle at {piece_start:#x}, and there is none"
-        );
-    }
-    Ok(references.map(|references| (references, claims)))
+    let registered = Vec::from_iter(claims.iter().map(|claim| claim.piece_start));
+    let scanned = sections::scan_bundles(bytes, section.offset, &registered, pieces)?;
+    Ok(scanned.and(references).map(|references| (references, claims)))
 }

@@ -1,24 +1,22 @@
 //! A section of which every byte and every reference is accounted for, so that its pieces can be replaced and moved.
 
 use std::collections::{HashMap, HashSet};
-use std::iter;
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 
+use super::openmp::{self, Registration};
 use crate::base::Source;
+use crate::formats::bundle;
 use crate::formats::container::code::{DeviceCode, Replacement};
 use crate::formats::container::loose::{Place, Sequence};
+use crate::formats::container::sections::{self, HEADER_BYTES_SEARCHED, HIP_SECTION, OFFLOAD_SECTIONS};
 use crate::formats::edits::Edits;
-use crate::formats::elf::code_references::{self, Target};
+use crate::formats::elf::code_references;
 use crate::formats::elf::pointers::{self, Pointer, References};
 use crate::formats::elf::{self, Elf, NewSection, Section, Symbol};
-use crate::formats::{bundle, is_zero};
+use crate::formats::x86::Target;
 
-pub const HIP_SECTION: &[u8] = b".hip_fatbin";
-pub const OFFLOAD_SECTION: &[u8] = b".llvm.offloading";
-/// Code that reads a bundle names its header, or an entry. Searching for more would find chance matches.
-const HEADER_BYTES_SEARCHED: usize = 64;
 /// What a SYCL record says of a plain image. The runtime works the format out, as it does after inflating one.
 pub const UNSTATED_FORMAT: u8 = 0;
 pub const COMPRESSED_FORMAT: u8 = 4;
@@ -26,7 +24,8 @@ pub const COMPRESSED_FORMAT: u8 = 4;
 pub fn is_device_section(section: &Section) -> bool {
     // A separate debug file keeps the section's header and none of its bytes.
     section.is_in_file()
-        && ([HIP_SECTION, OFFLOAD_SECTION].contains(&section.name)
+        && (section.name == HIP_SECTION
+            || OFFLOAD_SECTIONS.contains(&section.name)
             || section.name.starts_with(bundle::MAGIC.as_bytes()))
 }
 
@@ -68,6 +67,8 @@ pub struct Region<'a> {
     pub pieces: Range<usize>,
     pub links: Vec<Link<'a>>,
     pub symbols: Vec<(Symbol<'a>, Named)>,
+    /// Only for offload binaries, which have no links, and which alone can be removed.
+    pub openmp: Option<Registration<'a>>,
 }
 
 /// What a symbol stands for.
@@ -85,23 +86,22 @@ impl<'a> Region<'a> {
         index: usize,
         all_pieces: &[DeviceCode],
         first: usize,
-        references: References<'a>,
+        mut references: References<'a>,
         claims: Vec<Claim>,
     ) -> Result<Self> {
         let (section, pieces) = (&elf.sections[index], &all_pieces[first..]);
         let name = section.display_name();
-        let mut end = section.offset;
-        for range in pieces.iter().map(DeviceCode::range).chain(iter::once(section.range().end..0)) {
-            ensure!(is_zero(&elf.file[end..range.start]), "section {name} holds other data too");
-            end = range.end;
-        }
-        let piece_at = |start| pieces.binary_search_by_key(&(section.offset + start), |piece| piece.offset).ok();
+        ensure!(sections::holds_only(elf.file, section.range(), pieces), "section {name} holds other data too");
+        let piece_at = |start| sections::piece_at(pieces, section.offset + start);
         let unknown_reference = || format!("something other than the runtime's tables refers to section {name}");
+        let holds_offload_binaries = OFFLOAD_SECTIONS.contains(&section.name);
+        let openmp =
+            holds_offload_binaries.then(|| openmp::registration(elf, index, pieces, &mut references)).transpose()?;
         ensure!(!references.has_others, unknown_reference());
 
         let claims: HashMap<usize, Claim> = claims.into_iter().map(|claim| (claim.slot, claim)).collect();
         let mut links = Vec::new();
-        let mut registered = vec![false; pieces.len()];
+        let mut registered = vec![holds_offload_binaries; pieces.len()];
         let ends_of_arrays = ends_of_earlier_arrays(elf, section, &references, |slot| claims.contains_key(&slot))?;
         for pointer in references.pointers {
             let Some(claim) = claims.get(&pointer.slot) else {
@@ -124,13 +124,13 @@ impl<'a> Region<'a> {
                 continue;
             }
             let named = match piece_at(offset.min(section.size)) {
-                _ if symbol.names_section() => (offset == 0).then_some(Named::Section),
+                _ if symbol.names_section() || section.size == 0 => (offset == 0).then_some(Named::Section),
                 None if offset == section.size && !elf.is_relocatable() => Some(Named::SectionEnd),
                 piece => piece.map(Named::Piece),
             };
             symbols.push((symbol, named.with_context(unknown_reference)?));
         }
-        Ok(Self { section: index, pieces: first..all_pieces.len(), links, symbols })
+        Ok(Self { section: index, pieces: first..all_pieces.len(), links, symbols, openmp })
     }
 
     /// Packs the pieces together with their replacements, and records in `edits` what must follow them.
@@ -149,7 +149,13 @@ impl<'a> Region<'a> {
         let base = pointers::base(elf, section);
         // A linked section starts where it does; aligning further than that would gain nothing.
         let most = if elf.is_relocatable() { usize::MAX } else { section.alignment.max(1) };
+        let plan = self.openmp.as_ref().map(|openmp| openmp.tables.plan(pieces, replacements)).transpose()?;
         let packed = Sequence::of(pieces, replacements, most);
+        ensure!(
+            elf.is_relocatable() || packed.content.size() > 0,
+            "section {} would be left empty",
+            section.display_name()
+        );
         ensure!(
             elf.is_relocatable() || !self.is_used_by_code(elf, pieces),
             "its own code refers to section {}, and may read what is there",
@@ -163,7 +169,7 @@ impl<'a> Region<'a> {
         for (symbol, named) in &self.symbols {
             let (offset, place) = match *named {
                 Named::Section => (0, None),
-                Named::Piece(piece) => (packed.places[piece].range.start as u64, Some(&packed.places[piece])),
+                Named::Piece(piece) => (packed.places[piece].symbol_offset() as u64, Some(&packed.places[piece])),
                 Named::SectionEnd => (packed.content.size(), None),
             };
             let value = new_base + offset;
@@ -173,11 +179,17 @@ impl<'a> Region<'a> {
                 edits.set_word(symbol.size_field(), place.range.len() as u64);
             }
         }
+        let symbol_value =
+            |symbol: &Symbol| symbol_values.get(&symbol.value_field()).copied().unwrap_or(symbol.value());
+        if let Some((openmp, plan)) = self.openmp.as_ref().zip(plan) {
+            let targets = plan.apply(&packed.places, edits);
+            for pointer in &openmp.pointers {
+                pointer.redirect(elf, base, new_base + targets[&pointer.slot] as u64, symbol_value, edits);
+            }
+        }
         for Link { pointer, role, piece } in &self.links {
             let Place { range, now_compressed } = &packed.places[*piece];
             let target = if matches!(role, Role::End) { range.end } else { range.start };
-            let symbol_value =
-                |symbol: &Symbol| symbol_values.get(&symbol.value_field()).copied().unwrap_or(symbol.value());
             pointer.redirect(elf, base, new_base + target as u64, symbol_value, edits);
             match (*role, *now_compressed) {
                 (Role::Registration { format_field: Some(field) }, Some(compressed)) => {

@@ -1,19 +1,19 @@
 //! The parts of a host file that a rewrite must not change.
 
-use std::ops::Range;
-
 use anyhow::Result;
 use object::elf;
 
 use super::region::{Region, Role};
 use crate::formats::container::found::Surroundings;
+use crate::formats::container::sections::bytes_around;
 use crate::formats::elf::{Elf, OLD_LAYOUT_SECTION, Section, may_move};
 
 pub fn add_links(regions: &[Region], all: &mut Surroundings) -> Result<()> {
     for region in regions {
         let links = Vec::from_iter(region.links.iter().map(|link| (link.piece, std::mem::discriminant(&link.role))));
         all.add("the pointers to its device code differ", links, &[])?;
-        let named = Vec::from_iter(region.symbols.iter().map(|&(_, named)| named));
+        // Where pieces can be removed, the others do not keep their numbers.
+        let named = Vec::from_iter(region.symbols.iter().map(|&(_, named)| region.openmp.is_none().then_some(named)));
         all.add("the symbols of its device code differ", named, &[])?;
     }
     Ok(())
@@ -29,6 +29,9 @@ pub fn add_sections(elf: &Elf, regions: &[Region], all: &mut Surroundings) -> Re
             _ => {}
         }
     }
+    for openmp in regions.iter().filter_map(|region| region.openmp.as_ref()) {
+        changeable.extend(openmp.tables.slots().map(|slot| slot..slot + 8).chain(openmp.tables.count_fields()));
+    }
     changeable.sort_by_key(|range| range.start);
 
     let is_compared =
@@ -41,16 +44,8 @@ pub fn add_sections(elf: &Elf, regions: &[Region], all: &mut Surroundings) -> Re
         let is_loaded = section.is_in_file() && section.has_flag(elf::SHF_ALLOC) && !regions.is_empty();
         let rights = elf.segment_of(section).filter(|_| is_loaded).map(|segment| elf.segments[segment].flags);
         let place = (!is_region && !may_move(section)).then_some((section.address, rights));
-        let mut content = Vec::new();
-        if !is_region && !holds_addresses(section) {
-            let Range { mut start, end } = section.range();
-            let inside = changeable[changeable.partition_point(|range| range.start < start)..].iter();
-            for skipped in inside.take_while(|range| range.end <= end) {
-                content.push(&elf.file[start.min(skipped.start)..skipped.start]);
-                start = start.max(skipped.end);
-            }
-            content.push(&elf.file[start..end]);
-        }
+        let is_plain = !is_region && !holds_addresses(section);
+        let content = if is_plain { bytes_around(elf.file, section.range(), &changeable) } else { Vec::new() };
         let facts = (section.kind, place, (!is_region).then_some(section.size));
         all.add(format!("section {} differs", section.display_name()), facts, &content)?;
     }

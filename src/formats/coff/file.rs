@@ -1,0 +1,217 @@
+//! Reading the headers and the sections of an object or an image.
+
+use std::mem::offset_of;
+use std::ops::Range;
+
+use anyhow::{Context, Result, ensure};
+use object::pe::{self, AnonObjectHeaderBigobj, ImageFileHeader, ImageRelocation, ImageSectionHeader};
+use object::read::coff::{CoffHeader, SectionTable};
+use object::{LittleEndian as LE, ReadRef};
+
+use super::image::Image;
+use crate::formats::span;
+
+const MACHINES: [u16; 6] = [
+    pe::IMAGE_FILE_MACHINE_AMD64,
+    pe::IMAGE_FILE_MACHINE_ARM64,
+    pe::IMAGE_FILE_MACHINE_ARM64EC,
+    pe::IMAGE_FILE_MACHINE_ARM64X,
+    pe::IMAGE_FILE_MACHINE_ARMNT,
+    pe::IMAGE_FILE_MACHINE_I386,
+];
+/// More of a section's name than any reader here needs. A table could repeat one huge name many times.
+const LONGEST_NAME: usize = 8192;
+const LINE_NUMBER_SIZE: usize = 6;
+
+/// An ordinary object has no magic number, so this goes by its CPU and by how its section table starts.
+pub fn is_object(start: &[u8]) -> bool {
+    let is_ordinary = |header: &ImageFileHeader| {
+        MACHINES.contains(&header.machine.get(LE))
+            && header.size_of_optional_header.get(LE) == 0
+            && start.get(size_of_val(header)).is_some_and(u8::is_ascii_graphic)
+    };
+    is_big_object(start) || start.read_at(0).is_ok_and(is_ordinary)
+}
+
+fn is_big_object(start: &[u8]) -> bool {
+    AnonObjectHeaderBigobj::parse(start, &mut 0).is_ok()
+}
+
+/// The signature lies where the DOS header says, so this needs the whole file.
+pub fn is_image(file: &[u8]) -> bool {
+    Image::signature_offset(file).is_some()
+}
+
+/// A file whose sections all lie within it. Other data may follow.
+pub struct Coff<'a> {
+    pub file: &'a [u8],
+    pub machine: u16,
+    pub sections: Vec<Section<'a>>,
+    /// `None` in an object.
+    pub(super) image: Option<Image<'a>>,
+    pub(super) is_big: bool,
+    pub(super) section_table: SectionTable<'a>,
+    /// Where the section table ends.
+    pub headers_end: usize,
+    /// Where the header has the offset of the symbols.
+    pub(super) symbols_field: usize,
+    pub(super) symbols: Range<usize>,
+    /// With the four bytes of their size.
+    pub(super) strings: Range<usize>,
+}
+
+pub struct Section<'a> {
+    pub name: &'a [u8],
+    /// Its bytes in the file, without the padding that an image gives them.
+    pub content: Range<usize>,
+    /// The same with that padding.
+    pub stored: Range<usize>,
+    /// In an image, counted from its base. What the file does not hold of them is zeros.
+    pub addresses: Range<usize>,
+    pub(super) header: &'a ImageSectionHeader,
+    /// Where `header` is in the file.
+    pub(super) row: usize,
+}
+
+impl Section<'_> {
+    pub fn display_name(&self) -> impl std::fmt::Display {
+        self.name.escape_ascii()
+    }
+
+    pub fn has_flag(&self, flag: u32) -> bool {
+        self.header.characteristics.get(LE) & flag != 0
+    }
+
+    /// False for one that only tools read, which a link leaves out.
+    pub fn is_loaded(&self) -> bool {
+        !self.has_flag(pe::IMAGE_SCN_LNK_REMOVE)
+    }
+}
+
+impl<'a> Coff<'a> {
+    pub fn parse(file: &'a [u8]) -> Result<Self> {
+        if is_big_object(file) {
+            let field = offset_of!(AnonObjectHeaderBigobj, pointer_to_symbol_table);
+            return Self::parse_as::<AnonObjectHeaderBigobj>(file, 0, field, None);
+        }
+        let image = Image::signature_offset(file).map(|offset| Image::parse(file, offset)).transpose()?;
+        let start = image.as_ref().map_or(0, |image| image.file_header);
+        let field = start + offset_of!(ImageFileHeader, pointer_to_symbol_table);
+        Self::parse_as::<ImageFileHeader>(file, start, field, image)
+    }
+
+    fn parse_as<Header: CoffHeader>(
+        file: &'a [u8],
+        start: usize,
+        symbols_field: usize,
+        image: Option<Image<'a>>,
+    ) -> Result<Self> {
+        let mut table_start = start as u64;
+        let header = Header::parse(file, &mut table_start).context("its header is cut short")?;
+        let section_table = header.sections(file, table_start).ok().context("its section table is cut short")?;
+        let (symbols, strings) = match symbol_ranges(file, header) {
+            // Windows does not read an image's symbols, so tools that cut them off need not say so.
+            None if image.is_some() => (0..0, 0..0),
+            ranges => ranges.context("its symbol table runs past the end of the file")?,
+        };
+        let mut coff = Self {
+            file,
+            machine: header.machine(),
+            sections: Vec::new(),
+            image,
+            is_big: Header::is_type_bigobj(),
+            section_table,
+            headers_end: table_start as usize + size_of_val(section_table.iter().as_slice()),
+            symbols_field,
+            symbols,
+            strings,
+        };
+        let rows = (table_start as usize..).step_by(size_of::<ImageSectionHeader>()).zip(section_table.iter());
+        coff.sections = rows.map(|(row, header)| coff.section(row, header)).collect::<Result<_>>()?;
+        Ok(coff)
+    }
+
+    fn section(&self, row: usize, header: &'a ImageSectionHeader) -> Result<Section<'a>> {
+        let name = match self.section_name(header, LONGEST_NAME) {
+            Err(_) if self.is_linked() => header.raw_name(),
+            name => name?,
+        };
+        let offset = header.pointer_to_raw_data.get(LE) as usize;
+        let stored_size = if offset == 0 { 0 } else { header.size_of_raw_data.get(LE) as usize };
+        let (address, memory_size) = (header.virtual_address.get(LE) as usize, header.virtual_size.get(LE) as usize);
+        let memory_size = if self.is_linked() && memory_size > 0 { memory_size } else { stored_size };
+        let range = |size: usize| if size == 0 { 0..0 } else { offset..offset + size };
+        let (content, stored) = (range(stored_size.min(memory_size)), range(stored_size));
+        ensure!(content.end <= self.file.len(), "section {} runs past the end of the file", name.escape_ascii());
+        Ok(Section { name, content, stored, addresses: address..address + memory_size, header, row })
+    }
+
+    pub(super) fn section_name(&self, header: &'a ImageSectionHeader, longest: usize) -> Result<&'a [u8]> {
+        let name = match header.name_offset() {
+            Ok(None) => Some(header.raw_name()),
+            offset => offset.ok().flatten().and_then(|offset| self.string(offset, longest)),
+        };
+        name.with_context(|| {
+            format!("the name of section {} is not among its strings", header.raw_name().escape_ascii())
+        })
+    }
+
+    /// At most `longest` bytes of it.
+    pub(super) fn string(&self, offset: u32, longest: usize) -> Option<&'a [u8]> {
+        let rest = self.file[self.strings.clone()].get(offset as usize..)?;
+        let rest = &rest[..rest.len().min(longest)];
+        memchr::memchr(0, rest).map(|end| &rest[..end]).or((rest.len() == longest).then_some(rest))
+    }
+
+    pub fn is_linked(&self) -> bool {
+        self.image.is_some()
+    }
+
+    pub fn bytes(&self, section: &Section) -> &'a [u8] {
+        &self.file[section.content.clone()]
+    }
+
+    pub(super) fn relocations(&self, section: &Section) -> Result<&'a [ImageRelocation]> {
+        if section.header.number_of_relocations.get(LE) == 0 {
+            return Ok(&[]);
+        }
+        let relocations = section.header.coff_relocations(self.file).ok();
+        relocations.with_context(|| format!("the relocations of section {} are cut short", section.display_name()))
+    }
+
+    /// Every part of the file that its tables name, in file order.
+    fn parts(&self) -> Result<Vec<Range<usize>>> {
+        let mut parts = vec![0..self.headers_end, self.symbols.start..self.strings.end];
+        for section @ Section { header, .. } in &self.sections {
+            let relocations = self.relocations(section)?.as_ptr_range();
+            let start = header.pointer_to_relocations.get(LE) as usize;
+            let end = if relocations.is_empty() { start } else { relocations.end.addr() - self.file.as_ptr().addr() };
+            let lines = header.pointer_to_linenumbers.get(LE) as usize;
+            let lines_end = lines + LINE_NUMBER_SIZE * usize::from(header.number_of_linenumbers.get(LE));
+            parts.extend([section.stored.clone(), start..end, lines..lines_end]);
+        }
+        parts.retain(|part| !part.is_empty());
+        parts.sort_by_key(|part| part.start);
+        Ok(parts)
+    }
+
+    /// Fails, with the reason, unless a rewrite can account for the whole file and leave it valid.
+    pub fn ensure_regular(&self) -> Result<()> {
+        let parts = self.parts()?;
+        ensure!(parts.is_sorted_by(|a, b| a.end <= b.start), "its sections overlap");
+        let end = parts.last().map_or(0, |part| part.end);
+        ensure!(end <= self.file.len(), "its last part is cut short");
+        self.image.as_ref().map_or(Ok(()), |image| image.ensure_regular(self, end))
+    }
+}
+
+fn symbol_ranges<Header: CoffHeader>(file: &[u8], header: &Header) -> Option<(Range<usize>, Range<usize>)> {
+    let start = header.pointer_to_symbol_table() as usize;
+    if start == 0 {
+        return Some((0..0, 0..0));
+    }
+    let end = start + header.number_of_symbols() as usize * size_of::<Header::ImageSymbol>();
+    // Some tools give an empty table a size of 0.
+    let size = u32::from_le_bytes(*file.get(end..)?.first_chunk()?).max(4);
+    Some((start..end, end..end + span(file, end as u64, size.into())?.len()))
+}

@@ -1,0 +1,140 @@
+//! What refers to the sections of a file.
+//!
+//! | File                         | A pointer is                                                              |
+//! |------------------------------|---------------------------------------------------------------------------|
+//! | object                       | a 64-bit relocation: a symbol, plus the word in place                     |
+//! | image                        | the word in place, base included. A base relocation names only its place  |
+//! | image without relocations    | the word in place, with nothing to tell it from a number                  |
+
+use std::collections::HashSet;
+
+use anyhow::{Context, Result, bail};
+use object::LittleEndian as LE;
+use object::pe;
+
+use super::file::{Coff, Section};
+use super::image::Image;
+use super::symbols::Symbol;
+use crate::base::release;
+use crate::formats::word_at;
+
+#[derive(Clone, Copy)]
+pub struct Pointer<'a> {
+    /// Where the pointer is in the file.
+    pub slot: usize,
+    pub section: usize,
+    /// Where it points, from the start of that section. It may be the section's end.
+    pub target: usize,
+    /// In an object, what the word in place is counted from.
+    pub symbol: Option<Symbol<'a>>,
+    /// False for a word that may as well be a number.
+    pub is_certain: bool,
+}
+
+#[derive(Default)]
+pub struct References<'a> {
+    /// Sorted by slot.
+    pub pointers: Vec<Pointer<'a>>,
+    pub symbols: Vec<Symbol<'a>>,
+    /// The sections that something other than a pointer refers to, or that are relocated themselves.
+    pub tied: HashSet<usize>,
+}
+
+impl<'a> References<'a> {
+    /// `is_opaque` tells the sections in which no number can be a pointer.
+    pub fn find(coff: &Coff<'a>, is_opaque: fn(&Section) -> bool) -> Result<Self> {
+        let absolute = match coff.machine {
+            pe::IMAGE_FILE_MACHINE_AMD64 => pe::IMAGE_REL_AMD64_ADDR64,
+            pe::IMAGE_FILE_MACHINE_ARM64 => pe::IMAGE_REL_ARM64_ADDR64,
+            other => bail!("its CPU (COFF machine {other:#x}) is not supported"),
+        };
+        let mut found = Self { symbols: coff.symbols()?, ..Self::default() };
+        match &coff.image {
+            Some(image) => found.search_image(coff, image, is_opaque)?,
+            None => found.search_object(coff, absolute)?,
+        }
+        found.pointers.sort_by_key(|pointer| pointer.slot);
+        Ok(found)
+    }
+
+    fn search_object(&mut self, coff: &Coff<'a>, absolute: u16) -> Result<()> {
+        let mut left = coff.file.len() / size_of::<pe::ImageRelocation>();
+        for (index, holder) in coff.sections.iter().enumerate() {
+            let relocations = coff.relocations(holder)?;
+            left = left.checked_sub(relocations.len()).context("its sections share their relocations")?;
+            self.tied.extend((!relocations.is_empty()).then_some(index));
+            for relocation in relocations {
+                let number = relocation.symbol_table_index.get(LE) as usize;
+                let position = self.symbols.binary_search_by_key(&number, |symbol| symbol.index).ok();
+                let missing = || format!("a relocation of section {} names no symbol", holder.display_name());
+                let symbol = self.symbols[position.with_context(missing)?];
+                let Some(section) = symbol.section() else { continue };
+                let place = (relocation.virtual_address.get(LE) as usize).wrapping_sub(holder.addresses.start);
+                let addend = word_at(coff.bytes(holder), place).filter(|_| relocation.typ.get(LE) == absolute);
+                match addend.map(|addend| addend.wrapping_add(symbol.value.into()) as usize) {
+                    Some(target) if target <= coff.sections[section].content.len() => {
+                        let slot = holder.content.start + place;
+                        self.pointers.push(Pointer { slot, section, target, symbol: Some(symbol), is_certain: true });
+                    }
+                    _ => drop(self.tied.insert(section)),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn search_image(&mut self, coff: &Coff<'a>, image: &Image<'a>, is_opaque: fn(&Section) -> bool) -> Result<()> {
+        let Image { directories, base, .. } = image;
+        let pointer_at = |slot: usize, is_certain: bool| {
+            let (section, target) = coff.locate(word_at(coff.file, slot)?.checked_sub(*base)? as usize)?;
+            Some(Pointer { slot, section, target, symbol: None, is_certain })
+        };
+        let holder_of = |address: u32| {
+            coff.locate(address as usize).filter(|&(section, offset)| offset < coff.sections[section].addresses.len())
+        };
+
+        let blocks = directories.relocation_blocks(coff.file, &coff.section_table).context(MALFORMED_RELOCATIONS)?;
+        if blocks.is_none() {
+            let is_data = |section: &&Section| !section.has_flag(pe::IMAGE_SCN_MEM_EXECUTE) && !is_opaque(section);
+            let mut searched = 0;
+            for data in coff.sections.iter().filter(is_data) {
+                let slots = (searched.max(data.content.start)..data.content.end.saturating_sub(7)).step_by(8);
+                self.pointers.extend(slots.filter_map(|slot| pointer_at(slot, false)));
+                searched = searched.max(data.content.end);
+                release(coff.bytes(data));
+            }
+        }
+        let mut blocks = blocks.unwrap_or_default();
+        while let Some(block) = blocks.next().context(MALFORMED_RELOCATIONS)? {
+            for relocation in block {
+                if relocation.typ != pe::IMAGE_REL_BASED_DIR64 {
+                    bail!("it has a base relocation of type {}, which is not supported", relocation.typ);
+                }
+                let (index, place) = holder_of(relocation.virtual_address).context(MALFORMED_RELOCATIONS)?;
+                let holder = &coff.sections[index].content;
+                self.tied.insert(index);
+                self.pointers.extend(pointer_at(holder.start + place, true).filter(|_| place + 8 <= holder.len()));
+            }
+        }
+
+        let exports = directories.export_table(coff.file, &coff.section_table).context("its exports are malformed")?;
+        let exported = exports.iter().flat_map(|table| table.addresses()).map(|address| address.get(LE));
+        // The place of the signature is an offset in the file, unlike that of every other directory.
+        let tables = directories.enumerate().filter(|&(index, _)| index != pe::IMAGE_DIRECTORY_ENTRY_SECURITY);
+        let named = exported.chain(tables.map(|(_, table)| table.virtual_address.get(LE)));
+        self.tied.extend(named.filter_map(holder_of).map(|(section, _)| section));
+        Ok(())
+    }
+}
+
+const MALFORMED_RELOCATIONS: &str = "its base relocations are malformed";
+
+impl Pointer<'_> {
+    /// The word in place that makes it point at `target`. `symbol_value` gives a symbol's new value.
+    pub fn word_for(&self, coff: &Coff, target: usize, symbol_value: impl Fn(&Symbol) -> u32) -> u64 {
+        match &coff.image {
+            Some(image) => image.base.wrapping_add((coff.sections[self.section].addresses.start + target) as u64),
+            None => (target as u64).wrapping_sub(self.symbol.as_ref().map_or(0, symbol_value).into()),
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! Giving sections new content where they lie. What follows moves in the file, and nothing moves in memory.
+//!
+//! Windows wants an image's sections to leave no gap in memory, and fills with zeros what the file does not hold of
+//! one. So a section that shrinks keeps all its addresses, and can grow into them again.
+
+use std::io::{self, Write};
+use std::mem::offset_of;
+use std::ops::Range;
+
+use anyhow::{Context, Result, ensure};
+use object::LittleEndian as LE;
+use object::pe::{self, ImageAuxSymbolSection, ImageDebugDirectory, ImageSectionHeader};
+
+use super::file::{Coff, Section};
+use super::image::{Checksum, Image};
+use crate::base::{Joined, Source};
+use crate::formats::edits::Edits;
+
+const FIELD_SIZE: usize = size_of::<u32>();
+const ALIGNMENT_SHIFT: u32 = pe::IMAGE_SCN_ALIGN_MASK.trailing_zeros();
+
+pub struct NewSection<'a> {
+    pub index: usize,
+    pub content: Joined<'a>,
+    pub alignment: usize,
+}
+
+/// The new file, with `edits` to the old one's other parts. The file must be [regular](Coff::ensure_regular).
+pub fn resize<'a>(coff: &Coff<'a>, mut edits: Edits<'a>, new_sections: Vec<NewSection<'a>>) -> Result<Joined<'a>> {
+    // For each section: where it ended, and by how much it grows.
+    let mut growths = Vec::new();
+    let copies = section_copies(coff)?;
+    for NewSection { index, mut content, alignment } in new_sections {
+        let section = &coff.sections[index];
+        match &coff.image {
+            Some(image) => fit(image, section, &mut content, &mut edits)?,
+            None => {
+                let flags = section.header.characteristics.get(LE) & !pe::IMAGE_SCN_ALIGN_MASK;
+                let flags = flags | (alignment.ilog2() + 1) << ALIGNMENT_SHIFT;
+                set(&mut edits, section.row + offset_of!(ImageSectionHeader, characteristics), flags.into())?;
+                for (_, copy) in copies.iter().filter(|(of, _)| *of == index) {
+                    update_copy(coff, *copy, &content, &mut edits)?;
+                }
+            }
+        }
+        set(&mut edits, section.row + offset_of!(ImageSectionHeader, size_of_raw_data), content.size())?;
+        growths.push((section.stored.end, content.size() as i64 - section.stored.len() as i64));
+        edits.replace(section.stored.clone(), content);
+    }
+
+    let growth_before = |offset: usize| growths.iter().filter(|(end, _)| *end <= offset).map(|(_, by)| by).sum();
+    for field in offset_fields(coff)? {
+        let old = number_at(coff, field);
+        set(&mut edits, field, u64::from(old).saturating_add_signed(growth_before(old as usize)))?;
+    }
+    let Some(image) = &coff.image else { return edits.finish() };
+    let data_size = u64::from(image.data_size).saturating_add_signed(growth_before(usize::MAX));
+    set(&mut edits, image.data_size_field(), data_size)?;
+    if image.checksum == 0 { edits.finish() } else { with_checksum(coff, image, edits) }
+}
+
+/// The fields that [`resize`] may change.
+pub fn layout_fields(coff: &Coff, resized: &[usize]) -> Result<Vec<Range<usize>>> {
+    let mut fields = offset_fields(coff)?;
+    fields.extend(coff.image.iter().flat_map(|image| [image.data_size_field(), image.checksum_field()]));
+    let in_header = [
+        offset_of!(ImageSectionHeader, virtual_size),
+        offset_of!(ImageSectionHeader, size_of_raw_data),
+        offset_of!(ImageSectionHeader, characteristics),
+    ];
+    fields.extend(resized.iter().flat_map(|&index| in_header.map(|field| coff.sections[index].row + field)));
+    for (_, copy) in section_copies(coff)?.into_iter().filter(|(of, _)| resized.contains(of)) {
+        fields.extend([copy, copy + offset_of!(ImageAuxSymbolSection, check_sum)]);
+    }
+    Ok(fields.into_iter().map(|field| field..field + FIELD_SIZE).collect())
+}
+
+/// The fields that hold an offset in the file, or 0.
+fn offset_fields(coff: &Coff) -> Result<Vec<usize>> {
+    let in_header = [
+        offset_of!(ImageSectionHeader, pointer_to_raw_data),
+        offset_of!(ImageSectionHeader, pointer_to_relocations),
+        offset_of!(ImageSectionHeader, pointer_to_linenumbers),
+    ];
+    let mut fields = vec![coff.symbols_field];
+    fields.extend(coff.sections.iter().flat_map(|section| in_header.map(|field| section.row + field)));
+    if let Some(image) = &coff.image {
+        let rows = image.debug_rows(coff)?.into_iter();
+        fields.extend(rows.map(|(row, _)| row + offset_of!(ImageDebugDirectory, pointer_to_raw_data)));
+    }
+    Ok(fields)
+}
+
+/// In an object, each section with the place of the auxiliary symbol that repeats its size.
+fn section_copies(coff: &Coff) -> Result<Vec<(usize, usize)>> {
+    let symbols = coff.symbols()?.into_iter().filter(|symbol| symbol.names_section() && !coff.is_linked());
+    Ok(symbols.filter_map(|symbol| Some((symbol.section()?, symbol.row + coff.symbol_size()))).collect())
+}
+
+fn update_copy(coff: &Coff, copy: usize, content: &Joined, edits: &mut Edits) -> Result<()> {
+    set(edits, copy + offset_of!(ImageAuxSymbolSection, length), content.size())?;
+    let field = copy + offset_of!(ImageAuxSymbolSection, check_sum);
+    if number_at(coff, field) != 0 {
+        // This is CRC-32 without the inversions at either end.
+        let mut crc = Crc(crc32fast::Hasher::new_with_initial(!0));
+        content.write_to(&mut crc)?;
+        set(edits, field, (!crc.0.finalize()).into())?;
+    }
+    Ok(())
+}
+
+fn fit(image: &Image, section: &Section, content: &mut Joined, edits: &mut Edits) -> Result<()> {
+    let (size, room) = (content.size(), section.addresses.len().next_multiple_of(image.section_alignment) as u64);
+    let name = section.display_name();
+    ensure!(size <= room, "section {name} has room for {room} bytes, and its new code needs {size}");
+    if size > section.addresses.len() as u64 {
+        set(edits, section.row + offset_of!(ImageSectionHeader, virtual_size), size)?;
+    }
+    content.pad_to(size.next_multiple_of(image.file_alignment as u64));
+    Ok(())
+}
+
+fn with_checksum<'a>(coff: &Coff, image: &Image, mut edits: Edits<'a>) -> Result<Joined<'a>> {
+    let field = image.checksum_field();
+    let (mut new_file, rest) = (edits.take(0..field)?, edits.take(field + FIELD_SIZE..coff.file.len())?);
+    let mut checksum = Checksum::default();
+    new_file.write_to(&mut checksum)?;
+    checksum.write_all(&[0; FIELD_SIZE])?;
+    rest.write_to(&mut checksum)?;
+    new_file.push(checksum.value().to_le_bytes().to_vec());
+    new_file.push(rest);
+    Ok(new_file)
+}
+
+fn number_at(coff: &Coff, field: usize) -> u32 {
+    coff.file[field..].first_chunk().copied().map_or(0, u32::from_le_bytes)
+}
+
+fn set(edits: &mut Edits, field: usize, value: u64) -> Result<()> {
+    edits.overwrite(field, &narrow(value)?.to_le_bytes());
+    Ok(())
+}
+
+pub(super) fn narrow(value: u64) -> Result<u32> {
+    u32::try_from(value).ok().context("a COFF file cannot hold 4 GiB")
+}
+
+struct Crc(crc32fast::Hasher);
+
+impl Write for Crc {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.update(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,156 @@
+//! The tables with which an OpenMP program registers the images in its offload binaries.
+//!
+//! ```text
+//! descriptor   i32 count, pointer to the records, two pointers to the host's entries
+//! record       pointers to an image's start and end, and the same two pointers again
+//! ```
+//!
+//! Older LLVM points at the whole offload binary, and newer at the image inside it. When images go, the records of the
+//! others move to the front and the count falls. A spare record keeps its relocations, so it gets an empty range at the
+//! start of the section.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use anyhow::{Context, Result, ensure};
+
+use super::code::{DeviceCode, Replacement};
+use super::loose::Place;
+use super::offload_binary;
+use crate::base::Source;
+use crate::formats::bundle::Row;
+use crate::formats::edits::Edits;
+use crate::formats::word_at;
+
+const POINTER_SIZE: usize = 8;
+const RECORD_SIZE: usize = 4 * POINTER_SIZE;
+const UNKNOWN_WAY: &str = "its offload binaries are registered in an unknown way";
+
+/// Those of one section. There are several only after a link with `-r`.
+#[derive(Default)]
+pub struct ImageTables(Vec<Table>);
+
+struct Table {
+    /// Places in the file.
+    count_field: usize,
+    first_record: usize,
+    images: Vec<Image>,
+    spare_records: usize,
+}
+
+struct Image {
+    /// Counted from the section's first.
+    piece: usize,
+    /// The ID of the entry, unless the record is for the whole binary.
+    entry: Option<String>,
+}
+
+impl ImageTables {
+    /// `pieces` are those of a section that starts at `offset` in the file. `targets` has each pointer into that
+    /// section by its slot, and `referrers` each pointer that may lead to records, as its slot and its target in the
+    /// file. Fails unless every piece is registered.
+    pub fn find(
+        file: &[u8],
+        offset: usize,
+        pieces: &[DeviceCode],
+        targets: &HashMap<usize, usize>,
+        referrers: impl Iterator<Item = (usize, usize)>,
+    ) -> Result<Self> {
+        let range_at = |slot: usize| Some(*targets.get(&slot)?..*targets.get(&(slot + POINTER_SIZE))?);
+        let mut starts = Vec::from_iter(referrers.filter(|&(_, target)| range_at(target).is_some()));
+        starts.sort_unstable_by_key(|&(slot, target)| (target, slot));
+        starts.dedup();
+
+        let (mut tables, mut previous_end) = (Vec::new(), 0);
+        for (slot, first_record) in starts {
+            let count_field = slot.wrapping_sub(POINTER_SIZE);
+            let count = word_at(file, count_field).filter(|&count| count <= targets.len() as u64);
+            let count = count.filter(|_| first_record >= previous_end).context(UNKNOWN_WAY)? as usize;
+            let range_of = |record: usize| range_at(first_record + record * RECORD_SIZE);
+            let images = (0..count).map(|record| Image::at(pieces, offset, range_of(record)?));
+            let images = images.collect::<Option<_>>().context(UNKNOWN_WAY)?;
+            let spare_records = (count..).take_while(|&record| range_of(record) == Some(0..0)).count();
+            previous_end = first_record + (count + spare_records).max(1) * RECORD_SIZE;
+            tables.push(Table { count_field, first_record, images, spare_records });
+        }
+        let mut registered = vec![false; pieces.len()];
+        tables.iter().flat_map(|table| &table.images).for_each(|image| registered[image.piece] = true);
+        ensure!(!registered.contains(&false), UNKNOWN_WAY);
+        Ok(Self(tables))
+    }
+
+    /// Those of all the pointers into the section.
+    pub fn slots(&self) -> impl Iterator<Item = usize> {
+        self.0.iter().flat_map(Table::records).flat_map(|record| [record, record + POINTER_SIZE])
+    }
+
+    pub fn count_fields(&self) -> impl Iterator<Item = Range<usize>> {
+        self.0.iter().map(|table| table.count_field..table.count_field + POINTER_SIZE)
+    }
+
+    /// Notes where each image will lie in its piece, while the replacements are still at hand.
+    pub fn plan(&self, pieces: &[DeviceCode], new: &[Option<Replacement>]) -> Result<Plan<'_>> {
+        let place = |Image { piece, entry }: &Image| {
+            let bytes = new[*piece].as_ref().map(|new| new.bytes.read_all()).transpose()?;
+            let bytes = bytes.as_deref().unwrap_or(pieces[*piece].stored);
+            let range = match entry {
+                _ if bytes.is_empty() => None,
+                None => Some(0..bytes.len()),
+                Some(id) => offload_binary::parse(bytes)?.entries.iter().find(|row| row.id == *id).map(range_of),
+            };
+            Ok(range.map(|range| (*piece, range)))
+        };
+        let plans = self.0.iter().map(|table| {
+            let staying = table.images.iter().filter_map(|image| place(image).transpose());
+            Ok((table, staying.collect::<Result<_>>()?))
+        });
+        plans.collect::<Result<_>>().map(Plan)
+    }
+}
+
+/// For each table, the piece of each image that stays, and its place in that piece.
+pub struct Plan<'t>(Vec<(&'t Table, Vec<(usize, Range<usize>)>)>);
+
+impl Plan<'_> {
+    /// Sets the counts, and gives the new target in the section for each slot.
+    pub fn apply(&self, places: &[Place], edits: &mut Edits) -> HashMap<usize, usize> {
+        let mut targets = HashMap::new();
+        for (table, images) in &self.0 {
+            edits.set_word(table.count_field, images.len() as u64);
+            let mut ranges = images.iter().map(|(piece, inside)| {
+                let start = places[*piece].range.start;
+                start + inside.start..start + inside.end
+            });
+            for record in table.records() {
+                let Range { start, end } = ranges.next().unwrap_or(0..0);
+                targets.extend([(record, start), (record + POINTER_SIZE, end)]);
+            }
+        }
+        targets
+    }
+}
+
+impl Table {
+    fn records(&self) -> impl Iterator<Item = usize> {
+        (self.first_record..).step_by(RECORD_SIZE).take(self.images.len() + self.spare_records)
+    }
+}
+
+impl Image {
+    fn at(pieces: &[DeviceCode], section_offset: usize, range: Range<usize>) -> Option<Self> {
+        let piece = pieces.partition_point(|piece| piece.offset <= section_offset + range.start).checked_sub(1)?;
+        let code = &pieces[piece];
+        let start = code.offset - section_offset;
+        let inside = range.start - start..range.end.checked_sub(start)?;
+        if inside == (0..code.stored.len()) {
+            return Some(Self { piece, entry: None });
+        }
+        let row = code.entries.iter().find(|row| row.size > 0 && range_of(row) == inside)?;
+        let is_unique = code.ids().filter(|&id| id == row.id).count() == 1;
+        is_unique.then(|| Self { piece, entry: Some(row.id.clone()) })
+    }
+}
+
+fn range_of(row: &Row) -> Range<usize> {
+    row.offset as usize..(row.offset + row.size) as usize
+}

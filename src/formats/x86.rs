@@ -1,0 +1,106 @@
+//! Finding the x86-64 instructions of a linked file that refer to given addresses.
+//!
+//! A link resolves such references and leaves no relocation, so only the code itself shows them. It is searched, not
+//! decoded, and other bytes can look like an instruction. The patterns and the targets are narrow enough that this is
+//! rare even in 100 MB of code, and its only cost is a file that is left as it is.
+
+use std::ops::Range;
+
+use crate::base::{STEP, release};
+
+/// The longest pattern: a prefix, an opcode and an immediate of eight bytes.
+const LONGEST_PATTERN: usize = 10;
+
+/// Addresses that code might name.
+pub struct Target {
+    pub addresses: Range<usize>,
+    /// Whether other code could know it by a symbol. Then loads count too, and not only taking its address.
+    pub is_named: bool,
+}
+
+/// What an address that an instruction holds whole is counted from.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Base {
+    /// Nothing: the file is loaded at the addresses that it states.
+    Fixed,
+    GlobalOffsetTable(usize),
+    /// Such an address would have a relocation, so only relative ones are searched for.
+    None,
+}
+
+/// Whether any instruction seems to refer to one of `targets`, which must be sorted and must not overlap. Each section
+/// of code comes with its address.
+pub fn refers_to<'a>(mut sections: impl Iterator<Item = (usize, &'a [u8])>, targets: &[Target], base: Base) -> bool {
+    let Some((first, last)) = targets.first().zip(targets.last()) else { return false };
+    let span = first.addresses.start..last.addresses.end;
+    let search = Search { targets, span, base, any_named: targets.iter().any(|target| target.is_named) };
+    sections.any(|(address, code)| {
+        (0..code.len()).step_by(STEP).any(|start| {
+            let part = &code[start..code.len().min(start + STEP + LONGEST_PATTERN)];
+            let is_found = search.in_code(part, address + start);
+            release(part);
+            is_found
+        })
+    })
+}
+
+struct Search<'t> {
+    targets: &'t [Target],
+    span: Range<usize>,
+    base: Base,
+    any_named: bool,
+}
+
+impl Search<'_> {
+    fn is_fixed(&self) -> bool {
+        self.base == Base::Fixed
+    }
+
+    fn target_at(&self, address: usize) -> Option<&Target> {
+        let after = |_| self.targets.partition_point(|target| target.addresses.start <= address);
+        let last = self.span.contains(&address).then_some(()).map(after)? - 1;
+        Some(&self.targets[last]).filter(|target| target.addresses.contains(&address))
+    }
+
+    fn in_code(&self, code: &[u8], address: usize) -> bool {
+        let refers = |at: usize| self.refers(&code[at..], address + at).is_some();
+        if self.is_fixed() || self.any_named {
+            return (0..code.len()).any(refers);
+        }
+        // What is left are the two patterns that start with a 64-bit prefix.
+        memchr::memchr3_iter(0x48, 0x49, 0x4c, code).any(refers)
+    }
+
+    fn refers(&self, code: &[u8], address: usize) -> Option<()> {
+        let number = |at: usize| code.get(at..)?.first_chunk().map(|&bytes| i32::from_le_bytes(bytes) as isize);
+        let relative = |at: usize| self.target_at((address + at + 4).wrapping_add_signed(number(at)?));
+        let starts = |address: usize| self.target_at(address).filter(|target| target.addresses.start == address);
+        let is_relative = |mod_rm: u8| mod_rm & 0xc7 == 0x05;
+        match *code {
+            // lea TARGET(%rip), %reg
+            [0x48 | 0x4c, 0x8d, mod_rm, ..] if is_relative(mod_rm) => relative(3),
+            // movabs $TARGET, %reg, or $TARGET@GOTOFF, in the large code model
+            [0x48 | 0x49, 0xb8..=0xbf, ref value @ ..] => {
+                let value = usize::from_le_bytes(*value.first_chunk()?);
+                match self.base {
+                    Base::Fixed => self.target_at(value),
+                    Base::GlobalOffsetTable(table) => self.target_at(table.wrapping_add(value)),
+                    Base::None => None,
+                }
+            }
+            // mov $TARGET, %reg
+            [0xb8..=0xbf, ..] if self.is_fixed() => starts(number(1)? as usize),
+            [0xc7, 0xc0..=0xc7, ..] if self.is_fixed() => starts(number(2)? as usize),
+            // Any other operand, relative to %rip or at a fixed address. An immediate after it shifts the former.
+            [mod_rm, ..] if self.any_named => {
+                let end = (address + 5).wrapping_add_signed(number(1)?);
+                let relative = [0, 1, 4].map(|immediate| is_relative(mod_rm).then(|| end.wrapping_add(immediate)));
+                let fixed = self.is_fixed().then_some(number(1)? as usize).filter(|&address| starts(address).is_some());
+                let mut found = relative.into_iter().chain([fixed]).filter_map(|address| self.target_at(address?));
+                found.find(|target| target.is_named)
+            }
+            _ => None,
+        }
+        .map(drop)
+    }
+}
