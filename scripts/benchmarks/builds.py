@@ -3,18 +3,10 @@
 import shlex
 from pathlib import Path
 
-from benchmarks.harness import LLVM, PROJECT, Bench, Command, Measurement, Row, size_of
+from benchmarks.harness import LLVM, PROJECT, Bench, Command, size_of
 from benchmarks.real_code import HOST, ROCSPARSE, Bundle, bundles_in
 
 LINKERS = {"ld.bfd": "GNU ld", "ld.gold": "gold", "ld.lld": "lld 22", "ld.mold": "mold"}
-
-ROCPRIM_PROGRAM = """
-#include <hip/hip_runtime.h>
-#include <rocprim/device/device_radix_sort.hpp>
-hipError_t sort(void *storage, size_t &bytes, int *in, int *out, size_t count) {
-    return rocprim::radix_sort_keys(storage, bytes, in, out, count);
-}
-"""
 
 # What clang wraps around a bundle.
 HIP_OBJECT = """
@@ -42,51 +34,46 @@ def ours(linker: str) -> Path:
     return Path("shim") / linker
 
 
-def bundler_command(bench: Bench, name: str, entries: Bundle) -> str:
-    """Writes the entries to files, and gives LLVM's command for bundling them, less its output."""
+def bundler_arguments(bench: Bench, name: str, entries: Bundle) -> str:
+    """Writes the entries to files, and gives a bundler's arguments for them, less its output."""
     for index, payload in enumerate(entries.values()):
         (bench.scratch / f"{name}.{index}").write_bytes(payload)
     inputs = " ".join(f"-input={name}.{index}" for index in range(len(entries)))
     targets = ",".join([HOST, *entries])
-    return f"{LLVM}/clang-offload-bundler -type=o -bundle-align=4096 -targets={targets} -input=/dev/null {inputs}"
+    return f"-type=o -bundle-align=4096 -targets={targets} -input=/dev/null {inputs}"
 
 
-def compare_hip_link(bench: Bench, work: str, plain: str, compressed: str, bundler_commands: list[str]) -> None:
-    """The peer's time is the stock link's plus half of LLVM's bundler's; its size is that of --offload-compress."""
-    commands = " && ".join(f"{command} -compress -output=timed" for command in bundler_commands)
-    bundler = bench.measure(commands, None, None, 5)
+def hip_library(bench: Bench, count: int) -> None:
+    """From code objects to a library. fatlink compresses after the link, and `--offload-compress` before it."""
+    bundles = [bundler_arguments(bench, f"b{index}", code) for index, code in enumerate(bundles_in(ROCSPARSE)[:count])]
+    for index in range(count):
+        (bench.scratch / f"b{index}.s").write_text(HIP_OBJECT.format(bundle=f"b{index}"))
+
+    def objects(name: str, bundler: str) -> str:
+        steps = [
+            f"{bundler} {rest} -output=b{index} && as b{index}.s -o b{index}.o" for index, rest in enumerate(bundles)
+        ]
+        return bench.on_every_core(name, steps)
+
+    plain = objects("plain", f"{shlex.quote(str(bench.fatlink))} bundler")
+    compressed = objects("compressed", f"{LLVM}/clang-offload-bundler -compress")
+    bench.run(plain)
+    names = [f"b{index}.o" for index in range(count)]
+    what = f"{count} rocSPARSE bundles, {sum(size_of(bench.scratch / name) for name in names) / 1e6:.0f} MB"
+    line = link_line(bench, f"-shared {' '.join(names)} libamdhip64.so.7 -o out")
     for linker in ("ld.bfd", "ld.lld"):
-        line = link_line(bench, f"-shared {plain} libamdhip64.so.7 -o out")
-        links: list[tuple[Command, str | None]] = [([tool(linker), *line], "out") for tool in (real, ours)]
-        stock, our_result = bench.measure_in_turns(links, "rm -f out", 9)
-        bench.run([real(linker), *link_line(bench, f"-shared {compressed} libamdhip64.so.7 -o out")])
-        seconds, peak_bytes = stock.seconds + bundler.seconds / 2, max(stock.peak_bytes, bundler.peak_bytes)
-        peer = Measurement(seconds, peak_bytes, size_of(bench.scratch / "out"))
-        bench.rows.append(Row(work, f"{LINKERS[linker]} + half the bundler", our_result, peer))
-
-
-def rocprim(bench: Bench) -> None:
-    (bench.scratch / "sort.hip").write_text(ROCPRIM_PROGRAM)
-    compiler = (
-        "/usr/lib/llvm-19/bin/clang++ --rocm-path=/usr --rocm-device-lib-path=/usr/lib/x86_64-linux-gnu/amdgcn/bitcode"
-        " --offload-arch=gfx906,gfx90a -O2 -fPIC -c sort.hip"
-    )
-    bench.run(f"{compiler} -o sort.o & {compiler} --offload-compress -o sort-compressed.o && wait $!")
-    command = bundler_command(bench, "sort", bundles_in(bench.scratch / "sort.o")[0])
-    compare_hip_link(bench, "Link and compress rocPRIM's sort for 2 GPUs", "sort.o", "sort-compressed.o", [command])
-
-
-def rocsparse(bench: Bench, count: int) -> None:
-    commands = []
-    for index, entries in enumerate(bundles_in(ROCSPARSE)[:count]):
-        commands.append(bundler_command(bench, f"entry{index}", entries))
-        for name, flags in ((f"plain{index}", ""), (f"compressed{index}", "-compress")):
-            (bench.scratch / "object.s").write_text(HIP_OBJECT.format(bundle="bundle"))
-            bench.run(f"{commands[-1]} {flags} -output=bundle && as object.s -o {name}.o")
-    megabytes = sum(size_of(path) for path in bench.scratch.glob("plain*.o")) / 1e6
-    plain, compressed = (" ".join(f"{kind}{index}.o" for index in range(count)) for kind in ("plain", "compressed"))
-    work = f"Link and compress {count} rocSPARSE bundles, {megabytes:.0f} MB"
-    compare_hip_link(bench, work, plain, compressed, commands)
+        bench.run(plain)
+        our_link, real_link = ([str(tool(linker)), *line] for tool in (ours, real))
+        peer = f"{LINKERS[linker]}, no compression"
+        bench.compare(f"Link {what}", our_link, real_link, peer_name=peer, outputs=("out", "out"), runs=5)
+        bench.compare(
+            f"Bundle, link and compress {what}",
+            f"{plain} && {shlex.join(our_link)}",
+            f"{compressed} && {shlex.join(real_link)}",
+            peer_name=f"LLVM 22 and {LINKERS[linker]}",
+            outputs=("out", "out"),
+            runs=3,
+        )
 
 
 def under_run(bench: Bench) -> None:
@@ -115,5 +102,4 @@ def run(bench: Bench) -> None:
         bench.compare(work, [ours(linker), *line], [real(linker), *line], peer_name=name, runs=300)
 
     bench.run("gcc -shared -x c /dev/null -Wl,-soname,libamdhip64.so.7 -o libamdhip64.so.7")
-    rocprim(bench)
-    rocsparse(bench, 20)
+    hip_library(bench, 20)

@@ -92,6 +92,11 @@ class Bench:
             result.seconds = median(time for turn in timed[index :: len(commands)] for time in turn["times"])
         return results
 
+    def on_every_core(self, name: str, commands: Sequence[str]) -> str:
+        """Writes shell commands to a file, and gives the command that runs them side by side, as a build would."""
+        (self.scratch / name).write_text("".join(f"{command}\0" for command in commands))
+        return f"xargs --null --arg-file={name} --max-args=1 --max-procs={len(os.sched_getaffinity(0))} sh -c"
+
     def compare(
         self,
         work: str,

@@ -87,22 +87,27 @@ def generated_kernels(bench: Bench) -> None:
 
 def real_kernels(bench: Bench, root: Path) -> None:
     """Each directory below `root` is one code object, and has its GPU in its name, as Tensile's files do."""
-    fatlink = shlex.quote(str(bench.fatlink))
     folders = sorted(folder for folder in root.iterdir() if folder.is_dir())
-    steps: dict[str, list[str]] = {"ours": ["mkdir ours"], "theirs": ["mkdir theirs"]}
-    count = 0
-    for number, folder in enumerate(folders):
-        objects = sorted(folder.glob("*.o"))
-        count += len(objects)
-        listed = write_list(bench.scratch / f"real{number}", objects)
-        gpu = "gfx" + folder.name.rpartition("gfx")[2].partition(".")[0]
-        tools = f"{fatlink} ld", f"{fatlink} bundler"
-        steps["ours"].append(link_and_bundle(*tools, listed, gpu, "ours.raw", f"ours/{number}.co"))
-        steps["theirs"].append(with_llvm(listed, gpu, f"theirs/{number}.co"))
-    ours, theirs = " && ".join(steps["ours"]), " && ".join(steps["theirs"])
-    work = f"Link and bundle {count:,} real Tensile kernels into {len(folders)} code objects"
-    for suffix, setting, runs in [("", "", 7), (", smallest", "export FATLINK_SMALLEST=1; ", 2)]:
-        bench.compare(work + suffix, setting + ours, theirs, outputs=("ours", "theirs"), prepare=CLEAN, runs=runs)
+    lists = [write_list(bench.scratch / f"real{at}", sorted(folder.glob("*.o"))) for at, folder in enumerate(folders)]
+    gpus = ["gfx" + folder.name.rpartition("gfx")[2].partition(".")[0] for folder in folders]
+
+    def library(name: str, linker: str, bundler: str) -> str:
+        steps = [
+            link_and_bundle(linker, bundler, listed, gpu, f"{name}.{at}", f"{name}/{at}.co")
+            for at, (listed, gpu) in enumerate(zip(lists, gpus, strict=True))
+        ]
+        return f"mkdir {name} && {bench.on_every_core(f'steps-{name}', steps)}"
+
+    fatlink, bundler = shlex.quote(str(bench.fatlink)), LLVM / "clang-offload-bundler"
+    ours = library("ours", f"{fatlink} ld", f"{fatlink} bundler")
+    work = f"Link and bundle {len(list(root.glob('*/*.o'))):,} real Tensile kernels"
+    theirs = library("theirs", str(LLD), str(bundler))
+    bench.compare(work, ours, theirs, outputs=("ours", "theirs"), prepare=CLEAN)
+    # These stock flags do what FATLINK_SMALLEST does.
+    theirs = library("theirs", f"{LLD} -x", f"{bundler} --compression-level=19")
+    ours = f"export FATLINK_SMALLEST=1; {ours}"
+    peer = "LLVM 22, `-x` and level 19"
+    bench.compare(f"{work}, smallest", ours, theirs, peer_name=peer, outputs=("ours", "theirs"), prepare=CLEAN, runs=3)
 
 
 def run(bench: Bench) -> None:

@@ -6,31 +6,22 @@ import shutil
 from collections import defaultdict
 from pathlib import Path
 
-from benchmarks.harness import LLVM, REFERENCES, Bench, Measurement, Row, size_of
+from benchmarks.harness import LLVM, PROJECT, REFERENCES, Bench, Command, Row
 from benchmarks.real_code import ROCSPARSE, thrust_module
+
+CUPY = REFERENCES / "cupy"
 
 
 def run(bench: Bench) -> None:
-    thrust = thrust_module()
-    rocsparse = for_rocm_7(ROCSPARSE, bench.scratch / "rocsparse.so")
-    extract(bench, "librocsparse", rocsparse)
-    extract(bench, "CuPy's thrust module", thrust)
-    compress(bench, "librocsparse", rocsparse, runs=3)
-    compress(bench, "CuPy's thrust module", thrust, runs=7)
-    rocsparse.unlink()
+    extract(bench, "librocsparse", ROCSPARSE)
+    extract(bench, "CuPy's thrust module", thrust_module())
+    compress(bench, "CuPy's bundles", CUPY)
+    whole_tree(bench, "CuPy as installed", CUPY)
+    start_up(bench)
     large_tree(bench)
-    for_download(bench)
     if bench.tensile_library:
-        tensile(bench, bench.tensile_library)
-
-
-def for_rocm_7(library: Path, copy: Path) -> Path:
-    """Debian's build needs ROCm 5, for which `compress` rightly declines."""
-    shutil.copyfile(library, copy)
-    with copy.open("r+b") as file:
-        file.seek(file.read(1 << 20).index(b"libamdhip64.so.5"))
-        file.write(b"libamdhip64.so.7")
-    return copy
+        whole_tree(bench, "a Tensile library directory", bench.tensile_library, "--rocm", "6.2")
+        whole_tree(bench, "a Tensile library directory", bench.tensile_library, "--rocm", "6.2", "--smallest")
 
 
 def extract(bench: Bench, name: str, library: Path) -> None:
@@ -42,77 +33,68 @@ def extract(bench: Bench, name: str, library: Path) -> None:
     shutil.rmtree(bench.scratch / "code")
 
 
-def bundler_script(bench: Bench, path: Path) -> str:
-    """Writes a script in which LLVM compresses each bundle below `path`, from its code objects, into `theirs`."""
-    bench.run([bench.fatlink, "extract", path, "-o", "code"])
-    bundles: dict[str, list[str]] = defaultdict(list)
-    for entry in json.loads(bench.run([bench.fatlink, "list", "--json", path])):
-        if entry["size"]:
-            name = f"{Path(entry['file']).name}.{entry['bundle']}"
+def llvm_compresses(bench: Bench, tree: Path) -> str:
+    """The command in which LLVM compresses each bundle below `tree`, from its code objects, into `theirs`."""
+    bench.run([bench.fatlink, "extract", tree, "-o", "code"])
+    bundles: dict[Path, list[str]] = defaultdict(list)
+    for entry in json.loads(bench.run([bench.fatlink, "list", "--json", tree])):
+        if entry["size"] and not entry.get("embedded"):
+            name = Path(f"{Path(entry['file']).relative_to(tree)}.{entry['bundle']}")
             code = f"code/{name}.{entry['target'].replace(':', '_')}.co"
             bundles[name] += [f"--targets={entry['id']}", f"--input={code}"]
     start = [str(LLVM / "clang-offload-bundler"), "--compress", "--type=o", "--bundle-align=4096"]
     host = ["--targets=host-x86_64-unknown-linux-gnu", "--input=/dev/null"]
-    lines = [shlex.join([*start, *host, *entries, f"--output=theirs/{name}"]) for name, entries in bundles.items()]
-    (bench.scratch / "bundle.sh").write_text("\n".join(["set -e", "mkdir -p theirs", *lines, ""]))
-    return "sh bundle.sh"
+    lines = [shlex.join([*start, *host, *entries, f"--output=theirs/{name.name}"]) for name, entries in bundles.items()]
+    return f"mkdir theirs && {bench.on_every_core('bundlers', lines)}"
 
 
-def compress(bench: Bench, name: str, library: Path, runs: int) -> None:
+def compress(bench: Bench, name: str, tree: Path) -> None:
     """The sizes are those of the compressed bundles, since LLVM writes no library."""
-    ours = bench.measure([bench.fatlink, "compress", library, "-o", "ours"], None, "rm -f ours", runs)
+    files = {entry["file"] for entry in json.loads(bench.run([bench.fatlink, "list", "--json", tree]))}
+    commands: list[tuple[Command, str | None]] = [
+        (llvm_compresses(bench, tree), "theirs"),
+        ([bench.fatlink, "compress", *sorted(files), "-o", "ours/"], None),
+    ]
+    peer, ours = bench.measure_in_turns(commands, "rm -rf ours theirs", 5)
     entries = json.loads(bench.run([bench.fatlink, "list", "--json", "ours"]))
-    ours.output_bytes = sum(entry["stored_size"] for entry in entries)
-    peer = bench.measure(bundler_script(bench, library), "theirs", "rm -rf theirs", runs)
+    ours.output_bytes = sum(entry["stored_size"] for entry in entries if entry["compressed"])
     bench.rows.append(Row(f"Compress {name}", "LLVM 22", ours, peer))
     bench.run("rm -rf code ours theirs")
 
 
+def whole_tree(bench: Bench, name: str, tree: Path, *flags: str) -> None:
+    """No other tool rewrites a built tree, so the peer is leaving it as it is."""
+    ours: Command = [bench.fatlink, "compress", *flags, tree, "-o", "ours"]
+    work = f"Compress {name}{', `--smallest`' if '--smallest' in flags else ''}"
+    peer: Command = ["cp", "-a", tree, "theirs"]
+    bench.compare(
+        work, ours, peer, peer_name="`cp -a`", outputs=("ours", "theirs"), prepare="rm -rf ours theirs", runs=3
+    )
+
+
+def start_up(bench: Bench) -> None:
+    """What compressed code costs a program, in the real runtimes on a mock GPU: starting, and finding every kernel."""
+    bench.run([LLVM / "llvm-objcopy", "--dump-section=.hip_fatbin=plain", thrust_module(), "/dev/null"])
+    bench.run([bench.fatlink, "compress", "--rocm", "6.2", "plain", "-o", "compressed"])
+    for release in ("6.3", "7"):
+        load = f"DRIVER_TIME_ONLY=1 {PROJECT}/tests/mock-gpu/load {REFERENCES}/hip-{release} gfx90a"
+        work = f"HIP {release} starts and loads rocThrust's compressed bundle"
+        bench.compare(work, f"{load} compressed", f"{load} plain", peer_name="The plain bundle", runs=5)
+
+
 def large_tree(bench: Bench) -> None:
-    """LLVM's bundler is told which files are code objects, and does not wait for the disk."""
+    """LLVM's bundler is told which files are code objects, and does not wait for the disk. It mostly starts up."""
     bench.run([bench.generator, "kernels", "1000"])
     kernels = iter(sorted((bench.scratch / "kernels").iterdir()))
+    (bench.scratch / "tree").mkdir()
     for index in range(50_000):
         file = bench.scratch / f"tree/{index}"
-        file.parent.mkdir(exist_ok=True)
         if index % 50:
             file.write_text(f"line {index}\n" * 200)
         else:
             bench.run([bench.fatlink, "ld", "-shared", next(kernels), "-o", file])
-    peer = bench.measure(bundler_script(bench, Path("tree")), "theirs", "rm -rf theirs", 1)
+    peer = bench.measure(llvm_compresses(bench, Path("tree")), "theirs", "rm -rf theirs", 1)
     plain = shlex.join([str(bench.fatlink), "decompress", "tree"])
     ours = bench.measure([bench.fatlink, "compress", "--rocm", "6.2", "--wrap", "tree"], None, plain, 3)
     bench.rows.append(Row("Compress 1,000 code objects in place, in a tree of 50,000 files", "LLVM 22", ours, peer))
     bench.run("rm -rf code kernels theirs tree")
-
-
-def for_download(bench: Bench) -> None:
-    """The default stands for Intel's own compression: the same level of zstd, image by image."""
-    tensor = next(REFERENCES.glob("dpctl/lib/python3*/site-packages/dpctl/tensor"))
-    libraries = sorted(tensor.glob("_tensor_*impl.*.so"))
-
-    def as_tarball(*flags: str) -> Measurement:
-        command: list[str | Path] = [bench.fatlink, "compress", "--oneapi", "2025.3", *flags, *libraries, "-o", "ours"]
-        result = bench.measure(command, None, "rm -rf ours", 1)
-        bench.run("tar -c --sort=name ours | xz -9 -T1 >ours.tar.xz")
-        result.output_bytes = size_of(bench.scratch / "ours.tar.xz")
-        bench.run("rm -rf ours ours.tar.xz")
-        return result
-
-    work = "dpctl's tensor libraries with --for-download --smallest, as .tar.xz"
-    bench.rows.append(Row(work, "Intel's settings", as_tarball("--for-download", "--smallest"), as_tarball()))
-
-
-def tensile(bench: Bench, library: Path) -> None:
-    kernels = bench.scratch / "kernels"
-    kernels.mkdir()
-    for code_object in library.glob("*.co"):
-        shutil.copyfile(code_object, kernels / code_object.name)
-    bench.compare(
-        "Compress a Tensile library's code objects with --smallest",
-        [bench.fatlink, "compress", "--smallest", "--rocm", "6.2", "--wrap", "kernels", "-o", "ours"],
-        bundler_script(bench, kernels),
-        outputs=("ours", "theirs"),
-        runs=3,
-    )
-    bench.run("rm -rf code kernels ours theirs")
