@@ -6,18 +6,25 @@
 
 use std::io::{Read, Write};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::limits::LARGEST_BLOCK;
 
 /// As in PNG's, the first and last bytes catch a transfer that treated the file as text.
 pub const MAGIC: &[u8; 12] = b"\x89fatlink\r\n\x1a\n";
-const VERSION: u32 = 1;
 /// No segment is stored larger than it is, which leaves only their headers to allow for.
 const LARGEST_FRAME: usize = LARGEST_BLOCK + (1 << 20);
 
 const TRUNCATED: &str = "the archive is truncated";
+
+/// An archive gets the oldest version that can hold it, so that as many releases as possible open it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Version {
+    V1 = 1,
+    /// It adds expanded kpack archives and catalogues.
+    V2 = 2,
+}
 
 pub fn is_archive(start: &[u8]) -> bool {
     start.starts_with(MAGIC)
@@ -30,10 +37,10 @@ pub struct FrameWriter<W> {
 }
 
 impl<W: Write> FrameWriter<W> {
-    pub fn new(mut sink: W) -> Result<Self> {
-        let header = [&MAGIC[..], &VERSION.to_le_bytes()].concat();
+    pub fn new(mut sink: W, version: Version) -> Result<Self> {
+        let header = [&MAGIC[..], &(version as u32).to_le_bytes()].concat();
         sink.write_all(&header)?;
-        Ok(Self { sink, checksum: VERSION.into(), written: header.len() as u64 })
+        Ok(Self { sink, checksum: version as u64, written: header.len() as u64 })
     }
 
     pub fn write(&mut self, payload: &[u8]) -> Result<()> {
@@ -55,21 +62,25 @@ impl<W: Write> FrameWriter<W> {
 
 pub struct FrameReader<R> {
     source: R,
+    pub version: Version,
     checksum: u64,
 }
 
 impl<R: Read> FrameReader<R> {
     pub fn new(source: R) -> Result<Self> {
-        let mut reader = Self { source, checksum: VERSION.into() };
+        let mut reader = Self { source, version: Version::V1, checksum: 0 };
         let magic = reader.up_to(MAGIC.len())?;
         ensure!(!magic.is_empty(), "not a fatlink archive: it is empty");
         ensure!(MAGIC.starts_with(&magic), "not a fatlink archive");
-        let version = u32::from_le_bytes(reader.array()?);
-        ensure!(
-            version == VERSION,
-            "the archive has format version {version} and this fatlink reads {VERSION}: \
-             it needs a newer fatlink, or is damaged"
-        );
+        reader.version = match u32::from_le_bytes(reader.array()?) {
+            1 => Version::V1,
+            2 => Version::V2,
+            other => bail!(
+                "the archive has format version {other} and this fatlink reads 1 and 2: \
+                 it needs a newer fatlink, or is damaged"
+            ),
+        };
+        reader.checksum = reader.version as u64;
         Ok(reader)
     }
 

@@ -24,10 +24,10 @@ mod wire;
 mod writer;
 
 pub use codec::Effort;
-pub use frames::{MAGIC, is_archive};
+pub use frames::{MAGIC, Version, is_archive};
 pub use index::{Member, MemberKind, Time};
 pub use reader::{Reader, Sink};
-pub use record::{BundleFormat, Expansion};
+pub use record::{Expansion, Packaging};
 pub use writer::{Writer, Written};
 
 /// Decodes a frame's payload, which a checksum would otherwise shield: whether it is an index, and whether content.

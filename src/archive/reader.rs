@@ -61,7 +61,11 @@ impl<R: Read> Reader<R> {
                         sink.write(content)?;
                     }
                     Record::Copy { original } => sink.copy(original)?,
-                    Record::Expansion(expansion) => sink.begin_expansion(expansion)?,
+                    Record::Expansion(expansion) => {
+                        let is_known = expansion.packaging.version() <= self.frames.version;
+                        ensure!(is_known, "{DAMAGED}: it has a record that its version lacks");
+                        sink.begin_expansion(expansion)?;
+                    }
                 }
             }
             let is_sound = readers.are_used_up() && hash.digest() == block.content_hash;

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, bail};
 
+use super::frames::Version;
 use super::wire::{Put, StreamReader};
 
 /// A count of bytes from the plain stream.
@@ -13,35 +14,51 @@ pub const EXPANSION: u8 = 3;
 /// A whole file, by the number of an earlier member with the same content.
 pub const COPY: u8 = 4;
 
-/// The container formats in which an expanded bundle can be compressed again, by their numbers in an archive.
-#[derive(Clone, Copy, Debug)]
-pub enum BundleFormat {
-    V2 = 2,
-    V3 = 3,
+/// The ways in which expanded content can be compressed again, by their numbers in an archive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Packaging {
+    BundleV2 = 2,
+    BundleV3 = 3,
+    Kpack = 4,
+    Zlib = 5,
 }
 
-/// Announces that the next bytes are the content of a compressed bundle, not the bundle itself.
+impl Packaging {
+    /// The first version of the format that has it.
+    pub fn version(self) -> Version {
+        if self.is_bundle() { Version::V1 } else { Version::V2 }
+    }
+
+    /// The others are always a whole file.
+    pub fn is_bundle(self) -> bool {
+        matches!(self, Self::BundleV2 | Self::BundleV3)
+    }
+}
+
+/// Announces that the next bytes are the content of something compressed, not that itself.
 #[derive(Clone, Copy, Debug)]
 pub struct Expansion {
-    pub format: BundleFormat,
-    /// The room that the bundle took in its file.
+    pub packaging: Packaging,
+    /// The room that it took in its file.
     pub stored_size: u64,
     pub content_size: u64,
 }
 
 impl Expansion {
     pub(super) fn write(self, layout: &mut Vec<u8>) {
-        layout.push(self.format as u8);
+        layout.push(self.packaging as u8);
         layout.put_number(self.stored_size);
         layout.put_number(self.content_size);
     }
 
     pub(super) fn read(layout: &mut StreamReader) -> Result<Self> {
-        let format = match layout.byte()? {
-            2 => BundleFormat::V2,
-            3 => BundleFormat::V3,
-            _ => bail!("unknown format of a compressed bundle"),
+        let packaging = match layout.byte()? {
+            2 => Packaging::BundleV2,
+            3 => Packaging::BundleV3,
+            4 => Packaging::Kpack,
+            5 => Packaging::Zlib,
+            _ => bail!("unknown way to compress expanded content"),
         };
-        Ok(Self { format, stored_size: layout.number()?, content_size: layout.number()? })
+        Ok(Self { packaging, stored_size: layout.number()?, content_size: layout.number()? })
     }
 }

@@ -4,11 +4,11 @@ use std::io::Write;
 use std::mem;
 use std::ops::Range;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::block::Block;
-use super::frames::FrameWriter;
+use super::frames::{FrameWriter, Version};
 use super::streams::{Stream, Streams};
 use super::transform::{self, Encoder};
 use super::wire::Put;
@@ -22,6 +22,7 @@ const COPY_STEP: usize = 16 << 20;
 pub struct Writer<W> {
     frames: FrameWriter<W>,
     effort: Effort,
+    version: Version,
     streams: Streams,
     encoder: Encoder,
     content_hash: Xxh3Default,
@@ -38,12 +39,12 @@ pub struct Written {
 
 impl<W: Write> Writer<W> {
     /// `members` start with the root and are in the order of a sorted, depth-first walk.
-    pub fn new(sink: W, members: &[Member], effort: Effort) -> Result<Self> {
+    pub fn new(sink: W, members: &[Member], effort: Effort, version: Version) -> Result<Self> {
         let (index, _) = Block { streams: index::write(members)?, content_hash: 0 }.compress(effort)?;
-        let mut frames = FrameWriter::new(sink)?;
+        let mut frames = FrameWriter::new(sink, version)?;
         frames.write(&index)?;
         let (streams, encoder, content_hash) = Default::default();
-        Ok(Self { frames, effort, streams, encoder, content_hash, unrecorded: 0, bundle_cost: 0 })
+        Ok(Self { frames, effort, version, streams, encoder, content_hash, unrecorded: 0, bundle_cost: 0 })
     }
 
     /// Adds a stretch of a file, and tells `progress` of each step through it.
@@ -80,9 +81,11 @@ impl<W: Write> Writer<W> {
         self.added(&[])
     }
 
-    /// The bundle's content must be added next.
-    pub fn begin_expansion(&mut self, expansion: Expansion) {
+    /// Its content must be added next.
+    pub fn begin_expansion(&mut self, expansion: Expansion) -> Result<()> {
+        ensure!(expansion.packaging.version() <= self.version, "the tree changed while it was read");
         expansion.write(self.begin_record(record::EXPANSION));
+        Ok(())
     }
 
     pub fn finish(mut self) -> Result<Written> {

@@ -15,9 +15,13 @@ use super::report::{Failures, Style, Summary, counted};
 use super::rewrite::{CompressOptions, compress_in_place};
 use crate::archive::{Effort, Member, MemberKind, Time};
 use crate::formats::container;
-use crate::jobs::pack::{Options, Packed, Packing, Unpacking};
+use crate::jobs::pack::{Compressed, Options, Packed, Packing, Unpacking};
 use crate::settings::Settings;
 use crate::sys::files;
+
+/// What real libraries gave; `docs/benchmarks.md` has the figures.
+const GAIN_OF_EXPANDING: &str = "--expand would about halve that, and with --smallest leave a third or less. \
+    They would unpack to the same content, but not the same bytes";
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -38,7 +42,7 @@ pub struct Pack {
     /// Spend time for size, when unpacking too [env: FATLINK_SMALLEST]
     #[arg(long)]
     smallest: bool,
-    /// Store the content of compressed bundles. They unpack to the same content, but not the same bytes
+    /// Store the content of compressed bundles, kpack archives and .dat.zlib catalogues. They unpack to the same content, but not the same bytes
     #[arg(long)]
     expand: bool,
     #[command(flatten)]
@@ -96,26 +100,35 @@ impl Pack {
         Ok(self.summary(&packing.members, &packed))
     }
 
-    fn summary(&self, members: &[Member], Packed { written, bundles }: &Packed) -> Summary {
-        let ratio = content_size(members) as f64 / written.size as f64;
-        let mut report = format!("Packed {} into {} ({ratio:.1}x)\n", contents(members), size(written.size));
-        if bundles.expanded > 0 {
-            report += &format!("Expanded {}, which unpack will compress again\n", counted(bundles.expanded, "bundle"));
+    fn summary(&self, members: &[Member], packed: &Packed) -> Summary {
+        let ratio = content_size(members) as f64 / packed.size as f64;
+        let mut report = format!("Packed {} into {} ({ratio:.1}x)\n", contents(members), size(packed.size));
+        let mut json = json!({"totals": json_contents(members), "archive_size": packed.size});
+        let kinds = [
+            ("bundles", "bundle", &packed.bundles),
+            ("kpack_archives", "kpack archive", &packed.kpack_archives),
+            ("catalogues", "catalogue", &packed.catalogues),
+        ];
+        let (mut all_expanded, mut all_stored, mut all_cost) = (Vec::new(), Vec::new(), 0);
+        for (key, noun, &Compressed { expanded, stored, cost }) in kinds {
+            json[key] = json!({"expanded": expanded, "stored": stored, "stored_size": cost});
+            all_expanded.extend((expanded > 0).then(|| counted(expanded, noun)));
+            all_stored.extend((stored > 0).then(|| counted(stored, &format!("compressed {noun}"))));
+            // Files that are alike cost less than their sizes.
+            all_cost = packed.size.min(all_cost + cost);
         }
-        if bundles.stored > 0 {
+        if !all_expanded.is_empty() {
+            report += &format!("Expanded {}, which unpack will compress again\n", all_expanded.join(" and "));
+        }
+        if !all_stored.is_empty() {
             report += &format!(
                 "Stored {} unchanged, at a cost of {} ({:.0}% of the archive); {}\n",
-                counted(bundles.stored, "compressed bundle"),
-                size(written.bundle_cost),
-                100.0 * written.bundle_cost as f64 / written.size as f64,
-                if self.expand { "fatlink could not remake them" } else { "--expand packs their content instead" },
+                all_stored.join(" and "),
+                size(all_cost),
+                100.0 * all_cost as f64 / packed.size as f64,
+                if self.expand { "fatlink could not remake them" } else { GAIN_OF_EXPANDING },
             );
         }
-        let json = json!({
-            "totals": json_contents(members),
-            "archive_size": written.size,
-            "bundles": {"expanded": bundles.expanded, "stored": bundles.stored, "stored_size": written.bundle_cost},
-        });
         Summary { text: report, json }
     }
 }

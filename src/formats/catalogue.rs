@@ -12,7 +12,7 @@ use flate2::bufread::ZlibDecoder;
 use super::msgpack::{self, Token};
 
 /// All of hipBLASLt's catalogues for one GPU come to about half of this.
-const LARGEST_INFLATED: u64 = 4 << 30;
+pub const LARGEST_INFLATED: u64 = 4 << 30;
 
 /// Shows `visit` every text in a catalogue that could be a file's name.
 ///

@@ -6,18 +6,19 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 
-use super::bundles::RecompressionBuffers;
 use super::copies::Copies;
+use super::expand::{RecompressionBuffers, may_be_packaged, packaging_of};
 use super::members;
-use crate::archive::{Effort, Member, Time, Writer, Written};
+use crate::archive::{Effort, Expansion, Member, Packaging, Time, Version, Writer, Written};
 use crate::base::memory;
 use crate::formats::container;
 use crate::io::{AtPath, Input, Output, Stamp, quoted};
 use crate::sys::files;
+use crate::tree::TreeFile;
 
 pub struct Options {
     pub effort: Effort,
-    /// Store the content of compressed bundles.
+    /// Store the content of compressed bundles, kpack archives and catalogues.
     pub expand: bool,
     /// Later times are recorded as this one.
     pub latest_time: Option<Time>,
@@ -33,16 +34,22 @@ pub struct Packing<'a> {
     stamps: Vec<Stamp>,
 }
 
+#[derive(Default)]
 pub struct Packed {
-    pub written: Written,
-    pub bundles: Bundles,
+    /// That of the archive.
+    pub size: u64,
+    pub bundles: Compressed,
+    pub kpack_archives: Compressed,
+    pub catalogues: Compressed,
 }
 
-/// Counts of what was compressed already.
+/// Counts of one kind of thing that was compressed already.
 #[derive(Default)]
-pub struct Bundles {
-    pub stored: usize,
+pub struct Compressed {
     pub expanded: usize,
+    pub stored: usize,
+    /// What the stored ones take in the archive. For files, this is the size that they had.
+    pub cost: u64,
 }
 
 impl<'a> Packing<'a> {
@@ -54,9 +61,10 @@ impl<'a> Packing<'a> {
 
     pub fn run(&self, progress: &dyn Fn(u64)) -> Result<Packed> {
         let mut output = Output::stream(self.archive)?;
-        let mut writer = Writer::new(&mut output, &self.members, self.options.effort).at(self.root)?;
         let buffers = self.options.expand.then(|| RecompressionBuffers::new(&std::env::temp_dir())).transpose()?;
-        let (mut bundles, mut copies) = (Bundles::default(), Copies::among(&self.members));
+        let version = buffers.as_ref().map_or(Ok(Version::V1), |buffers| self.version_when_expanded(buffers))?;
+        let mut writer = Writer::new(&mut output, &self.members, self.options.effort, version).at(self.root)?;
+        let (mut packed, mut copies) = (Packed::default(), Copies::among(&self.members));
         for (number, member) in self.members.iter().enumerate().filter(|(_, member)| member.size() > 0) {
             let path = self.root.join(&member.path);
             let file = Input::open(&path)?;
@@ -66,14 +74,36 @@ impl<'a> Packing<'a> {
             if let Some(original) = copies.original_of(number, &file) {
                 writer.add_copy(original)?;
                 progress(member.size());
+            } else if let Some(packaging) = packaging_of(&path, &file) {
+                let counts =
+                    if packaging == Packaging::Kpack { &mut packed.kpack_archives } else { &mut packed.catalogues };
+                add_packaged(&mut writer, &file, packaging, buffers.as_ref(), counts).at(&path)?;
+                progress(member.size());
             } else {
-                add_file(&mut writer, &file, buffers.as_ref(), &mut bundles, progress).at(&path)?;
+                add_file(&mut writer, &file, buffers.as_ref(), &mut packed.bundles, progress).at(&path)?;
             }
             file.ensure_unchanged()?;
         }
-        let written = writer.finish()?;
+        Written { size: packed.size, bundle_cost: packed.bundles.cost } = writer.finish()?;
         output.commit()?;
-        Ok(Packed { written, bundles })
+        Ok(packed)
+    }
+
+    /// The version comes first in an archive that may go to a pipe, so the files are tried beforehand.
+    fn version_when_expanded(&self, buffers: &RecompressionBuffers) -> Result<Version> {
+        for member in self.members.iter().filter(|member| member.size() > 0) {
+            let path = self.root.join(&member.path);
+            if !may_be_packaged(&path, &TreeFile::at(&path)?.start(container::SNIFF_SIZE)?) {
+                continue;
+            }
+            let file = Input::open(&path)?;
+            if let Some(packaging) = packaging_of(&path, &file)
+                && buffers.expand_file(packaging, &file).at(&path)?.is_some()
+            {
+                return Ok(packaging.version());
+            }
+        }
+        Ok(Version::V1)
     }
 }
 
@@ -81,11 +111,32 @@ fn existing(archive: &Path) -> io::Result<Metadata> {
     if archive == Path::new("-") { files::standard_output()?.metadata() } else { fs::metadata(archive) }
 }
 
+fn add_expanded(writer: &mut Writer<&mut Output>, (expansion, content): (Expansion, Input)) -> Result<()> {
+    writer.begin_expansion(expansion)?;
+    writer.add(&content, 0..content.len(), &|_| ())
+}
+
+fn add_packaged(
+    writer: &mut Writer<&mut Output>,
+    file: &[u8],
+    packaging: Packaging,
+    buffers: Option<&RecompressionBuffers>,
+    counts: &mut Compressed,
+) -> Result<()> {
+    let Some(expanded) = buffers.map(|buffers| buffers.expand_file(packaging, file)).transpose()?.flatten() else {
+        counts.stored += 1;
+        counts.cost += file.len() as u64;
+        return writer.add(file, 0..file.len(), &|_| ());
+    };
+    counts.expanded += 1;
+    add_expanded(writer, expanded)
+}
+
 fn add_file(
     writer: &mut Writer<&mut Output>,
     file: &[u8],
     buffers: Option<&RecompressionBuffers>,
-    bundles: &mut Bundles,
+    bundles: &mut Compressed,
     progress: &dyn Fn(u64),
 ) -> Result<()> {
     // A damaged file is packed like any other bytes.
@@ -98,10 +149,9 @@ fn add_file(
         }
         writer.add(file, done..piece.range().start, progress)?;
         let is_whole_file = piece.range().len() == file.len();
-        match buffers.map(|buffers| buffers.expand(&container, is_whole_file)).transpose()?.flatten() {
-            Some((expansion, content)) => {
-                writer.begin_expansion(expansion);
-                writer.add(&content, 0..content.len(), &|_| ())?;
+        match buffers.map(|buffers| buffers.expand_bundle(&container, is_whole_file)).transpose()?.flatten() {
+            Some(expanded) => {
+                add_expanded(writer, expanded)?;
                 bundles.expanded += 1;
             }
             None => {

@@ -6,8 +6,8 @@ use std::slice;
 
 use anyhow::{Context, Result, ensure};
 
-use super::bundles::RecompressionBuffers;
 use super::destination::Destination;
+use super::expand::RecompressionBuffers;
 use crate::archive::{Expansion, Member, Sink};
 use crate::io::AtPath;
 
@@ -73,7 +73,7 @@ impl<'a> Files<'a> {
         }
         let room = bundle.subject.stored_size;
         let is_whole_file = room == current.subject.size();
-        let compressed = self.buffers.finish_bundle(bundle.subject, is_whole_file)?;
+        let compressed = self.buffers.finish(bundle.subject, is_whole_file)?;
         current.file.write_all(&compressed)?;
         if !is_whole_file {
             io::copy(&mut io::repeat(0).take(room - compressed.len() as u64), &mut current.file)?;
@@ -109,6 +109,7 @@ impl Sink for Files<'_> {
     fn begin_expansion(&mut self, expansion: Expansion) -> Result<()> {
         let current = self.take_current()?;
         ensure!(self.bundle.is_none() && expansion.stored_size <= current.missing, MISFIT);
+        ensure!(expansion.packaging.is_bundle() || expansion.stored_size == current.subject.size(), MISFIT);
         self.current = Some(current);
         let file = self.buffers.begin_content()?;
         self.bundle = Some(Unfinished { file, missing: expansion.content_size, subject: expansion });

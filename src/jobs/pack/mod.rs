@@ -1,12 +1,14 @@
 //! Packing a tree into an archive, and unpacking it.
 
-mod bundles;
+mod catalogues;
 mod copies;
 mod create;
 mod destination;
+mod expand;
 mod files;
 mod members;
+mod payloads;
 mod restore;
 
-pub use create::{Options, Packed, Packing};
+pub use create::{Compressed, Options, Packed, Packing};
 pub use restore::{Unpacking, list};

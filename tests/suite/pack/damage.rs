@@ -86,7 +86,7 @@ fn each_kind_of_damage_has_its_message_and_leaves_nothing() {
         assert_refused(&sound[..size], "the archive is truncated");
     }
     assert_refused(&changed(sound.len() / 2), "a checksum does not match");
-    assert_refused(&changed(12), "format version 3 and this fatlink reads 1: it needs a newer fatlink");
+    assert_refused(&changed(12), "format version 3 and this fatlink reads 1 and 2: it needs a newer fatlink");
     assert_refused(&[&sound[..], b"x"].concat(), "more bytes follow its end");
     assert_refused(b"", "it is empty");
     assert_refused(b"7z\xbc\xaf\x27\x1c", "not a fatlink archive");

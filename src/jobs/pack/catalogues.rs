@@ -1,0 +1,28 @@
+//! `--expand` for hipBLASLt's catalogues, each of which is one zlib stream.
+
+use std::io::{Read, Write};
+
+use anyhow::{Result, ensure};
+use flate2::Compression;
+use flate2::bufread::ZlibDecoder;
+use flate2::write::ZlibEncoder;
+
+use crate::base::{STEP, release};
+use crate::formats::catalogue::LARGEST_INFLATED;
+
+pub const ENDING: &[u8] = b".dat.zlib";
+/// zlib's default, and the level that hipBLASLt uses.
+pub const LEVELS: [i32; 2] = [6, 9];
+
+pub fn write_content(file: &[u8], content: &mut dyn Write) -> Result<()> {
+    let mut decoder = ZlibDecoder::new(file);
+    let size = std::io::copy(&mut (&mut decoder).take(LARGEST_INFLATED + 1), content)?;
+    ensure!(size <= LARGEST_INFLATED && decoder.into_inner().is_empty(), "it is too large, or not one zlib stream");
+    Ok(())
+}
+
+pub fn remake(content: &[u8], level: i32, file: &mut dyn Write) -> Result<()> {
+    let mut encoder = ZlibEncoder::new(file, Compression::new(level as u32));
+    content.chunks(STEP).try_for_each(|step| encoder.write_all(step).map(|()| release(step)))?;
+    Ok(encoder.try_finish()?)
+}
