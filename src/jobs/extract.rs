@@ -6,9 +6,10 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 use super::examine::with_code;
+use super::follow::follow;
 use crate::base::release;
 use crate::base::threads::map_largest_first;
 use crate::formats::bundle::Entry;
@@ -41,10 +42,10 @@ pub fn extract(
     made: &Provisional,
     progress: Progress,
 ) -> Result<Extracted> {
-    let extracted = with_code(file, |input, found| {
-        let mut extracted = Extracted::default();
+    let mut extracted = Extracted::default();
+    let mut write_all = |input: &Input, numbered: &[(usize, &DeviceCode)], progress: Progress| {
         let mut jobs = Vec::new();
-        for (index, code) in found.code.iter().enumerate() {
+        for &(index, code) in numbered {
             let mut wanted = Vec::new();
             let mut taken = HashSet::new();
             for (position, row) in code.entries.iter().enumerate() {
@@ -82,10 +83,19 @@ pub fn extract(
                 written.into_iter().collect::<Result<Vec<_>>>()
             },
         );
-        extracted.files = results.into_iter().collect::<Result<Vec<_>>>()?.concat();
-        Ok(extracted)
-    });
-    Ok(extracted?.unwrap_or_default())
+        extracted.files.extend(results.into_iter().collect::<Result<Vec<_>>>()?.concat());
+        Ok(())
+    };
+    with_code(file, |input, found| {
+        write_all(input, &Vec::from_iter(found.code.iter().enumerate()), progress)?;
+        let followed = follow(file, found, |holder| {
+            let code = holder.code.iter().filter(|_| !holder.is_walked).map(|(index, code)| (*index, code));
+            write_all(holder.input, &Vec::from_iter(code), &|_| ())
+        })?;
+        let Some(followed) = followed else { return Ok(()) };
+        followed.absence().map_or_else(|| followed.holders.into_iter().collect(), |absence| bail!(absence))
+    })?;
+    Ok(extracted)
 }
 
 fn path_for(stem: &Path, index: usize, code: &DeviceCode, target: &str) -> PathBuf {

@@ -1,6 +1,6 @@
 //! What `--keep` means for one target, and for one file.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::formats::container::{Found, Room};
 use crate::formats::entry_id::EntryId;
@@ -23,6 +23,9 @@ pub struct Contents {
     /// It has code, and all of it can go.
     pub is_spare: bool,
     pub is_loose: bool,
+    /// The files that it holds code for, by their names, each with the targets of that code.
+    pub owners: BTreeMap<Vec<u8>, Vec<Gpu>>,
+    pub has_references: bool,
 }
 
 impl Contents {
@@ -33,7 +36,13 @@ impl Contents {
             ids.into_iter().map(EntryId::parse).filter(|id| !id.is_host()).map(|id| id.gpu()).collect();
         let keeps_nothing = !targets.is_empty() && !targets.iter().any(|target| serves_any(target, keep));
         let is_spare = keeps_nothing && targets.iter().all(Gpu::is_known);
-        Self { targets, keeps_nothing, is_spare, is_loose: found.room() == Room::WholeFile }
+        let mut owners: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        let owned = found.owners().into_iter().zip(&found.code);
+        for (owner, id) in BTreeSet::from_iter(owned.flat_map(|(owner, code)| code.ids().map(move |id| (owner, id)))) {
+            owners.entry(owner.to_vec()).or_default().push(EntryId::parse(id).gpu());
+        }
+        let has_references = found.code.iter().any(|code| code.reference.is_some());
+        Self { owners, has_references, targets, keeps_nothing, is_spare, is_loose: found.room() == Room::WholeFile }
     }
 }
 

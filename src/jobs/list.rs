@@ -1,8 +1,11 @@
 //! `list`: the entries of a file, from its tables alone.
 
+use std::path::{Path, PathBuf};
+
 use anyhow::Result;
 
 use super::examine::with_code;
+use super::follow::follow;
 use crate::formats::container::DeviceCode;
 use crate::formats::entry_id::EntryId;
 use crate::formats::gpu::Gpu;
@@ -19,14 +22,42 @@ pub struct ListedEntry {
     /// Of a compressed bundle, the share that its raw size has.
     pub stored_size: u64,
     pub compressed: bool,
+    /// The file that it lies in, if the listed one only refers to it.
+    pub stored_in: Option<PathBuf>,
 }
 
-pub fn list(file: &TreeFile) -> Result<Vec<ListedEntry>> {
-    let entries = with_code(file, |_, found| Ok(found.code.iter().enumerate().flat_map(entries_of).collect()))?;
-    Ok(entries.unwrap_or_default())
+#[derive(Default)]
+pub struct Listed {
+    pub entries: Vec<ListedEntry>,
+    /// For a file that refers to others for its code: which they are, or that they are missing.
+    pub whereabouts: Option<String>,
 }
 
-fn entries_of((bundle, code): (usize, &DeviceCode)) -> Vec<ListedEntry> {
+/// Code in another file of the same tree is left to the listing of that file, so that totals count it once.
+pub fn list(file: &TreeFile) -> Result<Listed> {
+    let listing = with_code(file, |_, found| {
+        let own = found.code.iter().enumerate().flat_map(|(bundle, code)| entries_of(bundle, code, None));
+        let mut entries = Vec::from_iter(own);
+        let followed = follow(file, found, |holder| {
+            let code = holder.code.iter().filter(|_| !holder.is_walked);
+            entries.extend(code.flat_map(|(bundle, code)| entries_of(*bundle, code, Some(holder.path))));
+            Ok(holder.path.display().to_string())
+        })?;
+        entries.sort_by_key(|entry| entry.bundle);
+        let whereabouts = followed.map(|followed| {
+            let (noun, absence) = (followed.noun, followed.absence());
+            let paths = followed.holders.into_iter().collect::<Result<Vec<_>>>()?;
+            let plural = if paths.len() == 1 { "" } else { "s" };
+            anyhow::Ok(
+                absence.unwrap_or_else(|| format!("its device code is in the {noun}{plural} {}", paths.join(", "))),
+            )
+        });
+        Ok(Listed { entries, whereabouts: whereabouts.transpose()? })
+    });
+    Ok(listing?.unwrap_or_default())
+}
+
+fn entries_of(bundle: usize, code: &DeviceCode, stored_in: Option<&Path>) -> Vec<ListedEntry> {
     let total: u128 = code.entries.iter().map(|row| u128::from(row.size)).sum();
     let (mut raw_so_far, mut stored_so_far) = (0, 0);
     let entries = code.entries.iter().map(|row| {
@@ -42,6 +73,7 @@ fn entries_of((bundle, code): (usize, &DeviceCode)) -> Vec<ListedEntry> {
             size: row.size,
             stored_size: if code.is_compressed() { share } else { row.size },
             compressed: code.is_compressed(),
+            stored_in: stored_in.map(Path::to_owned),
         }
     });
     entries.collect()

@@ -14,6 +14,8 @@ pub mod verify;
 
 // What several of them share.
 pub mod examine;
+mod follow;
+mod holders;
 mod keep;
 pub mod rewrite;
 pub mod runtimes;

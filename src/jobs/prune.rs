@@ -5,7 +5,7 @@ use anyhow::{Result, bail};
 use super::examine::with_code;
 use super::keep::{Contents, is_spare, refusal, serves_any};
 use super::rewrite::{Change, Decision, OtherChanges, Report, Request, rewrite_all};
-use super::tensile;
+use super::{holders, tensile};
 use crate::base::memory::ok_unless_exhausted;
 use crate::formats::container::{DeviceCode, Found};
 use crate::formats::entry_id::EntryId;
@@ -36,7 +36,8 @@ fn survey(tree: &Tree, keep: &[Gpu]) -> Result<(OtherChanges, Vec<Gpu>)> {
     if let Some(gpu) = keep.iter().find(|gpu| !gpu.is_known() && !is_met(gpu)) {
         bail!("{gpu} is not a known GPU, and none of the files has code for it");
     }
-    for (file, code) in tree.files.iter().zip(&contents) {
+    let spare_holders = holders::spare(tree, &contents, keep)?;
+    for (file, code) in tree.files.iter().zip(&contents).filter(|(file, _)| !spare_holders.contains(file.path())) {
         // In a directory, a loose code object is one of a set, with others for other GPUs.
         if let Some(code) = code.as_ref().filter(|code| code.keeps_nothing && (!code.is_loose || file.is_named())) {
             bail!(refusal(&quoted(file.path()), &code.targets.iter().map(|gpu| gpu.processor.clone()).collect()));
@@ -45,7 +46,9 @@ fn survey(tree: &Tree, keep: &[Gpu]) -> Result<(OtherChanges, Vec<Gpu>)> {
     // Of the code that is for no one processor, only AMD's own SPIR-V is sure to be for these GPUs.
     let for_amd = || targets().filter(|target| target.is_specific() || target.processor == "amdgcnspirv");
     let unserved = keep.iter().filter(|gpu| !for_amd().any(|target| target.may_serve(gpu))).cloned().collect();
-    Ok((tensile::plan(tree, &contents, keep)?, unserved))
+    let mut other_changes = tensile::plan(tree, &contents, keep)?;
+    other_changes.removals.extend(spare_holders);
+    Ok((other_changes, unserved))
 }
 
 struct Prune<'a> {

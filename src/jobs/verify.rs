@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use super::examine::with_code;
+use super::follow::{Holder, follow};
 use super::runtimes::{FileRuntimes, Runtimes};
 use crate::base::release;
 use crate::base::threads::map_largest_first;
@@ -14,6 +15,7 @@ use crate::formats::container::DeviceCode;
 use crate::formats::entry_id::EntryId;
 use crate::formats::gpu::Processor;
 use crate::formats::runtime::Support;
+use crate::io::quoted;
 use crate::tree::{Progress, TreeFile};
 
 pub struct Findings {
@@ -32,22 +34,48 @@ pub struct Fault {
 pub fn verify(file: &TreeFile, runtimes: &Runtimes, progress: Progress) -> Result<Option<Findings>> {
     with_code(file, |_, found| {
         let runtimes = runtimes.of_file(found)?;
-        let faults = map_largest_first(
-            &found.code,
-            |code| code.raw_size,
-            |code| {
-                let faults = faults(code, &runtimes);
-                progress(code.stored.len() as u64);
-                faults
-            },
-        );
-        let placed = found.code.iter().zip(faults).enumerate().flat_map(|(index, (code, faults))| {
-            let member = code.member.map(|name| format!("member {}: ", name.escape_ascii())).unwrap_or_default();
-            faults.into_iter().map(move |cause| Fault { place: format!("{member}bundle {index}"), cause })
-        });
-        let checked = found.code.iter().flat_map(|code| &code.entries).filter(|row| row.size > 0).count();
-        Ok(Findings { checked, faults: placed.collect() })
+        let mut findings = examine(&Vec::from_iter(found.code.iter().enumerate()), &runtimes, progress);
+        let at = |place: &str, cause| Fault { place: place.to_owned(), cause };
+        findings.faults.extend(found.faults().into_iter().map(|cause| at("its index", cause)));
+        let followed = follow(file, found, |Holder { path, is_walked, rest, code, faults, .. }| {
+            let place = quoted(path);
+            findings.faults.extend(faults.into_iter().map(|cause| at(&place, cause)));
+            // A file of the same tree gets its own turn.
+            if !is_walked {
+                let held =
+                    examine(&Vec::from_iter(code.iter().map(|(index, code)| (*index, code))), &runtimes, &|_| ());
+                findings.checked += held.checked;
+                let placed = held.faults.into_iter().map(|fault| at(&format!("{place}: {}", fault.place), fault.cause));
+                findings.faults.extend(placed.chain(rest.faults().into_iter().map(|cause| at(&place, cause))));
+            }
+            Ok(())
+        })?;
+        if let Some(followed) = followed {
+            let absence = followed.absence();
+            let damage = followed.holders.into_iter().filter_map(Result::err).map(|damage| format!("{damage:#}"));
+            findings.faults.extend(absence.into_iter().chain(damage).map(|cause| at("its references", cause)));
+        }
+        Ok(findings)
     })
+}
+
+/// Each piece of code comes with the index of its bundle.
+fn examine(code: &[(usize, &DeviceCode)], runtimes: &FileRuntimes, progress: Progress) -> Findings {
+    let faults = map_largest_first(
+        code,
+        |(_, code)| code.raw_size,
+        |(_, code)| {
+            let faults = faults(code, runtimes);
+            progress(code.stored.len() as u64);
+            faults
+        },
+    );
+    let placed = code.iter().zip(faults).flat_map(|((index, code), faults)| {
+        let member = code.member.map(|name| format!("member {}: ", name.escape_ascii())).unwrap_or_default();
+        faults.into_iter().map(move |cause| Fault { place: format!("{member}bundle {index}"), cause })
+    });
+    let checked = code.iter().flat_map(|(_, code)| &code.entries).filter(|row| row.size > 0).count();
+    Findings { checked, faults: placed.collect() }
 }
 
 fn faults(code: &DeviceCode, runtimes: &FileRuntimes) -> Vec<String> {

@@ -12,6 +12,10 @@ use crate::sys::files::{FileId, identity, name_count};
 pub struct FirstNames(HashMap<FileId, usize>);
 
 impl FirstNames {
+    pub fn has_met(&self, metadata: &Metadata) -> bool {
+        self.0.contains_key(&identity(metadata))
+    }
+
     /// Returns the file's number if it has been met before, and otherwise gives it `number`.
     pub fn earlier(&mut self, metadata: &Metadata, number: usize) -> Option<usize> {
         Some(*self.0.entry(identity(metadata)).or_insert(number)).filter(|&first| first != number)

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::fs::{self, File, Metadata};
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
 use walkdir::WalkDir;
@@ -33,6 +33,8 @@ pub struct TreeFile {
     pub names: Vec<Name>,
     pub metadata: Metadata,
     links: Arc<LinksByDirectory>,
+    /// All files of its tree, once that has been walked.
+    walked: Arc<OnceLock<FirstNames>>,
 }
 
 #[derive(Default)]
@@ -49,12 +51,22 @@ pub struct Tree {
 impl TreeFile {
     pub fn at(path: &Path) -> Result<Self> {
         let name = Name { path: path.to_owned(), root: 0, is_root: true };
-        Ok(Self { names: vec![name], metadata: fs::metadata(path).at(path)?, links: Arc::default() })
+        Ok(Self {
+            names: vec![name],
+            metadata: fs::metadata(path).at(path)?,
+            links: Arc::default(),
+            walked: Arc::default(),
+        })
     }
 
     /// The same file, known only by these of its names.
     pub fn with_names(&self, names: Vec<Name>) -> Self {
-        Self { names, metadata: self.metadata.clone(), links: Arc::clone(&self.links) }
+        Self {
+            names,
+            metadata: self.metadata.clone(),
+            links: Arc::clone(&self.links),
+            walked: Arc::clone(&self.walked),
+        }
     }
 
     pub fn path(&self) -> &Path {
@@ -64,6 +76,11 @@ impl TreeFile {
     /// Whether the user asked for this very file rather than for a directory that holds it.
     pub fn is_named(&self) -> bool {
         self.names.iter().any(|name| name.is_root)
+    }
+
+    /// Whether the other file is in the same tree.
+    pub fn was_walked_with(&self, other: &Metadata) -> bool {
+        self.walked.get().is_some_and(|files| files.has_met(other))
     }
 
     /// The first bytes, which tell a file's kind. A pipe gives none, as it could not give them again.
@@ -81,7 +98,7 @@ impl Tree {
     /// Walks each of `roots`, and tells `note` what cannot be read. It fails only if no root can.
     pub fn collect(roots: &[PathBuf], mut note: impl FnMut(anyhow::Error)) -> Result<Self> {
         let mut tree = Self { roots: roots.to_vec(), ..Self::default() };
-        let (mut first_names, links) = (FirstNames::default(), Arc::default());
+        let (mut first_names, links, walked) = (FirstNames::default(), Arc::default(), Arc::<OnceLock<_>>::default());
         for (root, root_path) in roots.iter().enumerate() {
             for (position, found) in walk(root_path).enumerate() {
                 let (path, metadata) = match found {
@@ -101,10 +118,16 @@ impl Tree {
                 } else if let Some(index) = first_names.earlier(&metadata, tree.files.len()) {
                     tree.files[index].names.push(name);
                 } else {
-                    tree.files.push(TreeFile { names: vec![name], metadata, links: Arc::clone(&links) });
+                    tree.files.push(TreeFile {
+                        names: vec![name],
+                        metadata,
+                        links: Arc::clone(&links),
+                        walked: Arc::clone(&walked),
+                    });
                 }
             }
         }
+        walked.get_or_init(|| first_names);
         Ok(tree)
     }
 

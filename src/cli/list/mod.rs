@@ -4,6 +4,7 @@ mod archive;
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Write};
+use std::io::{self, Write as _};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -13,7 +14,7 @@ use serde_json::{Value, json};
 use super::report::{Failures, Style, Summary, nothing_found, printable, remarks};
 use crate::archive::{Member, is_archive};
 use crate::cli::progress::size;
-use crate::jobs::list::{ListedEntry, list};
+use crate::jobs::list::{Listed, ListedEntry, list};
 use crate::jobs::pack;
 use crate::tree::{Tree, TreeFile};
 
@@ -29,7 +30,7 @@ struct Total {
 struct Listing<'a> {
     /// Those of `fatlink pack`.
     archives: Vec<(&'a Path, Vec<Member>)>,
-    files: Vec<(&'a TreeFile, Vec<ListedEntry>)>,
+    files: Vec<(&'a TreeFile, Listed)>,
 }
 
 pub fn summary(paths: &[PathBuf], only_totals: bool, style: Style, failures: &mut Failures) -> Result<Summary> {
@@ -48,6 +49,12 @@ pub fn summary(paths: &[PathBuf], only_totals: bool, style: Style, failures: &mu
         (true, true) => json = listing.json_totals(),
         (true, false) => json = listing.json_rows(),
         (false, _) => listing.write(&mut text, only_totals)?,
+    }
+    if style.json {
+        // The rows are entries, and a file whose entries lie elsewhere must not pass for one without code.
+        let elsewhere = listing.files.iter().filter(|(_, listed)| listed.entries.is_empty());
+        let notes = elsewhere.filter_map(|(file, listed)| Some((file.path(), listed.whereabouts.clone()?)));
+        let _ = io::stderr().write_all(remarks(&Vec::from_iter(notes)).as_bytes());
     }
     if text.is_empty() && failures.count() == 0 {
         text += "No device code\n";
@@ -69,8 +76,8 @@ fn shown(entries: &[ListedEntry]) -> Vec<&ListedEntry> {
 impl Listing<'_> {
     fn json_rows(&self) -> Value {
         let row = |file: &TreeFile, entry: &ListedEntry| {
-            let ListedEntry { member, bundle, id, target, size, stored_size, compressed } = entry;
-            json!({
+            let ListedEntry { member, bundle, id, target, size, stored_size, compressed, stored_in } = entry;
+            let mut row = json!({
                 "file": file.path().to_string_lossy(),
                 "member": member,
                 "bundle": bundle,
@@ -79,10 +86,14 @@ impl Listing<'_> {
                 "size": size,
                 "stored_size": stored_size,
                 "compressed": compressed,
-            })
+            });
+            if let Some(path) = stored_in {
+                row["stored_in"] = path.to_string_lossy().into();
+            }
+            row
         };
         let archives = self.archives.iter().flat_map(|(path, members)| archive::json_rows(path, members));
-        let entries = self.files.iter().flat_map(|(file, entries)| entries.iter().map(|entry| row(file, entry)));
+        let entries = self.files.iter().flat_map(|(file, listed)| listed.entries.iter().map(|entry| row(file, entry)));
         archives.chain(entries).collect()
     }
 
@@ -95,7 +106,7 @@ impl Listing<'_> {
     /// For each GPU, and for all.
     fn totals(&self) -> (BTreeMap<&str, Total>, Total) {
         let (mut by_gpu, mut all) = (BTreeMap::<_, Total>::new(), Total::default());
-        for entry in self.files.iter().flat_map(|(_, entries)| shown(entries)) {
+        for entry in self.files.iter().flat_map(|(_, listed)| shown(&listed.entries)) {
             by_gpu.entry(entry.target.processor.as_str()).or_default().add(entry);
             all.add(entry);
         }
@@ -105,11 +116,15 @@ impl Listing<'_> {
     fn write(&self, out: &mut String, only_totals: bool) -> fmt::Result {
         self.archives.iter().try_for_each(|(path, members)| archive::write(out, path, members, only_totals))?;
         let mut without_code = Vec::new();
-        for (file, entries) in self.files.iter().map(|(file, entries)| (file, shown(entries))) {
-            if entries.is_empty() && file.is_named() {
+        for (file, Listed { entries, whereabouts }) in &self.files {
+            let entries = shown(entries);
+            if let Some(whereabouts) = whereabouts.as_ref().filter(|_| entries.is_empty()) {
+                without_code.push((file.path(), whereabouts.clone()));
+            } else if entries.is_empty() && file.is_named() {
                 without_code.push((file.path(), nothing_found(file)));
             } else if !entries.is_empty() && !only_totals {
-                writeln!(out, "{}", printable(file.path().display()))?;
+                let whereabouts = whereabouts.as_ref().map(|text| format!(": {text}")).unwrap_or_default();
+                writeln!(out, "{}", printable(format!("{}{whereabouts}", file.path().display())))?;
                 write_entries(out, &entries)?;
             }
         }
