@@ -1,6 +1,7 @@
 //! The flags of a device link: the few that Tensile and clang pass for kernel objects.
 
 use std::ffi::OsStr;
+use std::hash::{BuildHasher, RandomState};
 
 use crate::formats::linker::{BuildId, LinkOptions, OutputKind};
 use crate::jobs::link::Request;
@@ -59,11 +60,8 @@ fn parse_build_id(kind: Option<&OsStr>) -> Option<Option<BuildId>> {
         "fast" => BuildId::Xxh3,
         "md5" => BuildId::Blake3 { size: 16 },
         "sha1" | "tree" => BuildId::Blake3 { size: 20 },
-        "uuid" => {
-            let mut id = vec![0; 16];
-            rustix::rand::getrandom(&mut id[..], rustix::rand::GetRandomFlags::empty()).ok()?;
-            BuildId::Given(id)
-        }
+        // The standard library seeds a hasher from the system's source of randomness.
+        "uuid" => BuildId::Given([0, 1].map(|half| RandomState::new().hash_one(half).to_le_bytes()).concat()),
         other => BuildId::Given(parse_hex(other.strip_prefix("0x")?)?),
     }))
 }

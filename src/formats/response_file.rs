@@ -1,34 +1,51 @@
 //! `@file` arguments, in the quoting of LLVM and the GNU tools, which is not the shell's.
-//!
-//! White space splits. `'` and `"` group, `\` takes the next byte literally even inside quotes,
-//! and there are no comments.
 
-use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::iter;
 
 use anyhow::{Context, Result, ensure};
 
+/// LLVM's tools choose by the system that they run on. White space splits in both, and there are no comments.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Quoting {
+    /// `'` and `"` group, and `\` takes the next byte literally, even inside quotes.
+    Gnu,
+    /// Only `"` groups, and `""` within a group is one quote. Backslashes are literal unless a quote follows them:
+    /// then each pair gives one, and an odd one makes the quote literal.
+    Windows,
+}
+
 /// The arguments in a response file's bytes.
-pub fn split(bytes: &[u8]) -> Result<Vec<OsString>> {
+pub fn split(bytes: &[u8], quoting: Quoting) -> Result<Vec<Vec<u8>>> {
     let text = without_byte_order_mark(bytes)?;
     ensure!(!text.contains(&0), "a response file cannot hold a zero byte");
+    let is_gnu = quoting == Quoting::Gnu;
     let mut args = Vec::new();
     let mut current: Option<Vec<u8>> = None;
     let mut open_quote = None;
-    let mut bytes = text.iter().copied();
+    let mut bytes = text.iter().copied().peekable();
     while let Some(byte) = bytes.next() {
-        match (byte, open_quote) {
-            (b'\\', _) => current.get_or_insert_default().push(bytes.next().unwrap_or(b'\\')),
-            (_, Some(quote)) if byte == quote => open_quote = None,
-            (b'"' | b'\'', None) => {
-                open_quote = Some(byte);
-                current.get_or_insert_default();
+        if open_quote.is_none() && b" \t\r\n".contains(&byte) {
+            args.extend(current.take());
+            continue;
+        }
+        let arg = current.get_or_insert_default();
+        match byte {
+            b'\\' if is_gnu => arg.push(bytes.next().unwrap_or(b'\\')),
+            b'\\' => {
+                let run = 1 + iter::from_fn(|| bytes.next_if_eq(&b'\\')).count();
+                let is_before_quote = bytes.peek() == Some(&b'"');
+                arg.extend(iter::repeat_n(b'\\', if is_before_quote { run / 2 } else { run }));
+                arg.extend(bytes.next_if(|_| is_before_quote && run % 2 == 1));
             }
-            (b' ' | b'\t' | b'\r' | b'\n', None) => args.extend(current.take().map(OsString::from_vec)),
-            _ => current.get_or_insert_default().push(byte),
+            _ if open_quote == Some(byte) => match bytes.next_if(|&next| next == byte && !is_gnu) {
+                Some(quote) => arg.push(quote),
+                None => open_quote = None,
+            },
+            _ if open_quote.is_none() && (byte == b'"' || (byte == b'\'' && is_gnu)) => open_quote = Some(byte),
+            _ => arg.push(byte),
         }
     }
-    args.extend(current.map(OsString::from_vec));
+    args.extend(current);
     Ok(args)
 }
 
@@ -44,16 +61,22 @@ pub fn without_byte_order_mark(bytes: &[u8]) -> Result<Vec<u8>> {
 }
 
 /// A response file from which LLVM's and the GNU tools read exactly `args`.
-pub fn join(args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Vec<u8> {
+pub fn join(args: impl IntoIterator<Item = impl AsRef<[u8]>>, quoting: Quoting) -> Vec<u8> {
     let mut text = Vec::new();
     for arg in args {
         text.push(b'"');
-        for &byte in arg.as_ref().as_bytes() {
-            if matches!(byte, b'"' | b'\\') {
-                text.push(b'\\');
+        // The backslashes that were just written, and need doubling should a quote follow.
+        let mut pending = 0;
+        for &byte in arg.as_ref() {
+            match (byte, quoting) {
+                (b'"', _) => text.extend(iter::repeat_n(b'\\', pending + 1)),
+                (b'\\', Quoting::Gnu) => text.push(b'\\'),
+                _ => {}
             }
+            pending = if (byte, quoting) == (b'\\', Quoting::Windows) { pending + 1 } else { 0 };
             text.push(byte);
         }
+        text.extend(iter::repeat_n(b'\\', pending));
         text.extend(b"\"\n");
     }
     text

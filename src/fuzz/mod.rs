@@ -115,8 +115,11 @@ pub fn pack(bytes: &[u8]) {
 /// A response file and the command lines in it, a linker script, and entry IDs.
 pub fn text(text: &[u8]) {
     crate::jobs::host_link::script_inputs(text);
-    let Ok(words) = response_file::split(text) else { return };
-    assert_eq!(response_file::split(&response_file::join(&words)).unwrap(), words);
+    for quoting in [response_file::Quoting::Gnu, response_file::Quoting::Windows] {
+        let Ok(words) = response_file::split(text, quoting) else { return };
+        assert_eq!(response_file::split(&response_file::join(&words, quoting), quoting).unwrap(), words);
+    }
+    let Ok(words) = crate::toolchain::response_files::split(text, response_file::Quoting::Gnu) else { return };
     crate::cli::bundler::flags::parse(&words, Path::new("bundler"));
     let _ = crate::cli::device_flags::request(&LinkLine::parse(&words), false);
     let line = LinkLine::parse(&words);

@@ -1,6 +1,6 @@
 //! A whole input file as bytes.
 
-use std::fs::{self, File, Metadata};
+use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
@@ -10,7 +10,7 @@ use anyhow::Result;
 use super::error::AtPath;
 use super::mappings::Mapping;
 use super::stamp::Stamp;
-use crate::sys::files::{self, identity};
+use crate::sys::files::{self, Metadata, identity};
 
 /// Smaller files are read: that is faster, and a process may only have about 65,000 mappings.
 const LEAST_MAPPED: u64 = 256 << 10;
@@ -39,20 +39,20 @@ impl Input {
         if path != Path::new("-") {
             return Self::open(path);
         }
-        let metadata = files::standard_input().and_then(|stdin| stdin.metadata()).at(path)?;
+        let metadata = files::standard_input().and_then(|stdin| files::metadata_of(&stdin)).at(path)?;
         let bytes = drain(io::stdin().lock(), path).at(path)?;
         Ok(Self { path: path.to_owned(), metadata, bytes })
     }
 
     pub(super) fn load(mut file: File, path: &Path) -> io::Result<Self> {
-        let metadata = file.metadata()?;
+        let metadata = files::metadata_of(&file)?;
         let bytes = match metadata.len() {
             size if size == 0 || !metadata.is_file() => drain(file, path)?,
             LEAST_MAPPED.. => Bytes::Mapped(Mapping::new(&file, path)?),
             size => {
                 let mut bytes = vec![0; size as usize];
                 let read = file.read_exact(&mut bytes);
-                Stamp::of(&metadata).ensure_same(&file.metadata()?).and(read)?;
+                Stamp::of(&metadata).ensure_same(&files::metadata_of(&file)?).and(read)?;
                 Bytes::Read(bytes)
             }
         };
@@ -70,7 +70,7 @@ impl Input {
 
     /// Call this before publishing anything made from these bytes: a mapped file changes under its reader.
     pub fn ensure_unchanged(&self) -> Result<()> {
-        match fs::metadata(&self.path) {
+        match files::metadata(&self.path) {
             // A file that was removed or replaced stays whole in our mapping.
             Ok(now) if now.is_file() && identity(&now) == identity(&self.metadata) => {
                 Stamp::of(&self.metadata).ensure_same(&now).at(&self.path)

@@ -3,7 +3,7 @@
 //! The draft is a file with no name in the output's directory, so not even SIGKILL leaves anything
 //! behind. File systems without such files (NFS) get a draft in a scratch directory.
 
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File};
 use std::io::{self, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
@@ -16,7 +16,7 @@ use super::scratch::ScratchDir;
 use crate::base::Sink;
 use crate::base::release;
 use crate::base::{STEP, Source};
-use crate::sys::files;
+use crate::sys::files::{self, Metadata};
 use crate::sys::permissions::Permissions;
 
 /// Writes are not buffered, and their errors name the path. Dropping it leaves the old file as it was.
@@ -194,7 +194,7 @@ fn replaceable_file(path: &Path) -> io::Result<Option<(PathBuf, Option<Metadata>
     }
     let mut target = path.to_owned();
     for _ in 0..files::MOST_LINKS {
-        let metadata = match fs::symlink_metadata(&target) {
+        let metadata = match files::symlink_metadata(&target) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Some((target, None))),
             other => other?,
         };

@@ -1,9 +1,8 @@
 //! Telling whether a file is still the one that was read.
 
-use std::fs::Metadata;
 use std::io;
 
-use crate::sys::files::{FileId, identity, modified};
+use crate::sys::files::{FileId, Metadata, identity, modified};
 
 pub(super) const CHANGED: &str = "the file changed while it was read";
 

@@ -3,8 +3,10 @@
 //! Each system has a folder with the same modules and the same public items. They make system calls and decide
 //! nothing: what to do with the answers is written once, in the layers above.
 
+pub mod text;
 #[cfg(unix)]
 mod unix;
 
+pub use system::{conventions, directory, files, memory, permissions, process, signals};
 #[cfg(unix)]
-pub use unix::*;
+use unix as system;

@@ -5,7 +5,6 @@
 
 use std::collections::HashSet;
 use std::ffi::OsString;
-use std::fs;
 use std::io::{self, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -22,6 +21,7 @@ use super::revised_line::RevisedLine;
 use crate::base::threads;
 use crate::formats::elf::Elf;
 use crate::io::Input;
+use crate::sys::memory::most_mappings;
 
 pub const DEFAULT_SIZE: usize = 10_000;
 
@@ -58,8 +58,7 @@ pub struct Linked {
 
 /// How many files a linker can map, with room left for its libraries, heap and threads.
 pub fn mappable_files() -> usize {
-    let limit = fs::read_to_string("/proc/sys/vm/max_map_count").ok().and_then(|text| text.trim().parse().ok());
-    limit.unwrap_or(65_530) / 20 * 19
+    most_mappings() / 20 * 19
 }
 
 /// Links on our streams, in batches if the line has more plain objects than one batch holds.

@@ -8,7 +8,7 @@ use object::elf;
 
 use super::link_line::LinkLine;
 use super::{response_files, sniff};
-use crate::formats::response_file;
+use crate::formats::response_file::Quoting;
 use crate::sys::process::{parent_command_line, parent_program};
 use crate::sys::text::{from_bytes, path_from_bytes, to_bytes};
 
@@ -106,7 +106,7 @@ fn with_files_read(arguments: &[OsString], clang: &Path) -> Vec<OsString> {
         let text = fs::read_to_string(&path).unwrap_or_default();
         let options: Vec<_> = text.lines().filter(|line| !line.trim_start().starts_with('#')).collect();
         let options = options.join("\n").replace("<CFGDIR>", &path.with_file_name(".").to_string_lossy());
-        expand(&response_file::split(options.as_bytes()).unwrap_or_default())
+        expand(&response_files::split(options.as_bytes(), Quoting::Gnu).unwrap_or_default())
     });
     configured.chain(arguments.iter().cloned()).collect()
 }

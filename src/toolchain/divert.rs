@@ -20,12 +20,10 @@ use super::identity::{is_copy_of_fatlink, is_fatlink, own_path};
 use super::{BUNDLER, LLD};
 use crate::io::{AtPath, quoted};
 use crate::settings::{MeantTool, Role};
+use crate::sys::files::MOST_LINKS;
 
 const TOOLS: [(&str, Role); 2] = [(BUNDLER, Role::Bundler), (LLD, Role::Linker)];
 const KEPT_PREFIX: &str = "fatlink-real-";
-
-/// The kernel's own limit on a chain of symbolic links.
-const MOST_LINKS: usize = 40;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum State {

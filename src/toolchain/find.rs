@@ -9,8 +9,9 @@ use anyhow::{Context, Result, bail};
 
 use super::caller::Caller;
 use super::identity::is_fatlink;
-use super::{BUNDLER, DEFAULT_ROCM, LLD, LinkerFamily, ROCM_TOOL_FOLDERS, divert};
+use super::{BUNDLER, LLD, LinkerFamily, ROCM_TOOL_FOLDERS, divert};
 use crate::settings::{MeantTool, Role, Settings};
+use crate::sys::conventions::{DEFAULT_ROCM, ROCM_VARIABLES};
 use crate::sys::process::is_program;
 
 /// The tools that the fatlinks above this process forwarded to, separated like `PATH`.
@@ -135,9 +136,9 @@ impl<'a> Wanted<'a> {
         };
 
         found(Source::Toolchain, toolchain)
-            .chain(found(Source::RocmPath, directories("ROCM_PATH").flat_map(in_rocm)))
+            .chain(found(Source::RocmPath, named_rocms().flat_map(in_rocm)))
             .chain(found(Source::Path, directories("PATH").map(inside)))
-            .chain(found(Source::DefaultRocm, iter::once(DEFAULT_ROCM.into()).flat_map(in_rocm)))
+            .chain(found(Source::DefaultRocm, DEFAULT_ROCM.into_iter().map(PathBuf::from).flat_map(in_rocm)))
             .chain(found(Source::VersionedName, iter::once(name).flat_map(versioned_names)))
     }
 }
@@ -148,6 +149,11 @@ impl RealTool {
         let (variable, chain) = self.loop_guard();
         let asked = duct::cmd(&self.path, ["--version"]).env(variable, chain).stdin_null().stderr_null();
         Some(asked.read().ok()?.lines().next()?.to_owned())
+    }
+
+    /// This runs the linker, so only unusual links ask.
+    pub fn family(&self) -> Option<LinkerFamily> {
+        LinkerFamily::from_banner(&self.banner()?)
     }
 
     fn lld_release(&self) -> Option<u32> {
@@ -161,22 +167,15 @@ impl RealTool {
     }
 }
 
-impl LinkerFamily {
-    /// This runs the linker, so only unusual links ask.
-    pub fn of(linker: &RealTool) -> Option<Self> {
-        Self::from_banner(&linker.banner()?)
-    }
-}
-
 impl fmt::Display for Source {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Override(variable) => write!(out, "named by {variable}"),
             Self::Meant => out.write_str("named by the caller"),
             Self::Toolchain => out.write_str("in the compiler's own search path"),
-            Self::RocmPath => out.write_str("under ROCM_PATH"),
+            Self::RocmPath => write!(out, "under {}", ROCM_VARIABLES.join(" or ")),
             Self::Path => out.write_str("on PATH"),
-            Self::DefaultRocm => write!(out, "under {DEFAULT_ROCM}"),
+            Self::DefaultRocm => write!(out, "under {}", DEFAULT_ROCM.unwrap_or_default()),
             Self::VersionedName => out.write_str("on PATH, under a versioned name"),
         }
     }
@@ -186,6 +185,11 @@ impl fmt::Display for Source {
 pub(super) fn directories(variable: &str) -> impl Iterator<Item = PathBuf> + use<> {
     let list = env::var_os(variable).unwrap_or_default();
     env::split_paths(&list).filter(|entry| !entry.as_os_str().is_empty()).collect::<Vec<_>>().into_iter()
+}
+
+/// The ROCm installations that the environment names.
+pub(super) fn named_rocms() -> impl Iterator<Item = PathBuf> {
+    ROCM_VARIABLES.iter().flat_map(|variable| directories(variable))
 }
 
 fn found(source: Source, paths: impl Iterator<Item = PathBuf>) -> impl Iterator<Item = RealTool> {

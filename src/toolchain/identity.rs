@@ -18,7 +18,7 @@ pub fn own_path() -> Result<PathBuf> {
 
 /// Whether `path` is this program, or a link to any fatlink, even one that has since been removed.
 pub fn is_fatlink(path: &Path) -> bool {
-    let identity = |path: &Path| fs::metadata(path).as_ref().map(sys::files::identity).ok();
+    let identity = |path: &Path| sys::files::metadata(path).as_ref().map(sys::files::identity).ok();
     fs::read_link(path).is_ok_and(|target| target.ends_with("fatlink"))
         || identity(path).is_some_and(|file| own_path().ok().and_then(|own| identity(&own)) == Some(file))
 }

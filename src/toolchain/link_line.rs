@@ -2,11 +2,11 @@
 
 use std::ffi::{OsStr, OsString};
 use std::ops::Range;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use super::linker_options::{self, LinkerFamily, Reading, Value};
+use crate::sys::files;
+use crate::sys::text::{strip_prefix, to_bytes};
 
 #[derive(Clone, Debug)]
 pub enum Item<'a> {
@@ -44,7 +44,7 @@ impl<'a> LinkLine<'a> {
         let mut rest = words.iter().enumerate();
         let mut items = Vec::with_capacity(words.len());
         while let Some((index, word)) = rest.next() {
-            items.push(match word.as_bytes() {
+            items.push(match to_bytes(word) {
                 [b'-', _, ..] => {
                     let Reading { name, value } = read_option(words, index, family);
                     let value = match value {
@@ -99,7 +99,7 @@ impl<'a> LinkLine<'a> {
             Item::Input { path, .. } => Some(path),
             Item::Option { value, .. } => value.map(Path::new),
         });
-        paths.any(|path| path.metadata().is_ok_and(|file| file.file_type().is_fifo()))
+        paths.any(|path| files::metadata(path).is_ok_and(|file| files::is_named_pipe(&file)))
     }
 
     /// lld's `-flavor NAME`, which it takes only as its first words and never from a response file.
@@ -113,13 +113,11 @@ impl<'a> LinkLine<'a> {
     /// The `-L` directories, which serve every `-l` wherever they stand.
     pub fn library_directories(&self) -> Vec<PathBuf> {
         let sysroot = self.file(&["sysroot"]).unwrap_or(Path::new("/"));
-        let in_sysroot = |directory: &OsStr| {
-            let bytes = directory.as_bytes();
-            match bytes.strip_prefix(b"=/").or(bytes.strip_prefix(b"$SYSROOT/")) {
-                Some(rest) => sysroot.join(OsStr::from_bytes(rest)),
+        let in_sysroot =
+            |directory: &OsStr| match strip_prefix(directory, "=/").or(strip_prefix(directory, "$SYSROOT/")) {
+                Some(rest) => sysroot.join(rest),
                 None => directory.into(),
-            }
-        };
+            };
         self.values(&["L", "library-path"]).map(in_sysroot).collect()
     }
 
@@ -132,7 +130,7 @@ impl<'a> LinkLine<'a> {
 }
 
 fn read_option(words: &[OsString], index: usize, family: Option<LinkerFamily>) -> Reading<'_> {
-    linker_options::read(words[index].as_bytes(), words.get(index + 1).map(OsString::as_os_str), family)
+    linker_options::read(&words[index], words.get(index + 1).map(OsString::as_os_str), family)
 }
 
 #[cfg(test)]

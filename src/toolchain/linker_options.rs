@@ -5,9 +5,9 @@
 //! so the tables hold the options of all four, and then the few spellings that one of them reads in its own way.
 
 use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 
 use self::LinkerFamily::{Gnu, Gold, Lld, Mold};
+use crate::sys::text::{self, strip_prefix, to_bytes};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum LinkerFamily {
@@ -127,34 +127,33 @@ pub(super) enum Value<'a> {
 
 /// Reads an option as a linker of this family does. An unknown family is read as lld, the linker of device code, but
 /// an option that has no value in some linker gets none: a value is harmless as an input, and a lost input is not.
-pub(super) fn read<'a>(word: &'a [u8], next_word: Option<&OsStr>, family: Option<LinkerFamily>) -> Reading<'a> {
-    let text = |bytes| str::from_utf8(bytes).unwrap_or_default();
-    let has_two_dashes = word.starts_with(b"--");
-    let body = &word[if has_two_dashes { 2 } else { 1 }..];
-    let (name, joined) = match memchr::memchr(b'=', body) {
-        Some(equals) => (text(&body[..equals]), Some(Value::Joined(OsStr::from_bytes(&body[equals + 1..])))),
-        None => (text(body), None),
+pub(super) fn read<'a>(word: &'a OsStr, next_word: Option<&OsStr>, family: Option<LinkerFamily>) -> Reading<'a> {
+    let has_two_dashes = to_bytes(word).starts_with(b"--");
+    let body = strip_prefix(word, if has_two_dashes { "--" } else { "-" }).unwrap_or(word);
+    let mut parts = text::split(body, b'=', 2);
+    let (name, joined) = (parts.next().and_then(OsStr::to_str).unwrap_or_default(), parts.next().map(Value::Joined));
+    let joined_to_letter = || {
+        let letter = str::from_utf8(&to_bytes(body)[..1]).unwrap_or_default();
+        (letter, strip_prefix(body, letter).map_or(Value::None, Value::Joined))
     };
     let is_in = |exceptions: &[(&str, &[LinkerFamily])], family: Option<LinkerFamily>| {
         let row = exceptions.iter().find(|&&(known, _)| known == name);
         row.is_some_and(|(_, families)| family.is_none_or(|family| families.contains(&family)))
     };
     // To GNU ld, `-G` is a size limit before a number, and `-shared` before anything else.
-    let is_before_number = next_word.is_some_and(|next| next.as_bytes().first().is_some_and(u8::is_ascii_digit));
+    let is_before_number = next_word.is_some_and(|next| to_bytes(next).first().is_some_and(u8::is_ascii_digit));
     let is_size_limit = name == "G" && family == Some(Gnu) && is_before_number;
     let has_value =
         [GNU_NAMES_WITH_VALUE, OTHER_NAMES_WITH_VALUE].iter().any(|names| names.binary_search(&name).is_ok());
-    let (name, value) = match body {
+    let (name, value) = match to_bytes(body) {
         _ if is_in(WITHOUT_VALUE, family) && !is_size_limit => (name, joined.unwrap_or(Value::None)),
         _ if has_value && (has_two_dashes || !is_in(ONLY_WITH_TWO_DASHES, family.or(Some(Lld)))) => {
             (name, joined.unwrap_or(Value::NextWord))
         }
         [letter] if !has_two_dashes && LETTERS_WITH_VALUE.contains(letter) => (name, Value::NextWord),
-        [b'b', value @ ..] if value == b"binary" => ("b", Value::Joined(OsStr::from_bytes(value))),
+        b"bbinary" => joined_to_letter(),
         // Other letters begin too many long options, such as `-export-dynamic`, and we need none of their values.
-        [b'L' | b'T' | b'l' | b'm' | b'o' | b'z', value @ ..] if !has_two_dashes => {
-            (text(&body[..1]), Value::Joined(OsStr::from_bytes(value)))
-        }
+        [b'L' | b'T' | b'l' | b'm' | b'o' | b'z', ..] if !has_two_dashes => joined_to_letter(),
         _ => match (family == Some(Gnu) && !has_value).then(|| abbreviated(name, has_two_dashes)).flatten() {
             Some(whole) => (whole, joined.unwrap_or(Value::NextWord)),
             // `--r` is not `-r`.
@@ -202,7 +201,7 @@ mod tests {
     }
 
     fn takes_next_word(word: &str, family: LinkerFamily) -> bool {
-        read(word.as_bytes(), None, Some(family)).value == Value::NextWord
+        read(word.as_ref(), None, Some(family)).value == Value::NextWord
     }
 
     #[test]

@@ -25,6 +25,5 @@ pub const LLD: &str = "ld.lld";
 /// The names by which compiler drivers look for a host linker, besides [`LLD`].
 pub const HOST_LINKERS: [&str; 4] = ["ld", "ld.bfd", "ld.gold", "ld.mold"];
 
-const DEFAULT_ROCM: &str = "/opt/rocm";
 /// Where a ROCm installation keeps the bundler and lld.
 const ROCM_TOOL_FOLDERS: [&str; 3] = ["llvm/bin", "lib/llvm/bin", "bin"];

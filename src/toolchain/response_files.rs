@@ -2,13 +2,17 @@
 
 use std::ffi::{OsStr, OsString};
 use std::io::ErrorKind;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
 
-use crate::formats::response_file::split;
+use crate::formats::response_file::{self, Quoting};
 use crate::io::{AtPath, quoted};
+use crate::sys::conventions::HAS_WINDOWS_QUOTING;
+use crate::sys::text::{from_bytes, strip_prefix};
+
+/// The quoting of the tools on this system.
+pub const QUOTING: Quoting = if HAS_WINDOWS_QUOTING { Quoting::Windows } else { Quoting::Gnu };
 
 const MOST_NESTING: usize = 64;
 /// This counts all files together, so that files which each name another twice cannot go on for ever.
@@ -21,10 +25,14 @@ pub fn expand(args: &[OsString]) -> Result<Vec<OsString>> {
     Ok(expansion.args)
 }
 
+/// The arguments in a response file's bytes.
+pub fn split(text: &[u8], quoting: Quoting) -> Result<Vec<OsString>> {
+    Ok(response_file::split(text, quoting)?.iter().map(|word| from_bytes(word).into_owned()).collect())
+}
+
 /// Whether `arg` names a response file that can be read only once, as `@<(...)` does.
 pub fn is_pipe(arg: &OsStr) -> bool {
-    let name = arg.as_bytes().strip_prefix(b"@").map(OsStr::from_bytes);
-    name.is_some_and(|name| Path::new(name).metadata().is_ok_and(|file| !file.is_file()))
+    strip_prefix(arg, "@").is_some_and(|name| Path::new(name).metadata().is_ok_and(|file| !file.is_file()))
 }
 
 struct Expansion {
@@ -34,8 +42,8 @@ struct Expansion {
 
 impl Expansion {
     fn push(&mut self, arg: OsString, depth: usize) -> Result<()> {
-        if let Some(name) = arg.as_bytes().strip_prefix(b"@") {
-            let path = Path::new(OsStr::from_bytes(name));
+        if let Some(name) = strip_prefix(&arg, "@") {
+            let path = Path::new(name);
             match std::fs::read(path) {
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
                 text => return self.push_file(path, &text.at(path)?, depth),
@@ -49,6 +57,6 @@ impl Expansion {
         self.files_read += 1;
         ensure!(depth < MOST_NESTING, "recursive expansion of: {}", quoted(path));
         ensure!(self.files_read <= MOST_FILES, "{}: more than {MOST_FILES} response files", quoted(path));
-        split(text).at(path)?.into_iter().try_for_each(|arg| self.push(arg, depth + 1))
+        split(text, QUOTING).at(path)?.into_iter().try_for_each(|arg| self.push(arg, depth + 1))
     }
 }

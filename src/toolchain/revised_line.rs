@@ -2,9 +2,8 @@
 //!
 //! A build system reads the linker's dependency file, and relinks for ever if that names a file which is gone.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::ops::Range;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::{env, fs};
@@ -12,13 +11,12 @@ use std::{env, fs};
 use anyhow::Result;
 use memchr::memmem;
 
-use super::RealTool;
 use super::link_line::LinkLine;
+use super::{RealTool, response_files};
 use crate::formats::response_file;
 use crate::io::{AtPath, Input, Output, ScratchDir};
-
-/// More bytes of arguments than this go through a response file. Linux allows a command no less.
-const LONGEST_DIRECT_LINE: usize = 128 << 10;
+use crate::sys::conventions::LONGEST_COMMAND_LINE;
+use crate::sys::text::{path_from_bytes, to_bytes};
 
 pub struct RevisedLine<'a> {
     line: &'a LinkLine<'a>,
@@ -71,9 +69,10 @@ impl<'a> RevisedLine<'a> {
     }
 
     /// The `@file` argument that holds `words`.
-    pub(super) fn response_file(&mut self, words: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<OsString> {
+    pub(super) fn response_file(&mut self, words: Vec<OsString>) -> Result<OsString> {
         let mut argument = OsString::from("@");
-        argument.push(self.write("arguments", response_file::join(words))?);
+        argument
+            .push(self.write("arguments", response_file::join(words.iter().map(to_bytes), response_files::QUOTING))?);
         Ok(argument)
     }
 
@@ -96,7 +95,7 @@ impl<'a> RevisedLine<'a> {
     pub fn is_as_given(&self) -> bool {
         self.edits.is_empty()
             && self.on_failure.is_none()
-            && self.given.iter().map(|word| word.len() + 1).sum::<usize>() <= LONGEST_DIRECT_LINE
+            && self.given.iter().map(|word| word.len() + 1).sum::<usize>() <= LONGEST_COMMAND_LINE
     }
 
     /// Links, this once also with the `batches` in the place of their words. Where messages could name a temporary
@@ -190,11 +189,11 @@ fn map_file(line: &LinkLine) -> Option<PathBuf> {
     if given.is_dir() {
         return Some(given.join(output.file_name()?).with_added_extension("map"));
     }
-    let bytes = given.as_os_str().as_bytes();
+    let bytes = to_bytes(given);
     Some(match memchr::memchr(b'%', bytes).filter(|_| !given.exists()) {
         Some(at) => {
             let suffix = if at + 1 == bytes.len() { b".map" } else { &bytes[at + 1..] };
-            OsStr::from_bytes(&[&bytes[..at], output.as_os_str().as_bytes(), suffix].concat()).into()
+            path_from_bytes(&[&bytes[..at], to_bytes(output), suffix].concat())
         }
         None => given.to_owned(),
     })
@@ -208,14 +207,14 @@ enum Style {
 
 fn with_real_names(text: &[u8], scratch: &Path, temporaries: &[Temporary], style: Style) -> Vec<u8> {
     // The scratch directory's own name needs no escaping, so it finds every mention however the rest is spelled.
-    let marker = [scratch.file_name().unwrap_or_default().as_bytes(), b"/"].concat();
+    let marker = [to_bytes(scratch.file_name().unwrap_or_default()), b"/"].concat();
     let (mut restored, mut copied) = (Vec::with_capacity(text.len()), 0);
     for at in memmem::find_iter(text, &marker) {
         let Some((mention, temporary)) = mention_at(text, at, &marker, temporaries) else { continue };
         restored.extend_from_slice(&text[copied..mention.start]);
         copied = mention.end;
 
-        let names = || temporary.stands_for.iter().map(|path| path.as_os_str().as_bytes());
+        let names = || temporary.stands_for.iter().map(to_bytes);
         match (style, &temporary.stands_for[..]) {
             (Style::Makefile, _) if text.get(copied) == Some(&b':') => {
                 copied += 1;
@@ -224,9 +223,9 @@ fn with_real_names(text: &[u8], scratch: &Path, temporaries: &[Temporary], style
             }
             (Style::Makefile, _) => restored.extend(names().map(escaped_for_make).collect::<Vec<_>>().join(&b' ')),
             (Style::Map, []) => restored.extend(b"fatlink"),
-            (Style::Map, [only]) => restored.extend(only.as_os_str().as_bytes()),
+            (Style::Map, [only]) => restored.extend(to_bytes(only)),
             (Style::Map, [first, .., last]) => {
-                restored.extend([first, last].map(|path| path.as_os_str().as_bytes()).join(&b"..."[..]));
+                restored.extend([first, last].map(to_bytes).join(&b"..."[..]));
             }
         }
     }
@@ -243,7 +242,7 @@ fn mention_at<'t>(
 ) -> Option<(Range<usize>, &'t Temporary)> {
     let folder = text[at + marker.len()..].split(|&byte| byte == b'/').next()?;
     let temporary = temporaries.get(str::from_utf8(folder).ok()?.parse::<usize>().ok()?)?;
-    let plain = temporary.path.as_os_str().as_bytes();
+    let plain = to_bytes(&temporary.path);
     [plain.to_vec(), escaped_for_make(plain)].into_iter().find_map(|spelling| {
         let start = at.checked_sub(memmem::find(&spelling, marker)?)?;
         text[start..].starts_with(&spelling).then_some((start..start + spelling.len(), temporary))

@@ -8,17 +8,17 @@
 //! There is no `lld`: clang runs it for HIP's LTO links, to which we would add nothing.
 
 use std::ffi::{OsStr, OsString};
-use std::io::ErrorKind;
 use std::path::{self, Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
-use super::find::directories;
+use super::find::{directories, named_rocms};
 use super::identity::{is_fatlink, own_path};
-use super::{BUNDLER, Caller, DEFAULT_ROCM, HOST_LINKERS, LLD, ROCM_TOOL_FOLDERS, Wanted};
-use crate::io::{AtPath, Output, quoted};
+use super::{BUNDLER, Caller, HOST_LINKERS, LLD, ROCM_TOOL_FOLDERS, Wanted};
+use crate::io::{AtPath, Output, quoted, replace_with_links};
 use crate::settings::Settings;
+use crate::sys::conventions::{DEFAULT_ROCM, LIST_SEPARATOR, cache_directory};
 use crate::sys::files::symlink;
 
 const CMAKE_FILES: [(&str, &str); 2] = [
@@ -99,7 +99,7 @@ impl Assignment {
         match self {
             Self::Set(name, value) => (name, value.clone()),
             Self::Prepend(name, first) => match env::var_os(name).filter(|rest| !rest.is_empty()) {
-                Some(rest) => (name, [first.clone(), rest].join(OsStr::new(":"))),
+                Some(rest) => (name, [first.clone(), rest].join(OsStr::new(LIST_SEPARATOR))),
                 None => (name, first.clone()),
             },
         }
@@ -108,7 +108,7 @@ impl Assignment {
 
 /// Whether an installed ROCm has a bundler or a linker, which Tensile prefers to any on `PATH`.
 pub fn rocm_outranks_path() -> bool {
-    let mut roots = directories("ROCM_PATH").chain(directories("TENSILE_ROCM_PATH")).chain([DEFAULT_ROCM.into()]);
+    let mut roots = named_rocms().chain(directories("TENSILE_ROCM_PATH")).chain(DEFAULT_ROCM.map(PathBuf::from));
     roots.any(|root| {
         root.join("llvm/bin").join(LLD).exists()
             || ROCM_TOOL_FOLDERS.iter().any(|folder| root.join(folder).join(BUNDLER).exists())
@@ -126,11 +126,6 @@ pub fn usual_directory() -> Option<PathBuf> {
     Some(cache_directory()?.join("fatlink").join(format!("shim-{}", short_hash(own_path().ok()?))))
 }
 
-pub fn cache_directory() -> Option<PathBuf> {
-    let absolute = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
-    absolute("XDG_CACHE_HOME").or_else(|| Some(absolute("HOME").filter(|home| home.is_dir())?.join(".cache")))
-}
-
 fn linker_names() -> impl Iterator<Item = &'static str> {
     HOST_LINKERS.into_iter().chain([LLD])
 }
@@ -143,14 +138,8 @@ fn short_hash(text: impl AsRef<OsStr>) -> String {
 fn link(path: &Path, target: &Path) -> Result<()> {
     let directory = path.with_file_name("");
     fs::create_dir_all(&directory).at(&directory)?;
-    match symlink(target, path) {
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => {
-            if fs::read_link(path).is_ok_and(|current| current == target) {
-                return Ok(());
-            }
-            let draft = tempfile::Builder::new().make_in(directory, |draft| symlink(target, draft));
-            draft.at(path)?.persist(path).map_err(|failure| failure.error).at(path)
-        }
-        result => result.at(path),
+    if fs::read_link(path).is_ok_and(|current| current == target) {
+        return Ok(());
     }
+    replace_with_links(&[path], |link| symlink(target, link))
 }

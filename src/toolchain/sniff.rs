@@ -1,9 +1,6 @@
 //! Cheap looks at the real linker's inputs. They never fail: what we cannot read, the linker will report.
 
-use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use object::ReadCache;
@@ -12,6 +9,8 @@ use object::read::archive::ArchiveFile;
 use super::link_line::LinkLine;
 use crate::formats::ar::is_archive;
 use crate::formats::bitcode;
+use crate::sys::files::FileExt;
+use crate::sys::text::from_bytes;
 
 /// An ELF header, or the start of bitcode up to its producer's version.
 const HEAD_LENGTH: usize = 64;
@@ -48,7 +47,7 @@ pub fn newest_bitcode(line: &LinkLine) -> Option<u32> {
 
 /// Where the member of a thin archive lies.
 pub fn thin_member(archive: &Path, name: &[u8]) -> PathBuf {
-    archive.with_file_name(OsStr::from_bytes(name))
+    archive.with_file_name(from_bytes(name))
 }
 
 fn head_at(path: &Path, offset: u64) -> Vec<u8> {

@@ -1,13 +1,13 @@
 //! Putting a new file in the place of an old one, with everything that the old one had.
 
 use std::path::{Path, PathBuf};
-use std::{fs, thread};
+use std::thread;
 
 use anyhow::{Result, ensure};
 
 use crate::base::Joined;
 use crate::io::{AtPath, Input, Output};
-use crate::sys::files::identity;
+use crate::sys::files::{self, identity};
 use crate::sys::permissions::Permissions;
 
 /// A finished file that nobody else can see yet.
@@ -50,7 +50,7 @@ impl Draft {
     pub fn publish(self, original: &Input, names: &[PathBuf]) -> Result<()> {
         original.ensure_unchanged()?;
         for name in names {
-            let is_same = identity(&fs::metadata(name).at(name)?) == identity(original.metadata());
+            let is_same = identity(&files::metadata(name).at(name)?) == identity(original.metadata());
             ensure!(is_same, "the file was replaced while it was read");
         }
         self.output.commit_with_links(names.get(1..).unwrap_or_default())

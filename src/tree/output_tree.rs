@@ -41,7 +41,7 @@ impl<'a> OutputTree<'a> {
             .collect();
         for root in &roots {
             ensure!(taken.insert(root), "two inputs would both be written to {}", quoted(root));
-            let is_input = |path: &Path| fs::metadata(path).is_ok_and(|found| inputs.contains(&identity(&found)));
+            let is_input = |path: &Path| files::metadata(path).is_ok_and(|found| inputs.contains(&identity(&found)));
             if std::path::absolute(root)
                 .at(root)?
                 .ancestors()
@@ -66,7 +66,11 @@ impl<'a> OutputTree<'a> {
             let place = self.place_without_link(name)?;
             self.provisional.make_directory(&place, files::create_private_directory).at(&place)?;
             // An earlier copy may have left it read-only.
-            self.provisional.open_to_owner(&Directory::CURRENT, &place, files::mode(&fs::metadata(&place).at(&place)?));
+            self.provisional.open_to_owner(
+                &Directory::CURRENT,
+                &place,
+                files::mode(&files::metadata(&place).at(&place)?),
+            );
         }
         Ok(())
     }
@@ -99,7 +103,7 @@ impl<'a> OutputTree<'a> {
                 .and_then(|_| Permissions::of(file.path(), &file.metadata).give_to(output.file()))
                 .and_then(|_| output.file().set_modified(file.metadata.modified()?))
                 .at(place)?;
-            original.metadata().and_then(|now| Stamp::of(&file.metadata).ensure_same(&now)).at(file.path())?;
+            files::metadata_of(&original).and_then(|now| Stamp::of(&file.metadata).ensure_same(&now)).at(file.path())?;
             output.commit()?;
         }
         let links = file.names[1..].iter().map(|name| self.clear_place(name)).collect::<Result<Vec<_>>>()?;

@@ -1,8 +1,9 @@
 //! The bundler's options, in the syntax of LLVM's command-line library. One table gives parsing and help.
 
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+
+use crate::sys::text::{self, to_bytes};
 
 /// What the command line says, before defaults and the environment.
 #[derive(Default)]
@@ -120,18 +121,16 @@ pub fn parse(args: &[OsString], program: &Path) -> Flags {
     while let Some(arg) = args.next().filter(|_| flags.question.is_none()) {
         let unknown =
             || format!("Unknown command line argument '{}'.  Try: '{} --help'", arg.display(), program.display());
-        let option = match arg.as_bytes() {
-            b"--" if !options_ended => {
-                options_ended = true;
-                continue;
-            }
-            [b'-', b'-', option @ ..] | [b'-', option @ ..] if !options_ended && !option.is_empty() => option,
-            _ => {
-                flags.errors.push(unknown());
-                continue;
-            }
+        if arg == "--" && !options_ended {
+            options_ended = true;
+            continue;
+        }
+        let option = text::strip_prefix(arg, "--").or(text::strip_prefix(arg, "-"));
+        let Some(option) = option.filter(|option| !options_ended && !option.is_empty()) else {
+            flags.errors.push(unknown());
+            continue;
         };
-        let mut parts = option.splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
+        let mut parts = text::split(option, b'=', 2);
         let (name, value) = (parts.next().unwrap_or_default().to_string_lossy(), parts.next());
         let Some((_, takes, _)) = OPTIONS.iter().find(|(known, ..)| *known == name) else {
             flags.errors.extend([unknown(), suggestion(&name, value)]);
@@ -166,7 +165,7 @@ fn suggestion(name: &str, value: Option<&OsStr>) -> String {
 }
 
 fn split(list: &OsStr) -> impl Iterator<Item = &OsStr> {
-    list.as_bytes().split(|&byte| byte == b',').map(OsStr::from_bytes)
+    text::split(list, b',', usize::MAX)
 }
 
 fn add<'a>(files: &mut Vec<PathBuf>, more: impl IntoIterator<Item = &'a OsStr>) -> Result<(), String> {
@@ -205,7 +204,7 @@ fn number<T: TryFrom<i64>>(value: &OsStr, kind: &str) -> Result<T, String> {
 }
 
 fn boolean(value: &OsStr) -> Result<bool, String> {
-    match value.as_bytes() {
+    match to_bytes(value) {
         b"" | b"1" | b"true" | b"True" | b"TRUE" => Ok(true),
         b"0" | b"false" | b"False" | b"FALSE" => Ok(false),
         _ => Err(format!("'{}' is invalid value for boolean argument! Try 0 or 1", value.display())),

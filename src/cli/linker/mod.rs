@@ -85,7 +85,7 @@ impl Link<'_, '_> {
     fn link_host(mut self) -> Result<ExitStatus> {
         self.note_work(Work::HostLink);
         let linker = self.host_linker(HOST_LINK)?;
-        let reread = self.line.reread(|| LinkerFamily::of(&linker));
+        let reread = self.line.reread(|| linker.family());
         let link = HostLink::plan(&linker, reread.as_ref().unwrap_or(self.line), self.given, self.stand_in.settings)?;
         if link.is_ordinary() {
             return self.stand_in.hand_over(&linker, self.given);

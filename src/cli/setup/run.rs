@@ -12,6 +12,7 @@ use super::report::Report;
 use crate::cli::log::{self, RUN_LOG};
 use crate::io::{AtPath, Input, ScratchDir};
 use crate::settings::{RUN_DIR, Settings};
+use crate::sys::conventions::{SPARE_TEMPORARY_DIRECTORIES, cache_directory};
 use crate::toolchain::preload::{self, Preload, UNWATCHED_LIST};
 use crate::toolchain::process::{end_like, run_relaying_signals};
 use crate::toolchain::shim::{self, Assignment, Shim};
@@ -55,8 +56,8 @@ pub fn run(command: &[OsString], chosen_shim: Option<&Path>, settings: &Settings
 impl RunDirectory {
     /// Build farms give their builds no home, and some forbid running code from `/tmp`.
     fn in_first_usable_place(shim: Option<&Shim>, users_log: Option<&Path>) -> Result<Self> {
-        let places = [env::temp_dir()].into_iter().chain(["/tmp", "/var/tmp", "/dev/shm"].map(PathBuf::from));
-        let places = places.chain(shim::cache_directory()).chain([".".into()]);
+        let places = [env::temp_dir()].into_iter().chain(SPARE_TEMPORARY_DIRECTORIES.iter().map(PathBuf::from));
+        let places = places.chain(cache_directory()).chain([".".into()]);
         let mut without_library = None;
         for directory in places.filter_map(|parent| Self::create(&parent, shim, users_log).ok()) {
             if directory.preload.is_ok() {

@@ -116,9 +116,12 @@ proptest! {
     }
 
     #[test]
-    fn arguments_survive_a_response_file(args in vec(vec(1..=255u8, 0..12), 0..6)) {
-        let args: Vec<_> = args.into_iter().map(<std::ffi::OsString as std::os::unix::ffi::OsStringExt>::from_vec).collect();
-        prop_assert_eq!(response_file::split(&response_file::join(&args)).unwrap(), args);
+    fn arguments_survive_a_response_file(
+        args in vec(vec(prop_oneof![1..=255u8, Just(b'"'), Just(b'\\')], 0..12), 0..6),
+    ) {
+        for quoting in [response_file::Quoting::Gnu, response_file::Quoting::Windows] {
+            prop_assert_eq!(&response_file::split(&response_file::join(&args, quoting), quoting).unwrap(), &args);
+        }
     }
 }
 

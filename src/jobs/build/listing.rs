@@ -1,7 +1,6 @@
 //! Turns the objects, directories and `@lists` that a user names into object paths.
 
-use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
@@ -9,14 +8,15 @@ use walkdir::WalkDir;
 
 use crate::formats::response_file;
 use crate::io::{AtPath, Input, quoted};
+use crate::sys::text::{path_from_bytes, strip_prefix, to_bytes};
 use crate::toolchain::response_files;
 
 /// The paths keep the order given. A directory gives the `*.o` files below it, sorted by name.
 pub fn object_paths(arguments: &[OsString]) -> Result<Vec<PathBuf>> {
     let mut paths = Vec::new();
     for argument in arguments {
-        match argument.as_bytes().strip_prefix(b"@") {
-            Some(list) => add_list(Path::new(OsStr::from_bytes(list)), &mut paths)?,
+        match strip_prefix(argument, "@") {
+            Some(list) => add_list(Path::new(list), &mut paths)?,
             None => add(argument.into(), &mut paths)?,
         }
     }
@@ -29,12 +29,12 @@ fn add_list(list: &Path, paths: &mut Vec<PathBuf>) -> Result<()> {
     let before = paths.len();
     let text = response_file::without_byte_order_mark(&Input::open_or_stdin(list)?).at(list)?;
     for line in text.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii) {
-        let whole = Path::new(OsStr::from_bytes(line));
+        let whole = path_from_bytes(line);
         let is_one_plain_word = || !line.iter().any(|byte| b" \t\r\"'\\@".contains(byte));
         if !line.is_empty() && (is_one_plain_word() || whole.exists()) {
-            add(whole.into(), paths)?;
+            add(whole, paths)?;
         } else {
-            let words = response_files::expand(&response_file::split(line).at(list)?)?;
+            let words = response_files::expand(&response_files::split(line, response_files::QUOTING).at(list)?)?;
             words.into_iter().try_for_each(|word| add(word.into(), paths))?;
         }
     }
@@ -43,7 +43,7 @@ fn add_list(list: &Path, paths: &mut Vec<PathBuf>) -> Result<()> {
 }
 
 fn is_named_like_object(path: &Path) -> bool {
-    path.as_os_str().as_bytes().ends_with(b".o")
+    to_bytes(path).ends_with(b".o")
 }
 
 fn add(path: PathBuf, paths: &mut Vec<PathBuf>) -> Result<()> {

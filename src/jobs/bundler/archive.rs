@@ -1,9 +1,7 @@
 //! An archive of bundles into one archive for each target.
 
 use std::borrow::Cow;
-use std::ffi::OsStr;
 use std::io::{BufWriter, Write};
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
@@ -16,6 +14,7 @@ use crate::formats::ar_writer;
 use crate::formats::bundle::{BundleFile, Layout};
 use crate::formats::entry_id::{EntryId, find_conflict};
 use crate::io::{AtPath, Input, Output, quoted};
+use crate::sys::text::path_from_bytes;
 
 /// Members are read this many at a time, and their pages are then given back.
 const RUN: usize = 64;
@@ -32,7 +31,7 @@ pub fn unbundle_archive(request: &Unbundling, check_conflicts: bool) -> Result<R
     let input = Input::open_or_stdin(path)?;
     ensure!(is_archive(&input), "file too small to be an archive (in {})", quoted(path));
     let members = ar::members(&input).at(path)?;
-    let names: Vec<_> = members.iter().map(|member| Path::new(OsStr::from_bytes(member.name))).collect();
+    let names: Vec<_> = members.iter().map(|member| path_from_bytes(member.name)).collect();
     let thin_files = members.iter().zip(&names).map(|(member, name)| {
         member.content.is_none().then(|| Input::open(&path.parent().unwrap_or(path).join(name))).transpose()
     });
@@ -43,7 +42,7 @@ pub fn unbundle_archive(request: &Unbundling, check_conflicts: bool) -> Result<R
 
     let extract_run = |run: Vec<usize>| {
         let extract =
-            |&index: &usize| extract(names[index], content(index).unwrap_or_default(), request, check_conflicts);
+            |&index: &usize| extract(&names[index], content(index).unwrap_or_default(), request, check_conflicts);
         let extracted = run.iter().map(extract).collect::<Result<Vec<_>>>();
         if let (Some((start, _)), Some((last, bytes))) = (members[run[0]].content, members[run[run.len() - 1]].content)
         {

@@ -4,11 +4,11 @@ use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs;
 use std::ops::Range;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use crate::formats::ar;
 use crate::io::Input;
+use crate::sys::text::{from_bytes, path_from_bytes, to_bytes};
 use crate::toolchain::link_line::{Item, LinkLine};
 use crate::toolchain::sniff;
 
@@ -108,11 +108,12 @@ impl Search {
             let Ok(script) = Input::open(path) else { return };
             for name in script_inputs(&script) {
                 match name.strip_prefix(b"-l") {
-                    Some(library) => self.add_library(OsStr::from_bytes(library), None, depth),
+                    Some(library) => self.add_library(&from_bytes(library), None, depth),
                     None => {
-                        let name = OsStr::from_bytes(name);
-                        let nearby = [name.into(), path.with_file_name(name)].into_iter().find_map(regular_file);
-                        self.add(nearby.or_else(|| self.search(&[name.as_bytes()])), None, depth);
+                        let nearby = [path_from_bytes(name), path.with_file_name(from_bytes(name))]
+                            .into_iter()
+                            .find_map(regular_file);
+                        self.add(nearby.or_else(|| self.search(&[name])), None, depth);
                     }
                 }
             }
@@ -120,7 +121,7 @@ impl Search {
     }
 
     fn add_library(&mut self, name: &OsStr, words: Option<Range<usize>>, depth: usize) {
-        let name = name.as_bytes();
+        let name = to_bytes(name);
         let known =
             self.libraries.iter().find(|(known, static_only, _)| known == name && *static_only == self.static_only);
         let found = known.map(|(.., found)| found.clone()).unwrap_or_else(|| {
@@ -137,7 +138,7 @@ impl Search {
     }
 
     fn search(&self, names: &[&[u8]]) -> Option<File> {
-        let in_directory = |directory| names.iter().map(move |name| Path::join(directory, OsStr::from_bytes(name)));
+        let in_directory = |directory| names.iter().map(move |name| Path::join(directory, from_bytes(name)));
         self.directories.iter().map(PathBuf::as_path).flat_map(in_directory).find_map(regular_file)
     }
 }
@@ -184,7 +185,7 @@ fn is_runtime_file(path: &Path) -> bool {
 }
 
 fn file_name(path: &Path) -> &[u8] {
-    path.file_name().unwrap_or_default().as_bytes()
+    to_bytes(path.file_name().unwrap_or_default())
 }
 
 fn is_object(path: &Path) -> bool {

@@ -9,7 +9,6 @@ mod relocation_range;
 
 use std::ffi::OsString;
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::ExitStatus;
 
@@ -24,6 +23,7 @@ use crate::io::AtPath;
 use crate::jobs::compress::{Compression, compress_file};
 use crate::jobs::rewrite::Outcome;
 use crate::settings::{Mode, Settings};
+use crate::sys::files::{self, FileId};
 use crate::toolchain::batch::{self, Batching, PartialLinker};
 use crate::toolchain::link_line::LinkLine;
 use crate::toolchain::revised_line::RevisedLine;
@@ -114,7 +114,7 @@ fn batching(linker: &RealTool, line: &LinkLine, inputs: &Inputs, settings: &Sett
     if !requested && !crowded {
         return None;
     }
-    let family = LinkerFamily::of(linker)?;
+    let family = linker.family()?;
     let mapped = match family {
         LinkerFamily::Lld => inputs.files.iter().filter(|file| file.size >= LEAST_MAPPED_BY_LLD).count(),
         LinkerFamily::Gold | LinkerFamily::Mold => count,
@@ -134,6 +134,6 @@ fn batching(linker: &RealTool, line: &LinkLine, inputs: &Inputs, settings: &Sett
 }
 
 /// Changes whenever a regular file is written or replaced.
-fn stamp(path: &Path) -> Option<(u64, i64, i64)> {
-    fs::metadata(path).ok().filter(fs::Metadata::is_file).map(|file| (file.ino(), file.ctime(), file.ctime_nsec()))
+fn stamp(path: &Path) -> Option<(FileId, (i64, u32))> {
+    files::metadata(path).ok().filter(|file| file.is_file()).map(|file| (files::identity(&file), files::changed(&file)))
 }

@@ -75,7 +75,7 @@ pub(super) fn make_room(
     if scripts.place(&survey.sections) {
         return Ok(Room::default());
     }
-    if let Some(family @ (LinkerFamily::Gnu | LinkerFamily::Lld)) = LinkerFamily::of(linker) {
+    if let Some(family @ (LinkerFamily::Gnu | LinkerFamily::Lld)) = linker.family() {
         let script =
             revised.write("device-code-last.ld", device_code_last::script(&survey.sections, family, &scripts))?;
         // The survey is an upper bound, and a link that works as it stands is not ours to lay out.

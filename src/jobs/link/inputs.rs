@@ -3,8 +3,7 @@
 //! The first pass takes each object's symbols and notes. The second copies its code straight into
 //! the output. So neither memory nor the kernel's limits on mappings and open files bound a link.
 
-use std::fs::{self, File};
-use std::os::unix::fs::FileExt;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -16,6 +15,7 @@ use crate::base::{Source, threads};
 use crate::formats::code_object::Unsupported;
 use crate::formats::linker::{Image, NamePool, Names, Workspace};
 use crate::io::{AtPath, Input, Stamp};
+use crate::sys::files::{self, FileExt};
 
 /// Fewer objects than this are read before another thread could start.
 const LEAST_SHARED: usize = 16;
@@ -103,7 +103,7 @@ impl Source for Linked<'_> {
 impl<'a> InputFile<'a> {
     fn new(path: &'a Path) -> Result<Self> {
         // We ask by name, since opening a pipe would take its bytes away from the real linker.
-        let metadata = fs::metadata(path)?;
+        let metadata = files::metadata(path)?;
         ensure!(!metadata.is_dir(), "Is a directory");
         ensure!(metadata.is_file(), Unsupported("not a regular file".into()));
         Ok(Self { path, size: metadata.len(), stamp: Stamp::of(&metadata) })
@@ -119,7 +119,7 @@ impl<'a> InputFile<'a> {
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
         let file = File::open(self.path)?;
         let outcome = file.read_exact_at(buffer, offset);
-        self.stamp.ensure_same(&file.metadata()?)?;
+        self.stamp.ensure_same(&files::metadata_of(&file)?)?;
         Ok(outcome?)
     }
 }

@@ -2,7 +2,6 @@
 
 pub(super) mod inputs;
 
-use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -13,6 +12,7 @@ use crate::base::{Source, threads};
 use crate::formats::code_object::Unsupported;
 use crate::formats::linker::{self, BuildId, Image, LinkOptions, Names, Object, OutputKind};
 use crate::io::{AtPath, Output, quoted};
+use crate::sys::files::FileExt;
 
 #[derive(Debug)]
 pub struct Request {

@@ -1,13 +1,13 @@
 //! Lists a directory tree as an archive's members.
 
-use std::fs::{self, Metadata};
+use std::fs;
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 
 use crate::archive::{Member, MemberKind, Time};
 use crate::io::{AtPath, Stamp, quoted};
-use crate::sys::files::{self, identity};
+use crate::sys::files::{self, Metadata, identity};
 use crate::tree::{FirstNames, walk};
 
 /// Leaves out the file `archive`, which may lie in the tree. No time is later than `latest`. Each member has a stamp.

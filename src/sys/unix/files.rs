@@ -1,8 +1,10 @@
 //! What the standard library cannot portably ask about a file or do to one. A mode is Unix's twelve permission bits.
 
-use std::fs::{self, DirBuilder, File, Metadata, OpenOptions};
+use std::fs::{self, DirBuilder, File, OpenOptions};
+pub use std::fs::{Metadata, metadata, symlink_metadata};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
+pub use std::os::unix::fs::FileExt;
 use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
@@ -15,6 +17,11 @@ pub const MOST_LINKS: usize = 40;
 /// It is equal for all names of one file, and for nothing else that exists at the same time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct FileId(u64, u64);
+
+/// The functions here need a [`Metadata`] from this module, since the standard one lacks a file's identity on Windows.
+pub fn metadata_of(file: &File) -> io::Result<Metadata> {
+    file.metadata()
+}
 
 pub fn identity(metadata: &Metadata) -> FileId {
     FileId(metadata.dev(), metadata.ino())
@@ -36,6 +43,11 @@ pub fn owner(metadata: &Metadata) -> (u32, u32) {
 /// The seconds since 1970, and the nanoseconds after them.
 pub fn modified(metadata: &Metadata) -> (i64, u32) {
     (metadata.mtime(), metadata.mtime_nsec() as u32)
+}
+
+/// This differs after any write, even one that puts the time of modification back.
+pub fn changed(metadata: &Metadata) -> (i64, u32) {
+    (metadata.ctime(), metadata.ctime_nsec() as u32)
 }
 
 pub fn is_named_pipe(metadata: &Metadata) -> bool {

@@ -29,6 +29,12 @@ pub unsafe fn drop_mapped_pages(start: *const u8, len: usize) {
     unsafe { advise(start, len, libc::MADV_DONTNEED) };
 }
 
+/// How many mappings a process may have.
+pub fn most_mappings() -> usize {
+    let limit = std::fs::read_to_string("/proc/sys/vm/max_map_count");
+    limit.ok().and_then(|text| text.trim().parse().ok()).unwrap_or(65_530)
+}
+
 /// Whether the system would refuse the little memory that a new thread needs. A signal handler may call this.
 pub(super) fn is_short() -> bool {
     use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
