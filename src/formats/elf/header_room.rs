@@ -42,6 +42,9 @@ const DYNAMIC_TABLES: &[(u32, i64)] = &[
     (elf::SHT_GNU_VERDEF, elf::DT_VERDEF),
 ];
 
+/// Enough for four, which is more sections of device code than a link gives.
+const ROOM_FOR_HEADERS: usize = 256;
+
 pub struct HeaderRoom {
     growth: usize,
     sliding: Vec<usize>,
@@ -53,17 +56,23 @@ pub struct HeaderRoom {
 }
 
 impl HeaderRoom {
-    pub fn plan(elf: &Elf, headers: usize) -> Result<Self> {
+    /// `planned` are the sections as they will be, of which one may have [made way](way_to_make).
+    pub fn plan(elf: &Elf, planned: &[Section], headers: usize) -> Result<Self> {
         let mut following = Vec::from_iter(0..elf.sections.len());
         following.retain(|&index| elf.sections[index].range().start >= elf.segment_table.end);
         following.sort_by_key(|&index| elf.sections[index].offset);
-        let first_table = following.iter().position(|&index| !slides(&elf.sections[index])).unwrap_or(0);
+        let has_made_way = |&index: &usize| planned[index].offset > elf.sections[index].offset;
+        let limit = following.iter().position(has_made_way).map(|position| following.drain(position..).next());
+        let limit = limit.flatten().map_or(usize::MAX, |index| planned[index].offset);
+        let first_table = following.iter().position(|&index| !slides(&elf.sections[index]));
+        let first_table = first_table.unwrap_or(following.len());
 
         // An evicted table leaves a gap of its size in the file, so the smallest goes. The first one stays if it can:
         // patchelf moves it, and without it may end up with an empty segment, which strip then breaks.
         let plan = |tables| Self::sliding_up_to(elf, &following, first_table + tables, headers * Segment::ROW_SIZE);
         let waste = |room: &Self| room.evicted.iter().map(|&index| elf.sections[index].size).sum::<usize>();
         let room = (1..=DYNAMIC_TABLES.len()).flat_map(plan).min_by_key(waste).map_or_else(|| plan(0), Ok)?;
+        ensure!(room.needed().end <= limit, "there is no room for a new program header");
         room.ensure_unknown_to_program(elf)?;
         Ok(room)
     }
@@ -116,7 +125,8 @@ impl HeaderRoom {
         Ok(())
     }
 
-    fn needed(&self) -> Range<usize> {
+    /// The part of the file that the longer table and what slides will take.
+    pub fn needed(&self) -> Range<usize> {
         self.slide.start..self.slide.end + self.distance
     }
 
@@ -196,6 +206,18 @@ impl HeaderRoom {
         }
         Ok(())
     }
+}
+
+/// How much later `section` must start if it is shortened. lld puts OpenMP's images right after the notes, where
+/// nothing else can make way for a program header.
+pub fn way_to_make(elf: &Elf, section: &Section) -> usize {
+    let is_between = |other: &&Section| (elf.segment_table.end..section.offset).contains(&other.range().start);
+    let between = || elf.sections.iter().filter(is_between);
+    let start = between().map(|other| other.range().end).fold(elf.segment_table.end, usize::max);
+    let ends_segment = elf.segment_of(section).is_none_or(|load| elf.segments[load].range().end == section.range().end);
+    let is_in_the_way = !ends_segment && section.offset >= elf.segment_table.end && between().all(slides);
+    let missing = if is_in_the_way { (start + ROOM_FOR_HEADERS).saturating_sub(section.offset) } else { 0 };
+    missing.next_multiple_of(section.alignment.max(1))
 }
 
 fn dynamic_tag(section: &Section) -> Option<i64> {

@@ -19,7 +19,7 @@ mod tables;
 pub use dependencies::{Dependencies, dependencies};
 pub use file::{Elf, Symbol};
 pub use header_room::may_move;
-pub use resize::{NewSection, resize, spare_padding};
+pub use resize::{NewSection, lead, resize};
 pub use revision::{EmptySections, Revision};
 pub use split_debug::OLD_LAYOUT_SECTION;
 pub use tables::{Header, Section};

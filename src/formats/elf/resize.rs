@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use super::file::Elf;
+use super::header_room::way_to_make;
 use super::revision::{EmptySections, Revision};
 use super::shorten::{self, Shortened};
 use super::tables::Section;
@@ -13,8 +14,8 @@ pub struct NewSection<'a> {
     pub index: usize,
     pub content: Joined<'a>,
     pub alignment: usize,
-    /// How much earlier it starts than the old one, at most [`spare_padding`].
-    pub lead: usize,
+    /// How much earlier it starts than the old one, as [`lead`] gives it.
+    pub lead: isize,
 }
 
 /// The new file. In a linked one a section can only shrink, and an error says why its layout does not allow that.
@@ -38,9 +39,16 @@ pub fn resize<'a>(mut revision: Revision<'_, 'a>, new_sections: Vec<NewSection<'
     revision.finish(header_size, &moving, EmptySections::Packed)
 }
 
-/// How far `section` can start earlier, in the padding before it, if it needs only `alignment`. `is_resized` tells
-/// the sections whose own ends may move.
-pub fn spare_padding(elf: &Elf, section: &Section, alignment: usize, is_resized: fn(&Section) -> bool) -> usize {
+/// How much earlier `section` starts once it is resized and needs only `alignment`; below zero, how much later.
+/// `is_resized` tells the sections whose own ends may move.
+pub fn lead(elf: &Elf, section: &Section, alignment: usize, is_resized: fn(&Section) -> bool) -> isize {
+    match way_to_make(elf, section) {
+        0 => spare_padding(elf, section, alignment, is_resized) as isize,
+        way => -(way as isize),
+    }
+}
+
+fn spare_padding(elf: &Elf, section: &Section, alignment: usize, is_resized: fn(&Section) -> bool) -> usize {
     let earlier = elf.sections.iter().filter(|other| other.offset <= section.offset && !std::ptr::eq(*other, section));
     let Some(previous) = earlier.max_by_key(|other| other.offset + other.range().len()) else { return 0 };
     let is_neighbour =

@@ -31,7 +31,7 @@ pub struct Shortened<'a> {
     pub index: usize,
     pub content: Joined<'a>,
     /// How much earlier it starts than the old one.
-    pub lead: usize,
+    pub lead: isize,
 }
 
 /// A section's new content, and the file space around it. Offsets are those of the old file.
@@ -54,7 +54,7 @@ impl<'a> Hole<'a> {
         let segment = elf.segments[elf.segment_of(section).with_context(|| format!("section {name} is not loaded"))?];
         let later = || elf.sections.iter().filter(|other| other.range().start > section.offset);
         let end = later().map(|other| other.offset).fold(segment.range().end, usize::min);
-        let room = section.offset - new.lead..end;
+        let room = section.offset.saturating_add_signed(-new.lead)..end;
         ensure!((new.content.size() as usize) <= room.len(), "the new {name} would not fit in the place of the old");
         ensure!(is_zero(&elf.file[section.range().end..end]), "unknown data follows section {name}");
         let sharers = elf.segments.iter().filter(|other| overlap(&other.range(), &room));
@@ -125,18 +125,19 @@ pub fn shorten<'a>(mut revision: Revision<'_, 'a>, new_sections: Vec<Shortened<'
     for new in &new_sections {
         let section = &mut revision.sections[new.index];
         section.size = new.content.size() as usize;
-        section.address -= new.lead;
-        section.offset -= new.lead;
+        section.address = section.address.saturating_add_signed(-new.lead);
+        section.offset = section.offset.saturating_add_signed(-new.lead);
     }
     let mut holes = new_sections.into_iter().map(|new| Hole::new(elf, new)).collect::<Result<Vec<_>>>()?;
 
     let splits = holes.iter().filter(|hole| hole.splits_segment()).count();
-    let mut lodged = Vec::new();
+    let (mut lodged, mut headers_end) = (Vec::new(), 0);
     let mut segment_table = elf.segment_table.clone();
     if let Some(widest) = holes.iter_mut().filter(|hole| hole.splits_segment()).max_by_key(|hole| hole.cut().len()) {
-        let room = HeaderRoom::plan(elf, splits)?;
+        let room = HeaderRoom::plan(elf, &revision.sections, splits)?;
         if widest.lodge(&room.evicted, &mut revision.sections) {
             lodged = room.clear(&mut revision, widest.section)?;
+            headers_end = room.needed().end;
             segment_table.end += splits * Segment::ROW_SIZE;
         } else {
             holes.iter_mut().filter(|hole| !hole.ends_segment).for_each(|hole| hole.step = usize::MAX);
@@ -153,6 +154,10 @@ pub fn shorten<'a>(mut revision: Revision<'_, 'a>, new_sections: Vec<Shortened<'
             bytes.push(content);
         }
         bytes.pad_to((hole.room.len() - cut.len()) as u64);
+        let vacated = headers_end.max(elf.sections[hole.section].offset)..hole.room.start;
+        if !vacated.is_empty() {
+            revision.edits.replace(vacated.clone(), vec![0; vacated.len()]);
+        }
         revision.edits.replace(hole.room, bytes);
     }
 

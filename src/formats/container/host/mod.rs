@@ -80,8 +80,8 @@ fn scan<'a>(elf: &Elf<'a>, pieces: &mut Vec<DeviceCode<'a>>, has_stale_bundles: 
     if found.is_empty() {
         return Ok(Vec::new());
     }
-    found.sort_by_key(|(_, section)| section.offset);
-    ensure!(found.is_sorted_by(|a, b| a.1.range().end <= b.1.offset), "its sections of device code overlap");
+    found.sort_by_key(|(_, section)| section.range().start);
+    ensure!(found.is_sorted_by(|a, b| a.1.range().end <= b.1.range().start), "its sections of device code overlap");
     let loaded = found.iter().filter(|(_, section)| section.name == HIP_SECTION || section.has_flag(SHF_ALLOC));
     ensure!(loaded.count() <= MOST_LOADED_SECTIONS, "it has more than {MOST_LOADED_SECTIONS} sections of device code");
 

@@ -22,11 +22,11 @@ pub const UNSTATED_FORMAT: u8 = 0;
 pub const COMPRESSED_FORMAT: u8 = 4;
 
 pub fn is_device_section(section: &Section) -> bool {
-    // A separate debug file keeps the section's header and none of its bytes.
-    section.is_in_file()
-        && (section.name == HIP_SECTION
-            || OFFLOAD_SECTIONS.contains(&section.name)
-            || section.name.starts_with(bundle::MAGIC.as_bytes()))
+    let is_offload_section = OFFLOAD_SECTIONS.contains(&section.name);
+    let is_named =
+        is_offload_section || section.name == HIP_SECTION || section.name.starts_with(bundle::MAGIC.as_bytes());
+    // A separate debug file keeps the section's header and none of its bytes. Pruning can leave one empty.
+    is_named && section.is_in_file() || is_offload_section && section.size == 0
 }
 
 /// What the pointer at `slot` is for, and for which piece, as an offset in the section.
@@ -162,8 +162,8 @@ impl<'a> Region<'a> {
             section.display_name()
         );
 
-        let lead = elf::spare_padding(elf, section, packed.alignment, is_device_section);
-        let new_base = base - lead as u64;
+        let lead = elf::lead(elf, section, packed.alignment, is_device_section);
+        let new_base = base.saturating_add_signed(-lead as i64);
 
         let mut symbol_values = HashMap::new();
         for (symbol, named) in &self.symbols {
