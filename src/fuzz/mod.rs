@@ -1,5 +1,6 @@
 //! Drives each parser over arbitrary bytes, for the fuzz targets and the tests. An error is fine; a panic is a bug.
 
+mod containers;
 #[cfg(test)]
 mod tests;
 
@@ -8,6 +9,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
+pub use self::containers::{coff, offload_binary};
 use crate::base::Source;
 use crate::formats::bundle::{BundleFile, Layout, binary, object};
 use crate::formats::code_object::{self};

@@ -11,8 +11,15 @@ use super::*;
 use crate::seeded;
 
 type Target = (&'static str, fn(&[u8]));
-const TARGETS: [Target; 5] =
-    [("bundle", bundle), ("kernel", kernel), ("host", host), ("bitcode", bitcode), ("text", text)];
+const TARGETS: [Target; 7] = [
+    ("bundle", bundle),
+    ("kernel", kernel),
+    ("host", host),
+    ("coff", coff),
+    ("offload_binary", offload_binary),
+    ("bitcode", bitcode),
+    ("text", text),
+];
 
 fn place(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/samples").join(name)

@@ -12,7 +12,9 @@ fn main() {
     let scripts = files.map(|file| file.unwrap().into_path()).filter(|path| path.extension().is_none());
     let trials = scripts.map(|script| {
         let name = script.strip_prefix(&root).unwrap().display().to_string();
-        Trial::test(name, move || run(&script))
+        // These need Wine and MinGW, and run with `--ignored`.
+        let needs_wine = script.starts_with(root.join("windows"));
+        Trial::test(name, move || run(&script)).with_ignored_flag(needs_wine)
     });
     libtest_mimic::run(&Arguments::from_args(), trials.collect()).exit();
 }

@@ -167,6 +167,12 @@ impl<'a> Coff<'a> {
         self.image.is_some()
     }
 
+    /// The size of its sections, also of those that are only zeros and so have no bytes in the file.
+    #[cfg(any(test, fuzzing))]
+    pub fn size_with_zeros(&self) -> u64 {
+        self.sections.iter().map(|section| u64::from(section.header.size_of_raw_data.get(LE))).sum()
+    }
+
     pub fn bytes(&self, section: &Section) -> &'a [u8] {
         &self.file[section.content.clone()]
     }

@@ -186,8 +186,8 @@ impl<'a> Region<'a> {
         let mut tables = ImageTables::default();
         if holds_offload_binaries(section) && section.is_loaded() {
             let targets = pointers().map(|pointer| (pointer.slot, pointer.target)).collect();
-            let in_file = |pointer: &Pointer| coff.sections[pointer.section].content.start + pointer.target;
-            let referrers = references.pointers.iter().map(|pointer| (pointer.slot, in_file(pointer)));
+            let in_file = |pointer: &Pointer| coff.sections[pointer.section].content.clone().nth(pointer.target);
+            let referrers = references.pointers.iter().filter_map(|pointer| Some((pointer.slot, in_file(pointer)?)));
             tables = ImageTables::find(coff.file, section.content.start, pieces, &targets, referrers)?;
         }
         let in_tables = HashSet::<_>::from_iter(tables.slots());

@@ -55,10 +55,10 @@ pub fn scan<'a>(bytes: &'a [u8], offset: usize, code: &mut Vec<DeviceCode<'a>>) 
     Ok(())
 }
 
-/// The binary at the start of `bytes`.
+/// The binary at the start of `bytes`, with a row for each image.
 pub fn parse(bytes: &[u8]) -> Result<Bundle<'_>> {
     let binary = Binary::read(bytes)?;
-    let rows = binary.entries.iter().map(|entry| binary.row(entry));
+    let rows = binary.entries.iter().filter(|entry| !entry.is_metadata()).map(|entry| binary.row(entry));
     Ok(Bundle::plain(binary.bytes, rows.collect::<Result<_>>()?))
 }
 
@@ -72,8 +72,10 @@ impl Form for OffloadBinary {
     /// Metadata stays as long as any image does, since it may describe them all.
     fn subset<'c>(&self, code: &'c DeviceCode, kept: &[usize]) -> Result<Option<Replacement<'c>>> {
         let binary = Binary::read(code.stored)?;
-        let stays = |(index, entry): &(usize, &Entry)| entry.is_metadata() || kept.binary_search(index).is_ok();
-        let entries = Vec::from_iter(binary.entries.iter().enumerate().filter(stays).map(|(_, entry)| entry));
+        let mut rows = 0..;
+        let stays =
+            |entry: &&Entry| entry.is_metadata() || rows.next().is_some_and(|row| kept.binary_search(&row).is_ok());
+        let entries = Vec::from_iter(binary.entries.iter().filter(stays));
         if entries.len() == binary.entries.len() {
             Replacement::plain(code.stored)
         } else if entries.iter().all(|entry| entry.is_metadata()) {

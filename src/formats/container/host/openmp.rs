@@ -37,7 +37,7 @@ pub fn registration<'a>(
     let holders = elf.sections.iter().enumerate().filter(|(_, holder)| pairs.range(holder.range()).next().is_some());
     let mut referrers = Vec::new();
     for (index, holder) in holders.take(MOST_SECTIONS_OF_RECORDS) {
-        let found = pointers::find(elf, index)?.pointers.into_iter();
+        let found = pointers::find(elf, index)?.pointers.into_iter().filter(|pointer| pointer.target < holder.size);
         referrers.extend(found.map(|pointer| (pointer.slot, holder.offset + pointer.target)));
         if elf.header.kind == ET_EXEC {
             // That search leaves out the words of the section itself, which is where the descriptor is.
