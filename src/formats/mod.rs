@@ -10,6 +10,8 @@ pub mod code_object;
 pub mod coff;
 pub mod compressed;
 pub mod container;
+#[cfg(feature = "cli")]
+pub mod download;
 mod edits;
 pub mod elf;
 pub mod entry_id;
@@ -20,7 +22,11 @@ pub mod msgpack;
 #[cfg(feature = "cli")]
 pub mod response_file;
 pub mod runtime;
+#[cfg(feature = "cli")]
+pub mod wheel;
 mod x86;
+#[cfg(feature = "cli")]
+pub mod zip;
 
 use std::ops::Range;
 

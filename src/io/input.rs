@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::Result;
 
@@ -26,6 +27,7 @@ pub struct Input {
 enum Bytes {
     Read(Vec<u8>),
     Mapped(Mapping),
+    Shared(Arc<Vec<u8>>),
 }
 
 impl Input {
@@ -42,6 +44,11 @@ impl Input {
         let metadata = files::standard_input().and_then(|stdin| files::metadata_of(&stdin)).at(path)?;
         let bytes = drain(io::stdin().lock(), path).at(path)?;
         Ok(Self { path: path.to_owned(), metadata, bytes })
+    }
+
+    /// Content that came out of another file, which has this metadata.
+    pub fn in_memory(path: &Path, metadata: &Metadata, content: Arc<Vec<u8>>) -> Self {
+        Self { path: path.to_owned(), metadata: metadata.clone(), bytes: Bytes::Shared(content) }
     }
 
     pub(super) fn load(mut file: File, path: &Path) -> io::Result<Self> {
@@ -87,6 +94,7 @@ impl Deref for Input {
         match &self.bytes {
             Bytes::Read(bytes) => bytes,
             Bytes::Mapped(mapping) => mapping.bytes(),
+            Bytes::Shared(bytes) => bytes,
         }
     }
 }

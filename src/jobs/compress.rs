@@ -32,7 +32,7 @@ impl Compression {
 
 pub fn compress(request: &Request, compression: &Compression) -> Result<Vec<Report>> {
     let (is_conversion, directories) = (is_conversion(request), tensile::directories(request.tree));
-    let may_wrap = |file: &TreeFile| is_conversion || tensile::lies_in(file, &directories);
+    let may_wrap = |file: &TreeFile| (is_conversion && !file.is_in_wheel()) || tensile::lies_in(file, &directories);
     rewrite::rewrite_all(request, &Compress { compression, may_wrap: &may_wrap }, &OtherChanges::default())
 }
 

@@ -11,7 +11,7 @@ pub fn with_code<T>(file: &TreeFile, work: impl FnOnce(&Input, &Found) -> Result
     if file.metadata.is_file() && !container::may_hold_code(&file.start(container::SNIFF_SIZE)?) {
         return Ok(None);
     }
-    let input = Input::open(file.path())?;
+    let input = file.open()?;
     let result =
         container::find(&input).and_then(|found| (!found.code.is_empty()).then(|| work(&input, &found)).transpose());
     // What looks like damage may be a file that is still being written.

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
-use std::{env, fs, io};
 
 use anyhow::{Context, Result, ensure};
 use memchr::memmem;
@@ -55,19 +54,15 @@ pub fn follow<T>(
     let numbered = found.code.iter().enumerate();
     let references = Vec::from_iter(numbered.filter_map(|(index, code)| Some((index, code.reference.as_ref()?))));
     let Some(search) = references.first().map(|(_, reference)| &*reference.search) else { return Ok(None) };
-    // A pipe has no directory.
-    let real = if file.metadata.is_file() { fs::canonicalize(file.path())? } else { file.path().to_owned() };
-    let directory = real.parent().unwrap_or(&real);
+    let directory = file.real_directory()?;
 
     let (mut holders, mut met, mut wanted) = (Vec::new(), HashSet::new(), Wanted::new(&references));
     for pattern in &search.paths {
-        for (path, named_for) in matches(directory, pattern, search)? {
-            let path = short(fs::canonicalize(&path).at(&path)?, file);
-            if met.insert(path.clone()) {
-                let input = Input::open(&path);
-                holders.push(input.and_then(|input| {
-                    let is_walked = file.was_walked_with(input.metadata());
-                    wanted.take_from(&input, named_for, is_walked).and_then(&mut work).at(&path)
+        for (holder, named_for) in matches(file, &directory, pattern, search)? {
+            if met.insert(holder.path().to_owned()) {
+                holders.push(holder.open().and_then(|input| {
+                    let is_walked = file.was_walked_with(&holder);
+                    wanted.take_from(&input, named_for, is_walked).and_then(&mut work).at(holder.path())
                 }));
             }
         }
@@ -128,36 +123,27 @@ impl<'r> Wanted<'r> {
 }
 
 /// The files that a search path stands for, in order, each with the target that took the placeholder's place.
-fn matches(directory: &Path, pattern: &[u8], search: &Search) -> Result<Vec<(PathBuf, Option<Gpu>)>> {
-    let existing =
-        |parts: &[&[u8]]| Some(directory.join(path_from_bytes(&parts.concat()))).filter(|path| path.is_file());
+fn matches(file: &TreeFile, directory: &Path, pattern: &[u8], search: &Search) -> Result<Vec<(TreeFile, Option<Gpu>)>> {
+    let existing = |parts: &[&[u8]]| file.neighbour(&directory.join(path_from_bytes(&parts.concat())));
     let Some(at) = memmem::find(pattern, search.placeholder.as_bytes()) else {
-        return Ok(Vec::from_iter(existing(&[pattern]).map(|path| (path, None))));
+        return Ok(Vec::from_iter(existing(&[pattern])?.map(|holder| (holder, None))));
     };
     let (before, after) = (&pattern[..at], &pattern[at + search.placeholder.len()..]);
     let (parent, prefix) = before.split_at(memchr::memrchr(b'/', before).map_or(0, |slash| slash + 1));
     let suffix = &after[..memchr::memchr(b'/', after).unwrap_or(after.len())];
-    let parent = directory.join(path_from_bytes(parent));
-    let entries = match fs::read_dir(&parent) {
-        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => Vec::new(),
-        entries => entries.and_then(Iterator::collect::<io::Result<Vec<_>>>).at(&parent)?,
-    };
-    let names = BTreeSet::from_iter(entries.iter().map(fs::DirEntry::file_name));
-    let found = names.iter().filter_map(|name| {
-        let target = to_bytes(name).strip_prefix(prefix)?.strip_suffix(suffix)?;
-        Some((existing(&[before, target, after])?, Some(target_named(target)?)))
-    });
-    Ok(found.collect())
+    let mut found = Vec::new();
+    for name in file.names_in(&directory.join(path_from_bytes(parent)))? {
+        let name = to_bytes(&name);
+        let target = name.strip_prefix(prefix).and_then(|rest| rest.strip_suffix(suffix));
+        if let Some((target, gpu)) = target.and_then(|target| Some((target, target_named(target)?))) {
+            found.extend(existing(&[before, target, after])?.map(|holder| (holder, Some(gpu))));
+        }
+    }
+    Ok(found)
 }
 
 /// `None` for text that no device reports as its name.
 fn target_named(text: &[u8]) -> Option<Gpu> {
     let is_plain = text.iter().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b':' | b'+' | b'-'));
     str::from_utf8(text).ok().filter(|text| is_plain && text.starts_with("gfx"))?.parse().ok()
-}
-
-/// A real path, from the current directory if the user's path for `file` starts there.
-fn short(real: PathBuf, file: &TreeFile) -> PathBuf {
-    let current = env::current_dir().ok().filter(|_| file.path().is_relative());
-    current.and_then(|current| real.strip_prefix(current).ok().map(Path::to_owned)).unwrap_or(real)
 }

@@ -39,7 +39,8 @@ pub fn spare(tree: &Tree, contents: &[Option<Contents>], keep: &[Gpu]) -> Result
         ensure_served(&quoted(file.path()), &followed_targets(file)?, keep)?;
     }
 
-    let files = HashSet::<_>::from_iter(going.iter().map(|(file, _)| identity(&file.metadata)));
+    let on_disk = going.iter().filter(|(file, _)| !file.is_in_wheel());
+    let files = HashSet::<_>::from_iter(on_disk.map(|(file, _)| identity(&file.metadata)));
     let leads_to_one = |path: &PathBuf| fs::metadata(path).is_ok_and(|found| files.contains(&identity(&found)));
     let links = tree.others.iter().map(|(name, _)| &name.path).filter(|path| leads_to_one(path));
     Ok(going.iter().flat_map(|(file, _)| &file.names).map(|name| &name.path).chain(links).cloned().collect())

@@ -32,6 +32,8 @@ pub struct Fault {
 
 /// `None` for a file with no device code. Damage that hides where the code is comes as an error.
 pub fn verify(file: &TreeFile, runtimes: &Runtimes, progress: Progress) -> Result<Option<Findings>> {
+    // Damage to any member of a wheel keeps it from being installed.
+    let file = &file.inflated()?;
     with_code(file, |_, found| {
         let runtimes = runtimes.of_file(found)?;
         let mut findings = examine(&Vec::from_iter(found.code.iter().enumerate()), &runtimes, progress);

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::thread;
+use std::time::SystemTime;
 
 use anyhow::{Result, ensure};
 
@@ -17,9 +18,12 @@ pub struct Draft {
 }
 
 impl Draft {
-    pub fn write(path: &Path, bytes: Joined, like: &Input) -> Result<Self> {
+    pub fn write(path: &Path, bytes: Joined, like: &Input, latest_time: Option<SystemTime>) -> Result<Self> {
         let mut output = Output::create_private(path)?;
         output.fill(&bytes)?;
+        if let Some(time) = latest_time.filter(|&time| time < SystemTime::now()) {
+            output.file().set_modified(time).at(path)?;
+        }
         // Permissions come after the content, because a write clears some of them.
         let lost = Permissions::of(like.path(), like.metadata()).give_to(output.file()).at(path)?;
         Ok(Self { output, lost })

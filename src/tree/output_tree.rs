@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 
+use super::file::{Name, TreeFile};
 use super::provisional::Provisional;
-use super::walk::{Name, Tree, TreeFile};
+use super::walk::Tree;
 use crate::io::{AtPath, Output, Stamp, quoted, replace_with_links};
 use crate::sys::directory::Directory;
 use crate::sys::files::{self, identity};
@@ -35,6 +36,7 @@ impl<'a> OutputTree<'a> {
         let inputs: HashSet<_> = tree
             .files
             .iter()
+            .chain(tree.wheels.iter().map(|wheel| &wheel.file))
             .map(|file| &file.metadata)
             .chain(tree.others.iter().map(|(_, other)| other))
             .map(identity)
@@ -79,7 +81,7 @@ impl<'a> OutputTree<'a> {
     pub fn clear_place(&self, name: &Name) -> Result<PathBuf> {
         let place = self.place_without_link(name)?;
         // A copy of one file appears in one step, and leaves nothing to undo.
-        if self.tree.files.len() + self.tree.others.len() > 1 {
+        if self.tree.files_on_disk().len() + self.tree.wheels.len() + self.tree.others.len() > 1 {
             self.provisional.expect_file(&place).at(&place)?;
         }
         Ok(place)

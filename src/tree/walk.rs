@@ -1,109 +1,46 @@
 //! The files that a command's paths lead to.
 
-use std::collections::BTreeSet;
-use std::fs::{self, File, Metadata};
-use std::io::Read;
+use std::fs::{self, Metadata};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use walkdir::WalkDir;
 
-use super::hard_links::{FirstNames, LinksByDirectory};
-use crate::base::threads::map_largest_first;
+use super::file::{Home, Name, TreeFile};
+use super::hard_links::FirstNames;
+use super::schedule::{Progress, map_files};
+use super::wheel::{Wheel, split_at_wheel};
 use crate::io::AtPath;
-use crate::sys::files::{identity, name_count};
-
-/// Is told how many more bytes of the files are done.
-pub type Progress<'a> = &'a (dyn Fn(u64) + Sync);
-
-/// One name of something in the file system.
-#[derive(Clone)]
-pub struct Name {
-    pub path: PathBuf,
-    /// This is the index of the command's path that led to it.
-    pub root: usize,
-    /// Whether it is that path itself.
-    pub is_root: bool,
-}
-
-/// A file, with each of its names that was met.
-pub struct TreeFile {
-    pub names: Vec<Name>,
-    pub metadata: Metadata,
-    links: Arc<LinksByDirectory>,
-    /// All files of its tree, once that has been walked.
-    walked: Arc<OnceLock<FirstNames>>,
-}
 
 #[derive(Default)]
 pub struct Tree {
+    /// The command's paths. One that leads into a wheel ends at the wheel.
     pub roots: Vec<PathBuf>,
-    /// They are in the order of their first names.
+    /// Those on the disk, in the order of their first names, and then the members of the wheels.
     pub files: Vec<TreeFile>,
+    pub wheels: Vec<Wheel>,
     /// The directories, and the symbolic links and special files in them, which are not followed or opened.
     pub others: Vec<(Name, Metadata)>,
     /// Whether something below one of the roots could not be read.
     pub has_gaps: bool,
 }
 
-impl TreeFile {
-    pub fn at(path: &Path) -> Result<Self> {
-        let name = Name { path: path.to_owned(), root: 0, is_root: true };
-        Ok(Self {
-            names: vec![name],
-            metadata: fs::metadata(path).at(path)?,
-            links: Arc::default(),
-            walked: Arc::default(),
-        })
-    }
-
-    /// The same file, known only by these of its names.
-    pub fn with_names(&self, names: Vec<Name>) -> Self {
-        Self {
-            names,
-            metadata: self.metadata.clone(),
-            links: Arc::clone(&self.links),
-            walked: Arc::clone(&self.walked),
-        }
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.names[0].path
-    }
-
-    /// Whether the user asked for this very file rather than for a directory that holds it.
-    pub fn is_named(&self) -> bool {
-        self.names.iter().any(|name| name.is_root)
-    }
-
-    /// Whether the other file is in the same tree.
-    pub fn was_walked_with(&self, other: &Metadata) -> bool {
-        self.walked.get().is_some_and(|files| files.has_met(other))
-    }
-
-    /// The first bytes, which tell a file's kind. A pipe gives none, as it could not give them again.
-    pub fn start(&self, size: usize) -> Result<Vec<u8>> {
-        if !self.metadata.is_file() {
-            return Ok(Vec::new());
-        }
-        let mut start = Vec::with_capacity(size);
-        File::open(self.path()).and_then(|file| file.take(size as u64).read_to_end(&mut start)).at(self.path())?;
-        Ok(start)
-    }
-}
-
 impl Tree {
-    /// Walks each of `roots`, and tells `note` what cannot be read. It fails only if no root can.
-    pub fn collect(roots: &[PathBuf], mut note: impl FnMut(anyhow::Error)) -> Result<Self> {
-        let mut tree = Self { roots: roots.to_vec(), ..Self::default() };
-        let (mut first_names, links, walked) = (FirstNames::default(), Arc::default(), Arc::<OnceLock<_>>::default());
-        for (root, root_path) in roots.iter().enumerate() {
-            for (position, found) in walk(root_path).enumerate() {
+    /// Walks each of `paths`, and tells `note` what cannot be read. It fails only if none of them can.
+    pub fn collect(paths: &[PathBuf], mut note: impl FnMut(anyhow::Error)) -> Result<Self> {
+        let (mut tree, mut first_names, links) = (Self::default(), FirstNames::default(), Arc::default());
+        let walked = Arc::<OnceLock<_>>::default();
+        // For each of the paths, the member of a wheel that it names.
+        let mut insides = Vec::new();
+        for (root, path) in paths.iter().enumerate() {
+            let (path, inside) = split_at_wheel(path).map_or((&**path, None), |(wheel, inside)| (wheel, Some(inside)));
+            tree.roots.push(path.to_owned());
+            insides.push(inside);
+            for (position, found) in walk(path).enumerate() {
                 let (path, metadata) = match found {
                     Ok(found) => found,
-                    Err(error) if root + 1 == roots.len() && tree.files.is_empty() && tree.others.is_empty() => {
+                    Err(error) if root + 1 == paths.len() && tree.files.is_empty() && tree.others.is_empty() => {
                         return Err(error);
                     }
                     Err(error) => {
@@ -123,16 +60,38 @@ impl Tree {
                         metadata,
                         links: Arc::clone(&links),
                         walked: Arc::clone(&walked),
+                        home: Home::Disk,
                     });
                 }
             }
         }
         walked.get_or_init(|| first_names);
+        tree.open_wheels(&insides, note);
         Ok(tree)
     }
 
+    /// Puts the members of each wheel in its place.
+    fn open_wheels(&mut self, insides: &[Option<&Path>], mut note: impl FnMut(anyhow::Error)) {
+        self.files.retain_mut(|file| Wheel::open(file).map(|wheel| self.wheels.push(wheel)).is_none());
+        for wheel in &mut self.wheels {
+            wheel.is_wholly_chosen = wheel.file.names.iter().any(|name| insides[name.root].is_none());
+            for name in wheel.file.names.clone() {
+                if let Some(inside) = insides[name.root].filter(|inside| !wheel.name_member(inside)) {
+                    let missing = Err::<(), _>(anyhow!("the wheel has no such file"));
+                    missing.at(&name.path.join(inside)).unwrap_or_else(&mut note);
+                }
+            }
+            let chosen = wheel.members.iter().enumerate().filter(|&(index, _)| wheel.is_chosen(index));
+            self.files.extend(chosen.map(|(_, member)| member.clone()));
+        }
+    }
+
+    pub fn files_on_disk(&self) -> &[TreeFile] {
+        &self.files[..self.files.partition_point(|file| !file.is_in_wheel())]
+    }
+
     pub fn total_bytes(&self) -> u64 {
-        self.files.iter().map(|file| file.metadata.len()).sum()
+        self.files.iter().map(TreeFile::size).sum()
     }
 
     /// The path of `name` below the directory that the user gave, or its last part if the user gave the file itself.
@@ -145,21 +104,7 @@ impl Tree {
 
     /// Runs `work` on every file in parallel. What it does not tell `progress` is told when it returns.
     pub fn map<R: Send>(&self, progress: Progress, work: impl Fn(&TreeFile, Progress) -> R + Sync) -> Vec<R> {
-        // Opening a file takes about as long as reading this much of it.
-        const OVERHEAD: u64 = 16 << 10;
-        map_largest_first(
-            &self.files,
-            |file| file.metadata.len() + OVERHEAD,
-            |file| {
-                let told = AtomicU64::new(0);
-                let result = work(file, &|bytes| {
-                    told.fetch_add(bytes, Relaxed);
-                    progress(bytes);
-                });
-                progress(file.metadata.len().saturating_sub(told.into_inner()));
-                result
-            },
-        )
+        map_files(&self.files, progress, |_, file, progress| work(file, progress))
     }
 }
 
@@ -174,18 +119,4 @@ pub fn walk(root: &Path) -> impl Iterator<Item = Result<(PathBuf, Metadata)>> {
         let metadata = if entry.depth() == 0 { fs::metadata(root) } else { fs::symlink_metadata(entry.path()) };
         metadata.at(entry.path()).map(|metadata| (entry.into_path(), metadata))
     })
-}
-
-/// Returns every name of a file, starting with its first, or `None` if some are neither known nor beside a known one.
-pub fn all_names(file: &TreeFile) -> Result<Option<Vec<PathBuf>>> {
-    let real = |path: &Path| fs::canonicalize(path).at(path);
-    let first = real(file.path())?;
-    let mut names = file.names.iter().map(|name| real(&name.path)).collect::<Result<BTreeSet<_>>>()?;
-    let is_complete = |names: &BTreeSet<PathBuf>| names.len() as u64 >= name_count(&file.metadata);
-    if !is_complete(&names) {
-        let directories: BTreeSet<_> = names.iter().filter_map(|name| name.parent().map(Path::to_owned)).collect();
-        names.extend(directories.iter().flat_map(|directory| file.links.names_in(directory, identity(&file.metadata))));
-    }
-    let others = names.iter().filter(|name| **name != first).cloned();
-    Ok(is_complete(&names).then(|| std::iter::once(first.clone()).chain(others).collect()))
 }

@@ -17,7 +17,7 @@ const LAYERS: &[(&str, &str)] = &[
     ("io", "base sys"),
     ("settings", "formats sys"),
     ("archive", "base formats sys"),
-    ("tree", "base io sys"),
+    ("tree", "base formats io sys"),
     ("toolchain", "base formats io settings sys"),
     ("jobs", "archive base formats io settings sys toolchain tree"),
     ("cli", "archive base formats io jobs settings sys toolchain tree"),

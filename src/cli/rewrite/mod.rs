@@ -4,6 +4,7 @@ mod summary;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use clap::Args;
@@ -15,7 +16,7 @@ use crate::formats::container::Effort;
 use crate::jobs::compress::{Compression, compress};
 use crate::jobs::decompress::decompress;
 use crate::jobs::prune::prune;
-use crate::jobs::rewrite::{Report, Request};
+use crate::jobs::rewrite::{Downloads, Report, Request, WheelOptions};
 use crate::settings::Settings;
 use crate::tree::Tree;
 
@@ -53,6 +54,9 @@ pub struct Target {
     /// Show what would happen, and write nothing
     #[arg(short = 'n', long)]
     dry_run: bool,
+    /// Change a wheel even where that makes it larger
+    #[arg(long)]
+    allow_larger_download: bool,
     /// Name every file, where one line would count those with the same outcome
     #[arg(short, long, conflicts_with_all = ["json", "quiet"])]
     verbose: bool,
@@ -106,8 +110,12 @@ impl Command {
 
 impl Target {
     fn compress(&self, compression: &Compression, failures: &mut Failures) -> Result<Summary> {
-        let reports = self.run("compressing", failures, |request| compress(request, compression))?;
-        Ok(self.summary(reports, "compressed", failures))
+        let downloads = (self.dry_run && !self.style.quiet).then(Downloads::default);
+        let reports = self.run("compressing", failures, |request| {
+            let wheels = WheelOptions { smallest: compression.effort.smallest, ..request.wheels };
+            compress(&Request { wheels, downloads: downloads.as_ref(), ..*request }, compression)
+        })?;
+        Ok(summary::of(reports, self.wording("compressed"), downloads.map(Downloads::sizes), failures))
     }
 
     fn run<T>(
@@ -116,15 +124,26 @@ impl Target {
         failures: &mut Failures,
         job: impl FnOnce(&Request) -> Result<T>,
     ) -> Result<T> {
-        let latest_time = source_date_epoch()?;
+        let since_1970 = source_date_epoch()?.map(|seconds| Duration::from_secs(seconds.try_into().unwrap_or(0)));
         let tree = Tree::collect(&self.paths.paths, |error| failures.add(error))?;
         let bar = self.style.bar(tree.total_bytes(), doing);
-        let progress = &|bytes| bar.inc(bytes);
-        job(&Request { tree: &tree, output: self.output.as_deref(), dry_run: self.dry_run, latest_time, progress })
+        job(&Request {
+            tree: &tree,
+            output: self.output.as_deref(),
+            dry_run: self.dry_run,
+            latest_time: since_1970.and_then(|duration| SystemTime::UNIX_EPOCH.checked_add(duration)),
+            wheels: WheelOptions { may_grow: self.allow_larger_download, smallest: false },
+            downloads: None,
+            progress: &|bytes| bar.inc(bytes),
+        })
     }
 
     fn summary(&self, reports: Vec<Report>, done: &'static str, failures: &mut Failures) -> Summary {
-        summary::of(reports, Wording { done, dry_run: self.dry_run, verbose: self.verbose }, failures)
+        summary::of(reports, self.wording(done), None, failures)
+    }
+
+    fn wording(&self, done: &'static str) -> Wording {
+        Wording { done, dry_run: self.dry_run, verbose: self.verbose }
     }
 }
 

@@ -7,7 +7,9 @@ use serde_json::{Value, json};
 
 use crate::cli::progress::{size, size_change};
 use crate::cli::report::{Failures, Summary, counted, line_about, remarks};
-use crate::jobs::rewrite::{Done, Outcome, Report};
+use crate::formats::download::Sizes;
+use crate::io::quoted;
+use crate::jobs::rewrite::{Done, Outcome, Report, WheelDone};
 
 #[derive(Clone, Copy)]
 pub struct Wording {
@@ -30,11 +32,10 @@ struct Totals {
     inflated_at_start: u64,
 }
 
-pub fn of(reports: Vec<Report>, wording: Wording, failures: &mut Failures) -> Summary {
-    let files: Vec<(PathBuf, bool, Done)> = reports
-        .into_iter()
-        .filter_map(|Report { path, is_named, done }| Some((path, is_named, failures.note(done)?)))
-        .collect();
+/// `downloads` are the estimates for the rewritten files that are in no wheel, before and after.
+pub fn of(reports: Vec<Report>, wording: Wording, downloads: Option<[Sizes; 2]>, failures: &mut Failures) -> Summary {
+    let (mut files, mut wheels) = (Vec::new(), Vec::new());
+    sort_out(reports, &mut files, &mut wheels, failures);
     let mut totals = Totals { failed: failures.count(), ..Totals::default() };
     let (mut text, mut repeated, mut rows) = (String::new(), Vec::new(), Vec::new());
     for (path, is_named, done) in &files {
@@ -58,8 +59,61 @@ pub fn of(reports: Vec<Report>, wording: Wording, failures: &mut Failures) -> Su
     } else {
         text += &remarks(&repeated);
     }
+    text.extend(wheels.iter().map(|(path, wheel)| line_about(path, &wheel_sizes(wheel.installed, wheel.download))));
+    let sum =
+        |sizes: fn(&WheelDone) -> [u64; 2]| [0, 1].map(|side| wheels.iter().map(|(_, wheel)| sizes(wheel)[side]).sum());
+    let (installed, download) = (sum(|wheel| wheel.installed), sum(|wheel| wheel.download));
+    if wheels.len() > 1 {
+        text += &format!("{} wheels: {}\n", wheels.len(), wheel_sizes(installed, download));
+    }
+    let estimates = downloads.map(|[before, after]| ([before.gzip, after.gzip], [before.xz, after.xz]));
+    let estimates = estimates.filter(|([before, _], _)| *before > 0);
+    if let Some((gzip, xz)) = estimates {
+        let [gzip, xz] = [gzip, xz].map(|[before, after]| format!("{} -> {}", size(before), size(after)));
+        text += &format!("As a download, the files that change come to about {gzip} with gzip, and {xz} with xz\n");
+    }
     text += &totals.text(wording);
-    Summary { text, json: json!({"dry_run": wording.dry_run, "files": rows, "totals": totals}) }
+
+    let wheel_rows = wheels.iter().map(|(path, WheelDone { installed, download, .. })| {
+        json!({"file": path.to_string_lossy(), "installed": pair(*installed), "download": pair(*download)})
+    });
+    let mut json =
+        json!({"dry_run": wording.dry_run, "files": rows, "wheels": Vec::from_iter(wheel_rows), "totals": totals});
+    json["totals"]["wheels"] = json!({"installed": pair(installed), "download": pair(download)});
+    if let Some((gzip, xz)) = estimates {
+        json["totals"]["estimates"] = json!({"gzip": pair(gzip), "xz": pair(xz)});
+    }
+    Summary { text, json }
+}
+
+/// Counts the members of a wheel among the files, each with whether it was named.
+fn sort_out(
+    reports: Vec<Report>,
+    files: &mut Vec<(PathBuf, bool, Done)>,
+    wheels: &mut Vec<(PathBuf, WheelDone)>,
+    failures: &mut Failures,
+) {
+    for Report { path, is_named, done } in reports {
+        let Some(mut done) = failures.note(done) else { continue };
+        let Some(mut wheel) = done.wheel.take() else {
+            files.push((path, is_named, done));
+            continue;
+        };
+        if wheel.corrected_rows > 0 {
+            let files = counted(wheel.corrected_rows, "unchanged file");
+            failures.warn(format!("{}: its old RECORD left out or misstated {files}", quoted(&path)));
+        }
+        sort_out(std::mem::take(&mut wheel.members), files, wheels, failures);
+        wheels.push((path, *wheel));
+    }
+}
+
+fn wheel_sizes(installed: [u64; 2], download: [u64; 2]) -> String {
+    format!("installed {}, download {}", size_change(installed[0], installed[1]), size_change(download[0], download[1]))
+}
+
+fn pair([before, after]: [u64; 2]) -> Value {
+    json!({"before": before, "after": after})
 }
 
 fn row(path: &Path, outcome: &Outcome) -> Value {

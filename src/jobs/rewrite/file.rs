@@ -1,149 +1,134 @@
 //! Rewriting one file: decide for each piece of code, write the new file, read it back, and only then put it in place.
 
-use std::path::{Path, PathBuf};
-
 use anyhow::{Context, Result, ensure};
 
 use super::change::{Change, Decision};
+use super::outcome::{Done, Outcome};
+use super::place::{Destination, OnDisk, Place};
+use super::request::Variant;
 use crate::base::threads::map_largest_first;
 use crate::base::{Joined, Source, release};
 use crate::formats::container::{self, DeviceCode, Found};
 use crate::io::{AtPath, Input};
-use crate::jobs::examine::with_code;
-use crate::tree::{self, Draft, Progress, TreeFile};
+use crate::jobs::examine::{blind_spot, with_code};
+use crate::tree::{Progress, TreeFile};
 
-#[derive(Clone, Copy)]
-pub enum Destination<'a> {
-    /// `sync` waits for the disk, for a file that could not simply be built again.
-    InPlace {
-        sync: bool,
-    },
-    Copy(&'a Path),
-    /// Nothing is written, and the outcome is what it would be in place or to a copy.
-    DryRun {
-        in_place: bool,
-    },
+/// One result to make of a file.
+pub struct Target<'a, C> {
+    change: &'a C,
+    /// For a file that holds no device code.
+    new_text: Option<&'a [u8]>,
+    place: &'a dyn Place,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Outcome {
-    NoDeviceCode,
-    /// It already is as the change would make it.
-    Unchanged,
-    Skipped(String),
-    /// `left` says why some of its device code was not changed.
-    Rewritten {
-        before: u64,
-        after: u64,
-        left: Option<String>,
-    },
-    Removed {
-        size: u64,
-    },
-}
-
-pub struct Done {
-    pub outcome: Outcome,
-    /// The bytes that ROCm 6 will inflate whenever a program with the new file starts, if ROCm 6 may load it.
-    pub inflated_at_start: u64,
-}
-
-impl From<Outcome> for Done {
-    fn from(outcome: Outcome) -> Self {
-        Self { outcome, inflated_at_start: 0 }
+impl<'a, C> Target<'a, C> {
+    pub fn new(variant: &Variant<'a, C>, file: &TreeFile, place: &'a dyn Place) -> Self {
+        // Under another name, the same text may be another library's manifest.
+        let new_text = variant.others.new_texts.get(file.path()).filter(|_| file.names.len() == 1);
+        Self { change: variant.change, new_text: new_text.map(Vec::as_slice), place }
     }
 }
 
-const LINKED_ELSEWHERE: &str = "it has hard links elsewhere; name them too, or write a copy with -o";
-
 pub fn rewrite(file: &TreeFile, change: &impl Change, destination: Destination, progress: Progress) -> Result<Done> {
-    let done = with_code(file, |input, found| {
+    let target = Target { change, new_text: None, place: &OnDisk { destination, latest_time: None } };
+    Ok(rewrite_code(file, &[target], progress)?.map_or(Outcome::NoDeviceCode.into(), |mut all| all.remove(0)))
+}
+
+/// Gives a result for each target.
+pub fn rewrite_each<C: Change>(file: &TreeFile, targets: &[Target<C>], progress: Progress) -> Result<Vec<Done>> {
+    if targets.is_empty() {
+        return Ok(Vec::new());
+    }
+    let without_code = |target: &Target<C>| match (target.new_text, blind_spot(file)) {
+        (Some(text), _) => replace_content(file, text, target.place),
+        (None, Some(reason)) => Ok(Outcome::Skipped(reason.to_owned())),
+        (None, None) => Ok(Outcome::NoDeviceCode),
+    };
+    let done = rewrite_code(file, targets, progress)?;
+    done.map_or_else(|| targets.iter().map(|target| without_code(target).map(Done::from)).collect(), Ok)
+}
+
+/// Gives a file that holds no device code this content, in the same careful way.
+fn replace_content(file: &TreeFile, content: &[u8], place: &dyn Place) -> Result<Outcome> {
+    if let Some(reason) = place.obstacle(file)? {
+        return Ok(Outcome::Skipped(reason.to_owned()));
+    }
+    let obstacle = place.put(file, &file.open()?, Joined::of(content), &|_| Ok(())).at(file.path())?;
+    Ok(obstacle.map_or(Outcome::Rewritten { before: file.size(), after: content.size(), left: None }, Outcome::Skipped))
+}
+
+/// A target that has had its look at the file.
+struct Study<'a, C: Change> {
+    target: &'a Target<'a, C>,
+    facts: C::Facts,
+    /// A reason to decline whatever would otherwise change.
+    obstacle: Option<&'static str>,
+}
+
+fn rewrite_code<C: Change>(file: &TreeFile, targets: &[Target<C>], progress: Progress) -> Result<Option<Vec<Done>>> {
+    with_code(file, |input, found| {
         ensure!(file.metadata.is_file(), "not a regular file");
-        let names = destination.names_to_replace(file)?;
-        let facts = change.study(file, found)?;
-        let decisions = decide(found, change, &facts, names.is_none().then_some(LINKED_ELSEWHERE), progress)?;
+        let studies = targets.iter().map(|target| {
+            Ok(Study { target, obstacle: target.place.obstacle(file)?, facts: target.change.study(file, found)? })
+        });
+        let studies = studies.collect::<Result<Vec<_>>>()?;
+        let decisions = decide(found, &studies, progress)?;
+        studies.iter().zip(decisions).map(|(study, decisions)| study.write(file, input, found, decisions)).collect()
+    })
+}
+
+/// Gives each study its decisions, one for each piece of code.
+fn decide<'c, C: Change>(found: &'c Found, studies: &[Study<C>], progress: Progress) -> Result<Vec<Vec<Decision<'c>>>> {
+    let numbered = Vec::from_iter(found.code.iter().enumerate());
+    let decide = |&(index, code): &(usize, &'c DeviceCode)| {
+        let decisions = decide_on(code, studies);
+        release(code.stored);
+        progress(code.stored.size());
+        decisions.with_context(|| format!("bundle {index}"))
+    };
+    let mut by_study = Vec::from_iter(studies.iter().map(|_| Vec::new()));
+    for decisions in map_largest_first(&numbered, |(_, code)| code.raw_size, decide) {
+        by_study.iter_mut().zip(decisions?).for_each(|(all, decision)| all.push(decision));
+    }
+    Ok(by_study)
+}
+
+fn decide_on<'c, C: Change>(code: &'c DeviceCode, studies: &[Study<C>]) -> Result<Vec<Decision<'c>>> {
+    let apply = |study: &Study<C>| study.target.change.apply(&study.facts, code);
+    studies.iter().map(|study| study.screen(code).map_or_else(|| apply(study), Ok)).collect()
+}
+
+impl<C: Change> Study<'_, C> {
+    fn screen(&self, code: &DeviceCode) -> Option<Decision<'static>> {
+        let elsewhere = code.reference.as_ref().and(code.pinned.clone()).map(Decision::Decline);
+        let screened = elsewhere.or_else(|| self.target.change.screen(&self.facts, code));
+        screened.or_else(|| Some(Decision::Decline(self.obstacle?.to_owned())))
+    }
+
+    fn write<'c>(
+        &self,
+        file: &TreeFile,
+        input: &Input,
+        found: &'c Found,
+        decisions: Vec<Decision<'c>>,
+    ) -> Result<Done> {
+        let (Target { change, place, .. }, facts) = (self.target, &self.facts);
         let NewFile { bytes, digests, left } = match assemble(found, decisions) {
             Ok(new_file) => new_file,
             Err(outcome) => return Ok(outcome.into()),
         };
         let code = || found.code.iter().zip(digests.iter().map(Option::is_some));
-        if bytes.size() >= input.size() && !code().any(|(code, is_new)| is_new && change.is_worth_growth(&facts, code))
-        {
+        if bytes.size() >= input.size() && !code().any(|(code, is_new)| is_new && change.is_worth_growth(facts, code)) {
             return Ok(Outcome::Skipped("it would not get smaller".to_owned()).into());
         }
-        let inflated_at_start = code().map(|(code, is_new)| change.inflated_at_start(&facts, code, is_new)).sum();
+        let inflated_at_start = code().map(|(code, is_new)| change.inflated_at_start(facts, code, is_new)).sum();
         let outcome = Outcome::Rewritten { before: input.size(), after: bytes.size(), left };
-        let obstacle = destination.write(file, input, bytes, &names.unwrap_or_default(), |new_file| {
+        let obstacle = place.put(file, input, bytes, &|new_file| {
             let compared = container::find(new_file).and_then(|new| new.ensure_made_from(found, &digests));
             compared.context("left as it was, because the new file did not read back the same")
         })?;
-        Ok(obstacle.map_or(Done { outcome, inflated_at_start }, |reason| Outcome::Skipped(reason).into()))
-    });
-    Ok(done?.unwrap_or(Outcome::NoDeviceCode.into()))
-}
-
-/// Gives a file that holds no device code this content, in the same careful way.
-pub fn replace_content(file: &TreeFile, content: &[u8], destination: Destination) -> Result<Outcome> {
-    let Some(names) = destination.names_to_replace(file)? else {
-        return Ok(Outcome::Skipped(LINKED_ELSEWHERE.to_owned()));
-    };
-    let (input, bytes) = (Input::open(file.path())?, Joined::of(content));
-    let outcome = Outcome::Rewritten { before: input.size(), after: bytes.size(), left: None };
-    let obstacle = destination.write(file, &input, bytes, &names, |_| Ok(())).at(file.path())?;
-    Ok(obstacle.map_or(outcome, Outcome::Skipped))
-}
-
-impl Destination<'_> {
-    /// `None` if some of the file's hard links cannot be found.
-    fn names_to_replace(self, file: &TreeFile) -> Result<Option<Vec<PathBuf>>> {
-        match self {
-            Self::Copy(_) | Self::DryRun { in_place: false } => Ok(Some(Vec::new())),
-            _ => tree::all_names(file),
-        }
+        Ok(obstacle.map_or(Done { inflated_at_start, ..outcome.into() }, |reason| Outcome::Skipped(reason).into()))
     }
-
-    /// Gives the reason if the file had to stay as it was.
-    fn write(
-        self,
-        file: &TreeFile,
-        input: &Input,
-        bytes: Joined,
-        names: &[PathBuf],
-        check: impl FnOnce(&Input) -> Result<()>,
-    ) -> Result<Option<String>> {
-        let (path, sync) = match self {
-            Self::InPlace { sync } => (file.path(), sync),
-            Self::Copy(path) => (path, false),
-            Self::DryRun { .. } => return Ok(None),
-        };
-        let draft = Draft::write(path, bytes, input)?;
-        if let (Self::InPlace { .. }, Some(reason)) = (self, draft.obstacle()) {
-            return Ok(Some(reason));
-        }
-        draft.read_back(sync, check)?;
-        draft.publish(input, names).map(|()| None)
-    }
-}
-
-/// `obstacle` is a reason to decline whatever would otherwise change.
-fn decide<'c, C: Change>(
-    found: &'c Found,
-    change: &C,
-    facts: &C::Facts,
-    obstacle: Option<&str>,
-    progress: Progress,
-) -> Result<Vec<Decision<'c>>> {
-    let decide = |&(index, code): &(usize, &'c DeviceCode)| {
-        let elsewhere = code.reference.as_ref().and(code.pinned.clone()).map(Decision::Decline);
-        let screened =
-            elsewhere.or_else(|| change.screen(facts, code)).or_else(|| Some(Decision::Decline(obstacle?.to_owned())));
-        let decision = screened.map_or_else(|| change.apply(facts, code), Ok);
-        release(code.stored);
-        progress(code.stored.size());
-        decision.with_context(|| format!("bundle {index}"))
-    };
-    let numbered = Vec::from_iter(found.code.iter().enumerate());
-    map_largest_first(&numbered, |(_, code)| code.raw_size, decide).into_iter().collect()
 }
 
 struct NewFile<'a> {

@@ -1,9 +1,20 @@
-//! What the commands that change device code share. Each of them is a [`Change`].
+//! What the commands that change device code share. Each of them is a [`Change`], and knows nothing of wheels.
 
 mod change;
+mod estimate;
 mod file;
+mod member;
+mod outcome;
+mod place;
+mod request;
+mod spool;
 mod tree;
+mod wheel;
 
 pub use change::{Change, Decision};
-pub use file::{Destination, Done, Outcome, rewrite};
-pub use tree::{OtherChanges, Report, Request, rewrite_all};
+pub use estimate::Downloads;
+pub use file::rewrite;
+pub use outcome::{Done, Outcome, Report, WheelDone};
+pub use place::Destination;
+pub use request::{OtherChanges, Request, Variant, WheelOptions};
+pub use tree::{rewrite_all, rewrite_variants};

@@ -1,125 +1,183 @@
-//! One change to every file below some paths.
+//! One change, or several variants of it, to every file below some paths.
 
-use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::change::Change;
-use super::file::{Destination, Done, Outcome, replace_content, rewrite};
+use super::estimate::{Tarball, Watched};
+use super::file::{Target, rewrite_each};
+use super::outcome::{Done, Outcome, Report};
+use super::place::{Destination, OnDisk};
+use super::request::{OtherChanges, Request, Variant};
+use super::wheel::rewrite_wheel;
 use crate::base::memory;
+use crate::base::threads::map_largest_first;
+use crate::formats::download;
 use crate::io::{AtPath, names_a_file};
-use crate::jobs::examine::blind_spot;
-use crate::tree::{Name, OutputTree, Progress, Tree, TreeFile};
-
-pub struct Request<'a> {
-    pub tree: &'a Tree,
-    /// `None` rewrites in place.
-    pub output: Option<&'a Path>,
-    pub dry_run: bool,
-    /// No new file gets a later time than this, in seconds since 1970.
-    pub latest_time: Option<i64>,
-    pub progress: Progress<'a>,
-}
-
-/// What a command does to a tree besides rewriting device code.
-#[derive(Default)]
-pub struct OtherChanges {
-    /// Files, links and the directories that they leave empty.
-    pub removals: HashSet<PathBuf>,
-    /// The new text of files that hold no device code, such as a list that names a file that goes.
-    pub new_texts: HashMap<PathBuf, Vec<u8>>,
-}
-
-pub struct Report {
-    pub path: PathBuf,
-    /// Whether the user asked for this very file.
-    pub is_named: bool,
-    pub done: Result<Done>,
-}
+use crate::tree::{Name, OutputTree, Progress, TreeFile, map_files, runs, told_in_full};
 
 /// A failure with one file does not stop the others. The outer error is a refusal of the whole request, or a failure
 /// to copy the directories and links around the files.
 pub fn rewrite_all(request: &Request, change: &impl Change, others: &OtherChanges) -> Result<Vec<Report>> {
+    Ok(rewrite_variants(request, &[Variant { output: request.output, change, others }])?.remove(0))
+}
+
+/// Gives the reports of each variant. A failure that they share is in the first that has the file.
+pub fn rewrite_variants<C: Change>(request: &Request, variants: &[Variant<C>]) -> Result<Vec<Vec<Report>>> {
     let tree = request.tree;
-    let copy = request.output.map(|output| OutputTree::plan(tree, output)).transpose()?.filter(|_| !request.dry_run);
-    copy.iter().try_for_each(OutputTree::make_directories)?;
-    let run = Run { request, others, copy: copy.as_ref() };
-    let reports = tree.map(request.progress, |file, progress| run.handle(file, change, progress));
-    let mut files: Vec<_> = reports.into_iter().flatten().collect();
+    let needs_all = variants.iter().any(|variant| variant.output.is_some() || !variant.others.removals.is_empty());
+    ensure!(!(tree.has_gaps && needs_all), "nothing was changed, as a part of the tree cannot be read");
+    let all = variants.iter().map(|variant| {
+        let copy = variant.output.map(|output| OutputTree::plan(tree, output)).transpose()?;
+        Ok(Run { request, variant, copy: copy.filter(|_| !request.dry_run) })
+    });
+    let runs = Runs { request, all: all.collect::<Result<_>>()? };
+    runs.all.iter().flat_map(|run| &run.copy).try_for_each(OutputTree::make_directories)?;
+
+    let mut handled = runs.handle_files_on_disk()?;
+    // A wheel's members are work for every thread, and all that memory allows.
+    handled.extend(
+        tree.wheels.iter().map(|wheel| runs.handle(&wheel.file, |_, variants| rewrite_wheel(request, wheel, variants))),
+    );
+    let mut reports = Vec::from_iter(variants.iter().map(|_| Vec::new()));
+    handled.into_iter().flatten().for_each(|(variant, report): Placed| reports[variant].push(report));
     // A copy that lacks files for want of memory is not finished, which takes back what was new in it.
-    let is_starved = |report: &mut Report| copy.is_some() && report.done.as_ref().is_err_and(memory::is_exhausted);
-    files.extract_if(.., is_starved).try_for_each(|report| report.done.map(drop))?;
-    // From the last, so that a directory comes after all that was in it.
-    let going = tree.others.iter().rev().filter(|(name, _)| others.removals.contains(&name.path));
-    files.extend(going.filter_map(|(name, _)| run.remove(name, 0)));
-    copy.iter().try_for_each(|copy| copy.finish(|path| others.removals.contains(path)))?;
-    Ok(files)
+    for (_, reports) in runs.all.iter().zip(&mut reports).filter(|(run, _)| run.copy.is_some()) {
+        let is_starved = |report: &mut Report| report.done.as_ref().is_err_and(memory::is_exhausted);
+        reports.extract_if(.., is_starved).try_for_each(|report| report.done.map(drop))?;
+    }
+    runs.all.iter().zip(&mut reports).try_for_each(|(run, reports)| run.finish(reports))?;
+    Ok(reports)
 }
 
-struct Run<'a> {
+/// A report, after the index of its variant.
+type Placed = (usize, Report);
+
+struct Runs<'a, C> {
     request: &'a Request<'a>,
-    others: &'a OtherChanges,
-    /// `None` in place and in a dry run.
-    copy: Option<&'a OutputTree<'a>>,
+    all: Vec<Run<'a, C>>,
 }
 
-impl Run<'_> {
-    /// Rewrites a file under the names that stay, and removes the others.
-    fn handle(&self, file: &TreeFile, change: &impl Change, progress: Progress) -> Vec<Report> {
-        let (going, staying): (Vec<_>, Vec<_>) =
-            file.names.iter().cloned().partition(|name| self.others.removals.contains(&name.path));
-        let mut freed = if staying.is_empty() { file.metadata.len() } else { 0 };
-        // While a name that goes is still there, it is one of the hard links that a rewrite must find.
-        let rest = match (staying.is_empty(), self.copy) {
-            (true, _) => None,
-            (false, Some(_)) => Some(&file.with_names(staying)),
-            (false, None) => Some(file),
+struct Run<'a, C> {
+    request: &'a Request<'a>,
+    variant: &'a Variant<'a, C>,
+    /// `None` in place and in a dry run.
+    copy: Option<OutputTree<'a>>,
+}
+
+/// A file in a variant that has it.
+struct Staying {
+    run: usize,
+    /// It is known by the names that this variant deals with.
+    file: TreeFile,
+    copy: Option<PathBuf>,
+}
+
+impl<C: Change> Runs<'_, C> {
+    fn handle_files_on_disk(&self) -> Result<Vec<Vec<Placed>>> {
+        let Request { tree, progress, downloads, .. } = *self.request;
+        let handle = |file: &TreeFile, tarball: Option<&Tarball>, progress: Progress| {
+            self.handle(file, |file, variants| {
+                let places = Vec::from_iter(variants.iter().map(|&(_, place)| Watched { place, tarball }));
+                let targets =
+                    variants.iter().zip(&places).map(|((variant, _), place)| Target::new(variant, file, place));
+                rewrite_each(file, &Vec::from_iter(targets), progress)
+            })
         };
-        let rewritten = rest.map(|rest| Report {
-            path: rest.path().to_owned(),
-            is_named: rest.is_named(),
-            done: self.rewrite(rest, change, progress).map(|done| match done.outcome {
-                Outcome::NoDeviceCode if let Some(reason) = blind_spot(rest) => {
-                    Outcome::Skipped(reason.to_owned()).into()
-                }
-                _ => done,
-            }),
+        let Some(downloads) = downloads else {
+            return Ok(map_files(tree.files_on_disk(), progress, |_, file, progress| handle(file, None, progress)));
+        };
+        let neighbours = runs(tree.files_on_disk(), TreeFile::size, download::BLOCK as u64);
+        let size = |files: &&[TreeFile]| files.iter().map(TreeFile::size).sum();
+        let handled = map_largest_first(&neighbours, size, |files| {
+            let tarball = Tarball::default();
+            let handle = |file| told_in_full(file, progress, |progress| handle(file, Some(&tarball), progress));
+            let handled = Vec::from_iter(files.iter().flat_map(handle));
+            downloads.add(tarball).map(|()| handled)
         });
-        let removed = going.iter().filter_map(|name| self.remove(name, std::mem::take(&mut freed)));
-        rewritten.into_iter().chain(removed).collect()
+        handled.into_iter().collect()
     }
 
-    fn rewrite(&self, file: &TreeFile, change: &impl Change, progress: Progress) -> Result<Done> {
-        let write = |destination: Destination| match &file.names[..] {
-            // Under another name, the same text may be another library's manifest.
-            [only] if let Some(text) = self.others.new_texts.get(&only.path) => {
-                replace_content(file, text, destination).map(Done::from)
+    /// Has `rewrite` do the file for the variants in which it stays, and removes the names that go.
+    fn handle(
+        &self,
+        file: &TreeFile,
+        rewrite: impl FnOnce(&TreeFile, &[(&Variant<C>, OnDisk)]) -> Result<Vec<Done>>,
+    ) -> Vec<Placed> {
+        let report = |file: &TreeFile, done| Report { path: file.path().to_owned(), is_named: file.is_named(), done };
+        let (mut staying, mut reports) = (Vec::new(), Vec::new());
+        for (index, run) in self.all.iter().enumerate() {
+            let Some(file) = run.what_stays(file) else { continue };
+            match run.copy.as_ref().map(|copy| copy.clear_place(&file.names[0])).transpose() {
+                Ok(copy) => staying.push(Staying { run: index, file, copy }),
+                Err(error) => reports.push((index, report(&file, Err(error)))),
             }
-            _ => rewrite(file, change, destination, progress),
-        };
-        let Some(copy) = self.copy else {
-            let Request { output, dry_run, .. } = *self.request;
-            let in_place = output.is_none();
-            return write(if dry_run { Destination::DryRun { in_place } } else { Destination::InPlace { sync: true } });
-        };
-        let place = copy.clear_place(&file.names[0])?;
-        let done = write(Destination::Copy(&place));
-        match &done {
-            Ok(done) => copy.finish_file(file, &place, matches!(done.outcome, Outcome::Rewritten { .. }))?,
-            // A tree's copy is complete only with its damaged files.
-            Err(error) if !file.is_named() && !names_a_file(error) => copy.finish_file(file, &place, false)?,
-            Err(_) => {}
         }
-        done
+        if let Some(first) = staying.first() {
+            let variants = staying.iter().map(|one| (self.all[one.run].variant, self.all[one.run].place(one)));
+            match rewrite(&first.file, &Vec::from_iter(variants)) {
+                Ok(all) => reports.extend(staying.iter().zip(all).map(|(one, done)| {
+                    let is_written = matches!(done.outcome, Outcome::Rewritten { .. });
+                    (one.run, report(&one.file, self.finish_copy(one, is_written).map(|()| done)))
+                })),
+                Err(error) => {
+                    // A tree's copy is complete only with its damaged files.
+                    let mut copied = staying.iter().filter(|_| !file.is_named() && !names_a_file(&error));
+                    let failure = copied.try_for_each(|one| self.finish_copy(one, false)).err();
+                    reports.push((first.run, report(&first.file, Err(failure.unwrap_or(error)))));
+                }
+            }
+        }
+        for (index, run) in self.all.iter().enumerate() {
+            let going = Vec::from_iter(file.names.iter().filter(|name| run.removes(name)));
+            let mut freed = if going.len() == file.names.len() { file.size() } else { 0 };
+            let removed = going.iter().filter_map(|name| run.remove(name, std::mem::take(&mut freed)));
+            reports.extend(removed.map(|report| (index, report)));
+        }
+        reports
+    }
+
+    fn finish_copy(&self, staying: &Staying, is_written: bool) -> Result<()> {
+        let copy = self.all[staying.run].copy.as_ref().zip(staying.copy.as_ref());
+        copy.map_or(Ok(()), |(copy, place)| copy.finish_file(&staying.file, place, is_written))
+    }
+}
+
+impl<C> Run<'_, C> {
+    fn removes(&self, name: &Name) -> bool {
+        self.variant.others.removals.contains(&name.path)
+    }
+
+    fn what_stays(&self, file: &TreeFile) -> Option<TreeFile> {
+        let names = Vec::from_iter(file.names.iter().filter(|name| !self.removes(name)).cloned());
+        // While a name that goes is still there, it is one of the hard links that a rewrite must find.
+        (!names.is_empty()).then(|| if self.copy.is_some() { file.with_names(names) } else { file.clone() })
+    }
+
+    fn place<'s>(&self, staying: &'s Staying) -> OnDisk<'s> {
+        let destination = match &staying.copy {
+            Some(path) => Destination::Copy(path),
+            None if self.request.dry_run => Destination::DryRun { in_place: self.variant.output.is_none() },
+            None => Destination::InPlace { sync: true },
+        };
+        OnDisk { destination, latest_time: self.request.latest_time }
+    }
+
+    /// Deals with the links and directories.
+    fn finish(&self, reports: &mut Vec<Report>) -> Result<()> {
+        // From the last, so that a directory comes after all that was in it.
+        let going = self.request.tree.others.iter().rev().filter(|(name, _)| self.removes(name));
+        reports.extend(going.filter_map(|(name, _)| self.remove(name, 0)));
+        self.copy.iter().try_for_each(|copy| copy.finish(|path| self.variant.others.removals.contains(path)))
     }
 
     /// `None` for a directory that turns out to hold something else, as one in an earlier copy may.
     fn remove(&self, name: &Name, size: u64) -> Option<Report> {
         // An earlier run may have left the file in the copy.
-        let path = self.copy.map_or(name.path.clone(), |copy| copy.place(name));
+        let path = self.copy.as_ref().map_or(name.path.clone(), |copy| copy.place(name));
         let removed = match path.symlink_metadata() {
             Ok(found) if !self.request.dry_run && found.is_dir() => fs::remove_dir(&path),
             Ok(_) if !self.request.dry_run => fs::remove_file(&path),

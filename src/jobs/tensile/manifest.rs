@@ -3,24 +3,24 @@
 //! The lines are paths, often absolute ones on the machine that built it, so only their ends say which file is meant.
 
 use std::collections::{HashMap, HashSet};
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
 use super::names::{MANIFEST, file_name, gpu_of_file, library_of};
+use super::reach::Member;
 use crate::formats::gpu::Gpu;
-use crate::io::AtPath;
 use crate::jobs::keep::is_spare;
 
 /// Each file by its library and name, once with the name of its directory and once without.
 type Files<'a> = HashSet<(&'a Path, Option<&'a str>, &'a str)>;
 
 /// The new text of each manifest that stays and has dead lines.
-pub fn revise_all(staying: &[PathBuf], going: &[PathBuf], keep: &[Gpu]) -> Result<HashMap<PathBuf, Vec<u8>>> {
+pub fn revise_all(staying: &[&Member], going: &[&Member], keep: &[Gpu]) -> Result<HashMap<PathBuf, Vec<u8>>> {
     let [staying_files, going_files] = [staying, going].map(files);
     let mut revised = HashMap::new();
-    for path in staying.iter().filter(|path| file_name(path) == MANIFEST && path.is_file() && !path.is_symlink()) {
+    let manifests = staying.iter().filter(|member| member.name() == MANIFEST);
+    for (path, file) in manifests.filter_map(|member| Some((member.path, member.file?))) {
         let is_alive = |line: &&[u8]| {
             let line = String::from_utf8_lossy(line);
             let mut parts = line.trim().rsplit(['/', '\\']);
@@ -30,12 +30,12 @@ pub fn revise_all(staying: &[PathBuf], going: &[PathBuf], keep: &[Gpu]) -> Resul
             let is_gone = going_files.contains(&file) || gpu_of_file(name).is_some_and(|gpu| is_spare(&gpu, keep));
             staying_files.contains(&file) || !is_gone
         };
-        let old = fs::read(path).at(path)?;
+        let old = file.open()?;
         let (mark, lines) = old.split_at(if old.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 });
         let lines = lines.split_inclusive(|&byte| byte == b'\n').filter(is_alive);
         let new = Vec::from_iter([mark].into_iter().chain(lines)).concat();
-        if new != old {
-            revised.insert(path.clone(), new);
+        if new != *old {
+            revised.insert(path.to_owned(), new);
         }
     }
     Ok(revised)
@@ -43,8 +43,8 @@ pub fn revise_all(staying: &[PathBuf], going: &[PathBuf], keep: &[Gpu]) -> Resul
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
-fn files(paths: &[PathBuf]) -> Files<'_> {
-    let spellings = paths.iter().flat_map(|path| {
+fn files<'a>(members: &[&Member<'a>]) -> Files<'a> {
+    let spellings = members.iter().flat_map(|&&Member { path, .. }| {
         let name = uncompressed_name(file_name(path));
         [None, path.parent().map(file_name)].map(|directory| (library_of(path), directory, name))
     });

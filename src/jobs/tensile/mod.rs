@@ -30,9 +30,8 @@ pub fn plan(tree: &Tree, contents: &[Option<Contents>], keep: &[Gpu]) -> Result<
     staying.extend(going.extract_if(.., |member| member.name() == MANIFEST && in_use.contains(&member.path.parent())));
     ensure_none_is_emptied(&staying, &going, keep)?;
 
-    let paths = |members: &[&Member]| Vec::from_iter(members.iter().map(|member| member.path.to_owned()));
-    let manifests = manifest::revise_all(&paths(&staying), &paths(&going), keep)?;
-    let mut removals = HashSet::from_iter(paths(&going));
+    let manifests = manifest::revise_all(&staying, &going, keep)?;
+    let mut removals = HashSet::from_iter(going.iter().map(|member| member.path.to_owned()));
     add_emptied_directories(tree, &mut removals, |directory| needed.is_linked_to(directory));
     Ok(OtherChanges { removals, new_texts: manifests })
 }
@@ -48,17 +47,18 @@ fn members<'a>(tree: &'a Tree, contents: &[Option<Contents>], keep: &[Gpu]) -> V
     // Each name, with whether its content allows it to go. A link is judged by its name alone.
     let files = tree.files.iter().zip(contents).flat_map(|(file, contents)| {
         let is_spare_code = contents.as_ref().is_some_and(|code| code.is_spare);
-        file.names.iter().map(move |name| (name, false, is_spare_code || !is_code(file_name(&name.path))))
+        file.names.iter().map(move |name| (name, Some(file), is_spare_code || !is_code(file_name(&name.path))))
     });
-    let links = tree.others.iter().filter(|(_, metadata)| metadata.is_symlink()).map(|(name, _)| (name, true, true));
+    let links = tree.others.iter().filter(|(_, metadata)| metadata.is_symlink()).map(|(name, _)| (name, None, true));
     let all: Vec<_> = files.chain(links).filter(|(name, ..)| !name.is_root).collect();
     let catalogues = all.iter().filter(|(name, ..)| is_catalogue(file_name(&name.path)));
     let libraries: HashSet<_> = catalogues.map(|(name, ..)| library_of(&name.path)).collect();
 
-    let member = |&(name, is_link, may_go): &(&'a Name, bool, bool)| {
-        let gpu = libraries.contains(library_of(&name.path)).then(|| gpu_of(name, is_link, tree, keep)).flatten();
+    let member = |&(name, file, may_go): &(&'a Name, Option<&'a TreeFile>, bool)| {
+        let gpu =
+            libraries.contains(library_of(&name.path)).then(|| gpu_of(name, file.is_none(), tree, keep)).flatten();
         let is_candidate = may_go && gpu.as_ref().is_some_and(|gpu| is_spare(gpu, keep));
-        Member { path: &name.path, is_link, gpu, is_candidate }
+        Member { path: &name.path, file, gpu, is_candidate }
     };
     all.iter().map(member).collect()
 }
@@ -117,12 +117,14 @@ fn add_emptied_directories(tree: &Tree, removals: &mut HashSet<PathBuf>, is_link
 
 /// Those of the files' directories that hold a catalogue. Tensile's loader hands a code object there straight to HIP.
 pub fn directories(tree: &Tree) -> HashSet<&Path> {
-    let names = tree.files.iter().flat_map(|file| &file.names);
+    let names = tree.files_on_disk().iter().flat_map(|file| &file.names);
     let mut directories: HashSet<_> = names.filter_map(|name| name.path.parent()).collect();
     directories.retain(|directory| {
         let mut entries = fs::read_dir(Path::new(".").join(directory)).into_iter().flatten().flatten();
         entries.any(|entry| is_catalogue(&entry.file_name().to_string_lossy()))
     });
+    let in_wheels = tree.wheels.iter().flat_map(|wheel| &wheel.members).map(TreeFile::path);
+    directories.extend(in_wheels.filter(|path| is_catalogue(file_name(path))).filter_map(Path::parent));
     directories
 }
 

@@ -10,6 +10,7 @@ use super::names::{file_name, gpu_of_file, is_catalogue, is_code, is_shared_inde
 use crate::formats::catalogue;
 use crate::formats::gpu::Gpu;
 use crate::io::{AtPath, Input};
+use crate::tree::TreeFile;
 
 /// Linux follows no more in one path.
 const MOST_LINKS: usize = 40;
@@ -17,7 +18,8 @@ const MOST_LINKS: usize = 40;
 /// A file or symbolic link.
 pub struct Member<'a> {
     pub path: &'a Path,
-    pub is_link: bool,
+    /// `None` for a link.
+    pub file: Option<&'a TreeFile>,
     /// The GPU that it is named for, if it is in a Tensile library.
     pub gpu: Option<Gpu>,
     /// Whether it goes unless something leads to it.
@@ -27,6 +29,16 @@ pub struct Member<'a> {
 impl Member<'_> {
     pub fn name(&self) -> &str {
         file_name(self.path)
+    }
+
+    /// The real directory that it is in, and the one that a link leads to. A wheel has no links.
+    fn directories(&self) -> Result<[PathBuf; 2]> {
+        let own = match self.file.filter(|file| file.is_in_wheel()) {
+            Some(_) => self.path.parent().unwrap_or(self.path).to_owned(),
+            None => real_directory(self.path).at(self.path)?,
+        };
+        let target = self.file.is_none().then(|| real_directory(&fs::canonicalize(self.path).ok()?).ok()).flatten();
+        Ok([own.clone(), target.unwrap_or(own)])
     }
 }
 
@@ -65,15 +77,18 @@ pub fn needed<'a>(members: &[Member<'a>], keep: &[Gpu]) -> Result<Needed<'a>> {
     let mut search =
         Search { keep, waiting: HashMap::new(), to_visit, lenders: HashSet::new(), needed: Needed::default() };
     for member in candidates {
-        let directory = real_directory(member.path).at(member.path)?;
+        let [directory, _] = member.directories()?;
         search.waiting.entry(directory).or_default().entry(key(member.name())).or_default().push(member);
     }
     while let Some(member) = search.to_visit.pop().filter(|_| !search.waiting.is_empty()) {
-        if member.is_link {
+        if member.file.is_none() {
             search.follow_link(member);
         }
-        if is_catalogue(member.name()) && !is_shared_index(member.name()) && member.path.is_file() {
-            search.read_catalogue(member.path).context("nothing was changed, as a kept catalogue cannot be read")?;
+        if is_catalogue(member.name())
+            && !is_shared_index(member.name())
+            && (member.file.is_some() || member.path.is_file())
+        {
+            search.read_catalogue(member).context("nothing was changed, as a kept catalogue cannot be read")?;
         }
     }
     Ok(search.needed)
@@ -93,21 +108,21 @@ impl<'m, 'a> Search<'m, 'a> {
         }
     }
 
-    fn read_catalogue(&mut self, path: &Path) -> Result<()> {
+    fn read_catalogue(&mut self, member: &Member) -> Result<()> {
         // The loader looks beside a link. Beside its target is where the user may believe that it looks.
-        let directories = [real_directory(path).at(path)?, real_directory(&fs::canonicalize(path).at(path)?).at(path)?];
+        let directories = member.directories()?;
         let waiting: Vec<_> = directories.iter().filter_map(|directory| self.waiting.get(directory)).collect();
         if waiting.is_empty() {
             return Ok(());
         }
         let mut named = HashSet::new();
-        catalogue::visit_names(&Input::open(path)?, |text| {
+        catalogue::visit_names(&member.file.map_or_else(|| Input::open(member.path), TreeFile::open)?, |text| {
             let name = text.rsplit('/').next().unwrap_or(text);
             if waiting.iter().any(|candidates| candidates.contains_key(key(name))) {
                 named.insert(stem(name).to_owned());
             }
         })
-        .at(path)?;
+        .at(member.path)?;
         let keep = self.keep;
         // Where the user chose a GPU's settings, the loader does not come to the files for other settings.
         let is_ruled_out = |gpu: &Gpu| keep.iter().any(|kept| kept.processor == gpu.processor);

@@ -1,0 +1,99 @@
+//! Estimating what `gzip -6` and `xz -6` make of a stream, in a small part of the time that they take.
+//!
+//! Deflate looks back 32 KiB, so samples tell its size. xz looks back 8 MiB, which no cheap sample shows. So zstd goes
+//! over everything with that window, and samples tell how much better xz does than zstd.
+
+use std::io::{self, Write};
+use std::ops::AddAssign;
+
+use anyhow::Result;
+use zstd::zstd_safe::CParameter;
+
+use super::zip::deflate;
+use crate::base::threads::map_largest_first;
+
+/// A stream is judged in blocks of this size.
+pub const BLOCK: usize = 32 << 20;
+const XZ_WINDOW_LOG: u32 = 23;
+const GZIP_SAMPLES: (usize, usize) = (32, 128 << 10);
+const XZ_SAMPLES: (usize, usize) = (4, 256 << 10);
+
+#[derive(Clone, Copy, Default)]
+pub struct Sizes {
+    pub gzip: u64,
+    pub xz: u64,
+}
+
+impl AddAssign for Sizes {
+    fn add_assign(&mut self, other: Self) {
+        self.gzip += other.gzip;
+        self.xz += other.xz;
+    }
+}
+
+#[derive(Default)]
+pub struct Estimator {
+    block: Vec<u8>,
+    sizes: Sizes,
+}
+
+impl Estimator {
+    pub fn finish(mut self) -> Result<Sizes> {
+        self.end_block().map(|()| self.sizes)
+    }
+
+    fn end_block(&mut self) -> Result<()> {
+        let block = &self.block[..];
+        if !block.is_empty() {
+            let estimates = map_largest_first(&[xz, gzip], |_| block.len() as u64, |estimate| estimate(block));
+            let estimates = estimates.into_iter().collect::<Result<Vec<_>>>()?;
+            self.sizes += Sizes { xz: estimates[0], gzip: estimates[1] };
+        }
+        self.block.clear();
+        Ok(())
+    }
+}
+
+impl Write for Estimator {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.block.len() == BLOCK {
+            self.end_block().map_err(io::Error::other)?;
+        }
+        self.block.write(&bytes[..bytes.len().min(BLOCK - self.block.len())])
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Evenly spread, or the whole block if it is no larger than they would be.
+fn samples(block: &[u8], (count, size): (usize, usize)) -> Vec<&[u8]> {
+    if block.len() <= count * size {
+        return vec![block];
+    }
+    let stride = block.len() / count;
+    block.chunks_exact(stride).map(|part| &part[(stride - size) / 2..][..size]).collect()
+}
+
+fn sum(samples: &[&[u8]], size: impl Fn(&[u8]) -> Result<usize>) -> Result<u64> {
+    samples.iter().map(|sample| Ok(size(sample)? as u64)).sum()
+}
+
+fn gzip(block: &[u8]) -> Result<u64> {
+    let samples = samples(block, GZIP_SAMPLES);
+    let deflated = sum(&samples, |sample| Ok(deflate::whole(sample, false)?.len()))?;
+    Ok(deflated * block.len() as u64 / sum(&samples, |sample| Ok(sample.len()))?)
+}
+
+fn xz(block: &[u8]) -> Result<u64> {
+    let by_zstd = |bytes: &[u8]| {
+        let mut compressor = zstd::bulk::Compressor::new(3)?;
+        compressor.set_parameter(CParameter::WindowLog(XZ_WINDOW_LOG))?;
+        compressor.set_parameter(CParameter::EnableLongDistanceMatching(true))?;
+        Ok(compressor.compress(bytes)?.len())
+    };
+    let samples = samples(block, XZ_SAMPLES);
+    let by_xz = sum(&samples, |sample| Ok(liblzma::encode_all(sample, 6)?.len()))?;
+    Ok(by_zstd(block)? as u64 * by_xz / sum(&samples, by_zstd)?)
+}

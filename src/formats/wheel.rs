@@ -1,0 +1,79 @@
+//! What makes a zip file a Python wheel: `NAME.dist-info/RECORD`, a CSV file with each file's name, hash and size.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result};
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use sha2::{Digest, Sha256};
+
+use super::zip::Member;
+
+/// A file's hash and size, as `RECORD` spells them. Its own row has neither.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Fingerprint([String; 2]);
+
+impl Fingerprint {
+    pub fn of(content: &[u8]) -> Self {
+        Self([format!("sha256={}", URL_SAFE_NO_PAD.encode(Sha256::digest(content))), content.len().to_string()])
+    }
+}
+
+/// Whether this is a file of that name in a `.dist-info` directory at the top. Vendored packages have others below.
+fn is_info(member: &Member, name: &str) -> bool {
+    member.name.split_once('/').is_some_and(|(directory, rest)| directory.ends_with(".dist-info") && rest == name)
+}
+
+pub fn is_wheel(members: &[Member]) -> bool {
+    members.iter().any(|member| is_info(member, "WHEEL"))
+}
+
+/// The index of `RECORD`, or why the wheel must not be changed.
+pub fn record_to_revise(members: &[Member]) -> Result<usize, &'static str> {
+    if members.iter().any(|member| is_info(member, "RECORD.jws") || is_info(member, "RECORD.p7s")) {
+        return Err("it is signed, and a change would break the signature");
+    }
+    match Vec::from_iter((0..members.len()).filter(|&index| is_info(&members[index], "RECORD")))[..] {
+        [only] => Ok(only),
+        [] => Err("it has no .dist-info/RECORD, so it is no wheel"),
+        _ => Err("it has several .dist-info directories, which pip refuses"),
+    }
+}
+
+pub struct Record {
+    /// Each name's line number, and what that line says.
+    rows: HashMap<String, (usize, Fingerprint)>,
+    has_crlf: bool,
+}
+
+impl Record {
+    pub fn parse(text: &[u8]) -> Result<Self> {
+        let mut reader = csv::ReaderBuilder::new().has_headers(false).flexible(true).from_reader(text);
+        let mut rows = HashMap::new();
+        for (line, row) in reader.byte_records().enumerate() {
+            let row = row.context("RECORD is damaged")?;
+            let field = |index| String::from_utf8_lossy(row.get(index).unwrap_or_default()).into_owned();
+            rows.insert(field(0), (line, Fingerprint([field(1), field(2)])));
+        }
+        Ok(Self { rows, has_crlf: text.ends_with(b"\r\n") })
+    }
+
+    /// Whether it lacks a file, or has other content for it. A hash of another kind gets the benefit of the doubt.
+    pub fn misstates(&self, name: &str, Fingerprint([hash, size]): &Fingerprint) -> bool {
+        self.rows.get(name).is_none_or(|(_, Fingerprint([old_hash, old_size]))| {
+            let is_other_kind = !old_hash.is_empty() && !old_hash.starts_with("sha256=");
+            old_size != size || (old_hash != hash && !is_other_kind)
+        })
+    }
+
+    /// The text for exactly these files. They keep their order, and those that had no row come last.
+    pub fn revised(&self, mut files: Vec<(&str, &Fingerprint)>) -> Result<Vec<u8>> {
+        files.sort_by_key(|(name, _)| self.rows.get(*name).map_or(usize::MAX, |&(line, _)| line));
+        let terminator = if self.has_crlf { csv::Terminator::CRLF } else { csv::Terminator::Any(b'\n') };
+        let mut writer = csv::WriterBuilder::new().terminator(terminator).from_writer(Vec::new());
+        for (name, Fingerprint([hash, size])) in files {
+            writer.write_record([name, hash, size])?;
+        }
+        Ok(writer.into_inner()?)
+    }
+}

@@ -1,0 +1,77 @@
+//! One member of a wheel, which is rewritten as any file is. Its new content goes to a spool.
+
+use std::io::Cursor;
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use anyhow::Result;
+
+use super::place::{Place, ReadBack};
+use super::spool::Spool;
+use crate::base::threads::join;
+use crate::base::{Joined, Source, memory};
+use crate::formats::wheel::Fingerprint;
+use crate::formats::zip::{Member, NewContent, crc};
+use crate::io::Input;
+use crate::tree::TreeFile;
+
+pub const WOULD_GROW: &str = "the wheel would be a larger download; --allow-larger-download accepts that";
+
+pub struct NewMember {
+    stretches: Vec<Range<u64>>,
+    pub size: u64,
+    crc: u32,
+    pub fingerprint: Fingerprint,
+}
+
+impl NewMember {
+    pub fn new(content: &[u8], old: &Member, spool: &Spool) -> Result<Self> {
+        let (fingerprint, stretches) = join(|| Fingerprint::of(content), || spool.add(content, old.is_deflated));
+        Ok(Self { stretches: stretches?, size: content.len() as u64, crc: crc(content), fingerprint })
+    }
+
+    fn stored_size(&self) -> u64 {
+        self.stretches.iter().map(|stretch| stretch.end - stretch.start).sum()
+    }
+
+    /// Without the spool's bytes, it has the right size and nothing but zeros.
+    pub fn content<'a>(&self, spool: Option<&'a [u8]>) -> NewContent<'a> {
+        let mut data = Joined::default();
+        match spool {
+            Some(spool) => {
+                self.stretches.iter().for_each(|part| data.push(&spool[part.start as usize..part.end as usize]))
+            }
+            None => data.pad_to(self.stored_size()),
+        }
+        NewContent { data, size: self.size, crc: self.crc }
+    }
+}
+
+pub struct InWheel<'a> {
+    pub old: &'a Member,
+    pub spool: &'a Spool<'a>,
+    pub may_grow: bool,
+    /// Why the wheel cannot change, if it cannot.
+    pub obstacle: Option<&'static str>,
+    pub new: OnceLock<NewMember>,
+}
+
+impl Place for InWheel<'_> {
+    fn obstacle(&self, _: &TreeFile) -> Result<Option<&'static str>> {
+        Ok(self.obstacle)
+    }
+
+    fn put(&self, _: &TreeFile, _: &Input, bytes: Joined, check: ReadBack) -> Result<Option<String>> {
+        let mut content = memory::try_zeroed(bytes.size() as usize)?;
+        memory::prefer_huge_pages(content.as_ptr(), content.len());
+        bytes.write_to(&mut Cursor::new(&mut content[..]))?;
+        drop(bytes);
+        let (checked, new) = join(|| check(&content), || NewMember::new(&content, self.old, self.spool));
+        let new = checked.and(new)?;
+        if new.stored_size() > self.old.stored_size() && !self.may_grow {
+            return Ok(Some(WOULD_GROW.to_owned()));
+        }
+        self.new.get_or_init(|| new);
+        Ok(None)
+    }
+}

@@ -1,0 +1,53 @@
+//! What became of each file.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+pub struct Report {
+    pub path: PathBuf,
+    /// Whether the user asked for this very file.
+    pub is_named: bool,
+    pub done: Result<Done>,
+}
+
+pub struct Done {
+    pub outcome: Outcome,
+    /// The bytes that ROCm 6 will inflate whenever a program with the new file starts, if ROCm 6 may load it.
+    pub inflated_at_start: u64,
+    /// For a wheel that holds device code. `outcome` is then about the zip file.
+    pub wheel: Option<Box<WheelDone>>,
+}
+
+pub struct WheelDone {
+    pub members: Vec<Report>,
+    /// The size of all members together, before and after.
+    pub installed: [u64; 2],
+    /// The size of the zip file.
+    pub download: [u64; 2],
+    /// How many of the files that stay as they were had a wrong row in `RECORD`, or none.
+    pub corrected_rows: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    NoDeviceCode,
+    /// It already is as the change would make it.
+    Unchanged,
+    Skipped(String),
+    /// `left` says why some of its device code was not changed.
+    Rewritten {
+        before: u64,
+        after: u64,
+        left: Option<String>,
+    },
+    Removed {
+        size: u64,
+    },
+}
+
+impl From<Outcome> for Done {
+    fn from(outcome: Outcome) -> Self {
+        Self { outcome, inflated_at_start: 0, wheel: None }
+    }
+}

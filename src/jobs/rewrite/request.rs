@@ -1,0 +1,46 @@
+//! What a command asks for.
+
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use super::estimate::Downloads;
+use crate::tree::{Progress, Tree};
+
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub tree: &'a Tree,
+    /// `None` rewrites in place.
+    pub output: Option<&'a Path>,
+    pub dry_run: bool,
+    /// No new file gets a later time than this.
+    pub latest_time: Option<SystemTime>,
+    pub wheels: WheelOptions,
+    /// Is told about each file on the disk that is rewritten.
+    pub downloads: Option<&'a Downloads>,
+    pub progress: Progress<'a>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct WheelOptions {
+    pub may_grow: bool,
+    /// Spend time for size when deflating.
+    pub smallest: bool,
+}
+
+/// What a command does to a tree besides rewriting device code.
+#[derive(Default)]
+pub struct OtherChanges {
+    /// Files, links and the directories that they leave empty.
+    pub removals: HashSet<PathBuf>,
+    /// The new text of files that hold no device code, such as a list that names a file that goes.
+    pub new_texts: HashMap<PathBuf, Vec<u8>>,
+}
+
+/// One of the results that are made from one reading of the files.
+pub struct Variant<'a, C> {
+    /// It counts instead of the request's. Only a lone variant can have none.
+    pub output: Option<&'a Path>,
+    pub change: &'a C,
+    pub others: &'a OtherChanges,
+}

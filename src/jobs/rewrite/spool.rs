@@ -1,0 +1,77 @@
+//! The new data of a wheel's members, which waits on the disk until the wheel can be written in its order.
+
+use std::collections::HashMap;
+use std::io::Write;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use anyhow::Result;
+use xxhash_rust::xxh3::xxh3_128;
+
+use crate::base::threads::map_largest_first;
+use crate::formats::zip::deflate::{self, Piece};
+use crate::io::{Input, Output};
+
+pub struct Spool<'a> {
+    /// The file that it is to lie beside. In a dry run there is none, and only sizes are kept.
+    beside: Option<&'a Path>,
+    smallest: bool,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// It is never committed. It is made when first needed, since the directory may be read-only.
+    file: Option<Output>,
+    size: u64,
+    /// By the digest of a piece's content, and whether it ends a stream.
+    deflated: HashMap<(u128, bool), Range<u64>>,
+}
+
+impl<'a> Spool<'a> {
+    pub fn new(beside: Option<&'a Path>, smallest: bool) -> Self {
+        Self { beside, smallest, state: Mutex::default() }
+    }
+
+    /// Returns the stretches of the spool that make up the member's data.
+    pub fn add(&self, content: &[u8], is_deflated: bool) -> Result<Vec<Range<u64>>> {
+        if !is_deflated {
+            return Ok(vec![self.append(content)?]);
+        }
+        let size = |piece: &Piece| piece.content.len() as u64;
+        map_largest_first(&deflate::pieces(content), size, |piece| self.add_piece(piece)).into_iter().collect()
+    }
+
+    /// `None` if nothing was written.
+    pub fn read_back(&self) -> Result<Option<Input>> {
+        self.state().file.as_ref().map(Output::read_back).transpose()
+    }
+
+    fn add_piece(&self, piece: &Piece) -> Result<Range<u64>> {
+        let key = (xxh3_128(piece.content), piece.is_last);
+        if let Some(earlier) = self.state().deflated.get(&key) {
+            return Ok(earlier.clone());
+        }
+        let range = self.append(&piece.deflate(self.smallest)?)?;
+        self.state().deflated.insert(key, range.clone());
+        Ok(range)
+    }
+
+    fn append(&self, bytes: &[u8]) -> Result<Range<u64>> {
+        let State { file, size, .. } = &mut *self.state();
+        if let Some(path) = self.beside {
+            match file {
+                Some(file) => file,
+                None => file.insert(Output::create_private(path)?),
+            }
+            .write_all(bytes)?;
+        }
+        *size += bytes.len() as u64;
+        Ok(*size - bytes.len() as u64..*size)
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,202 @@
+//! Rewriting a wheel: its members as if they were files, then `RECORD`, and then the zip file around them.
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::sync::OnceLock;
+
+use anyhow::{Context, Result, ensure};
+
+use super::change::Change;
+use super::file::{Target, rewrite_each};
+use super::member::{InWheel, NewMember, WOULD_GROW};
+use super::outcome::{Done, Outcome, Report, WheelDone};
+use super::place::{OnDisk, Place};
+use super::request::{Request, Variant};
+use super::spool::Spool;
+use crate::base::{Source, memory};
+use crate::formats::wheel::{self, Fingerprint, Record};
+use crate::formats::zip::{Directory, Fate};
+use crate::io::{AtPath, names_a_file};
+use crate::tree::{Progress, TreeFile, Wheel, map_files};
+
+/// What becomes of a member in one variant.
+enum Revision {
+    Kept(Fingerprint),
+    Replaced(NewMember),
+    Removed,
+}
+
+struct Job<'a, C> {
+    request: &'a Request<'a>,
+    wheel: &'a Wheel,
+    /// Each with the place of its new wheel.
+    variants: &'a [(&'a Variant<'a, C>, OnDisk<'a>)],
+    spool: Spool<'a>,
+    record: usize,
+    obstacle: Option<&'static str>,
+}
+
+/// Gives a result for each variant. Damage to the zip file is an error, and damaged device code only that member's.
+pub fn rewrite_wheel<C: Change>(
+    request: &Request,
+    wheel: &Wheel,
+    variants: &[(&Variant<C>, OnDisk)],
+) -> Result<Vec<Done>> {
+    let Some((_, first)) = variants.first() else { return Ok(Vec::new()) };
+    let record = match wheel::record_to_revise(&wheel.zip.directory.members) {
+        Ok(record) => record,
+        Err(reason) => return Ok(variants.iter().map(|_| Outcome::Skipped(reason.to_owned()).into()).collect()),
+    };
+    let spool = Spool::new(first.path(&wheel.file), request.wheels.smallest);
+    let job = Job { request, wheel, variants, spool, record, obstacle: first.obstacle(&wheel.file)? };
+
+    let mut by_variant = Vec::from_iter(variants.iter().map(|_| (Vec::new(), Vec::new())));
+    for member in map_files(&wheel.members, request.progress, |index, file, progress| job.revise(index, file, progress))
+    {
+        for ((revisions, reports), (revision, report)) in by_variant.iter_mut().zip(member?) {
+            revisions.push(revision);
+            reports.extend(report);
+        }
+    }
+    let finish = |(place, (revisions, reports))| job.finish(place, revisions, reports).at(wheel.file.path());
+    variants.iter().map(|(_, place)| place).zip(by_variant).map(finish).collect()
+}
+
+impl<C: Change> Job<'_, C> {
+    /// Every member is read, so that damage anywhere is found and `RECORD` need not be trusted.
+    fn revise(&self, index: usize, file: &TreeFile, progress: Progress) -> Result<Vec<(Revision, Option<Report>)>> {
+        let (file, old) = (&file.inflated()?, &self.wheel.zip.directory.members[index]);
+        let is_chosen = self.wheel.is_chosen(index) && index != self.record;
+        let goes = |variant: &Variant<C>| is_chosen && variant.others.removals.contains(file.path());
+        let places = Vec::from_iter(self.variants.iter().map(|(variant, _)| InWheel {
+            old,
+            spool: &self.spool,
+            // A list that names a file that goes must change with it.
+            may_grow: self.request.wheels.may_grow || variant.others.new_texts.contains_key(file.path()),
+            obstacle: self.obstacle,
+            new: OnceLock::new(),
+        }));
+        let staying = self.variants.iter().zip(&places).filter(|((variant, _), _)| is_chosen && !goes(variant));
+        let targets = Vec::from_iter(staying.map(|((variant, _), place)| Target::new(variant, file, place)));
+        let (results, is_damaged) = match rewrite_each(file, &targets, progress) {
+            Ok(all) => (Vec::from_iter(all.into_iter().map(Ok)), false),
+            // The spool may have lost bytes of other members too.
+            Err(error) if names_a_file(&error) || memory::is_exhausted(&error) => return Err(error),
+            Err(error) => (vec![Err(error)], true),
+        };
+
+        let (input, fingerprint, mut results) = (file.open()?, OnceLock::new(), results.into_iter());
+        let revisions = self.variants.iter().zip(places).map(|((variant, _), place)| {
+            let (revision, done) = match place.new.into_inner().filter(|_| !is_damaged) {
+                _ if goes(variant) => (Revision::Removed, Some(Ok(Outcome::Removed { size: old.size }.into()))),
+                Some(new) => (Revision::Replaced(new), results.next()),
+                None => (Revision::Kept(fingerprint.get_or_init(|| Fingerprint::of(&input)).clone()), results.next()),
+            };
+            let is_of_note = |done: &Result<Done>| {
+                file.is_named() || !matches!(done, Ok(Done { outcome: Outcome::NoDeviceCode, .. }))
+            };
+            let report = |done| Report { path: file.path().to_owned(), is_named: file.is_named(), done };
+            (revision, done.filter(is_of_note).map(report))
+        });
+        Ok(revisions.collect())
+    }
+
+    fn finish(&self, place: &OnDisk, revisions: Vec<Revision>, members: Vec<Report>) -> Result<Done> {
+        if members.is_empty() {
+            return Ok(Outcome::NoDeviceCode.into());
+        }
+        let zip = &self.wheel.zip;
+        let installed = zip.directory.members.iter().map(|member| member.size).sum();
+        let mut wheel =
+            WheelDone { members, installed: [installed; 2], download: [zip.input.size(); 2], corrected_rows: 0 };
+        let outcome = if revisions.iter().all(|revision| matches!(revision, Revision::Kept(_))) {
+            Outcome::Unchanged
+        } else if let Some(reason) = self.write(place, revisions, &mut wheel)? {
+            for done in wheel.members.iter_mut().filter_map(|member| member.done.as_mut().ok()) {
+                if matches!(done.outcome, Outcome::Rewritten { .. } | Outcome::Removed { .. }) {
+                    *done = Outcome::Skipped(reason.clone()).into();
+                }
+            }
+            Outcome::Unchanged
+        } else {
+            Outcome::Rewritten { before: wheel.download[0], after: wheel.download[1], left: None }
+        };
+        Ok(Done { wheel: Some(Box::new(wheel)), ..outcome.into() })
+    }
+
+    /// Completes `done`, or gives the reason why the wheel had to stay as it was.
+    fn write(&self, place: &OnDisk, mut revisions: Vec<Revision>, done: &mut WheelDone) -> Result<Option<String>> {
+        let (zip, members) = (&self.wheel.zip, &self.wheel.zip.directory.members);
+        self.remove_emptied_directories(&mut revisions);
+        let corrected_rows = self.revise_record(&mut revisions)?;
+        let spooled = self.spool.read_back()?;
+        let fates = revisions.iter().map(|revision| match revision {
+            Revision::Kept(_) => Fate::Kept,
+            Revision::Replaced(new) => Fate::Replaced(new.content(spooled.as_deref())),
+            Revision::Removed => Fate::Removed,
+        });
+        let bytes = zip.directory.revise(&zip.input, fates.collect())?;
+        let download = bytes.size();
+        if download > zip.input.size() && !self.request.wheels.may_grow {
+            return Ok(Some(WOULD_GROW.to_owned()));
+        }
+
+        let listing = Vec::from_iter(members.iter().zip(&revisions).filter_map(|(old, revision)| match revision {
+            Revision::Kept(_) => Some((&old.name, old.size)),
+            Revision::Replaced(new) => Some((&old.name, new.size)),
+            Revision::Removed => None,
+        }));
+        let obstacle = place.put(&self.wheel.file, &zip.input, bytes, &|written| {
+            let compared = Directory::parse(written).and_then(|new| {
+                let new_listing = new.members.iter().map(|member| (&member.name, member.size));
+                ensure!(new_listing.eq(listing.iter().copied()), "its members differ");
+                Ok(())
+            });
+            compared.context("left as it was, because the new wheel did not read back the same")
+        })?;
+        if obstacle.is_none() {
+            done.installed[1] = listing.iter().map(|&(_, size)| size).sum();
+            (done.download[1], done.corrected_rows) = (download, corrected_rows);
+        }
+        Ok(obstacle)
+    }
+
+    /// Some wheels have a member for each directory. One that was empty before stays.
+    fn remove_emptied_directories(&self, revisions: &mut [Revision]) {
+        let members = &self.wheel.zip.directory.members;
+        let above = |of_removed: bool| {
+            let chosen = members.iter().zip(&*revisions).filter(|(member, revision)| {
+                !member.is_directory() && matches!(revision, Revision::Removed) == of_removed
+            });
+            HashSet::<_>::from_iter(chosen.flat_map(|(member, _)| Path::new(&member.name).ancestors().skip(1)))
+        };
+        let emptied = &above(true) - &above(false);
+        for (member, revision) in members.iter().zip(revisions) {
+            if member.is_directory() && emptied.contains(Path::new(&member.name)) {
+                *revision = Revision::Removed;
+            }
+        }
+    }
+
+    /// Returns how many of the unchanged files it was wrong about.
+    fn revise_record(&self, revisions: &mut [Revision]) -> Result<usize> {
+        let members = &self.wheel.zip.directory.members;
+        let old = Record::parse(&self.wheel.members[self.record].open()?)?;
+        let (mut rows, mut corrected, none) = (Vec::new(), 0, Fingerprint::default());
+        for (index, member) in members.iter().enumerate().filter(|(_, member)| !member.is_directory()) {
+            let fingerprint = match &revisions[index] {
+                _ if index == self.record => &none,
+                Revision::Kept(fingerprint) => {
+                    corrected += usize::from(old.misstates(&member.name, fingerprint));
+                    fingerprint
+                }
+                Revision::Replaced(new) => &new.fingerprint,
+                Revision::Removed => continue,
+            };
+            rows.push((member.name.as_str(), fingerprint));
+        }
+        let new = NewMember::new(&old.revised(rows)?, &members[self.record], &self.spool)?;
+        revisions[self.record] = Revision::Replaced(new);
+        Ok(corrected)
+    }
+}

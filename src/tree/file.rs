@@ -1,0 +1,134 @@
+//! One file of a tree, which is on the disk or in a wheel.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File, Metadata};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use anyhow::{Result, anyhow};
+
+use super::hard_links::{FirstNames, LinksByDirectory};
+use super::zip_file::ZipFile;
+use crate::io::{AtPath, Input};
+use crate::sys::files::{identity, name_count};
+
+/// One name of something in the file system.
+#[derive(Clone)]
+pub struct Name {
+    /// For a member of a wheel, this goes on below the wheel's path as if that were a directory.
+    pub path: PathBuf,
+    /// This is the index of the command's path that led to it.
+    pub root: usize,
+    /// Whether it is that path itself.
+    pub is_root: bool,
+}
+
+/// A file, with each of its names that was met. Read it through its methods, since its path may lead into a wheel.
+#[derive(Clone)]
+pub struct TreeFile {
+    pub names: Vec<Name>,
+    /// A member has that of its wheel.
+    pub metadata: Metadata,
+    pub(super) links: Arc<LinksByDirectory>,
+    /// All files of its tree, once that has been walked.
+    pub(super) walked: Arc<OnceLock<FirstNames>>,
+    pub(super) home: Home,
+}
+
+#[derive(Clone)]
+pub(super) enum Home {
+    Disk,
+    /// On the disk, but reading it fails for this reason.
+    DamagedWheel(String),
+    Member {
+        zip: Arc<ZipFile>,
+        index: usize,
+        inflated: Option<Arc<Vec<u8>>>,
+    },
+}
+
+impl TreeFile {
+    pub fn at(path: &Path) -> Result<Self> {
+        let name = Name { path: path.to_owned(), root: 0, is_root: true };
+        Ok(Self {
+            names: vec![name],
+            metadata: fs::metadata(path).at(path)?,
+            links: Arc::default(),
+            walked: Arc::default(),
+            home: Home::Disk,
+        })
+    }
+
+    /// The same file, known only by these of its names.
+    pub fn with_names(&self, names: Vec<Name>) -> Self {
+        Self { names, ..self.clone() }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.names[0].path
+    }
+
+    /// Whether the user asked for this very file rather than for a directory or wheel that holds it.
+    pub fn is_named(&self) -> bool {
+        self.names.iter().any(|name| name.is_root)
+    }
+
+    pub fn is_in_wheel(&self) -> bool {
+        matches!(self.home, Home::Member { .. })
+    }
+
+    pub fn size(&self) -> u64 {
+        match &self.home {
+            Home::Member { zip, index, .. } => zip.directory.members[*index].size,
+            _ => self.metadata.len(),
+        }
+    }
+
+    /// The first bytes, which tell a file's kind. A pipe gives none, as it could not give them again.
+    pub fn start(&self, size: usize) -> Result<Vec<u8>> {
+        match &self.home {
+            Home::Disk if !self.metadata.is_file() => Ok(Vec::new()),
+            Home::Disk => {
+                let mut start = Vec::with_capacity(size);
+                let read = File::open(self.path()).and_then(|file| file.take(size as u64).read_to_end(&mut start));
+                read.map(|_| start).map_err(Into::into)
+            }
+            Home::DamagedWheel(reason) => Err(anyhow!(reason.clone())),
+            Home::Member { inflated: Some(content), .. } => Ok(content[..size.min(content.len())].to_vec()),
+            Home::Member { zip, index, .. } => zip.start(*index, size),
+        }
+        .at(self.path())
+    }
+
+    pub fn open(&self) -> Result<Input> {
+        match self.inflated()?.home {
+            Home::Member { inflated: Some(content), .. } => Ok(Input::in_memory(self.path(), &self.metadata, content)),
+            Home::DamagedWheel(reason) => Err(anyhow!(reason)).at(self.path()),
+            _ => Input::open(self.path()),
+        }
+    }
+
+    /// The same file. If it is in a wheel, it has now been checked, and is in memory for as long as the result lives.
+    pub fn inflated(&self) -> Result<Self> {
+        let mut file = self.clone();
+        if let Home::Member { zip, index, inflated: inflated @ None } = &mut file.home {
+            *inflated = Some(Arc::new(zip.read(*index, self.path())?));
+        }
+        Ok(file)
+    }
+}
+
+/// Returns every name of a file, starting with its first, or `None` if some are neither known nor beside a known one.
+pub fn all_names(file: &TreeFile) -> Result<Option<Vec<PathBuf>>> {
+    let real = |path: &Path| fs::canonicalize(path).at(path);
+    let first = real(file.path())?;
+    let mut names = file.names.iter().map(|name| real(&name.path)).collect::<Result<BTreeSet<_>>>()?;
+    let is_complete = |names: &BTreeSet<PathBuf>| names.len() as u64 >= name_count(&file.metadata);
+    if !is_complete(&names) {
+        let directories: BTreeSet<_> = names.iter().filter_map(|name| name.parent().map(Path::to_owned)).collect();
+        names.extend(directories.iter().flat_map(|directory| file.links.names_in(directory, identity(&file.metadata))));
+    }
+    let others = names.iter().filter(|name| **name != first).cloned();
+    Ok(is_complete(&names).then(|| std::iter::once(first.clone()).chain(others).collect()))
+}

@@ -1,0 +1,76 @@
+//! The files that lie around a file: on the disk, or in its wheel.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::io::ErrorKind::{NotADirectory, NotFound};
+use std::path::{Component, Path, PathBuf};
+use std::{env, fs, io};
+
+use anyhow::Result;
+
+use super::file::{Home, Name, TreeFile};
+use super::zip_file::ZipFile;
+use crate::io::AtPath;
+use crate::sys::files;
+
+impl TreeFile {
+    /// Where the file is, once links are followed. The paths below start from this.
+    pub fn real_directory(&self) -> Result<PathBuf> {
+        // A pipe has no directory.
+        let is_on_disk = self.metadata.is_file() && !self.is_in_wheel();
+        let real = if is_on_disk { fs::canonicalize(self.path())? } else { self.path().to_owned() };
+        Ok(real.parent().unwrap_or(&real).to_owned())
+    }
+
+    /// The file at `path`, if there is one, under its real name.
+    pub fn neighbour(&self, path: &Path) -> Result<Option<Self>> {
+        let named = |path| vec![Name { path, root: self.names[0].root, is_root: false }];
+        if let Home::Member { zip, .. } = &self.home {
+            let Some(inside) = inside(zip, path) else { return Ok(None) };
+            let home = zip.index_of(&inside).map(|index| Home::Member { zip: zip.clone(), index, inflated: None });
+            return Ok(home.map(|home| Self { names: named(zip.input.path().join(inside)), home, ..self.clone() }));
+        }
+        let Some(metadata) = files::metadata(path).ok().filter(|found| found.is_file()) else { return Ok(None) };
+        let real = fs::canonicalize(path).at(path)?;
+        // It starts from the current directory if the user's path for this file does.
+        let current = env::current_dir().ok().filter(|_| self.path().is_relative());
+        let short = current.and_then(|current| real.strip_prefix(current).ok().map(Path::to_owned));
+        Ok(Some(Self { names: named(short.unwrap_or(real)), metadata, ..self.clone() }))
+    }
+
+    /// The names in a directory, which has none if it is missing.
+    pub fn names_in(&self, directory: &Path) -> Result<BTreeSet<OsString>> {
+        if let Home::Member { zip, .. } = &self.home {
+            let Some(inside) = inside(zip, directory) else { return Ok(BTreeSet::new()) };
+            let below =
+                zip.directory.members.iter().filter_map(|member| Path::new(&member.name).strip_prefix(&inside).ok());
+            return Ok(below.filter_map(|path| Some(path.iter().next()?.to_owned())).collect());
+        }
+        match fs::read_dir(directory) {
+            Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Ok(BTreeSet::new()),
+            entries => {
+                entries.and_then(|all| all.map(|entry| Ok(entry?.file_name())).collect::<io::Result<_>>()).at(directory)
+            }
+        }
+    }
+
+    /// Whether a neighbour is in the same tree.
+    pub fn was_walked_with(&self, other: &Self) -> bool {
+        match self.is_in_wheel() {
+            true => !self.is_named(),
+            false => self.walked.get().is_some_and(|files| files.has_met(&other.metadata)),
+        }
+    }
+}
+
+/// The part of `path` below the wheel, unless it leads out.
+fn inside(zip: &ZipFile, path: &Path) -> Option<PathBuf> {
+    let mut inside = PathBuf::new();
+    for part in path.strip_prefix(zip.input.path()).ok()?.components() {
+        match part {
+            Component::ParentDir => inside.pop().then_some(())?,
+            part => inside.push(part),
+        }
+    }
+    Some(inside)
+}
