@@ -39,12 +39,12 @@ pub fn resize<'a>(mut revision: Revision<'_, 'a>, new_sections: Vec<NewSection<'
     revision.finish(header_size, &moving, EmptySections::Packed)
 }
 
-/// How much earlier `section` starts once it is resized and needs only `alignment`; below zero, how much later.
-/// `is_resized` tells the sections whose own ends may move.
-pub fn lead(elf: &Elf, section: &Section, alignment: usize, is_resized: fn(&Section) -> bool) -> isize {
+/// How much earlier `section` starts once it has this size and needs only `alignment`; below zero, how much
+/// later. `is_resized` tells the sections whose own ends may move.
+pub fn lead(elf: &Elf, section: &Section, size: usize, alignment: usize, is_resized: fn(&Section) -> bool) -> isize {
     match way_to_make(elf, section) {
-        0 => spare_padding(elf, section, alignment, is_resized) as isize,
-        way => -(way as isize),
+        way @ 1.. if size + way <= section.size => -(way as isize),
+        _ => spare_padding(elf, section, alignment, is_resized) as isize,
     }
 }
 

@@ -162,7 +162,7 @@ impl<'a> Region<'a> {
             section.display_name()
         );
 
-        let lead = elf::lead(elf, section, packed.alignment, is_device_section);
+        let lead = elf::lead(elf, section, packed.content.size() as usize, packed.alignment, is_device_section);
         let new_base = base.saturating_add_signed(-lead as i64);
 
         let mut symbol_values = HashMap::new();
