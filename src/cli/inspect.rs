@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use serde_json::json;
 
 use super::arguments::{GpuList, Paths, Releases, gpu_list};
 use super::list;
-use super::report::{Failures, Style, Summary, counted, line_about, nothing_found, printable};
+use super::report::{Failures, Gaps, NO_CODE, Style, Summary, counted, line_about, printable, remarks};
 use crate::cli::progress::size;
 use crate::formats::gpu::Gpu;
 use crate::io::quoted;
@@ -82,7 +82,9 @@ fn extract(path: PathBuf, output: &Path, gpus: &[Gpu], style: Style, failures: &
     drop(bar);
 
     let (mut files, mut bytes, mut targets) = (Vec::new(), 0, BTreeSet::new());
-    for extracted in results.into_iter().filter_map(|result| failures.note(result)) {
+    let mut gaps = Gaps::default();
+    for (file, result) in tree.files.iter().zip(results) {
+        let Some(extracted) = failures.note(result).and_then(|examined| gaps.note(file, examined)) else { continue };
         files.extend(extracted.files);
         bytes += extracted.bytes;
         targets.extend(extracted.targets);
@@ -91,15 +93,17 @@ fn extract(path: PathBuf, output: &Path, gpus: &[Gpu], style: Style, failures: &
         let asked = gpus.iter().map(Gpu::to_string).collect::<Vec<_>>().join(" or ");
         bail!("{}: no code for {asked}; it has {}", quoted(&path), Vec::from_iter(targets).join(", "));
     }
-    let text = match files.len() {
-        0 if failures.count() == 0 => {
-            let named = tree.files.first().filter(|file| file.is_named());
-            line_about(&path, &named.map_or_else(|| "no device code".to_owned(), nothing_found))
-        }
+    let total = match files.len() {
+        0 if failures.count() == 0 && gaps.remarks.is_empty() => line_about(&path, NO_CODE),
+        0 if failures.count() == 0 => String::new(),
         count => format!("{} written to {}, {}\n", counted(count, "file"), printable(output.display()), size(bytes)),
     };
     let names = Vec::from_iter(files.iter().map(|path| path.to_string_lossy()));
-    Ok(Summary { text, json: json!({"files": names, "totals": {"files": files.len(), "size": bytes}}) })
+    let text = remarks(&gaps.remarks) + &total;
+    Ok(Summary {
+        text,
+        json: json!({"files": names, "skipped": gaps.json, "totals": {"files": files.len(), "size": bytes}}),
+    })
 }
 
 fn verify(paths: &[PathBuf], runtimes: &Runtimes, style: Style, failures: &mut Failures) -> Result<Summary> {
@@ -108,9 +112,9 @@ fn verify(paths: &[PathBuf], runtimes: &Runtimes, style: Style, failures: &mut F
     let results = tree.map(&|bytes| bar.inc(bytes), |file, progress| jobs::verify::verify(file, runtimes, progress));
     drop(bar);
 
-    let (mut rows, mut checked) = (Vec::new(), 0);
+    let (mut rows, mut checked, mut gaps) = (Vec::new(), 0, Gaps::default());
     for (file, result) in tree.files.iter().zip(results) {
-        let Some(findings) = failures.note(result).flatten() else { continue };
+        let Some(findings) = failures.note(result).and_then(|examined| gaps.note(file, examined)) else { continue };
         checked += findings.checked;
         findings.faults.iter().for_each(|Fault { place, cause }| failures.add_in(file.path(), place, cause));
         let faults = Vec::from_iter(findings.faults.iter().map(|Fault { place, cause }| format!("{place}: {cause}")));
@@ -118,8 +122,13 @@ fn verify(paths: &[PathBuf], runtimes: &Runtimes, style: Style, failures: &mut F
     }
     let (files, faults) = (rows.len(), failures.count());
     let found = if faults == 0 { "no faults".to_owned() } else { counted(faults, "fault") };
+    let mut total = format!("{} in {} checked: {found}\n", counted(checked, "code object"), counted(files, "file"));
+    if checked == 0 && faults == 0 {
+        failures.add(anyhow!("nothing was checked: the paths hold no code that fatlink can read"));
+        total.clear();
+    }
     Ok(Summary {
-        text: format!("{} in {} checked: {found}\n", counted(checked, "code object"), counted(files, "file")),
-        json: json!({"files": rows, "totals": {"files": files, "code_objects": checked, "faults": faults}}),
+        text: remarks(&gaps.remarks) + &total,
+        json: json!({"files": rows, "skipped": gaps.json, "totals": {"files": files, "code_objects": checked, "faults": faults}}),
     })
 }

@@ -11,8 +11,10 @@ use serde_json::{Value, json};
 
 use super::progress::bytes_bar;
 use crate::io::quoted;
-use crate::jobs::examine::blind_spot;
+use crate::jobs::examine::Examined;
 use crate::tree::TreeFile;
+
+pub const NO_CODE: &str = "no device code";
 
 #[derive(clap::Args, Clone, Copy, Default)]
 pub struct Style {
@@ -162,8 +164,25 @@ pub fn line_about(path: &Path, remark: &str) -> String {
     printable(format!("{}: {remark}", path.display())) + "\n"
 }
 
-pub fn nothing_found(file: &TreeFile) -> String {
-    blind_spot(file).map_or_else(|| "no device code".to_owned(), |reason| format!("skipped: {reason}"))
+/// What the commands that only read have to say about files in which they found nothing, or could not see all.
+#[derive(Default)]
+pub struct Gaps<'a> {
+    pub remarks: Vec<(&'a Path, String)>,
+    /// An object for each file that was not examined in full.
+    pub json: Vec<Value>,
+}
+
+impl<'a> Gaps<'a> {
+    pub fn note<T>(&mut self, file: &'a TreeFile, Examined { result, blind_spot }: Examined<T>) -> Option<T> {
+        let remark = match (blind_spot, &result) {
+            (Some(reason), Some(_)) => Some(format!("part skipped: {reason}")),
+            (Some(reason), None) => Some(format!("skipped: {reason}")),
+            (None, _) => (result.is_none() && file.is_named()).then(|| NO_CODE.to_owned()),
+        };
+        self.remarks.extend(remark.map(|remark| (file.path(), remark)));
+        self.json.extend(blind_spot.map(|reason| json!({"file": file.path().to_string_lossy(), "reason": reason})));
+        result
+    }
 }
 
 /// Such as `1 file` or `2 files`.

@@ -22,9 +22,11 @@ pub mod msgpack;
 #[cfg(feature = "cli")]
 pub mod response_file;
 pub mod runtime;
+pub mod spirv;
 #[cfg(feature = "cli")]
 pub mod wheel;
 mod x86;
+pub mod zebin;
 #[cfg(feature = "cli")]
 pub mod zip;
 

@@ -8,7 +8,7 @@ use super::rewrite::{self, Change, Decision, Destination, OtherChanges, Outcome,
 use super::runtimes::{FileRuntimes, Runtimes};
 use super::tensile;
 use crate::base::Source;
-use crate::formats::compressed::Format;
+use crate::formats::compressed::{Check, Format};
 use crate::formats::container::{DeviceCode, Effort, Found, Room};
 use crate::formats::runtime::{Storage, Support, Verdict};
 use crate::settings::Settings;
@@ -25,7 +25,7 @@ pub struct Compression {
 
 impl Compression {
     pub fn from_settings(settings: &Settings) -> Self {
-        let effort = Effort { smallest: settings.smallest, for_download: false };
+        let effort = Effort { smallest: settings.smallest, ..Effort::default() };
         Self { effort, wrap: false, runtimes: Runtimes::from_settings(settings) }
     }
 }
@@ -70,9 +70,49 @@ impl Change for Compress<'_> {
         Ok(Facts { runtimes: self.compression.runtimes.of_file(found)?, wraps, room: found.room() })
     }
 
-    fn screen(&self, Facts { runtimes, wraps, .. }: &Facts, code: &DeviceCode) -> Option<Decision<'static>> {
+    fn screen(&self, facts: &Facts, code: &DeviceCode) -> Option<Decision<'static>> {
+        match self.compression.effort.strip_debug {
+            true => code.pinned.clone().map(Decision::Decline),
+            false => self.why_not_compress(facts, code),
+        }
+    }
+
+    fn apply<'c>(&self, facts: &Facts, code: &'c DeviceCode) -> Result<Decision<'c>> {
+        if self.compression.effort.strip_debug {
+            let why_not = self.why_not_compress(facts, code);
+            if (why_not.is_some() || code.is_compressed()) && code.has_debug_info()? {
+                return self.strip(code, why_not);
+            } else if let Some(decision) = why_not {
+                return Ok(decision);
+            }
+        }
+        let Some(new) = code.form.compress(code, self.compression.effort)? else { return Ok(Decision::Keep) };
+        Ok(if new.bytes.size() < code.stored.size() || needs_repair(code, &facts.runtimes) {
+            Decision::Replace(new)
+        } else if code.is_compressed() {
+            Decision::Keep
+        } else {
+            Decision::Decline("its device code does not compress".to_owned())
+        })
+    }
+
+    fn is_worth_growth(&self, facts: &Facts, code: &DeviceCode) -> bool {
+        needs_repair(code, &facts.runtimes)
+            || (self.compression.effort.strip_debug && code.has_debug_info().is_ok_and(|has_any| has_any))
+    }
+
+    fn inflated_at_start(&self, facts: &Facts, code: &DeviceCode, is_replaced: bool) -> u64 {
+        // A bundle file is inflated only when a program asks for it.
+        let is_registered = facts.room != Room::WholeFile && code.form.storage(code).is_bundle();
+        let is_inflated = (is_replaced || code.is_compressed()) && facts.runtimes.of(code).may_inflate_at_start();
+        if is_registered && is_inflated { code.raw_size } else { 0 }
+    }
+}
+
+impl Compress<'_> {
+    fn why_not_compress(&self, Facts { runtimes, wraps, .. }: &Facts, code: &DeviceCode) -> Option<Decision<'static>> {
         let needs_repair = needs_repair(code, runtimes);
-        if code.is_compressed() && !self.compression.effort.smallest && !needs_repair {
+        if code.is_compressed() && !code.is_embedded && !self.compression.effort.smallest && !needs_repair {
             return Some(Decision::Keep);
         }
         let (old, new) = match (&code.pinned, code.form.compressed_storage(code)) {
@@ -96,26 +136,16 @@ impl Change for Compress<'_> {
         Some(Decision::Decline(reason))
     }
 
-    fn apply<'c>(&self, facts: &Facts, code: &'c DeviceCode) -> Result<Decision<'c>> {
-        let Some(new) = code.form.compress(code, self.compression.effort)? else { return Ok(Decision::Keep) };
-        Ok(if new.bytes.size() < code.stored.size() || needs_repair(code, &facts.runtimes) {
-            Decision::Replace(new)
-        } else if code.is_compressed() {
-            Decision::Keep
-        } else {
-            Decision::Decline("its device code does not compress".to_owned())
+    /// For code that stays plain or stays compressed. Dropping its DWARF needs no newer runtime.
+    fn strip(&self, code: &DeviceCode, why_not_compress: Option<Decision<'static>>) -> Result<Decision<'static>> {
+        let content = code.content(Check::Damage)?;
+        let payloads = code.payloads(&content, self.compression.effort)?;
+        let payloads = Vec::from_iter(payloads.iter().map(|payload| &payload[..]));
+        Ok(match (code.form.with_payloads(code, &payloads, self.compression.effort)?, why_not_compress) {
+            (Some(new), Some(Decision::Decline(reason))) => Decision::ReplaceInPart(new, reason),
+            (Some(new), _) => Decision::Replace(new),
+            (None, _) => Decision::Decline("this form of device code keeps its DWARF".to_owned()),
         })
-    }
-
-    fn is_worth_growth(&self, facts: &Facts, code: &DeviceCode) -> bool {
-        needs_repair(code, &facts.runtimes)
-    }
-
-    fn inflated_at_start(&self, facts: &Facts, code: &DeviceCode, is_replaced: bool) -> u64 {
-        // A bundle file is inflated only when a program asks for it.
-        let is_registered = facts.room != Room::WholeFile && code.form.storage(code).is_bundle();
-        let is_inflated = (is_replaced || code.is_compressed()) && facts.runtimes.of(code).may_inflate_at_start();
-        if is_registered && is_inflated { code.raw_size } else { 0 }
     }
 }
 

@@ -6,19 +6,47 @@ use crate::formats::container::{self, Found};
 use crate::io::{AtPath, Input};
 use crate::tree::TreeFile;
 
-/// Gives `work` the file's device code, unless it has none. Errors name the file.
-pub fn with_code<T>(file: &TreeFile, work: impl FnOnce(&Input, &Found) -> Result<T>) -> Result<Option<T>> {
-    if file.metadata.is_file() && !container::may_hold_code(&file.start(container::SNIFF_SIZE)?) {
-        return Ok(None);
-    }
-    let input = file.open()?;
-    let result =
-        container::find(&input).and_then(|found| (!found.code.is_empty()).then(|| work(&input, &found)).transpose());
-    // What looks like damage may be a file that is still being written.
-    result.or_else(|error| input.ensure_unchanged().and(Err(error))).at(file.path())
+pub struct Examined<T> {
+    /// `None` for a file in which no device code was found.
+    pub result: Option<T>,
+    /// Why the file may have device code that was not found.
+    pub blind_spot: Option<&'static str>,
 }
 
-/// Says why there may be device code all the same in a file that the user asked for and in which none was found.
-pub fn blind_spot(file: &TreeFile) -> Option<&'static str> {
-    container::blind_spot(&file.is_named().then(|| file.start(container::SNIFF_SIZE).ok())??)
+/// Gives `work` the device code that the file's tables lead to, unless there is none. Errors name the file.
+pub fn with_code<T>(file: &TreeFile, work: impl FnOnce(&Input, &Found) -> Result<T>) -> Result<Option<T>> {
+    examine(file, container::find, work).map(|examined| examined.result)
+}
+
+/// The same, with embedded code too.
+pub fn with_all_code<T>(file: &TreeFile, work: impl FnOnce(&Input, &Found) -> Result<T>) -> Result<Examined<T>> {
+    examine(file, container::find_all, work)
+}
+
+/// For a file in which [`with_code`] found nothing: why it cannot be said to have no device code.
+pub fn blind_spot(file: &TreeFile) -> Result<Option<&'static str>> {
+    // A pipe cannot be read again.
+    if !file.metadata.is_file() {
+        return Ok(None);
+    }
+    let Examined { result, blind_spot } = with_all_code(file, |_, _| Ok(container::EMBEDDED))?;
+    Ok(result.or(blind_spot))
+}
+
+fn examine<T>(
+    file: &TreeFile,
+    find: fn(&[u8]) -> Result<Found<'_>>,
+    work: impl FnOnce(&Input, &Found) -> Result<T>,
+) -> Result<Examined<T>> {
+    let start = file.start(container::SNIFF_SIZE)?;
+    if file.metadata.is_file() && !container::may_hold_code(&start) {
+        return Ok(Examined { result: None, blind_spot: container::blind_spot(&start) });
+    }
+    let input = file.open()?;
+    let examined = find(&input).and_then(|found| {
+        let result = (!found.code.is_empty()).then(|| work(&input, &found)).transpose()?;
+        Ok(Examined { result, blind_spot: found.blind_spot })
+    });
+    // What looks like damage may be a file that is still being written.
+    examined.or_else(|error| input.ensure_unchanged().and(Err(error))).at(file.path())
 }

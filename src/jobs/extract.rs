@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
-use super::examine::with_code;
+use super::examine::{Examined, with_all_code};
 use super::follow::follow;
 use crate::base::release;
 use crate::base::threads::map_largest_first;
@@ -41,7 +41,7 @@ pub fn extract(
     gpus: &[Gpu],
     made: &Provisional,
     progress: Progress,
-) -> Result<Extracted> {
+) -> Result<Examined<Extracted>> {
     let mut extracted = Extracted::default();
     let mut write_all = |input: &Input, numbered: &[(usize, &DeviceCode)], progress: Progress| {
         let mut jobs = Vec::new();
@@ -86,7 +86,7 @@ pub fn extract(
         extracted.files.extend(results.into_iter().collect::<Result<Vec<_>>>()?.concat());
         Ok(())
     };
-    with_code(file, |input, found| {
+    let Examined { result, blind_spot } = with_all_code(file, |input, found| {
         write_all(input, &Vec::from_iter(found.code.iter().enumerate()), progress)?;
         let followed = follow(file, found, |holder| {
             let code = holder.code.iter().filter(|_| !holder.is_walked).map(|(index, code)| (*index, code));
@@ -95,7 +95,7 @@ pub fn extract(
         let Some(followed) = followed else { return Ok(()) };
         followed.absence().map_or_else(|| followed.holders.into_iter().collect(), |absence| bail!(absence))
     })?;
-    Ok(extracted)
+    Ok(Examined { result: result.map(|()| extracted), blind_spot })
 }
 
 fn path_for(stem: &Path, index: usize, code: &DeviceCode, target: &str) -> PathBuf {

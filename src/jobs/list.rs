@@ -1,10 +1,10 @@
-//! `list`: the entries of a file, from its tables alone.
+//! `list`: the entries of a file, from its tables and a search of its data.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::examine::with_code;
+use super::examine::{Examined, with_all_code};
 use super::follow::follow;
 use crate::formats::container::DeviceCode;
 use crate::formats::entry_id::EntryId;
@@ -22,6 +22,7 @@ pub struct ListedEntry {
     /// Of a compressed bundle, the share that its raw size has.
     pub stored_size: u64,
     pub compressed: bool,
+    pub embedded: bool,
     /// The file that it lies in, if the listed one only refers to it.
     pub stored_in: Option<PathBuf>,
 }
@@ -34,8 +35,8 @@ pub struct Listed {
 }
 
 /// Code in another file of the same tree is left to the listing of that file, so that totals count it once.
-pub fn list(file: &TreeFile) -> Result<Listed> {
-    let listing = with_code(file, |_, found| {
+pub fn list(file: &TreeFile) -> Result<Examined<Listed>> {
+    with_all_code(file, |_, found| {
         let own = found.code.iter().enumerate().flat_map(|(bundle, code)| entries_of(bundle, code, None));
         let mut entries = Vec::from_iter(own);
         let followed = follow(file, found, |holder| {
@@ -53,8 +54,7 @@ pub fn list(file: &TreeFile) -> Result<Listed> {
             )
         });
         Ok(Listed { entries, whereabouts: whereabouts.transpose()? })
-    });
-    Ok(listing?.unwrap_or_default())
+    })
 }
 
 fn entries_of(bundle: usize, code: &DeviceCode, stored_in: Option<&Path>) -> Vec<ListedEntry> {
@@ -73,6 +73,7 @@ fn entries_of(bundle: usize, code: &DeviceCode, stored_in: Option<&Path>) -> Vec
             size: row.size,
             stored_size: if code.is_compressed() { share } else { row.size },
             compressed: code.is_compressed(),
+            embedded: code.is_embedded,
             stored_in: stored_in.map(Path::to_owned),
         }
     });

@@ -10,6 +10,7 @@ pub mod link;
 pub mod list;
 pub mod pack;
 pub mod prune;
+pub mod replace;
 pub mod verify;
 
 // What several of them share.
@@ -17,6 +18,7 @@ pub mod examine;
 mod follow;
 mod holders;
 mod keep;
+mod loose_files;
 pub mod rewrite;
 pub mod runtimes;
 mod tensile;

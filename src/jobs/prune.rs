@@ -2,8 +2,9 @@
 
 use anyhow::{Result, bail};
 
-use super::examine::with_code;
-use super::keep::{Contents, is_spare, refusal, serves_any};
+use super::examine::with_all_code;
+use super::keep::{Contents, is_spare, refusal, serves_any, surely_serves};
+use super::loose_files::{self, LooseFiles};
 use super::rewrite::{Change, Decision, OtherChanges, Report, Request, rewrite_all};
 use super::{holders, tensile};
 use crate::base::memory::ok_unless_exhausted;
@@ -19,16 +20,18 @@ pub struct Pruned {
     pub unserved: Vec<Gpu>,
 }
 
-pub fn prune(request: &Request, keep: &[Gpu]) -> Result<Pruned> {
-    let (other_changes, unserved) = survey(request.tree, keep)?;
-    Ok(Pruned { reports: rewrite_all(request, &Prune { keep }, &other_changes)?, unserved })
+/// `delete_files` extends what is done in a Tensile directory to every file that is nothing but other GPUs' code.
+pub fn prune(request: &Request, keep: &[Gpu], delete_files: bool) -> Result<Pruned> {
+    let (other_changes, unserved) = survey(request.tree, keep, delete_files)?;
+    Ok(Pruned { reports: rewrite_all(request, &Prune { keep, delete_files }, &other_changes)?, unserved })
 }
 
 /// Looks at every file before any is changed. Refuses a `keep` that is mistyped or would empty a library.
-fn survey(tree: &Tree, keep: &[Gpu]) -> Result<(OtherChanges, Vec<Gpu>)> {
+fn survey(tree: &Tree, keep: &[Gpu], delete_files: bool) -> Result<(OtherChanges, Vec<Gpu>)> {
     // A damaged file gets its error when its turn comes.
-    let look = |file: &TreeFile| ok_unless_exhausted(with_code(file, |_, found| Ok(Contents::of(found, keep))));
-    let contents = tree.map(&|_| (), |file, _| Ok(look(file)?.flatten())).into_iter().collect::<Result<Vec<_>>>()?;
+    let look = |file: &TreeFile| ok_unless_exhausted(with_all_code(file, |_, found| Contents::of(found, keep)));
+    let contents = tree.map(&|_| (), |file, _| Ok(look(file)?.and_then(|examined| examined.result)));
+    let contents = contents.into_iter().collect::<Result<Vec<_>>>()?;
     let named_for = tensile::gpus_named(tree);
     let targets = || contents.iter().flatten().flat_map(|code| &code.targets).chain(&named_for);
 
@@ -39,20 +42,26 @@ fn survey(tree: &Tree, keep: &[Gpu]) -> Result<(OtherChanges, Vec<Gpu>)> {
     let spare_holders = holders::spare(tree, &contents, keep)?;
     for (file, code) in tree.files.iter().zip(&contents).filter(|(file, _)| !spare_holders.contains(file.path())) {
         // In a directory, a loose code object is one of a set, with others for other GPUs.
-        if let Some(code) = code.as_ref().filter(|code| code.keeps_nothing && (!code.is_loose || file.is_named())) {
+        let is_one_of_a_set = |code: &Contents| code.is_loose && (delete_files || !file.is_named());
+        if let Some(code) = code.as_ref().filter(|code| code.keeps_nothing && !is_one_of_a_set(code)) {
             bail!(refusal(&quoted(file.path()), &code.targets.iter().map(|gpu| gpu.processor.clone()).collect()));
         }
     }
-    // Of the code that is for no one processor, only AMD's own SPIR-V is sure to be for these GPUs.
-    let for_amd = || targets().filter(|target| target.is_specific() || target.processor == "amdgcnspirv");
-    let unserved = keep.iter().filter(|gpu| !for_amd().any(|target| target.may_serve(gpu))).cloned().collect();
-    let mut other_changes = tensile::plan(tree, &contents, keep)?;
+    let is_served = |gpu: &Gpu| targets().any(|target| surely_serves(target, gpu));
+    let loose = if delete_files { loose_files::survey(tree, &contents, keep) } else { LooseFiles::default() };
+    if !loose.candidates.is_empty() && !loose.is_any_borrowed && !keep.iter().any(is_served) {
+        let others = if tree.roots.len() > 1 { " with the other paths" } else { "" };
+        bail!(refusal(&(quoted(&tree.roots[0]) + others), &targets().map(|gpu| gpu.processor.clone()).collect()));
+    }
+    let unserved = keep.iter().filter(|gpu| !is_served(gpu)).cloned().collect();
+    let mut other_changes = tensile::plan(tree, &contents, keep, &loose.candidates)?;
     other_changes.removals.extend(spare_holders);
     Ok((other_changes, unserved))
 }
 
 struct Prune<'a> {
     keep: &'a [Gpu],
+    delete_files: bool,
 }
 
 impl Prune<'_> {
@@ -67,12 +76,17 @@ impl Change for Prune<'_> {
     type Facts = Contents;
 
     fn study(&self, _: &TreeFile, found: &Found) -> Result<Contents> {
-        Ok(Contents::of(found, self.keep))
+        Contents::of(found, self.keep)
     }
 
     fn screen(&self, file: &Contents, code: &DeviceCode) -> Option<Decision<'static>> {
         if file.keeps_nothing {
-            return Some(Decision::Decline("all of its code is for other GPUs".to_owned()));
+            let advice = match (file.may_be_deleted, self.delete_files) {
+                (true, false) => "; to delete such files, add --delete-files",
+                (true, true) => ", but its path, a link or a catalogue shows that a kept GPU may use it",
+                (false, _) => "",
+            };
+            return Some(Decision::Decline(format!("all of its code is for other GPUs{advice}")));
         }
         if self.kept(code).len() < code.entries.len() {
             return code.pinned.clone().map(Decision::Decline);

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::examine::with_code;
+use super::examine::{Examined, with_all_code};
 use super::follow::{Holder, follow};
 use super::runtimes::{FileRuntimes, Runtimes};
 use crate::base::release;
@@ -30,11 +30,11 @@ pub struct Fault {
     pub cause: String,
 }
 
-/// `None` for a file with no device code. Damage that hides where the code is comes as an error.
-pub fn verify(file: &TreeFile, runtimes: &Runtimes, progress: Progress) -> Result<Option<Findings>> {
+/// Damage that hides where the code is comes as an error.
+pub fn verify(file: &TreeFile, runtimes: &Runtimes, progress: Progress) -> Result<Examined<Findings>> {
     // Damage to any member of a wheel keeps it from being installed.
     let file = &file.inflated()?;
-    with_code(file, |_, found| {
+    with_all_code(file, |_, found| {
         let runtimes = runtimes.of_file(found)?;
         let mut findings = examine(&Vec::from_iter(found.code.iter().enumerate()), &runtimes, progress);
         let at = |place: &str, cause| Fault { place: place.to_owned(), cause };
@@ -111,7 +111,7 @@ fn faults(code: &DeviceCode, runtimes: &FileRuntimes) -> Vec<String> {
     faults
 }
 
-fn entry_fault(Entry { id, payload }: Entry) -> Result<Option<String>> {
+pub(super) fn entry_fault(Entry { id, payload }: Entry) -> Result<Option<String>> {
     let id = EntryId::parse(id);
     let is_for_amd = id.architecture().starts_with("amdg") && id.kind != "sycl";
     code_object::ensure_whole(payload)?;

@@ -10,7 +10,8 @@ use crate::formats::compressed::Check;
 use crate::formats::container::{self, DeviceCode};
 use crate::formats::entry_id;
 
-/// The device code in a file, in file order. Only tables are read, so `file` may well be a mapping of gigabytes.
+/// The device code in a file, in file order, and then what is [embedded](Bundle::is_embedded) in its data. Of the code,
+/// only tables are read, and the data is searched in one pass, so `file` may well be a mapping of gigabytes.
 ///
 /// The file is recognised by its content, and can be any kind that `fatlink list` shows. Any other kind has no
 /// bundles; [`why_not_examined`] tells whether it may hold device code all the same.
@@ -19,12 +20,13 @@ use crate::formats::entry_id;
 ///
 /// [`Error::Damaged`] if the file is of one of those kinds, and is damaged.
 pub fn bundles(file: &[u8]) -> Result<Vec<Bundle<'_>>, Error> {
-    Ok(container::find(file).map_err(Error::of_reading)?.code.into_iter().map(Bundle).collect())
+    Ok(container::find_all(file).map_err(Error::of_reading)?.code.into_iter().map(Bundle).collect())
 }
 
-/// For a file that may hold device code where [`bundles`] cannot look, such as a thin archive: why it cannot.
+/// For a file that may hold device code where [`bundles`] cannot look, such as a zip archive or a library with
+/// CUDA code: why it cannot.
 pub fn why_not_examined(file: &[u8]) -> Option<&'static str> {
-    container::blind_spot(file)
+    container::find_all(file).ok()?.blind_spot
 }
 
 /// An offload bundle, plain or compressed. A bare code object or a SYCL image counts as a bundle of one entry.
@@ -61,6 +63,11 @@ impl<'file> Bundle<'file> {
     /// Whether the file holds this bundle in compressed form.
     pub fn is_compressed(&self) -> bool {
         self.0.is_compressed()
+    }
+
+    /// Whether its program keeps it as plain data, or in a `.zst` file, and hands it to a runtime itself.
+    pub fn is_embedded(&self) -> bool {
+        self.0.is_embedded
     }
 
     /// For a bundle that kpack has moved out of its library, and that has no entries here: where it is now.

@@ -11,7 +11,7 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::report::{Failures, Style, Summary, nothing_found, printable, remarks};
+use super::report::{Failures, Gaps, NO_CODE, Style, Summary, printable, remarks};
 use crate::archive::{Member, is_archive};
 use crate::cli::progress::size;
 use crate::jobs::list::{Listed, ListedEntry, list};
@@ -31,6 +31,7 @@ struct Listing<'a> {
     /// Those of `fatlink pack`.
     archives: Vec<(&'a Path, Vec<Member>)>,
     files: Vec<(&'a TreeFile, Listed)>,
+    gaps: Gaps<'a>,
 }
 
 pub fn summary(paths: &[PathBuf], only_totals: bool, style: Style, failures: &mut Failures) -> Result<Summary> {
@@ -41,8 +42,9 @@ pub fn summary(paths: &[PathBuf], only_totals: bool, style: Style, failures: &mu
     let tree = Tree::collect(&others, |error| failures.add(error));
     let tree = failures.note(tree).unwrap_or_default();
     let results = tree.files.iter().zip(tree.map(&|_| (), |file, _| list(file)));
-    let files = results.filter_map(|(file, result)| Some((file, failures.note(result)?))).collect();
-    let listing = Listing { archives, files };
+    let mut gaps = Gaps::default();
+    let files = results.filter_map(|(file, result)| Some((file, gaps.note(file, failures.note(result)?)?))).collect();
+    let listing = Listing { archives, files, gaps };
     // A listing can be long, so only the form that is printed is made.
     let (mut text, mut json) = (String::new(), Value::Null);
     match (style.json, only_totals) {
@@ -54,7 +56,8 @@ pub fn summary(paths: &[PathBuf], only_totals: bool, style: Style, failures: &mu
         // The rows are entries, and a file whose entries lie elsewhere must not pass for one without code.
         let elsewhere = listing.files.iter().filter(|(_, listed)| listed.entries.is_empty());
         let notes = elsewhere.filter_map(|(file, listed)| Some((file.path(), listed.whereabouts.clone()?)));
-        let _ = io::stderr().write_all(remarks(&Vec::from_iter(notes)).as_bytes());
+        let skipped = listing.gaps.remarks.iter().filter(|(_, remark)| remark != NO_CODE).cloned();
+        let _ = io::stderr().write_all(remarks(&Vec::from_iter(notes.chain(skipped))).as_bytes());
     }
     if text.is_empty() && failures.count() == 0 {
         text += "No device code\n";
@@ -76,7 +79,7 @@ fn shown(entries: &[ListedEntry]) -> Vec<&ListedEntry> {
 impl Listing<'_> {
     fn json_rows(&self) -> Value {
         let row = |file: &TreeFile, entry: &ListedEntry| {
-            let ListedEntry { member, bundle, id, target, size, stored_size, compressed, stored_in } = entry;
+            let ListedEntry { member, bundle, id, target, size, stored_size, compressed, embedded, stored_in } = entry;
             let mut row = json!({
                 "file": file.path().to_string_lossy(),
                 "member": member,
@@ -86,6 +89,7 @@ impl Listing<'_> {
                 "size": size,
                 "stored_size": stored_size,
                 "compressed": compressed,
+                "embedded": embedded,
             });
             if let Some(path) = stored_in {
                 row["stored_in"] = path.to_string_lossy().into();
@@ -100,7 +104,7 @@ impl Listing<'_> {
     fn json_totals(&self) -> Value {
         let archives = Vec::from_iter(self.archives.iter().map(|(path, members)| archive::json_total(path, members)));
         let (by_gpu, all) = self.totals();
-        json!({"archives": archives, "gpus": by_gpu, "totals": all})
+        json!({"archives": archives, "gpus": by_gpu, "skipped": self.gaps.json, "totals": all})
     }
 
     /// For each GPU, and for all.
@@ -115,13 +119,13 @@ impl Listing<'_> {
 
     fn write(&self, out: &mut String, only_totals: bool) -> fmt::Result {
         self.archives.iter().try_for_each(|(path, members)| archive::write(out, path, members, only_totals))?;
-        let mut without_code = Vec::new();
+        let mut without_code = self.gaps.remarks.clone();
         for (file, Listed { entries, whereabouts }) in &self.files {
             let entries = shown(entries);
             if let Some(whereabouts) = whereabouts.as_ref().filter(|_| entries.is_empty()) {
                 without_code.push((file.path(), whereabouts.clone()));
             } else if entries.is_empty() && file.is_named() {
-                without_code.push((file.path(), nothing_found(file)));
+                without_code.push((file.path(), NO_CODE.to_owned()));
             } else if !entries.is_empty() && !only_totals {
                 let whereabouts = whereabouts.as_ref().map(|text| format!(": {text}")).unwrap_or_default();
                 writeln!(out, "{}", printable(format!("{}{whereabouts}", file.path().display())))?;
@@ -141,9 +145,10 @@ fn write_entries(out: &mut impl Write, entries: &[&ListedEntry]) -> fmt::Result 
     writeln!(out, "  bundle  {:width$}  {:>9}  {:>9}{member_heading}", "target", "raw", "stored")?;
     for (entry, target) in entries.iter().zip(targets) {
         let member = entry.member.as_ref().map(|name| format!("  {}", printable(name))).unwrap_or_default();
+        let embedded = if entry.embedded { "  embedded" } else { "" };
         writeln!(
             out,
-            "  {:>6}  {target:width$}  {:>9}  {:>9}{member}",
+            "  {:>6}  {target:width$}  {:>9}  {:>9}{member}{embedded}",
             entry.bundle,
             size(entry.size),
             size(entry.stored_size)

@@ -13,10 +13,13 @@ use self::summary::Wording;
 use super::arguments::{GpuList, Paths, Releases, gpu_list, source_date_epoch};
 use super::report::{Failures, Style, Summary};
 use crate::formats::container::Effort;
+use crate::formats::gpu::Gpu;
 use crate::jobs::compress::{Compression, compress};
 use crate::jobs::decompress::decompress;
 use crate::jobs::prune::prune;
+use crate::jobs::replace::{Choice, replace};
 use crate::jobs::rewrite::{Downloads, Report, Request, WheelOptions};
+use crate::jobs::runtimes::Runtimes;
 use crate::settings::Settings;
 use crate::tree::Tree;
 
@@ -41,22 +44,46 @@ pub enum Command {
         /// The GPUs to keep, such as gfx90a,gfx1100 or gfx90a:xnack-. Semicolons separate them too
         #[arg(long, required = true, value_name = "NAME,...", value_parser = gpu_list)]
         keep: Vec<GpuList>,
+        /// Outside Tensile directories too, delete the files that are nothing but code for other GPUs
+        #[arg(long)]
+        delete_files: bool,
+    },
+    /// Put a code object back into the file that it was extracted from
+    Replace {
+        /// A file with device code
+        file: PathBuf,
+        /// The new code object, SPIR-V module or zebin
+        code: PathBuf,
+        /// The bundle's number, as `list` shows it; needed where several have code for the GPU
+        #[arg(long, value_name = "N")]
+        bundle: Option<usize>,
+        /// The entry's target, as `list` shows it
+        #[arg(long, value_name = "NAME")]
+        gpu: Gpu,
+        #[command(flatten)]
+        writing: Writing,
     },
 }
 
-#[derive(Args, Default)]
+#[derive(Args)]
 pub struct Target {
     #[command(flatten)]
     paths: Paths,
+    #[command(flatten)]
+    writing: Writing,
+    /// Change a wheel even where that makes it larger
+    #[arg(long)]
+    allow_larger_download: bool,
+}
+
+#[derive(Args, Default)]
+pub struct Writing {
     /// Write a complete copy here instead of rewriting in place
     #[arg(short, long, value_name = "PATH")]
     output: Option<PathBuf>,
     /// Show what would happen, and write nothing
     #[arg(short = 'n', long)]
     dry_run: bool,
-    /// Change a wheel even where that makes it larger
-    #[arg(long)]
-    allow_larger_download: bool,
     /// Name every file, where one line would count those with the same outcome
     #[arg(short, long, conflicts_with_all = ["json", "quiet"])]
     verbose: bool,
@@ -72,6 +99,9 @@ pub struct CompressOptions {
     /// Leave the result in a form that a tarball or wheel compresses better
     #[arg(long)]
     for_download: bool,
+    /// Drop the DWARF of device code, also where it is compressed already or stays plain
+    #[arg(long)]
+    strip_debug: bool,
     /// Compress bare code objects outside Tensile directories too. They are then no longer ELF files
     #[arg(long)]
     wrap: bool,
@@ -81,8 +111,8 @@ pub struct CompressOptions {
 
 impl CompressOptions {
     fn or(self, settings: &Settings) -> Compression {
-        let Self { smallest, for_download, wrap, releases } = self;
-        let effort = Effort { smallest: smallest || settings.smallest, for_download };
+        let Self { smallest, for_download, strip_debug, wrap, releases } = self;
+        let effort = Effort { smallest: smallest || settings.smallest, for_download, strip_debug };
         Compression { effort, wrap, runtimes: releases.or(settings) }
     }
 }
@@ -91,18 +121,25 @@ impl Command {
     pub fn run(self, settings: &Settings) -> Result<ExitCode> {
         match self {
             Self::Compress { target, options } => {
-                target.style.report(|failures| target.compress(&options.or(settings), failures))
+                target.writing.style.report(|failures| target.compress(&options.or(settings), failures))
             }
-            Self::Decompress { target } => target.style.report(|failures| {
+            Self::Decompress { target } => target.writing.style.report(|failures| {
                 let reports = target.run("decompressing", failures, decompress)?;
                 Ok(target.summary(reports, "decompressed", failures))
             }),
-            Self::Prune { target, keep } => target.style.report(|failures| {
-                let pruned = target.run("pruning", failures, |request| prune(request, &keep.concat()))?;
+            Self::Prune { target, keep, delete_files } => target.writing.style.report(|failures| {
+                let pruned = target.run("pruning", failures, |request| prune(request, &keep.concat(), delete_files))?;
                 for gpu in pruned.unserved {
                     failures.warn(format!("none of the files has code that runs on {gpu}"));
                 }
                 Ok(target.summary(pruned.reports, "pruned", failures))
+            }),
+            Self::Replace { file, code, bundle, gpu, writing } => writing.style.report(|failures| {
+                let (choice, runtimes) = (Choice { bundle, gpu }, Runtimes::from_settings(settings));
+                let target = Target { paths: Paths { paths: vec![file] }, writing, allow_larger_download: true };
+                let reports =
+                    target.run("replacing", failures, |request| replace(request, &choice, &code, &runtimes))?;
+                Ok(target.summary(reports, "rewritten", failures))
             }),
         }
     }
@@ -110,7 +147,7 @@ impl Command {
 
 impl Target {
     fn compress(&self, compression: &Compression, failures: &mut Failures) -> Result<Summary> {
-        let downloads = (self.dry_run && !self.style.quiet).then(Downloads::default);
+        let downloads = (self.writing.dry_run && !self.writing.style.quiet).then(Downloads::default);
         let reports = self.run("compressing", failures, |request| {
             let wheels = WheelOptions { smallest: compression.effort.smallest, ..request.wheels };
             compress(&Request { wheels, downloads: downloads.as_ref(), ..*request }, compression)
@@ -126,11 +163,11 @@ impl Target {
     ) -> Result<T> {
         let since_1970 = source_date_epoch()?.map(|seconds| Duration::from_secs(seconds.try_into().unwrap_or(0)));
         let tree = Tree::collect(&self.paths.paths, |error| failures.add(error))?;
-        let bar = self.style.bar(tree.total_bytes(), doing);
+        let bar = self.writing.style.bar(tree.total_bytes(), doing);
         job(&Request {
             tree: &tree,
-            output: self.output.as_deref(),
-            dry_run: self.dry_run,
+            output: self.writing.output.as_deref(),
+            dry_run: self.writing.dry_run,
             latest_time: since_1970.and_then(|duration| SystemTime::UNIX_EPOCH.checked_add(duration)),
             wheels: WheelOptions { may_grow: self.allow_larger_download, smallest: false },
             downloads: None,
@@ -143,7 +180,7 @@ impl Target {
     }
 
     fn wording(&self, done: &'static str) -> Wording {
-        Wording { done, dry_run: self.dry_run, verbose: self.verbose }
+        Wording { done, dry_run: self.writing.dry_run, verbose: self.writing.verbose }
     }
 }
 
@@ -155,5 +192,6 @@ pub fn compress_in_place(
     style: Style,
     failures: &mut Failures,
 ) -> Result<Summary> {
-    Target { paths: Paths { paths }, style, ..Target::default() }.compress(&options.or(settings), failures)
+    Target { paths: Paths { paths }, writing: Writing { style, ..Writing::default() }, allow_larger_download: false }
+        .compress(&options.or(settings), failures)
 }

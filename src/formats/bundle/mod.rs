@@ -13,4 +13,4 @@ pub mod text;
 pub use entry::{Entry, MAGIC, Row};
 pub use file::{BundleFile, Layout, walk};
 pub use llvm_order::llvm_order;
-pub use model::{Bundle, is_bundle};
+pub use model::{Bundle, LARGEST_FRAME, is_bundle};

@@ -11,7 +11,7 @@ use crate::base::{STEP, Source, memory, release};
 use crate::formats::compressed::{self, Check, CompressedBundle};
 
 /// A runtime inflates a frame whole, and the largest real ones are a few hundred megabytes.
-const LARGEST_FRAME: u64 = 4 << 30;
+pub const LARGEST_FRAME: u64 = 4 << 30;
 
 /// Whether a plain or compressed binary bundle starts here.
 pub fn is_bundle(data: &[u8]) -> bool {
@@ -62,6 +62,12 @@ impl<'a> Bundle<'a> {
         Ok(Self { compression: Compression::Frame, raw_size, ..Self::plain(stored, entries) })
     }
 
+    /// Content that was inflated from the zstd data `stored`, and checked. The entries must lie within it.
+    pub fn inflated(stored: &'a [u8], content: Vec<u8>, entries: Vec<Row>) -> Self {
+        let raw_size = content.len() as u64;
+        Self { stored, compression: Compression::Frame, raw_size, entries, inflated: Some(content) }
+    }
+
     /// The binary bundle at the start of `data`, plain or compressed. Only its table is read or inflated.
     pub fn parse(data: &'a [u8]) -> Result<Self> {
         if !data.starts_with(compressed::MAGIC) {
@@ -95,6 +101,7 @@ impl<'a> Bundle<'a> {
     pub fn content(&self, check: Check) -> Result<Cow<'_, [u8]>> {
         match (self.compression, &self.inflated) {
             (Compression::None, _) => Ok(self.stored.into()),
+            (Compression::Frame, Some(content)) => Ok(content.into()),
             (_, Some(content)) if check == Check::Damage => Ok(content.into()),
             (Compression::Bundle(compressed), _) => compressed.decompress(check).map(Cow::Owned),
             (Compression::Frame, _) => self.inflate_frame().map(Cow::Owned),

@@ -1,11 +1,13 @@
 //! AMDGPU code objects, linked or not: which GPU they are for, and what they tell the runtime.
 
+mod debug;
 mod file;
 mod metadata;
 mod strip;
 mod target;
 mod unsupported;
 
+pub use debug::{has_debug_info, without_debug_info};
 pub use file::{NameReader, ensure_whole, has_symbol_table, is_code_object, is_linked, read};
 pub use metadata::{Metadata, read_metadata};
 pub use strip::without_local_symbols;

@@ -67,6 +67,10 @@ impl Target {
         Processor::numbered((self.flags & PROCESSOR) as u8)
     }
 
+    pub fn has_processor_of(self, other: Self) -> bool {
+        self.flags & PROCESSOR == other.flags & PROCESSOR
+    }
+
     /// The settings of `sramecc` and `xnack`. Before v4 a code object cannot tell "off" from
     /// "unsupported", so both features count as `Any` there.
     ///

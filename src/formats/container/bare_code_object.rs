@@ -18,12 +18,14 @@ pub use code_object::is_code_object as recognises;
 
 pub fn open(file: &[u8]) -> Result<Found<'_>> {
     code_object::ensure_whole(file)?;
-    let target = Target::read(file).ok().and_then(Target::id).unwrap_or_default();
-    let bundle = Bundle::single(file, format!("{DEVICE_PREFIX}{target}"));
-    Ok(Found::new(vec![DeviceCode::new(&CodeObject, 0, bundle)], Loose))
+    Ok(Found::new(vec![DeviceCode::new(&CodeObject, 0, Bundle::single(file, id(file)))], Loose))
 }
 
-struct CodeObject;
+pub fn id(file: &[u8]) -> String {
+    format!("{DEVICE_PREFIX}{}", Target::read(file).ok().and_then(Target::id).unwrap_or_default())
+}
+
+pub struct CodeObject;
 
 impl Form for CodeObject {
     fn compressed_storage(&self, code: &DeviceCode) -> Result<Storage, &'static str> {
@@ -41,8 +43,12 @@ impl Form for CodeObject {
 
     /// Only bundles are compressed, so it is put in one.
     fn compress<'c>(&self, code: &'c DeviceCode, effort: Effort) -> Result<Option<Replacement<'c>>> {
-        let entries = code.ids().zip(bundle_file::payloads(code, code.stored, effort)?);
+        let entries = code.ids().zip(code.payloads(code.stored, effort)?);
         let plain = binary::layout([(HOST_ID, Cow::default())].into_iter().chain(entries), PAGE);
         bundle_file::compress(&plain, effort).map(Some)
+    }
+
+    fn with_payloads(&self, _: &DeviceCode, payloads: &[&[u8]], _: Effort) -> Result<Option<Replacement<'static>>> {
+        Replacement::plain(payloads.concat()).map(Some)
     }
 }

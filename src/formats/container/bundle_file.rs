@@ -13,8 +13,8 @@ use crate::base::{Joined, Source};
 use crate::formats::bundle::binary::{self, PAGE};
 use crate::formats::bundle::{self, Bundle, BundleFile, Layout};
 use crate::formats::compressed::{self, Check, CompressedBundle, DEFAULT_LEVEL, Format, SMALLEST_LEVEL};
+use crate::formats::is_zero;
 use crate::formats::runtime::Storage;
-use crate::formats::{code_object, is_zero};
 
 /// The comment leads of C, assembly and LLVM's IR.
 const COMMENTS: [&str; 3] = ["//", "#", ";"];
@@ -72,7 +72,7 @@ impl Form for BinaryBundle {
     fn compress<'c>(&self, code: &'c DeviceCode, effort: Effort) -> Result<Option<Replacement<'c>>> {
         let content = code.content(Check::Damage)?;
         let ids = storage_once_compressed(code).spellings(code.ids());
-        let payloads = payloads(code, &content, effort)?;
+        let payloads = code.payloads(&content, effort)?;
         let has_same_ids = code.ids().eq(&ids);
         let new = match has_same_ids && payloads.iter().all(|payload| matches!(payload, Cow::Borrowed(_))) {
             true => compress(&content, effort)?,
@@ -104,9 +104,15 @@ impl Form for BinaryBundle {
         }
         let content = code.content(Check::Damage)?;
         let plain = layout(code, &ids, rows().map(|row| row.payload_in(&content)));
-        let quick = compress(&plain, Effort::default())?;
-        let fits = quick.bytes.size() < code.stored.size();
-        if fits { Ok(quick) } else { compress(&plain, Effort { smallest: true, ..Effort::default() }) }.map(Some)
+        code.within_old_size(Effort::default(), |effort| compress(&plain, effort)).map(Some)
+    }
+
+    fn with_payloads(&self, code: &DeviceCode, new: &[&[u8]], effort: Effort) -> Result<Option<Replacement<'static>>> {
+        let plain = layout(code, &self.storage(code).spellings(code.ids()), new.iter().copied());
+        match code.is_compressed() {
+            true => code.within_old_size(effort, |effort| compress(&plain, effort)).map(Some),
+            false => Replacement::plain(plain.read_all()?).map(Some),
+        }
     }
 }
 
@@ -118,23 +124,6 @@ pub fn compress(plain: &impl Source, effort: Effort) -> Result<Replacement<'stat
     let level = if effort.smallest { SMALLEST_LEVEL } else { DEFAULT_LEVEL };
     let options = compressed::Options { level, format: None, raw_literals: effort.for_download };
     Replacement::compressed(compressed::compress_to_vec(plain, options)?, plain)
-}
-
-/// Each entry's code, without its local symbols if they are to go.
-pub fn payloads<'c>(code: &'c DeviceCode, content: &'c [u8], effort: Effort) -> Result<Vec<Cow<'c, [u8]>>> {
-    let stripped = |payload| {
-        let strips = effort.smallest && code_object::is_linked(payload).unwrap_or(false);
-        if strips && !code_object::needs_local_symbols(payload)? {
-            code_object::without_local_symbols(payload)
-        } else {
-            Ok(None)
-        }
-    };
-    let entries = code.entries_in(content).map(|entry| {
-        let stripped = stripped(entry.payload).with_context(|| format!("entry {}", entry.id))?;
-        Ok(stripped.map_or(Cow::Borrowed(entry.payload), Cow::Owned))
-    });
-    entries.collect()
 }
 
 /// A plain bundle whose payloads are aligned as those of `old` are, up to a page.

@@ -1,17 +1,22 @@
 //! One stretch of a file that holds device code, and what can be made of it.
 
+use std::borrow::Cow;
 use std::io::{self, Write};
 use std::ops::{Deref, Range};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::reference::Reference;
 use crate::base::{Joined, STEP, Source, release};
 use crate::formats::bundle::Bundle;
 use crate::formats::bundle::binary::PAGE;
+use crate::formats::code_object;
 use crate::formats::compressed::Check;
 use crate::formats::runtime::{Platform, Storage};
+
+/// Why embedded code is pinned.
+pub const EMBEDDED: &str = "its device code is embedded as data, which is never rewritten";
 
 pub struct DeviceCode<'a> {
     bundle: Bundle<'a>,
@@ -20,6 +25,8 @@ pub struct DeviceCode<'a> {
     pub offset: usize,
     /// The member of an archive that holds it.
     pub member: Option<&'a [u8]>,
+    /// Whether its program keeps it as plain data. It is then pinned.
+    pub is_embedded: bool,
     /// Why it cannot be replaced, if it cannot.
     pub pinned: Option<String>,
     /// For a bundle whose entries lie in other files. It then has none here, and is pinned.
@@ -28,7 +35,16 @@ pub struct DeviceCode<'a> {
 
 impl<'a> DeviceCode<'a> {
     pub(super) fn new(form: &'static dyn Form, offset: usize, bundle: Bundle<'a>) -> Self {
-        Self { bundle, form, offset, member: None, pinned: None, reference: None }
+        Self { bundle, form, offset, member: None, is_embedded: false, pinned: None, reference: None }
+    }
+
+    pub(super) fn embedded(
+        form: &'static dyn Form,
+        offset: usize,
+        member: Option<&'a [u8]>,
+        bundle: Bundle<'a>,
+    ) -> Self {
+        Self { member, is_embedded: true, pinned: Some(EMBEDDED.to_owned()), ..Self::new(form, offset, bundle) }
     }
 
     /// Its stored bytes in the file.
@@ -41,6 +57,41 @@ impl<'a> DeviceCode<'a> {
         let mut digest = Digest::default();
         self.stream(Check::Damage, |_, chunk| Ok(digest.write_all(chunk)?))?;
         Ok(digest.0.digest128())
+    }
+
+    /// Whether [`Effort::strip_debug`] would drop anything. This reads its content.
+    pub fn has_debug_info(&self) -> Result<bool> {
+        let content = self.content(Check::Damage)?;
+        self.entries_in(&content).try_fold(false, |has_any, entry| {
+            Ok(has_any || code_object::has_debug_info(entry.payload).with_context(|| format!("entry {}", entry.id))?)
+        })
+    }
+
+    /// Each entry's code, given the content, without its DWARF and its local symbols if they are to go.
+    pub fn payloads<'c>(&'c self, content: &'c [u8], effort: Effort) -> Result<Vec<Cow<'c, [u8]>>> {
+        let stripped = |mut payload: Cow<'c, [u8]>| {
+            if effort.strip_debug {
+                payload = code_object::without_debug_info(&payload)?.map_or(payload, Cow::Owned);
+            }
+            let is_linked = code_object::is_linked(&payload).unwrap_or(false);
+            if effort.smallest && is_linked && !code_object::needs_local_symbols(&payload)? {
+                payload = code_object::without_local_symbols(&payload)?.map_or(payload, Cow::Owned);
+            }
+            anyhow::Ok(payload)
+        };
+        let entries = self.entries_in(content);
+        entries.map(|entry| stripped(entry.payload.into()).with_context(|| format!("entry {}", entry.id))).collect()
+    }
+
+    /// Compresses with the least effort that leaves it smaller than it is now, since a linked file has no more room.
+    pub(super) fn within_old_size(
+        &self,
+        effort: Effort,
+        compress: impl Fn(Effort) -> Result<Replacement<'static>>,
+    ) -> Result<Replacement<'static>> {
+        let first = compress(effort)?;
+        let is_final = effort.smallest || first.bytes.size() < self.stored.size();
+        if is_final { Ok(first) } else { compress(Effort { smallest: true, ..effort }) }
     }
 }
 
@@ -59,6 +110,8 @@ pub struct Effort {
     pub smallest: bool,
     /// Leave the frames in a form that an archive around the file can compress further.
     pub for_download: bool,
+    /// Drop the DWARF of linked code objects.
+    pub strip_debug: bool,
 }
 
 /// What a runtime is handed, such as a bundle or a SYCL image. The defaults suit code that is only ever read.
@@ -87,6 +140,11 @@ pub trait Form: Sync {
 
     /// The entries with these indices alone, compressed if it is now. `None` if entries cannot be dropped.
     fn subset<'c>(&self, _code: &'c DeviceCode, _kept: &[usize]) -> Result<Option<Replacement<'c>>> {
+        Ok(None)
+    }
+
+    /// The same entries with these payloads, compressed if it is now. `None` if they cannot be changed.
+    fn with_payloads(&self, _: &DeviceCode, _payloads: &[&[u8]], _: Effort) -> Result<Option<Replacement<'static>>> {
         Ok(None)
     }
 

@@ -29,7 +29,9 @@ pub fn open(file: &[u8]) -> Result<Found<'_>> {
     }
     let (coff, mut code) = (Coff::parse(file)?, Vec::new());
     let regions = scan(&coff, &mut code)?;
-    Ok(Found::new(code, CoffFile { coff, regions }))
+    let data = coff.sections.iter().filter(|section| !is_device_section(section));
+    let data = Vec::from_iter(data.map(|section| (section.name, section.content.clone())));
+    Ok(Found::new(code, CoffFile { coff, regions }).with_data(file, data))
 }
 
 struct CoffFile<'a> {

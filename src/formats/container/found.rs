@@ -2,9 +2,11 @@
 
 use std::hash::Hash;
 use std::io::Write;
+use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 
+use super::carriers;
 use super::code::{DeviceCode, Digest, Replacement};
 use crate::base::{Joined, STEP, release, threads};
 use crate::formats::elf::Dependencies;
@@ -59,10 +61,22 @@ pub enum Room {
 }
 
 pub struct Found<'a> {
-    /// In file order.
+    /// In file order, but with embedded code last.
     pub code: Vec<DeviceCode<'a>>,
+    /// Why the file may have more device code than this.
+    pub blind_spot: Option<&'static str>,
+    /// The parts of the file in which code may be embedded.
+    pub(super) data: Vec<Data<'a>>,
     /// `None` in a file with no device code, and no place for any.
     pub(super) container: Option<Box<dyn Container + 'a>>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Data<'a> {
+    pub bytes: &'a [u8],
+    /// Where they start in the file.
+    pub offset: usize,
+    pub member: Option<&'a [u8]>,
 }
 
 impl<'a> Found<'a> {
@@ -70,12 +84,28 @@ impl<'a> Found<'a> {
         if code.is_empty() && !container.has_place_for_code() {
             Self::nothing()
         } else {
-            Self { code, container: Some(Box::new(container)) }
+            Self { code, container: Some(Box::new(container)), ..Self::nothing() }
         }
     }
 
     pub(super) fn nothing() -> Self {
-        Self { code: Vec::new(), container: None }
+        Self { code: Vec::new(), blind_spot: None, data: Vec::new(), container: None }
+    }
+
+    pub(super) fn unexamined(reason: &'static str) -> Self {
+        Self { blind_spot: Some(reason), ..Self::nothing() }
+    }
+
+    /// Notes the sections of a host file that hold no device code by name: each one's name and its place in `file`.
+    pub(super) fn with_data(mut self, file: &'a [u8], sections: Vec<(&[u8], Range<usize>)>) -> Self {
+        for (name, range) in sections.into_iter().filter(|(_, range)| !range.is_empty()) {
+            if carriers::CUDA_SECTIONS.contains(&name) {
+                self.blind_spot = Some(carriers::HOLDS_CUDA);
+            } else if !name.starts_with(b".debug") && !name.starts_with(b".zdebug") {
+                self.data.push(Data { offset: range.start, bytes: &file[range], member: None });
+            }
+        }
+        self
     }
 
     pub fn room(&self) -> Room {

@@ -2,11 +2,15 @@
 //!
 //! [`find`] recognises a file by its content, and reads tables and headers but no payload. What it gives lists the
 //! file's code, and makes the same file with some of that code replaced, or says why it cannot.
+//! [`find_all`] also searches the file's data for embedded code, which is only ever read.
 
 mod bare_code_object;
+mod bare_image;
 mod bundle_file;
+mod carriers;
 mod code;
 mod coff;
+mod embedded;
 mod found;
 mod host;
 mod image_table;
@@ -16,16 +20,17 @@ mod offload_binary;
 mod reference;
 mod sections;
 mod static_archive;
+mod zstd_file;
 
 use anyhow::Result;
 
-pub use self::code::{DeviceCode, Effort, Replacement};
+pub use self::code::{DeviceCode, EMBEDDED, Effort, Replacement};
 pub use self::found::{Found, Room};
 pub use self::reference::{Reference, Search};
-use super::{bitcode, elf};
+use super::bitcode;
 
-/// How many of a file's first bytes tell its kind.
-pub const SNIFF_SIZE: usize = elf::Header::LONGEST;
+/// How many of a file's first bytes tell its kind. A tar archive takes the most.
+pub const SNIFF_SIZE: usize = 512;
 
 #[derive(Clone, Copy)]
 enum Reading {
@@ -39,12 +44,14 @@ use Reading::{Direct, Impossible, Nested};
 
 type Recogniser = fn(&[u8]) -> bool;
 
-/// The first row that recognises the start of a file reads it.
+/// The first row that recognises the start of a file reads it, unless it is one of the [`carriers`].
 const KINDS: &[(Recogniser, Reading)] = &[
     (bundle_file::recognises, Direct(bundle_file::open)),
     (kpack::recognises, Direct(kpack::open)),
     (offload_binary::recognises, Direct(offload_binary::open)),
     (bare_code_object::recognises, Direct(bare_code_object::open)),
+    (bare_image::recognises, Direct(bare_image::open)),
+    (zstd_file::recognises, Nested(zstd_file::open)),
     (host::lacks_sections, Impossible("it has no section headers")),
     (host::recognises, Direct(host::open)),
     (coff::recognises, Direct(coff::open)),
@@ -57,7 +64,8 @@ const KINDS: &[(Recogniser, Reading)] = &[
 ];
 
 fn reading(start: &[u8]) -> Option<Reading> {
-    KINDS.iter().find(|(recognises, _)| recognises(start)).map(|&(_, reading)| reading)
+    let row = || KINDS.iter().find(|(recognises, _)| recognises(start)).map(|&(_, reading)| reading);
+    carriers::identify(start).map(Impossible).or_else(row)
 }
 
 /// False for the start of a file in which [`find`] would find nothing.
@@ -78,7 +86,21 @@ pub fn find(file: &[u8]) -> Result<Found<'_>> {
     }
 }
 
+/// The same, with the embedded code after the rest. This reads all of the file's data.
+pub fn find_all(file: &[u8]) -> Result<Found<'_>> {
+    let mut found = find(file)?;
+    let embedded = found.embedded()?;
+    found.code.extend(embedded.code);
+    found.blind_spot = found.blind_spot.or(embedded.blind_spot);
+    Ok(found)
+}
+
 /// Files are looked into one level deep, so no input can nest without end.
 fn find_directly(file: &[u8]) -> Result<Found<'_>> {
-    if let Some(Direct(open)) = reading(file) { open(file) } else { Ok(Found::nothing()) }
+    match reading(file) {
+        Some(Direct(open)) => open(file),
+        Some(Nested(_)) => Ok(Found::unexamined("it holds an archive or a compressed file; unpack it first")),
+        Some(Impossible(reason)) => Ok(Found::unexamined(reason)),
+        None => Ok(Found::nothing()),
+    }
 }

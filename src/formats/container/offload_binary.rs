@@ -13,13 +13,13 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::code::{DeviceCode, Form, Replacement};
+use super::code::{DeviceCode, Effort, Form, Replacement};
 use super::found::Found;
 use super::loose::Loose;
 use crate::base::{Joined, Source};
 use crate::formats::bundle::{Bundle, Row};
 use crate::formats::runtime::Storage;
-use crate::formats::{span, word_at};
+use crate::formats::{is_zero, span, word_at};
 
 const MAGIC: &[u8] = b"\x10\xff\x10\xad";
 const CUT_SHORT: &str = "an offload binary is cut short";
@@ -84,6 +84,10 @@ impl Form for OffloadBinary {
             Replacement::plain(binary.with_only(&entries)?)
         }
         .map(Some)
+    }
+
+    fn with_payloads(&self, code: &DeviceCode, new: &[&[u8]], _: Effort) -> Result<Option<Replacement<'static>>> {
+        Binary::read(code.stored)?.with_images(new)?.map(Replacement::plain).transpose()
     }
 
     fn alignment(&self, _: bool) -> usize {
@@ -167,6 +171,33 @@ impl<'a> Binary<'a> {
     fn value(&self, row: &[u8]) -> Option<&'a [u8]> {
         let offset = word_at(row, 8)?;
         word_at(row, 16).map_or_else(|| self.terminated(offset), |size| span(self.bytes, offset, size))
+    }
+
+    /// `None` unless all else comes before the images, as LLVM writes it.
+    fn with_images(&self, images: &[&[u8]]) -> Result<Option<Vec<u8>>> {
+        let filled = self.entries.iter().filter(|entry| entry.image_size > 0);
+        let mut old = Vec::from_iter(filled.map(|entry| (entry.image_offset as usize, entry.image_size as usize)));
+        old.push((self.bytes.len(), 0));
+        old.sort_unstable();
+        old.dedup();
+        let is_padding = |gap: Option<&[u8]>| gap.is_some_and(is_zero);
+        let table = word(self.bytes, 16)? as usize;
+        let table = table..table + self.entries.len() * ENTRY_SIZE as usize;
+        if old[0].0 < table.end.max(HEADER_SIZE as usize)
+            || !old.is_sorted_by(|(start, size), (next, _)| is_padding(self.bytes.get(start + size..*next)))
+        {
+            return Ok(None);
+        }
+        let mut binary = self.bytes[..old[0].0].to_vec();
+        for (row, image) in table.step_by(ENTRY_SIZE as usize).zip(images).filter(|(_, image)| !image.is_empty()) {
+            let place = [binary.size(), image.size()].map(u64::to_le_bytes);
+            binary[row + 24..][..16].copy_from_slice(place.as_flattened());
+            binary.extend(*image);
+            binary.resize(binary.len().next_multiple_of(ALIGNMENT as usize), 0);
+        }
+        let size = binary.size().to_le_bytes();
+        binary[8..16].copy_from_slice(&size);
+        Ok(Some(binary))
     }
 
     /// A binary of version 2, the only one that can lose some entries and keep others.

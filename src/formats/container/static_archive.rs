@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use object::read::archive::{ArchiveFile, ArchiveKind};
 
 use super::code::{DeviceCode, Replacement};
-use super::found::{Container, Found, Opener, Room, Surroundings};
+use super::found::{Container, Data, Found, Opener, Room, Surroundings};
 use crate::base::{Joined, Source};
 use crate::formats::ar;
 use crate::formats::edits::Edits;
@@ -44,9 +44,12 @@ struct Member<'a> {
 
 pub fn open(file: &[u8], open_member: Opener) -> Result<Found<'_>> {
     let (mut code, mut members) = (Vec::new(), Vec::new());
+    let (mut data, mut blind_spot) = (Vec::new(), None);
     for ar::Member { name, content } in ar::members(file)? {
         let (offset, bytes) = content.unwrap_or_default();
         let found = open_member(bytes).with_context(|| format!("member {}", name.escape_ascii()))?;
+        data.extend(found.data.iter().map(|data| Data { offset: offset + data.offset, member: Some(name), ..*data }));
+        blind_spot = blind_spot.or(found.blind_spot);
         let first = code.len();
         code.extend(found.code);
         for code in &mut code[first..] {
@@ -59,7 +62,7 @@ pub fn open(file: &[u8], open_member: Opener) -> Result<Found<'_>> {
     if let Err(reason) = ensure_regular(file) {
         code.iter_mut().for_each(|code| code.pinned = Some(reason.to_string()));
     }
-    Ok(Found::new(code, StaticArchive { file, members }))
+    Ok(Found { data, blind_spot, ..Found::new(code, StaticArchive { file, members }) })
 }
 
 impl Container for StaticArchive<'_> {

@@ -6,6 +6,7 @@
 
 pub mod code_references;
 mod dependencies;
+mod extent;
 mod file;
 mod header_room;
 pub mod pointers;
@@ -17,6 +18,7 @@ mod split_debug;
 mod tables;
 
 pub use dependencies::{Dependencies, dependencies};
+pub use extent::extent;
 pub use file::{Elf, Symbol};
 pub use header_room::may_move;
 pub use resize::{NewSection, lead, resize};

@@ -55,7 +55,8 @@ impl<'a> Hole<'a> {
         let later = || elf.sections.iter().filter(|other| other.range().start > section.offset);
         let end = later().map(|other| other.offset).fold(segment.range().end, usize::min);
         let room = section.offset.saturating_add_signed(-new.lead)..end;
-        ensure!((new.content.size() as usize) <= room.len(), "the new {name} would not fit in the place of the old");
+        let excess = (new.content.size() as usize).saturating_sub(room.len());
+        ensure!(excess == 0, "a linked file has no room to grow, and the new {name} is {excess} bytes too large");
         ensure!(is_zero(&elf.file[section.range().end..end]), "unknown data follows section {name}");
         let sharers = elf.segments.iter().filter(|other| overlap(&other.range(), &room));
         ensure!(sharers.count() == 1, "section {name} belongs to more than one segment");

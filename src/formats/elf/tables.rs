@@ -48,9 +48,6 @@ pub struct Header {
 }
 
 impl Header {
-    /// No header is longer.
-    pub const LONGEST: usize = size_of::<elf::FileHeader64<Endianness>>();
-
     /// `None` unless `file` starts with a whole ELF header.
     pub fn read(file: &[u8]) -> Option<Self> {
         match file.get(4) {

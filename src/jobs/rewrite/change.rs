@@ -11,11 +11,15 @@ pub enum Decision<'a> {
     /// It cannot be changed, for this reason.
     Decline(String),
     Replace(Replacement<'a>),
+    /// Only some of the change can be made, and this is why the rest cannot.
+    ReplaceInPart(Replacement<'a>, String),
 }
 
 pub trait Change: Sync {
     /// What the change needs to know about a file as a whole.
     type Facts: Sync;
+    /// Whether a file that cannot be changed is an error, where it would otherwise be skipped.
+    const IS_DEMAND: bool = false;
 
     fn study(&self, file: &TreeFile, found: &Found) -> Result<Self::Facts>;
 

@@ -1,6 +1,6 @@
 //! Rewriting one file: decide for each piece of code, write the new file, read it back, and only then put it in place.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::change::{Change, Decision};
 use super::outcome::{Done, Outcome};
@@ -39,13 +39,16 @@ pub fn rewrite_each<C: Change>(file: &TreeFile, targets: &[Target<C>], progress:
     if targets.is_empty() {
         return Ok(Vec::new());
     }
-    let without_code = |target: &Target<C>| match (target.new_text, blind_spot(file)) {
+    if let Some(done) = rewrite_code(file, targets, progress)? {
+        return Ok(done);
+    }
+    let blind_spot = blind_spot(file)?;
+    let without_code = |target: &Target<C>| match (target.new_text, blind_spot) {
         (Some(text), _) => replace_content(file, text, target.place),
         (None, Some(reason)) => Ok(Outcome::Skipped(reason.to_owned())),
         (None, None) => Ok(Outcome::NoDeviceCode),
     };
-    let done = rewrite_code(file, targets, progress)?;
-    done.map_or_else(|| targets.iter().map(|target| without_code(target).map(Done::from)).collect(), Ok)
+    targets.iter().map(|target| without_code(target).map(Done::from)).collect()
 }
 
 /// Gives a file that holds no device code this content, in the same careful way.
@@ -73,7 +76,11 @@ fn rewrite_code<C: Change>(file: &TreeFile, targets: &[Target<C>], progress: Pro
         });
         let studies = studies.collect::<Result<Vec<_>>>()?;
         let decisions = decide(found, &studies, progress)?;
-        studies.iter().zip(decisions).map(|(study, decisions)| study.write(file, input, found, decisions)).collect()
+        let write = |(study, decisions): (&Study<C>, _)| match study.write(file, input, found, decisions)? {
+            Done { outcome: Outcome::Skipped(reason), .. } if C::IS_DEMAND => bail!(reason),
+            done => Ok(done),
+        };
+        studies.iter().zip(decisions).map(write).collect()
     })
 }
 
@@ -113,10 +120,11 @@ impl<C: Change> Study<'_, C> {
         decisions: Vec<Decision<'c>>,
     ) -> Result<Done> {
         let (Target { change, place, .. }, facts) = (self.target, &self.facts);
-        let NewFile { bytes, digests, left } = match assemble(found, decisions) {
-            Ok(new_file) => new_file,
-            Err(outcome) => return Ok(outcome.into()),
-        };
+        let NewFile { bytes, digests, left } =
+            match assemble(found, decisions, found.blind_spot.filter(|_| !C::IS_DEMAND)) {
+                Ok(new_file) => new_file,
+                Err(outcome) => return Ok(outcome.into()),
+            };
         let code = || found.code.iter().zip(digests.iter().map(Option::is_some));
         if bytes.size() >= input.size() && !code().any(|(code, is_new)| is_new && change.is_worth_growth(facts, code)) {
             return Ok(Outcome::Skipped("it would not get smaller".to_owned()).into());
@@ -138,16 +146,25 @@ struct NewFile<'a> {
     left: Option<String>,
 }
 
-fn assemble<'a>(found: &'a Found, decisions: Vec<Decision<'a>>) -> Result<NewFile<'a>, Outcome> {
+fn assemble<'a>(
+    found: &'a Found,
+    decisions: Vec<Decision<'a>>,
+    blind_spot: Option<&str>,
+) -> Result<NewFile<'a>, Outcome> {
     let mut left = None;
     let replacements = Vec::from_iter(decisions.into_iter().map(|decision| match decision {
         Decision::Replace(replacement) => Some(replacement),
+        Decision::ReplaceInPart(replacement, reason) => {
+            left.get_or_insert(reason);
+            Some(replacement)
+        }
         Decision::Keep => None,
         Decision::Decline(reason) => {
             left.get_or_insert(reason);
             None
         }
     }));
+    let left = left.or(blind_spot.map(str::to_owned));
     if replacements.iter().all(Option::is_none) {
         return Err(left.map_or(Outcome::Unchanged, Outcome::Skipped));
     }

@@ -21,14 +21,15 @@ use crate::formats::gpu::Gpu;
 use crate::io::quoted;
 use crate::tree::{Name, Tree, TreeFile};
 
-/// `contents` has one item for each of the tree's files.
-pub fn plan(tree: &Tree, contents: &[Option<Contents>], keep: &[Gpu]) -> Result<OtherChanges> {
-    let members = members(tree, contents, keep);
+/// `contents` has one item for each of the tree's files. `loose` are further candidates, which need not be in a library.
+pub fn plan(tree: &Tree, contents: &[Option<Contents>], keep: &[Gpu], loose: &HashSet<&Path>) -> Result<OtherChanges> {
+    let members = members(tree, contents, keep, loose);
     let needed = reach::needed(&members, keep)?;
     let (mut staying, mut going): (Vec<_>, Vec<_>) = members.iter().partition(|member| needed.stays(member));
     let in_use: HashSet<_> = staying.iter().map(|member| member.path.parent()).collect();
     staying.extend(going.extract_if(.., |member| member.name() == MANIFEST && in_use.contains(&member.path.parent())));
-    ensure_none_is_emptied(&staying, &going, keep)?;
+    let for_other_gpus = Vec::from_iter(going.iter().copied().filter(|member| member.gpu.is_some()));
+    ensure_none_is_emptied(&staying, &for_other_gpus, keep)?;
 
     let manifests = manifest::revise_all(&staying, &going, keep)?;
     let mut removals = HashSet::from_iter(going.iter().map(|member| member.path.to_owned()));
@@ -43,21 +44,21 @@ pub fn gpus_named(tree: &Tree) -> Vec<Gpu> {
 }
 
 /// Every file and link below the directories that the user gave.
-fn members<'a>(tree: &'a Tree, contents: &[Option<Contents>], keep: &[Gpu]) -> Vec<Member<'a>> {
+fn members<'a>(tree: &'a Tree, contents: &[Option<Contents>], keep: &[Gpu], loose: &HashSet<&Path>) -> Vec<Member<'a>> {
     // Each name, with whether its content allows it to go. A link is judged by its name alone.
     let files = tree.files.iter().zip(contents).flat_map(|(file, contents)| {
         let is_spare_code = contents.as_ref().is_some_and(|code| code.is_spare);
         file.names.iter().map(move |name| (name, Some(file), is_spare_code || !is_code(file_name(&name.path))))
     });
     let links = tree.others.iter().filter(|(_, metadata)| metadata.is_symlink()).map(|(name, _)| (name, None, true));
-    let all: Vec<_> = files.chain(links).filter(|(name, ..)| !name.is_root).collect();
+    let all: Vec<_> = files.chain(links).filter(|(name, ..)| !name.is_root || loose.contains(&*name.path)).collect();
     let catalogues = all.iter().filter(|(name, ..)| is_catalogue(file_name(&name.path)));
     let libraries: HashSet<_> = catalogues.map(|(name, ..)| library_of(&name.path)).collect();
 
     let member = |&(name, file, may_go): &(&'a Name, Option<&'a TreeFile>, bool)| {
         let gpu =
             libraries.contains(library_of(&name.path)).then(|| gpu_of(name, file.is_none(), tree, keep)).flatten();
-        let is_candidate = may_go && gpu.as_ref().is_some_and(|gpu| is_spare(gpu, keep));
+        let is_candidate = gpu.as_ref().map_or(loose.contains(&*name.path), |gpu| may_go && is_spare(gpu, keep));
         Member { path: &name.path, file, gpu, is_candidate }
     };
     all.iter().map(member).collect()

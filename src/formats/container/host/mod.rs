@@ -6,7 +6,7 @@ mod surroundings;
 mod sycl;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use object::elf::SHF_ALLOC;
+use object::elf::{SHF_ALLOC, SHT_PROGBITS};
 
 use self::region::{Claim, Region, is_device_section};
 use super::code::{DeviceCode, Replacement};
@@ -38,7 +38,9 @@ pub fn open(file: &[u8]) -> Result<Found<'_>> {
         // The splitter has laid the file out in its own way.
         code.iter_mut().for_each(|code| code.pinned.clone_from(&split));
     }
-    Ok(Found::new(code, HostFile { elf, regions }))
+    let data = elf.sections.iter().filter(|section| section.kind == SHT_PROGBITS && !is_device_section(section));
+    let data = Vec::from_iter(data.map(|section| (section.name, section.range())));
+    Ok(Found::new(code, HostFile { elf, regions }).with_data(file, data))
 }
 
 struct HostFile<'a> {

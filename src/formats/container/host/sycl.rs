@@ -16,6 +16,7 @@ use anyhow::{Result, ensure};
 use zstd::zstd_safe::{CParameter, ParamSwitch};
 
 use super::region::{COMPRESSED_FORMAT, Claim, Role, UNSTATED_FORMAT};
+use crate::base::Source;
 use crate::formats::bundle::Bundle;
 use crate::formats::compressed::{Check, SMALLEST_LEVEL};
 use crate::formats::container::code::{DeviceCode, Effort, Form, Replacement};
@@ -112,22 +113,33 @@ impl Form for SyclImage {
         Ok(Storage::CompressedImage)
     }
 
-    /// The runtime takes one frame that states its size, with no dictionary.
     fn compress<'c>(&self, code: &'c DeviceCode, effort: Effort) -> Result<Option<Replacement<'c>>> {
-        let image = code.content(Check::Damage)?;
+        let content = code.content(Check::Damage)?;
+        let image = code.payloads(&content, Effort { smallest: false, ..effort })?.remove(0);
         if image.len() < SMALLEST_COMPRESSED {
             return Ok(None);
         }
-        let mut compressor = zstd::bulk::Compressor::new(if effort.smallest { SMALLEST_LEVEL } else { LEVEL })?;
-        compressor.include_checksum(true)?;
-        if effort.for_download {
-            compressor.set_parameter(CParameter::LiteralCompressionMode(ParamSwitch::Disable))?;
+        Ok(Some(frame(&image, effort)?).filter(|new| new.bytes.size() < code.stored.size()))
+    }
+
+    fn with_payloads(&self, code: &DeviceCode, new: &[&[u8]], effort: Effort) -> Result<Option<Replacement<'static>>> {
+        match code.is_compressed() {
+            true => code.within_old_size(effort, |effort| frame(new[0], effort)).map(Some),
+            false => Replacement::plain(new.concat()).map(Some),
         }
-        let frame = compressor.compress(&image)?;
-        (frame.len() < code.stored.len()).then(|| Replacement::compressed(frame, &image)).transpose()
     }
 
     fn alignment(&self, is_compressed: bool) -> usize {
         if is_compressed { 1 } else { 16 }
     }
+}
+
+/// The runtime takes one frame that states its size, with no dictionary.
+fn frame(image: &[u8], effort: Effort) -> Result<Replacement<'static>> {
+    let mut compressor = zstd::bulk::Compressor::new(if effort.smallest { SMALLEST_LEVEL } else { LEVEL })?;
+    compressor.include_checksum(true)?;
+    if effort.for_download {
+        compressor.set_parameter(CParameter::LiteralCompressionMode(ParamSwitch::Disable))?;
+    }
+    Replacement::compressed(compressor.compress(image)?, image)
 }

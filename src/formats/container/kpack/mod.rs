@@ -52,9 +52,19 @@ impl Form for Payload {
 
     fn compress<'c>(&self, code: &'c DeviceCode, effort: Effort) -> Result<Option<Replacement<'c>>> {
         let content = code.content(Check::Damage)?;
-        let level = if effort.smallest { SMALLEST_LEVEL } else { DEFAULT_LEVEL };
-        Replacement::compressed(frame(&content, level)?, &content).map(Some)
+        compress(&code.payloads(&content, Effort { smallest: false, ..effort })?[0], effort).map(Some)
     }
+
+    fn with_payloads(&self, code: &DeviceCode, new: &[&[u8]], effort: Effort) -> Result<Option<Replacement<'static>>> {
+        match code.is_compressed() {
+            true => code.within_old_size(effort, |effort| compress(new[0], effort)).map(Some),
+            false => Replacement::plain(new.concat()).map(Some),
+        }
+    }
+}
+
+fn compress(payload: &[u8], effort: Effort) -> Result<Replacement<'static>> {
+    Replacement::compressed(frame(payload, if effort.smallest { SMALLEST_LEVEL } else { DEFAULT_LEVEL })?, payload)
 }
 
 impl Container for Archive<'_> {

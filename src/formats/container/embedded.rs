@@ -1,0 +1,186 @@
+//! Device code that a program keeps as plain data, and hands to a runtime itself.
+//!
+//! No table leads to it, so it is searched for by its magic bytes, and counts only if it parses whole. The program
+//! knows its place and size in ways that we cannot see, so it is never rewritten.
+
+use std::io::Read;
+use std::sync::LazyLock;
+
+use anyhow::{Context, Result, ensure};
+use memchr::memmem::Finder;
+use zstd::zstd_safe::decompress_bound;
+
+use super::bare_code_object::{self, CodeObject};
+use super::bare_image::{self, BareImage};
+use super::bundle_file::BinaryBundle;
+use super::carriers::{self, CUDA_FAT_BINARY, HOLDS_CUDA};
+use super::code::{DeviceCode, Form};
+use super::found::{Data, Found};
+use crate::base::memory::ok_unless_exhausted;
+use crate::base::threads::map_largest_first;
+use crate::base::{STEP, release};
+use crate::formats::bundle::binary::Table;
+use crate::formats::bundle::{self, Bundle};
+use crate::formats::compressed::{self, CompressedBundle};
+use crate::formats::{code_object, elf, span, spirv, zebin};
+
+const GAVE_UP: &str = "so much of its data resembles device code that the search for embedded code was given up";
+/// False starts can overlap, so the parsers together may read only this many times the data, and a little more.
+const READS_PER_BYTE: usize = 4;
+const FREE_READS: usize = 16 << 20;
+/// Real tables have a few dozen rows.
+const LARGEST_TABLE: u64 = 1 << 20;
+/// To read anything of a compressed bundle is to inflate one of zstd's blocks.
+const INFLATED_BLOCK: usize = 128 << 10;
+/// Each magic is looked for in turn, in as much as stays in the nearest cache.
+const WINDOW: usize = 16 << 10;
+
+enum Find<'a> {
+    Code(&'static dyn Form, Bundle<'a>),
+    /// CUDA's, of this size.
+    Foreign(usize),
+}
+
+/// Takes what starts with a magic, and adds the bytes that it read to the count, whether it fails or not.
+type Parser = for<'a> fn(&'a [u8], &mut usize) -> Result<Find<'a>>;
+
+static PARSERS: LazyLock<[(Finder, Parser); 5]> = LazyLock::new(|| {
+    [
+        (Finder::new(bundle::MAGIC), plain_bundle as Parser),
+        (Finder::new(compressed::MAGIC), compressed_bundle),
+        (Finder::new(b"\x7fELF\x02\x01"), elf_file),
+        (Finder::new(spirv::MAGIC), spirv_module),
+        (Finder::new(CUDA_FAT_BINARY), cuda_fat_binary),
+    ]
+});
+
+impl<'a> Found<'a> {
+    /// The code that is embedded in the file's data. This reads all of that data.
+    pub fn embedded(&self) -> Result<Found<'a>> {
+        let all_data = without_overlaps(&self.data);
+        let steps = all_data.iter().flat_map(|data| (0..data.bytes.len()).step_by(STEP).map(move |at| (data, at)));
+        let steps = Vec::from_iter(steps);
+        let bytes_of = |&(data, start): &(&Data<'a>, usize)| &data.bytes[start..data.bytes.len().min(start + STEP)];
+        // Most data has no magic at all, and finding that out is all the work.
+        let has_magic = map_largest_first(
+            &steps,
+            |step| bytes_of(step).len() as u64,
+            |step| {
+                let has_magic = magics(step.0.bytes, step.1).next().is_some();
+                release(bytes_of(step));
+                has_magic
+            },
+        );
+
+        let budget = FREE_READS + READS_PER_BYTE * all_data.iter().map(|data| data.bytes.len()).sum::<usize>();
+        let (mut found, mut read, mut done) = (Found::nothing(), 0, 0);
+        for (step @ &(data, start), _) in steps.iter().zip(has_magic).filter(|&(_, has_magic)| has_magic) {
+            for (at, parse) in magics(data.bytes, start) {
+                // What lies inside a find belongs to it.
+                if data.offset + at < done {
+                    continue;
+                }
+                if read > budget {
+                    found.blind_spot = Some(GAVE_UP);
+                    return Ok(found);
+                }
+                match ok_unless_exhausted(parse(&data.bytes[at..], &mut read))? {
+                    Some(Find::Code(form, bundle)) => {
+                        let code = DeviceCode::embedded(form, data.offset + at, data.member, bundle);
+                        done = code.range().end;
+                        found.code.push(code);
+                    }
+                    Some(Find::Foreign(size)) => (done, found.blind_spot) = (data.offset + at + size, Some(HOLDS_CUDA)),
+                    None => {}
+                }
+            }
+            release(bytes_of(step));
+        }
+        Ok(found)
+    }
+}
+
+/// In file order. A damaged file's sections could otherwise cover its bytes many times.
+fn without_overlaps<'a>(data: &[Data<'a>]) -> Vec<Data<'a>> {
+    let mut sorted = data.to_vec();
+    sorted.sort_by_key(|data| data.offset);
+    let mut end = 0usize;
+    for data in &mut sorted {
+        let covered = end.saturating_sub(data.offset).min(data.bytes.len());
+        (data.offset, data.bytes) = (data.offset + covered, &data.bytes[covered..]);
+        end = end.max(data.offset + data.bytes.len());
+    }
+    sorted
+}
+
+/// The magics that begin in the step from `start`, in order.
+fn magics(bytes: &[u8], start: usize) -> impl Iterator<Item = (usize, Parser)> {
+    (start..bytes.len().min(start + STEP)).step_by(WINDOW).flat_map(move |start| {
+        let mut places = Vec::new();
+        for (finder, parser) in PARSERS.iter() {
+            let window = &bytes[start..bytes.len().min(start + WINDOW + finder.needle().len() - 1)];
+            places.extend(finder.find_iter(window).map(|at| (start + at, *parser)));
+        }
+        places.sort_by_key(|&(at, _)| at);
+        places
+    })
+}
+
+fn table(source: impl Read, available: u64, read: &mut usize) -> Result<Table> {
+    let mut source = source.take(LARGEST_TABLE);
+    let table = Table::read(&mut source, available);
+    *read += (LARGEST_TABLE - source.limit()) as usize;
+    // The magic alone, as a string with zeros after it, would pass for a bundle.
+    ensure!(table.as_ref().map_or(true, |table| table.rows.iter().any(|row| row.size > 0)), "the bundle is empty");
+    table
+}
+
+fn plain_bundle<'a>(data: &'a [u8], read: &mut usize) -> Result<Find<'a>> {
+    let Table { rows, bundle_size } = table(data, data.len() as u64, read)?;
+    Ok(Find::Code(&BinaryBundle, Bundle::plain(&data[..bundle_size as usize], rows)))
+}
+
+fn compressed_bundle<'a>(data: &'a [u8], read: &mut usize) -> Result<Find<'a>> {
+    // Format 1 states no size, so parsing it reads as far as its stream goes.
+    let is_unsized = matches!(data[compressed::MAGIC.len()..], [1, 0, 0 | 1, 0, ..]);
+    let compressed = CompressedBundle::parse(data).inspect_err(|_| *read += if is_unsized { data.len() } else { 0 })?;
+    let header = compressed.header;
+    let body = &data[header.format.header_size()..header.total_size as usize];
+    *read += body.len() + INFLATED_BLOCK;
+    let has_frames = || decompress_bound(body).is_ok_and(|bound| bound >= header.raw_size);
+    ensure!(header.method != compressed::Method::Zstd || has_frames(), "its frames do not fill it");
+    table(compressed.reader()?, header.raw_size, read)?;
+    let bundle = Bundle::parse(data)?;
+    // However many small bundles a file has, they are no reason to give up.
+    *read -= INFLATED_BLOCK;
+    Ok(Find::Code(&BinaryBundle, bundle))
+}
+
+fn elf_file<'a>(data: &'a [u8], read: &mut usize) -> Result<Find<'a>> {
+    let is_for_amd = code_object::is_code_object(data);
+    ensure!(is_for_amd || zebin::is_zebin(data) || carriers::is_cubin(data), "it is not for a GPU");
+    let file = &data[..elf::extent(data, read).context("it is not whole")?];
+    *read += file.len();
+    Ok(if is_for_amd {
+        Find::Code(&CodeObject, Bundle::single(file, bare_code_object::id(file)))
+    } else if zebin::is_zebin(file) {
+        Find::Code(&BareImage, Bundle::single(file, bare_image::zebin_id(file)?))
+    } else {
+        Find::Foreign(file.len())
+    })
+}
+
+fn spirv_module<'a>(data: &'a [u8], read: &mut usize) -> Result<Find<'a>> {
+    let mut walk = spirv::Walk::default();
+    let module = walk.leading(data);
+    *read += walk.position;
+    let (size, architecture) = module?;
+    Ok(Find::Code(&BareImage, Bundle::single(&data[..size], bare_image::spirv_id(architecture))))
+}
+
+/// The magic is followed by the u64 size of the rest.
+fn cuda_fat_binary<'a>(data: &'a [u8], _: &mut usize) -> Result<Find<'a>> {
+    let (size, rest) = data[CUDA_FAT_BINARY.len()..].split_first_chunk().context("it has no size")?;
+    let body = span(rest, 0, u64::from_le_bytes(*size)).filter(|body| !body.is_empty()).context("it is not whole")?;
+    Ok(Find::Foreign(data.len() - rest.len() + body.len()))
+}

@@ -1,0 +1,59 @@
+//! A file of device code that was compressed with zstd as a whole, as Blender ships its kernels.
+//!
+//! Its program inflates it, so its code counts as embedded. Nothing can be read without inflating it here too.
+
+use std::io::{self, Read};
+
+use anyhow::{Context, Result, ensure};
+
+use super::carriers;
+use super::code::DeviceCode;
+use super::found::{Found, Opener};
+use super::loose::Loose;
+use super::{bare_code_object, bare_image, bundle_file};
+use crate::base::{STEP, memory};
+use crate::formats::bundle::{Bundle, LARGEST_FRAME};
+use crate::formats::compressed::Check;
+
+/// This much of the content tells what it is.
+const START: u64 = 512;
+
+pub fn recognises(start: &[u8]) -> bool {
+    // pzstd starts with a skippable frame.
+    matches!(start, [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..])
+}
+
+pub fn open(file: &[u8], open_content: Opener) -> Result<Found<'_>> {
+    let (mut reader, mut content) = (zstd::Decoder::with_buffer(file)?, Vec::new());
+    // The most that the format allows, which `zstd --long=31` uses.
+    reader.window_log_max(31)?;
+    // A file that is damaged this early is not known to hold device code, and is named as what it is.
+    let _ = reader.by_ref().take(START).read_to_end(&mut content);
+    if ![bundle_file::recognises, bare_code_object::recognises, bare_image::recognises].iter().any(|is| is(&content)) {
+        return Ok(Found::unexamined(carriers::ZSTD));
+    }
+    inflate_rest(reader, &mut content)?;
+
+    let inner = open_content(&content).context("after inflating it")?.code;
+    let mut code = Vec::new();
+    for (index, piece) in inner.iter().enumerate() {
+        // The pieces share the file's bytes as they share its content.
+        let share = |offset: usize| (offset as u128 * file.len() as u128 / content.len() as u128) as usize;
+        let stored = share(piece.offset)..inner.get(index + 1).map_or(file.len(), |next| share(next.offset));
+        let raw = piece.content(Check::Hash).with_context(|| format!("after inflating it: bundle {index}"))?;
+        let bundle = Bundle::inflated(&file[stored.clone()], raw.into_owned(), piece.entries.clone());
+        code.push(DeviceCode::embedded(piece.form, stored.start, None, bundle));
+    }
+    Ok(Found::new(code, Loose))
+}
+
+fn inflate_rest(mut reader: impl Read, content: &mut Vec<u8>) -> Result<()> {
+    loop {
+        memory::refusable(|| content.try_reserve(STEP))?;
+        let count = io::copy(&mut reader.by_ref().take(STEP as u64), content);
+        if count.with_context(|| format!("its zstd data is damaged after {} bytes of content", content.len()))? == 0 {
+            return Ok(());
+        }
+        ensure!(content.len() as u64 <= LARGEST_FRAME, "it inflates to over {LARGEST_FRAME} bytes");
+    }
+}
