@@ -11,11 +11,24 @@ const LIBRARY_FLAGS: &str = "-shared -nostdlib -s -Os -fno-lto -fno-sanitize=all
     -fno-asynchronous-unwind-tables -fvisibility=hidden -U_FORTIFY_SOURCE \
     -Wl,-z,now,-z,norelro,-z,noseparate-code,-z,noexecstack,--hash-style=gnu,--build-id=none";
 
+/// The main thread gets as much on Windows as Linux gives it.
+const STACK_SIZE: usize = 8 << 20;
+
 fn main() {
     println!("cargo::rerun-if-changed=src/preload");
-    if env::var("CARGO_CFG_TARGET_OS").as_deref() != Ok("linux") {
-        return;
+    match ["OS", "ENV"]
+        .map(|part| env::var(format!("CARGO_CFG_TARGET_{part}")).unwrap_or_default())
+        .each_ref()
+        .map(String::as_str)
+    {
+        ["linux", _] => build_preloaded_library(),
+        ["windows", "msvc"] => println!("cargo::rustc-link-arg-bins=/STACK:{STACK_SIZE}"),
+        ["windows", _] => println!("cargo::rustc-link-arg-bins=-Wl,--stack,{STACK_SIZE}"),
+        _ => {}
     }
+}
+
+fn build_preloaded_library() {
     let mut build = cc::Build::new();
     build.std("gnu11").flag("-ffreestanding").define("_GNU_SOURCE", None);
 

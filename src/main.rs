@@ -1,7 +1,7 @@
 //! The `fatlink` program.
 
 // Builds start us thousands of times, and loading libgcc_s is a tenth of a short run.
-#[cfg(target_env = "gnu")]
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
 #[link(name = "gcc_eh", kind = "static", modifiers = "-bundle")]
 unsafe extern "C" {}
 

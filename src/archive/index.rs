@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::streams::{Stream, StreamReaders, Streams};
 use super::wire::Put;
+use crate::sys::conventions::fault_in_name;
 use crate::sys::text::{from_bytes, path_from_bytes, to_bytes};
 
 const MOST_MEMBERS: usize = 2_000_000;
@@ -52,6 +53,11 @@ pub struct Time {
     pub seconds: i64,
     pub nanoseconds: u32,
 }
+
+/// The archive is sound, and holds a name that this system cannot take for one file.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct ForeignName(String);
 
 impl Member {
     pub fn records_owner(kind: &MemberKind, mode: u32) -> bool {
@@ -159,8 +165,12 @@ fn place(members: &[Member], branch: &[usize], depth: usize, name: &[u8]) -> Res
         return Ok(PathBuf::new());
     }
     let is_one_name = !matches!(name, b"" | b"." | b"..") && !name.contains(&b'/');
+    let fault = fault_in_name(name);
     let name = &*from_bytes(name);
     ensure!(is_one_name, "{name:.100?} is not the name of a file");
+    if let Some(fault) = fault {
+        bail!(ForeignName(format!("{name:.100?}: {fault}")));
+    }
     let parent = &members[branch[depth - 1]];
     ensure!(parent.kind == MemberKind::Directory, "{:?} has files below it but is no directory", parent.path);
     let length = parent.path.as_os_str().len() + name.len();

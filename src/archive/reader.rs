@@ -38,7 +38,8 @@ impl<R: Read> Reader<R> {
         let mut frames = FrameReader::new(source)?;
         let payload = frames.next()?.context("it has no list of files").context(DAMAGED)?;
         let block = decompress(&payload)?;
-        let members = index::read(block.streams.since(Default::default())).context(DAMAGED)?;
+        let members = index::read(block.streams.since(Default::default()))
+            .map_err(|error| if error.is::<index::ForeignName>() { error } else { error.context(DAMAGED) })?;
         Ok((Self { frames }, members))
     }
 

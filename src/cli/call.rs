@@ -3,6 +3,8 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use crate::sys::conventions::program_name;
+
 /// How we were started.
 pub struct Call {
     /// `argv[0]`: the path of a shim's link, or of fatlink itself.
@@ -12,8 +14,8 @@ pub struct Call {
 }
 
 impl Call {
-    /// The last part of the program's path.
+    /// The name that we were called by.
     pub fn name(&self) -> String {
-        self.program.file_name().unwrap_or_default().to_string_lossy().into_owned()
+        program_name(&self.program)
     }
 }

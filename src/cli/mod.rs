@@ -29,6 +29,7 @@ use self::call::Call;
 use crate::io::signals;
 use crate::settings::{Role, Settings};
 use crate::toolchain::link_line::LinkLine;
+use crate::toolchain::process::end_like;
 use crate::toolchain::{self, Caller, Wanted, preload, response_files};
 
 /// Runs the program on this process's arguments and environment.
@@ -60,7 +61,7 @@ fn run(call: &mut Call) -> Result<ExitCode> {
     let role = intercepted_role.or(settings.meant.as_ref().map(|meant| meant.role));
     if intercepted_role.is_none() && role == Some(Role::Linker) && call.asks_for_another_flavor_of_lld() {
         let real = Settings { ld: None, ..settings };
-        return Err(Wanted::device_linker(&real).find(&Caller::default())?.exec(&call.args));
+        return Wanted::device_linker(&real).find(&Caller::default())?.exec(&call.args).map(end_like);
     }
     match role.or_else(|| call.take_role()) {
         Some(Role::Bundler) => bundler::run(call, &settings),

@@ -135,8 +135,8 @@ impl Pack {
 
 /// With a path such as `/dev/stdout`, a summary would land in the archive.
 fn is_standard_output(path: &Path) -> bool {
-    let output = files::standard_output().and_then(|output| output.metadata());
-    matches!((output, fs::metadata(path)), (Ok(output), Ok(file)) if files::identity(&output) == files::identity(&file))
+    let output = files::standard_output().and_then(|output| files::metadata_of(&output));
+    matches!((output, files::metadata(path)), (Ok(output), Ok(file)) if files::identity(&output) == files::identity(&file))
 }
 
 impl Unpack {

@@ -117,6 +117,6 @@ impl StandIn<'_> {
 
     /// Leaves the rest of the call to `tool`, which takes over this very process unless a log is to be written.
     pub fn hand_over(&self, tool: &RealTool, args: &[OsString]) -> Result<ExitStatus> {
-        if log::is_kept(self.settings) { tool.run(args) } else { Err(tool.exec(args)) }
+        if log::is_kept(self.settings) { tool.run(args) } else { tool.exec(args) }
     }
 }

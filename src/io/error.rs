@@ -49,6 +49,7 @@ pub fn write_failure(error: &anyhow::Error) -> Option<&str> {
 pub(super) fn at_path(error: io::Error, path: &Path) -> io::Error {
     let cause = match error.raw_os_error() {
         _ if sys::files::is_lost_page(&error) => "an input file changed while it was read".to_owned(),
+        _ if let Some(wording) = sys::files::usual_wording(&error) => wording.to_owned(),
         Some(code) => error.to_string().replace(&format!(" (os error {code})"), ""),
         None => error.to_string(),
     };

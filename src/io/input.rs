@@ -33,7 +33,7 @@ enum Bytes {
 impl Input {
     /// Takes a file, a device or a named pipe. Errors name the path.
     pub fn open(path: &Path) -> Result<Self> {
-        File::open(path).and_then(|file| Self::load(file, path)).at(path)
+        files::open_to_read(path).and_then(|file| Self::load(file, path)).at(path)
     }
 
     /// As [`Input::open`], and `-` is standard input.

@@ -1,7 +1,7 @@
 //! An output that appears whole or not at all.
 //!
 //! The draft is a file with no name in the output's directory, so not even SIGKILL leaves anything
-//! behind. File systems without such files (NFS) get a draft in a scratch directory.
+//! behind. File systems without such files (NFS, and all of Windows) get a draft in a scratch directory.
 
 use std::fs::{self, File};
 use std::io::{self, Seek, SeekFrom, Write};
@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
+use super::cleanup::uninterrupted;
 use super::error::{AtPath, at_path};
 use super::input::Input;
 use super::replace::{directory_of, replace_with_links};
@@ -148,7 +149,7 @@ impl Output {
                 return replace_with_links(&names(target), |name| files::name_file(&self.file, name));
             }
             // Some of these file systems have no hard links either.
-            Publish::Rename { draft, target, .. } if links.is_empty() => fs::rename(draft, target),
+            Publish::Rename { draft, target, .. } if links.is_empty() => uninterrupted(|| files::rename(draft, target)),
             Publish::Rename { draft, target, .. } => {
                 return replace_with_links(&names(target), |name| fs::hard_link(draft, name));
             }
@@ -220,5 +221,5 @@ fn is_awaited(path: &Path, metadata: &Metadata) -> bool {
 }
 
 fn open_device(path: &Path) -> io::Result<File> {
-    if path == Path::new("-") { files::standard_output() } else { File::create(path) }
+    if path == Path::new("-") { files::standard_output() } else { files::open_device(path) }
 }

@@ -44,7 +44,7 @@ pub fn replace_with_links(names: &[impl AsRef<Path>], link: impl Fn(&Path) -> io
 fn swap(draft: &TempPath, name: &Path) -> io::Result<()> {
     match Directory::CURRENT.exchange(draft, &Directory::CURRENT, name) {
         Ok(true) => Ok(()),
-        _ => fs::rename(draft, name),
+        _ => files::rename(draft, name),
     }
 }
 

@@ -24,7 +24,8 @@ impl ScratchDir {
     /// Makes one below `parent`, so that what is made in it can be renamed into place.
     pub fn new_in(parent: &Path) -> Result<Self> {
         let made = Cleanup::after(|| {
-            let ((), path) = hidden_names().make_in(parent, files::create_private_directory)?.keep()?;
+            let made = hidden_names().disable_cleanup(true).make_in(parent, files::create_private_directory)?;
+            let path = made.path().to_owned();
             // Other threads may still be adding files, which makes a removal fail.
             Ok((path.clone(), move || _ = (0..100).find(|_| fs::remove_dir_all(&path).is_ok())))
         });

@@ -1,9 +1,7 @@
 //! `extract`: writing each code object to a file of its own.
 
 use std::collections::{BTreeSet, HashSet};
-use std::ffi::{OsStr, OsString};
 use std::fs;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -19,6 +17,7 @@ use crate::formats::container::DeviceCode;
 use crate::formats::entry_id::EntryId;
 use crate::formats::gpu::Gpu;
 use crate::io::{AtPath, Input, Output};
+use crate::sys::text::{from_bytes, to_bytes};
 use crate::tree::{Progress, Provisional, TreeFile};
 
 /// With these, a name is within the 255 bytes that file systems allow.
@@ -99,8 +98,8 @@ pub fn extract(
 }
 
 fn path_for(stem: &Path, index: usize, code: &DeviceCode, target: &str) -> PathBuf {
-    let name = stem.file_name().unwrap_or_default().as_bytes();
-    let mut file_name = OsString::from(OsStr::from_bytes(&name[..name.len().min(LONGEST_STEM)]));
+    let name = to_bytes(stem.file_name().unwrap_or_default());
+    let mut file_name = from_bytes(&name[..name.len().min(LONGEST_STEM)]).into_owned();
     if name.len() > LONGEST_STEM {
         file_name.push(format!("-{:08x}", xxhash_rust::xxh3::xxh3_64(name) as u32));
     }

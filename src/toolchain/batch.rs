@@ -22,6 +22,7 @@ use crate::base::threads;
 use crate::formats::elf::Elf;
 use crate::io::Input;
 use crate::sys::memory::most_mappings;
+use crate::sys::process::was_stopped;
 
 pub const DEFAULT_SIZE: usize = 10_000;
 
@@ -114,8 +115,7 @@ impl Batching {
         }
         let (status, final_messages) = revised.run(linker, batches)?;
         messages.extend(final_messages);
-        let was_stopped = status.code().is_none();
-        Ok((self.needed || status.success() || was_stopped).then(|| report(status, &messages, count)))
+        Ok((self.needed || status.success() || was_stopped(status)).then(|| report(status, &messages, count)))
     }
 
     /// Gives the indices of the words that name objects which may go into a batch.

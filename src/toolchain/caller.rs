@@ -9,6 +9,7 @@ use object::elf;
 use super::link_line::LinkLine;
 use super::{response_files, sniff};
 use crate::formats::response_file::Quoting;
+use crate::sys::conventions::program_name;
 use crate::sys::process::{parent_command_line, parent_program};
 use crate::sys::text::{from_bytes, path_from_bytes, to_bytes};
 
@@ -55,7 +56,7 @@ impl Caller {
         let called_as = Path::new(&words[0]);
         let mut caller = Self {
             home: program.parent().map(Path::to_path_buf),
-            target: file_name(called_as).split_once("-clang").map(|(triple, _)| triple.to_owned()),
+            target: program_name(called_as).split_once("-clang").map(|(triple, _)| triple.to_owned()),
             is_driver: true,
             ..Self::default()
         };
@@ -138,7 +139,7 @@ fn gcc_tools(libraries: &Path) -> Option<Vec<PathBuf>> {
 
 /// Also true of `clang-linker-wrapper`, `amdclang++` and Intel's `icpx`, which starts a `clang`.
 fn is_clang(program: &Path) -> bool {
-    let name = file_name(program);
+    let name = program_name(program);
     name.contains("clang") || name.starts_with("flang")
 }
 

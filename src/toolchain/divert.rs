@@ -11,16 +11,17 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 
-use super::identity::{is_copy_of_fatlink, is_fatlink, own_path};
+use super::identity::{is_copy_of_fatlink, is_fatlink, own_path, program_file};
 use super::{BUNDLER, LLD};
 use crate::io::{AtPath, quoted};
 use crate::settings::{MeantTool, Role};
-use crate::sys::files::MOST_LINKS;
+use crate::sys::conventions::program_name;
+use crate::sys::files::{self, MOST_LINKS};
 
 const TOOLS: [(&str, Role); 2] = [(BUNDLER, Role::Bundler), (LLD, Role::Linker)];
 const KEPT_PREFIX: &str = "fatlink-real-";
@@ -80,20 +81,20 @@ impl Place {
         }
         let draft = self.draft();
         let replace = || {
-            fs::copy(own_path()?, &draft).and_then(|_| File::open(&draft)?.sync_all()).at(&draft)?;
+            copy_program(&own_path()?, &draft).at(&draft)?;
             if state != State::Diverted {
                 remove_if_there(&self.kept)?;
                 // This gives a symbolic link a second name too, and does not follow it.
                 fs::hard_link(&self.tool, &self.kept).at(&self.kept)?;
             }
-            fs::rename(&draft, &self.tool).at(&self.tool)
+            files::rename(&draft, &self.tool).at(&self.tool)
         };
         replace().inspect_err(|_| _ = fs::remove_file(&draft))
     }
 
     fn restore(&self, state: State) -> Result<()> {
         match state {
-            State::Diverted => fs::rename(&self.kept, &self.tool).at(&self.tool),
+            State::Diverted => files::rename(&self.kept, &self.tool).at(&self.tool),
             State::Upgraded => remove_if_there(&self.kept),
             State::Absent | State::Real | State::LeadsToFatlink => Ok(()),
         }
@@ -116,12 +117,12 @@ pub fn undo(directory: &Path) -> Result<Vec<(Place, State)>> {
 }
 
 fn change_each_tool(directory: &Path, change: fn(&Place, State) -> Result<()>) -> Result<Vec<(Place, State)>> {
-    let lock = File::open(directory).at(directory)?;
-    // NFS cannot lock a directory, which matters only if two of us run at once.
+    let lock = files::open_directory(directory).at(directory)?;
+    // NFS and Windows cannot lock a directory, which matters only if two of us run at once.
     let _ = lock.lock();
     let mut found = Vec::new();
     for (name, _) in TOOLS {
-        let place = Place::of(directory.join(name));
+        let place = Place::of(directory.join(program_file(name)));
         ensure!(!place.tool.is_dir(), "{} is a directory", quoted(&place.tool));
         let state = place.state()?;
         found.push((place, state));
@@ -139,7 +140,7 @@ fn change_each_tool(directory: &Path, change: fn(&Place, State) -> Result<()>) -
 /// The real tool, if this process runs a copy that `divert` put in its place.
 pub fn kept_beside_us() -> Option<MeantTool> {
     let place = Place::of(own_path().ok()?);
-    let (_, role) = TOOLS.into_iter().find(|(name, _)| place.tool.ends_with(name))?;
+    let (_, role) = TOOLS.into_iter().find(|(name, _)| program_name(&place.tool) == *name)?;
     exists(&place.kept).then(|| MeantTool { role, path: place.kept, called_as: std::env::args_os().next() })
 }
 
@@ -147,6 +148,14 @@ pub fn kept_beside_us() -> Option<MeantTool> {
 pub fn real_behind(path: PathBuf) -> PathBuf {
     let diverted = Place::behind(&path).filter(|place| place.state().is_ok_and(|state| state == State::Diverted));
     diverted.map_or(path, |place| place.kept)
+}
+
+/// The copy is on the disk when this returns.
+fn copy_program(program: &Path, path: &Path) -> io::Result<()> {
+    let (mut original, mut copy) = (File::open(program)?, File::create_new(path)?);
+    io::copy(&mut original, &mut copy)?;
+    copy.set_permissions(original.metadata()?.permissions())?;
+    copy.sync_all()
 }
 
 fn with_prefix(path: &Path, prefix: &str) -> PathBuf {

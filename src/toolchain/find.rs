@@ -8,10 +8,10 @@ use std::{env, fmt, iter};
 use anyhow::{Context, Result, bail};
 
 use super::caller::Caller;
-use super::identity::is_fatlink;
+use super::identity::{is_fatlink, program_file};
 use super::{BUNDLER, LLD, LinkerFamily, ROCM_TOOL_FOLDERS, divert};
 use crate::settings::{MeantTool, Role, Settings};
-use crate::sys::conventions::{DEFAULT_ROCM, ROCM_VARIABLES};
+use crate::sys::conventions::{DEFAULT_ROCM, ROCM_VARIABLES, program_name};
 use crate::sys::process::is_program;
 
 /// The tools that the fatlinks above this process forwarded to, separated like `PATH`.
@@ -71,10 +71,8 @@ impl<'a> Wanted<'a> {
 
     /// lld for device code. An override that is by its name a linker for the host alone does not count.
     pub fn device_linker(settings: &'a Settings) -> Self {
-        let is_for_host = |path: &Path| {
-            let name = path.file_name().unwrap_or_default().to_string_lossy();
-            matches!(name.rsplit(['-', '.']).next(), Some("ld" | "bfd" | "gold" | "mold"))
-        };
+        let is_for_host =
+            |path: &Path| matches!(program_name(path).rsplit(['-', '.']).next(), Some("ld" | "bfd" | "gold" | "mold"));
         Self { named: settings.ld.as_deref().filter(|path| !is_for_host(path)), ..Self::linker(LLD, settings) }
     }
 
@@ -119,11 +117,14 @@ impl<'a> Wanted<'a> {
     /// Every tool of this name, best first. Later places are not looked at until they are asked for.
     pub fn candidates(&self, caller: &Caller) -> impl Iterator<Item = RealTool> {
         let name = self.name;
-        let inside = move |directory: PathBuf| directory.join(name);
+        let inside = move |directory: PathBuf| directory.join(program_file(name));
 
         let prefixes = caller.prefixes.iter().cloned().chain(directories("COMPILER_PATH")).map(inside);
         let cross = caller.cross_name(name).into_iter().flat_map(|name| {
-            caller.program_directories().chain(directories("PATH")).map(move |directory| directory.join(&name))
+            caller
+                .program_directories()
+                .chain(directories("PATH"))
+                .map(move |directory| directory.join(program_file(&name)))
         });
         // A driver goes on to PATH and does not look under ROCM_PATH. It must get the tool that it would have had.
         let drivers_path = caller.is_driver.then(|| directories("PATH")).into_iter().flatten();
@@ -132,7 +133,7 @@ impl<'a> Wanted<'a> {
         // ROCm has no other tools that we stand in for, but its root may be /usr, which has an `ld`.
         let in_rocm = move |root: PathBuf| {
             let folders = if name == LLD || name == BUNDLER { &ROCM_TOOL_FOLDERS[..] } else { &[] };
-            folders.iter().map(move |folder| root.join(folder).join(name))
+            folders.iter().map(move |folder| root.join(folder).join(program_file(name)))
         };
 
         found(Source::Toolchain, toolchain)
@@ -205,7 +206,7 @@ fn meant_as(role: Role, settings: &Settings) -> Option<&MeantTool> {
 fn versioned_names(name: &OsStr) -> impl Iterator<Item = PathBuf> {
     let path: Vec<_> = directories("PATH").filter(|directory| directory.is_dir()).collect();
     LLVM_RELEASES.rev().flat_map(move |release| {
-        let versioned = format!("{}-{release}", name.display());
+        let versioned = program_file(format!("{}-{release}", name.display()));
         path.iter().map(|directory| directory.join(&versioned)).collect::<Vec<_>>()
     })
 }

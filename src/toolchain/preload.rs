@@ -2,20 +2,19 @@
 //! us. Its source is in `src/preload`.
 
 use std::collections::BTreeSet;
-use std::ffi::{CString, OsStr, OsString, c_char, c_int};
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitStatus};
-use std::{env, fs, io, ptr};
+use std::process::ExitStatus;
+use std::{env, fs, io};
 
 use anyhow::{Context, Result, ensure};
 
 use super::identity;
 use crate::io::{AtPath, Output, quoted};
 use crate::settings::{MeantTool, RUN_DIR, Role, VARIABLES};
-use crate::sys::process;
+use crate::sys::preload::{self, LIBRARY};
 use crate::sys::text::{path_from_bytes, to_bytes};
 
-const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/preload.so"));
 const LIBRARY_NAME: &str = "fatlink-preload.so";
 
 /// The text with which the library's room for a configuration starts, and the size of that room.
@@ -28,15 +27,6 @@ pub const UNWATCHED_LIST: &str = "unwatched";
 /// The variables in which the library names the file that the caller meant to run.
 const MEANT: [(&str, Role); 2] = [("FATLINK_MEANT_BUNDLER", Role::Bundler), ("FATLINK_MEANT_LINKER", Role::Linker)];
 
-unsafe extern "C" {
-    fn fatlink_execvpe(
-        configuration: *const u8,
-        name: *const c_char,
-        argv: *const *const c_char,
-        envp: *const *const c_char,
-    ) -> c_int;
-}
-
 pub struct Preload {
     pub library: PathBuf,
     /// The fields that `preload.h` lists, each ended by a zero byte.
@@ -44,8 +34,11 @@ pub struct Preload {
 }
 
 impl Preload {
+    pub const IS_POSSIBLE: bool = LIBRARY.is_some();
+
     /// Writes the library into `directory`, with today's settings in it. Fails if programs could not load it there.
     pub fn install(directory: &Path, shim: &Path, log: Option<&Path>) -> Result<Self> {
+        let mut bytes = LIBRARY.context("this system preloads no library")?.to_vec();
         let library = directory.join(LIBRARY_NAME);
         let is_special = |byte: &u8| b" :$".contains(byte);
         ensure!(!to_bytes(&library).iter().any(is_special), "LD_PRELOAD cannot hold {}", quoted(&library));
@@ -65,14 +58,12 @@ impl Preload {
         let configuration = [to_bytes(&fields.join(OsStr::new("\0"))), b"\0\0"].concat();
         ensure!(configuration.len() <= CONFIGURATION_ROOM, "the settings take more than {CONFIGURATION_ROOM} bytes");
 
-        let mut bytes = LIBRARY.to_vec();
         let start = memchr::memmem::find(&bytes, PLACEHOLDER).context("the library has no room for settings")?;
         bytes[start..][..configuration.len()].copy_from_slice(&configuration);
         let mut output = Output::create_anew(&library, 0o777)?;
         output.fill(&bytes[..])?;
         output.commit()?;
-        // This fails on a file system that is mounted `noexec`, from which no library can be loaded.
-        process::ensure_may_run(&library).at(&library)?;
+        preload::ensure_may_load(&library).at(&library)?;
         Ok(Self { library, configuration })
     }
 
@@ -81,15 +72,7 @@ impl Preload {
         let inherited = env::vars_os().filter(|(name, _)| variables.iter().all(|(ours, _)| name != ours));
         let environment = inherited.map(|(name, value)| assignment(name, value));
         let environment = environment.chain(variables.iter().map(|(name, value)| assignment(name, value)));
-        let (argv, envp) = (CStrings::new(command.iter().cloned())?, CStrings::new(environment)?);
-        let configuration = self.configuration.clone();
-        let exec = move || {
-            // SAFETY: both lists end with a null pointer, and the configuration ends with an empty string.
-            unsafe { fatlink_execvpe(configuration.as_ptr(), *argv.as_ptr(), argv.as_ptr(), envp.as_ptr()) };
-            io::Error::last_os_error()
-        };
-        // SAFETY: the library's code is written to run between fork and exec.
-        unsafe { process::run_with_own_exec(&mut Command::new(&command[0]), exec) }
+        preload::run(self.configuration.clone(), command, &Vec::from_iter(environment))
     }
 }
 
@@ -112,27 +95,4 @@ pub fn unwatched_programs(directory: &Path) -> Vec<PathBuf> {
 
 fn assignment(name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> OsString {
     [name.as_ref(), value.as_ref()].join(OsStr::new("="))
-}
-
-/// A list as `execve` takes it.
-struct CStrings {
-    _strings: Vec<CString>,
-    pointers: Vec<*const c_char>,
-}
-
-// SAFETY: the pointers lead only into the strings, which the value owns and never changes.
-unsafe impl Send for CStrings {}
-// SAFETY: as above.
-unsafe impl Sync for CStrings {}
-
-impl CStrings {
-    fn new(words: impl Iterator<Item = OsString>) -> io::Result<Self> {
-        let strings = words.map(|word| CString::new(to_bytes(&word))).collect::<Result<Vec<_>, _>>()?;
-        let pointers = strings.iter().map(|string| string.as_ptr()).chain([ptr::null()]).collect();
-        Ok(Self { _strings: strings, pointers })
-    }
-
-    fn as_ptr(&self) -> *const *const c_char {
-        self.pointers.as_ptr()
-    }
 }

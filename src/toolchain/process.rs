@@ -1,25 +1,45 @@
 //! Running a program in our place, so that whoever started us cannot tell the difference.
 
 use std::ffi::OsStr;
-use std::fs::File;
+use std::fs::{self, File};
+use std::io;
 use std::process::{Command, ExitStatus};
 
-use anyhow::{Context, Error, Result};
+use anyhow::{Context, Result};
 
-use super::RealTool;
-use crate::io::quoted;
-use crate::sys::process::{call_it, exec, tie_to_this_process};
+use super::{RealTool, response_files};
+use crate::io::{AtPath, ScratchDir, quoted};
+use crate::sys::process::{call_it, exec, fits_command_line, tie_to_this_process};
 pub use crate::sys::process::{end_like, run_relaying_signals, shell_status};
 
 impl RealTool {
-    /// Replaces this process with the tool. Returns only if that fails.
-    pub fn exec(&self, arguments: &[impl AsRef<OsStr>]) -> Error {
-        Error::new(exec(&mut self.command(arguments))).context(self.cannot_run())
+    /// Leaves the rest to the tool. Where the system can, it replaces this process, and then only a failure returns.
+    pub fn exec(&self, arguments: &[impl AsRef<OsStr>]) -> Result<ExitStatus> {
+        self.start(arguments, exec)
     }
 
     /// Runs the tool on our streams and waits for it.
     pub fn run(&self, arguments: &[impl AsRef<OsStr>]) -> Result<ExitStatus> {
-        run_relaying_signals(&mut self.command(arguments)).with_context(|| self.cannot_run())
+        self.start(arguments, run_relaying_signals)
+    }
+
+    /// Arguments that are too long for the system go through a response file.
+    fn start(
+        &self,
+        arguments: &[impl AsRef<OsStr>],
+        start: fn(&mut Command) -> io::Result<ExitStatus>,
+    ) -> Result<ExitStatus> {
+        let mut command = self.command(arguments);
+        if fits_command_line(&command) {
+            return start(&mut command).with_context(|| self.cannot_run());
+        }
+        let words = Vec::from_iter(arguments.iter().map(AsRef::as_ref));
+        // lld takes its flavor only from the line itself.
+        let (flavor, rest) = words.split_at(if words.len() > 1 && words[0] == "-flavor" { 2 } else { 0 });
+        let scratch = ScratchDir::new()?;
+        let path = scratch.path().join("arguments");
+        fs::write(&path, response_files::join(rest)).at(&path)?;
+        start(self.command(flavor).arg(response_files::argument(&path))).with_context(|| self.cannot_run())
     }
 
     pub(super) fn run_with_stderr(&self, arguments: &[impl AsRef<OsStr>], stderr: File) -> Result<ExitStatus> {

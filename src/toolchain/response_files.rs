@@ -9,7 +9,8 @@ use anyhow::{Result, ensure};
 use crate::formats::response_file::{self, Quoting};
 use crate::io::{AtPath, quoted};
 use crate::sys::conventions::HAS_WINDOWS_QUOTING;
-use crate::sys::text::{from_bytes, strip_prefix};
+use crate::sys::files;
+use crate::sys::text::{from_bytes, strip_prefix, to_bytes};
 
 /// The quoting of the tools on this system.
 pub const QUOTING: Quoting = if HAS_WINDOWS_QUOTING { Quoting::Windows } else { Quoting::Gnu };
@@ -30,9 +31,19 @@ pub fn split(text: &[u8], quoting: Quoting) -> Result<Vec<OsString>> {
     Ok(response_file::split(text, quoting)?.iter().map(|word| from_bytes(word).into_owned()).collect())
 }
 
+/// The bytes of a response file for the tools on this system.
+pub fn join(args: &[impl AsRef<OsStr>]) -> Vec<u8> {
+    response_file::join(args.iter().map(to_bytes), QUOTING)
+}
+
+/// The `@file` that names a response file.
+pub fn argument(path: &Path) -> OsString {
+    ["@".as_ref(), path.as_os_str()].join(OsStr::new(""))
+}
+
 /// Whether `arg` names a response file that can be read only once, as `@<(...)` does.
 pub fn is_pipe(arg: &OsStr) -> bool {
-    strip_prefix(arg, "@").is_some_and(|name| Path::new(name).metadata().is_ok_and(|file| !file.is_file()))
+    strip_prefix(arg, "@").is_some_and(|name| files::metadata(name).is_ok_and(|file| !file.is_file()))
 }
 
 struct Expansion {

@@ -4,7 +4,7 @@
 
 use std::ffi::OsString;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::{MAIN_SEPARATOR_STR, Path, PathBuf, is_separator};
 use std::process::ExitStatus;
 use std::{env, fs};
 
@@ -13,9 +13,10 @@ use memchr::memmem;
 
 use super::link_line::LinkLine;
 use super::{RealTool, response_files};
-use crate::formats::response_file;
 use crate::io::{AtPath, Input, Output, ScratchDir};
 use crate::sys::conventions::LONGEST_COMMAND_LINE;
+use crate::sys::files;
+use crate::sys::process::was_stopped;
 use crate::sys::text::{path_from_bytes, to_bytes};
 
 pub struct RevisedLine<'a> {
@@ -70,10 +71,7 @@ impl<'a> RevisedLine<'a> {
 
     /// The `@file` argument that holds `words`.
     pub(super) fn response_file(&mut self, words: Vec<OsString>) -> Result<OsString> {
-        let mut argument = OsString::from("@");
-        argument
-            .push(self.write("arguments", response_file::join(words.iter().map(to_bytes), response_files::QUOTING))?);
-        Ok(argument)
+        Ok(response_files::argument(&self.write("arguments", response_files::join(&words))?))
     }
 
     /// Puts a file in the place of some words that no other edit touches.
@@ -116,7 +114,7 @@ impl<'a> RevisedLine<'a> {
                 let (status, messages) = self.run_edited(linker, edits.clone(), true)?;
                 // This option turns a relocation that is out of range into a warning.
                 let only_warned = self.line.has(&["noinhibit-exec"]) && !messages.is_empty();
-                if status.code().is_none() || (status.success() && !only_warned) {
+                if was_stopped(status) || (status.success() && !only_warned) {
                     return Ok((status, messages));
                 }
             }
@@ -180,7 +178,7 @@ fn apply(line: &LinkLine, mut edits: Vec<Edit>) -> Vec<OsString> {
 
 fn tidy_temporary_directory() -> Result<PathBuf> {
     let directory = env::temp_dir();
-    fs::canonicalize(&directory).at(&directory)
+    files::tidy_path(&directory).at(&directory)
 }
 
 /// GNU ld also takes a directory for `-Map`, and `%` for the output's path.
@@ -207,7 +205,7 @@ enum Style {
 
 fn with_real_names(text: &[u8], scratch: &Path, temporaries: &[Temporary], style: Style) -> Vec<u8> {
     // The scratch directory's own name needs no escaping, so it finds every mention however the rest is spelled.
-    let marker = [to_bytes(scratch.file_name().unwrap_or_default()), b"/"].concat();
+    let marker = [to_bytes(scratch.file_name().unwrap_or_default()), MAIN_SEPARATOR_STR.as_bytes()].concat();
     let (mut restored, mut copied) = (Vec::with_capacity(text.len()), 0);
     for at in memmem::find_iter(text, &marker) {
         let Some((mention, temporary)) = mention_at(text, at, &marker, temporaries) else { continue };
@@ -240,7 +238,7 @@ fn mention_at<'t>(
     marker: &[u8],
     temporaries: &'t [Temporary],
 ) -> Option<(Range<usize>, &'t Temporary)> {
-    let folder = text[at + marker.len()..].split(|&byte| byte == b'/').next()?;
+    let folder = text[at + marker.len()..].split(|&byte| is_separator(byte.into())).next()?;
     let temporary = temporaries.get(str::from_utf8(folder).ok()?.parse::<usize>().ok()?)?;
     let plain = to_bytes(&temporary.path);
     [plain.to_vec(), escaped_for_make(plain)].into_iter().find_map(|spelling| {

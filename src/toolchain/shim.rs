@@ -11,15 +11,15 @@ use std::ffi::{OsStr, OsString};
 use std::path::{self, Path, PathBuf};
 use std::{env, fs};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use super::find::{directories, named_rocms};
-use super::identity::{is_fatlink, own_path};
+use super::identity::{is_shim_link, is_this_program, own_path, program_file};
 use super::{BUNDLER, Caller, HOST_LINKERS, LLD, ROCM_TOOL_FOLDERS, Wanted};
 use crate::io::{AtPath, Output, quoted, replace_with_links};
 use crate::settings::Settings;
-use crate::sys::conventions::{DEFAULT_ROCM, LIST_SEPARATOR, cache_directory};
-use crate::sys::files::symlink;
+use crate::sys::conventions::{DEFAULT_ROCM, LIST_SEPARATOR, LIST_SEPARATOR_NAME, cache_directory};
+use crate::sys::files::{PROGRAM_LINKS_ARE_SYMBOLIC, link_program};
 
 const CMAKE_FILES: [(&str, &str); 2] = [
     ("Fatlink.cmake", include_str!("../../cmake/Fatlink.cmake")),
@@ -61,9 +61,10 @@ impl Shim {
         let directory = path::absolute(directory).at(directory)?;
         let fatlink = own_path()?;
         let names = linker_names().chain([BUNDLER]).map(PathBuf::from).chain(further_links);
-        let links: Vec<_> = names.map(|name| directory.join(name)).filter(|path| *path != fatlink).collect();
+        let links: Vec<_> =
+            names.map(|name| directory.join(program_file(name))).filter(|path| *path != fatlink).collect();
         for path in &links {
-            let is_free = path.symlink_metadata().is_err() || is_fatlink(path);
+            let is_free = path.symlink_metadata().is_err() || is_shim_link(path);
             ensure!(is_free, "{} is not fatlink's, and stays; give the shim a directory of its own", quoted(path));
         }
         links.iter().try_for_each(|path| link(path, &fatlink))?;
@@ -76,8 +77,12 @@ impl Shim {
         let key = format!("settings-{}", short_hash(settings.output_key()));
         let key_for_ccache =
             (settings.output_key() != Settings::default().output_key()).then(|| self.directory.join(&key));
-        let compiler_path = env::join_paths([&self.directory].into_iter().chain(&key_for_ccache))
-            .with_context(|| format!("{} cannot go into PATH, since it has a colon", quoted(&self.directory)))?;
+        ensure!(
+            !self.directory.to_string_lossy().contains(LIST_SEPARATOR),
+            "{} cannot go into PATH, since it has a {LIST_SEPARATOR_NAME}",
+            quoted(&self.directory)
+        );
+        let compiler_path = env::join_paths([&self.directory].into_iter().chain(&key_for_ccache))?;
         Ok(vec![
             Assignment::Prepend("COMPILER_PATH", compiler_path),
             Assignment::Prepend("SCCACHE_C_CUSTOM_CACHE_BUSTER", format!("fatlink-{key}").into()),
@@ -88,7 +93,7 @@ impl Shim {
     pub fn variables_for_scripts(&self) -> [Assignment; 2] {
         [
             Assignment::Prepend("PATH", self.directory.join("bin").into()),
-            Assignment::Set("TENSILE_ROCM_OFFLOAD_BUNDLER_PATH", self.directory.join(BUNDLER).into()),
+            Assignment::Set("TENSILE_ROCM_OFFLOAD_BUNDLER_PATH", self.directory.join(program_file(BUNDLER)).into()),
         ]
     }
 }
@@ -110,14 +115,14 @@ impl Assignment {
 pub fn rocm_outranks_path() -> bool {
     let mut roots = named_rocms().chain(directories("TENSILE_ROCM_PATH")).chain(DEFAULT_ROCM.map(PathBuf::from));
     roots.any(|root| {
-        root.join("llvm/bin").join(LLD).exists()
-            || ROCM_TOOL_FOLDERS.iter().any(|folder| root.join(folder).join(BUNDLER).exists())
+        root.join("llvm/bin").join(program_file(LLD)).exists()
+            || ROCM_TOOL_FOLDERS.iter().any(|folder| root.join(folder).join(program_file(BUNDLER)).exists())
     })
 }
 
 /// The first shim among the entries of a variable such as `PATH`.
 pub fn first_in(variable: &str) -> Option<PathBuf> {
-    directories(variable).find(|directory| is_fatlink(&directory.join(BUNDLER)))
+    directories(variable).find(|directory| is_shim_link(&directory.join(program_file(BUNDLER))))
 }
 
 /// A directory that is the same on every run of this fatlink. CMake remembers the paths of the tools that it finds,
@@ -134,12 +139,17 @@ fn short_hash(text: impl AsRef<OsStr>) -> String {
     format!("{:08x}", xxhash_rust::xxh3::xxh3_64(text.as_ref().as_encoded_bytes()) >> 32)
 }
 
-/// Makes `path` a link to `target`, with no moment at which an existing link is missing.
+/// Makes `path` a link to `target`, which is this program, with no moment at which an existing link is missing.
 fn link(path: &Path, target: &Path) -> Result<()> {
     let directory = path.with_file_name("");
     fs::create_dir_all(&directory).at(&directory)?;
-    if fs::read_link(path).is_ok_and(|current| current == target) {
+    let is_current = if PROGRAM_LINKS_ARE_SYMBOLIC {
+        fs::read_link(path).is_ok_and(|current| current == target)
+    } else {
+        is_this_program(path)
+    };
+    if is_current {
         return Ok(());
     }
-    replace_with_links(&[path], |link| symlink(target, link))
+    replace_with_links(&[path], |link| link_program(target, link))
 }

@@ -1,7 +1,7 @@
 //! One file of a tree, which is on the disk or in a wheel.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -11,7 +11,7 @@ use anyhow::{Result, anyhow};
 use super::hard_links::{FirstNames, LinksByDirectory};
 use super::zip_file::ZipFile;
 use crate::io::{AtPath, Input};
-use crate::sys::files::{identity, name_count};
+use crate::sys::files::{self, Metadata, identity, name_count};
 
 /// One name of something in the file system.
 #[derive(Clone)]
@@ -53,7 +53,7 @@ impl TreeFile {
         let name = Name { path: path.to_owned(), root: 0, is_root: true };
         Ok(Self {
             names: vec![name],
-            metadata: fs::metadata(path).at(path)?,
+            metadata: files::metadata(path).at(path)?,
             links: Arc::default(),
             walked: Arc::default(),
             home: Home::Disk,

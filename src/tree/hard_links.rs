@@ -1,11 +1,11 @@
 //! Finding the other names of a file.
 
 use std::collections::HashMap;
-use std::fs::{self, Metadata};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
-use crate::sys::files::{FileId, identity, name_count};
+use crate::sys::files::{self, FileId, Metadata, identity, name_count};
 
 /// Remembers the number under which each file was first met.
 #[derive(Default)]
@@ -36,7 +36,7 @@ impl LinksByDirectory {
         let mut names = links.get(&file).cloned().unwrap_or_default();
         drop(directories);
         // The directory may have changed since it was read.
-        names.retain(|name| fs::symlink_metadata(name).is_ok_and(|found| identity(&found) == file));
+        names.retain(|name| files::symlink_metadata(name).is_ok_and(|found| identity(&found) == file));
         names
     }
 }
@@ -44,7 +44,9 @@ impl LinksByDirectory {
 fn links_in(directory: &Path) -> NamesByFile {
     let mut links = NamesByFile::new();
     for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
-        if let Some(metadata) = entry.metadata().ok().filter(|found| found.is_file() && name_count(found) > 1) {
+        if let Some(metadata) =
+            files::symlink_metadata(entry.path()).ok().filter(|found| found.is_file() && name_count(found) > 1)
+        {
             links.entry(identity(&metadata)).or_default().push(entry.path());
         }
     }

@@ -27,7 +27,7 @@ impl<'a> OutputTree<'a> {
     /// One path becomes `output`, unless it is a file and `output` is a directory. Several go into `output`.
     pub fn plan(tree: &'a Tree, output: &Path) -> Result<Self> {
         ensure!(output != Path::new("-"), "-o takes a file or directory; the report goes to standard output");
-        let is_directory = output.is_dir() || output.as_os_str().as_encoded_bytes().ends_with(b"/");
+        let is_directory = output.is_dir() || output.to_string_lossy().ends_with(std::path::is_separator);
         let roots = match &tree.roots[..] {
             [only] if only.is_dir() || !is_directory => vec![output.to_owned()],
             roots => roots.iter().map(|root| Ok(output.join(last_part(root)?))).collect::<Result<_>>()?,
@@ -122,7 +122,7 @@ impl<'a> OutputTree<'a> {
                 replace_with_links(&[&place], |link| files::symlink(&target, link))?;
                 give_link_owner(&place, metadata);
             } else if metadata.is_dir() {
-                File::open(&place)
+                files::open_directory(&place)
                     .and_then(|directory| Permissions::of(&name.path, metadata).give_to(&directory))
                     .at(&place)?;
             } else {

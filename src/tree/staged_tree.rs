@@ -4,6 +4,7 @@
 //! earlier ones are undone. Nothing is written through a symbolic link: an entry's parent is a directory that we made,
 //! or found to be one.
 
+use std::collections::HashMap;
 use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -12,6 +13,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::provisional::{OWNER_ACCESS, Provisional};
 use crate::io::{AtPath, ScratchDir, quoted, uninterrupted};
+use crate::sys::conventions::without_case;
 use crate::sys::directory::Directory;
 use crate::sys::files;
 
@@ -55,6 +57,7 @@ impl<'a, N: Node> StagedTree<'a, N> {
     /// Makes the tree's directories. It fails before anything is written where a file is in the way.
     pub fn prepare(root: &Path, nodes: &'a [N], replace: bool) -> Result<Self> {
         ensure!(!root.exists() || root.is_dir(), "{}: not a directory", quoted(root));
+        ensure_distinct(root, nodes)?;
         // Removing the private directory takes an open file for each level of the tree.
         files::allow_many_open_files();
         let made = Provisional::default();
@@ -138,6 +141,21 @@ impl<'a, N: Node> StagedTree<'a, N> {
         let moved = from.rename(path, to, path);
         self.aside.rename(aside, if moved.is_ok() { from } else { to }, path).and(moved)
     }
+}
+
+/// Where the system ignores case, two such paths would name one file.
+fn ensure_distinct(root: &Path, nodes: &[impl Node]) -> Result<()> {
+    let mut seen = HashMap::new();
+    for (key, path) in nodes.iter().map_while(|node| Some((without_case(node.path())?, node.path()))) {
+        if let Some(other) = seen.insert(key, path) {
+            bail!(
+                "{} and {} differ only in case, which this system ignores",
+                quoted(&root.join(other)),
+                quoted(&root.join(path))
+            );
+        }
+    }
+    Ok(())
 }
 
 /// The name of the one file that is set aside at a time.

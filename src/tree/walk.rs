@@ -1,6 +1,5 @@
 //! The files that a command's paths lead to.
 
-use std::fs::{self, Metadata};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
@@ -12,6 +11,7 @@ use super::hard_links::FirstNames;
 use super::schedule::{Progress, map_files};
 use super::wheel::{Wheel, split_at_wheel};
 use crate::io::AtPath;
+use crate::sys::files::{self, Metadata};
 
 #[derive(Default)]
 pub struct Tree {
@@ -116,7 +116,7 @@ pub fn walk(root: &Path) -> impl Iterator<Item = Result<(PathBuf, Metadata)>> {
             let path = error.path().unwrap_or(root).to_owned();
             Err(error.into_io_error().unwrap_or_else(|| std::io::Error::other("a loop of directories"))).at(&path)
         })?;
-        let metadata = if entry.depth() == 0 { fs::metadata(root) } else { fs::symlink_metadata(entry.path()) };
+        let metadata = if entry.depth() == 0 { files::metadata(root) } else { files::symlink_metadata(entry.path()) };
         metadata.at(entry.path()).map(|metadata| (entry.into_path(), metadata))
     })
 }

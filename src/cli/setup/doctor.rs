@@ -9,6 +9,7 @@ use anyhow::Result;
 
 use crate::settings::{Settings, VARIABLES};
 use crate::toolchain::divert::{Place, State};
+use crate::toolchain::preload::Preload;
 use crate::toolchain::{BUNDLER, Caller, HOST_LINKERS, RealTool, Wanted, identity, shim};
 
 pub fn run(settings: &Settings) -> Result<ExitCode> {
@@ -46,7 +47,8 @@ pub fn run(settings: &Settings) -> Result<ExitCode> {
         }
     }
     writeln!(out, "\nA call from clang or gcc goes to the {BUNDLER} or linker of that compiler first.")?;
-    writeln!(out, "Under `fatlink run` and `fatlink divert`, each call goes to the very file that its caller meant.")?;
+    let ways = if Preload::IS_POSSIBLE { "`fatlink run` and `fatlink divert`" } else { "`fatlink divert`" };
+    writeln!(out, "Under {ways}, each call goes to the very file that its caller meant.")?;
     Ok(if sound { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 

@@ -5,7 +5,7 @@ mod missed;
 mod report;
 mod run;
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -15,6 +15,7 @@ use anyhow::Result;
 use super::log::RUN_LOG;
 use crate::io::quoted;
 use crate::settings::{RUN_DIR, Settings};
+use crate::sys::conventions::shell_assignment;
 use crate::toolchain::divert::{self, State};
 use crate::toolchain::preload::Preload;
 use crate::toolchain::shim::{self, Assignment, Shim};
@@ -75,23 +76,20 @@ fn print_shim(directory: &Path, settings: &Settings) -> Result<ExitCode> {
             ]),
             Err(error) => writeln!(
                 io::stdout(),
-                "# Tensile will prefer ROCm's own tools; use `fatlink run`. {:?}",
+                "# Tensile will prefer ROCm's own tools; use `fatlink {}`. {:?}",
+                if Preload::IS_POSSIBLE { "run" } else { "divert" },
                 format!("{error:#}")
             )?,
         }
     }
 
-    let quote = |text: &OsStr| shlex::bytes::try_quote(text.as_encoded_bytes()).map(Vec::from);
     let mut lines = Vec::new();
     for assignment in assignments {
-        let (name, value) = match assignment {
-            Assignment::Set(name, value) => (name, quote(&value)?),
-            // An empty entry would stand for the current directory.
-            Assignment::Prepend(name, first) => {
-                (name, [quote(&first)?, format!("\"${{{name}:+:${name}}}\"").into()].concat())
-            }
-        };
-        lines.extend([format!("export {name}=").as_bytes(), &value, b"\n"].concat());
+        lines.extend(match assignment {
+            Assignment::Set(name, value) => shell_assignment(name, &value, false),
+            Assignment::Prepend(name, first) => shell_assignment(name, &first, true),
+        });
+        lines.push(b'\n');
     }
     io::stdout().write_all(&lines)?;
     Ok(ExitCode::SUCCESS)

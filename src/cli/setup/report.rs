@@ -10,6 +10,7 @@ use crate::cli::log::{Record, Route, Work};
 use crate::cli::progress::size;
 use crate::io::quoted;
 use crate::settings::Role;
+use crate::sys::conventions::shell_word;
 
 const COMPRESS: &str = "fatlink compress --rocm 6.2 --wrap";
 
@@ -27,6 +28,7 @@ pub struct Report {
     saved_in_bundles: u64,
     missed: Missed,
     pub unwatched_programs: Vec<PathBuf>,
+    /// The reason, and what to do about it.
     pub why_not_preloaded: Option<String>,
 }
 
@@ -88,11 +90,11 @@ impl Report {
     }
 
     fn write_blind_spots(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        if let Some(reason) = &self.why_not_preloaded {
+        if let Some(advice) = &self.why_not_preloaded {
             writeln!(
                 out,
                 "fatlink: may have missed every tool that gcc or clang did not start, and the bundler under clang's new \
-                 offload driver: no directory could hold a library to load ({reason}); set TMPDIR, or use `fatlink divert`"
+                 offload driver: {advice}"
             )?;
         }
         if !self.unwatched_programs.is_empty() {
@@ -162,7 +164,7 @@ fn as_arguments<'a>(files: impl Iterator<Item = &'a PathBuf>) -> String {
         paths = paths.iter().filter_map(|path| path.parent()).collect();
     }
     let outermost = paths.iter().filter(|path| !path.ancestors().skip(1).any(|above| paths.contains(above)));
-    let words = outermost.map(|path| shlex::try_quote(&path.to_string_lossy()).unwrap_or_default().into_owned());
+    let words = outermost.map(|path| String::from_utf8_lossy(&shell_word(path.as_os_str())).into_owned());
     Vec::from_iter(words).join(" ")
 }
 

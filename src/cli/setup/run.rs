@@ -60,7 +60,7 @@ impl RunDirectory {
         let places = places.chain(cache_directory()).chain([".".into()]);
         let mut without_library = None;
         for directory in places.filter_map(|parent| Self::create(&parent, shim, users_log).ok()) {
-            if directory.preload.is_ok() {
+            if directory.preload.is_ok() || !Preload::IS_POSSIBLE {
                 return Ok(directory);
             }
             without_library.get_or_insert(directory);
@@ -76,6 +76,7 @@ impl RunDirectory {
         }
         let shim = match chosen_shim {
             Some(shim) => shim.directory.clone(),
+            None if !Preload::IS_POSSIBLE => PathBuf::new(),
             None => Shim::for_compilers(&path.join("shim"))?.directory,
         };
         Ok(Self { preload: Preload::install(&path, &shim, users_log), path, _removed_at_the_end: scratch })
@@ -89,7 +90,12 @@ impl RunDirectory {
         }
         let mut report = Report::of(&log::records(&lines));
         report.unwatched_programs = preload::unwatched_programs(&self.path);
-        report.why_not_preloaded = self.preload.as_ref().err().map(|error| format!("{error:#}"));
+        report.why_not_preloaded = self.preload.as_ref().err().map(|error| match Preload::IS_POSSIBLE {
+            true => {
+                format!("no directory could hold a library to load ({error:#}); set TMPDIR, or use `fatlink divert`")
+            }
+            false => format!("{error:#}; `fatlink divert` reaches them"),
+        });
         Ok(report.to_string())
     }
 }

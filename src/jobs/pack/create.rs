@@ -1,6 +1,5 @@
 //! `pack`.
 
-use std::fs::{self, Metadata};
 use std::io;
 use std::path::Path;
 
@@ -13,7 +12,7 @@ use crate::archive::{Effort, Expansion, Member, Packaging, Time, Version, Writer
 use crate::base::memory;
 use crate::formats::container;
 use crate::io::{AtPath, Input, Output, Stamp, quoted};
-use crate::sys::files;
+use crate::sys::files::{self, Metadata};
 use crate::tree::TreeFile;
 
 pub struct Options {
@@ -108,7 +107,7 @@ impl<'a> Packing<'a> {
 }
 
 fn existing(archive: &Path) -> io::Result<Metadata> {
-    if archive == Path::new("-") { files::standard_output()?.metadata() } else { fs::metadata(archive) }
+    if archive == Path::new("-") { files::metadata_of(&files::standard_output()?) } else { files::metadata(archive) }
 }
 
 fn add_expanded(writer: &mut Writer<&mut Output>, (expansion, content): (Expansion, Input)) -> Result<()> {

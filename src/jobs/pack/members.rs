@@ -32,10 +32,10 @@ pub fn list(root: &Path, archive: Option<&Metadata>, latest: Option<Time>) -> Re
 }
 
 fn kind_of(path: &Path, metadata: &Metadata) -> Result<MemberKind> {
-    Ok(match metadata.file_type() {
-        kind if kind.is_dir() => MemberKind::Directory,
-        kind if kind.is_file() => MemberKind::File { size: metadata.len() },
-        kind if kind.is_symlink() => MemberKind::Symlink { target: fs::read_link(path)? },
+    Ok(match metadata {
+        found if found.is_dir() => MemberKind::Directory,
+        found if found.is_file() => MemberKind::File { size: metadata.len() },
+        found if found.is_symlink() => MemberKind::Symlink { target: files::read_link(path)? },
         _ if files::is_named_pipe(metadata) => MemberKind::Fifo,
         _ => bail!("an archive cannot hold a socket or a device"),
     })

@@ -9,15 +9,11 @@ use std::sync::Arc;
 use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, RenameFlags, Timespec, Timestamps, UTIME_OMIT};
 use rustix::io::Errno;
 
+use crate::sys::shared::Status;
+
 /// In its methods, the empty path is the directory itself.
 #[derive(Clone)]
 pub struct Directory(Option<Arc<OwnedFd>>);
-
-pub struct Status {
-    pub is_directory: bool,
-    pub mode: u32,
-    pub owner: (u32, u32),
-}
 
 impl Directory {
     /// Below this one, a path means what it means anywhere else.

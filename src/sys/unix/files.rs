@@ -1,7 +1,7 @@
 //! What the standard library cannot portably ask about a file or do to one. A mode is Unix's twelve permission bits.
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
-pub use std::fs::{Metadata, metadata, symlink_metadata};
+pub use std::fs::{Metadata, canonicalize as tidy_path, metadata, read_link, rename, symlink_metadata};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 pub use std::os::unix::fs::FileExt;
@@ -62,6 +62,20 @@ pub fn standard_output() -> io::Result<File> {
     io::stdout().as_fd().try_clone_to_owned().map(File::from)
 }
 
+/// Opens a file, or a device, for reading.
+pub fn open_to_read(path: &Path) -> io::Result<File> {
+    File::open(path)
+}
+
+/// Opens a device, a pipe or an empty file for writing.
+pub fn open_device(path: &Path) -> io::Result<File> {
+    File::create(path)
+}
+
+pub fn open_directory(path: &Path) -> io::Result<File> {
+    File::open(path)
+}
+
 /// Makes a new file that is open for reading and writing. The umask applies to `mode`.
 pub fn create_new(path: &Path, mode: u32) -> io::Result<File> {
     read_and_write(mode).create_new(true).open(path)
@@ -88,6 +102,14 @@ pub fn create_private_directory(path: &Path) -> io::Result<()> {
 
 pub fn symlink(target: &Path, path: &Path) -> io::Result<()> {
     std::os::unix::fs::symlink(target, path)
+}
+
+/// Whether [`link_program`] makes a link that says where it leads. Otherwise it may even make a copy.
+pub const PROGRAM_LINKS_ARE_SYMBOLIC: bool = true;
+
+/// Gives a program another name, at a path that is free.
+pub fn link_program(program: &Path, path: &Path) -> io::Result<()> {
+    symlink(program, path)
 }
 
 /// Sets room aside without changing the file's length.
@@ -132,6 +154,11 @@ pub fn link_loop_error() -> io::Error {
 /// Whether a system call met a mapped page that is no longer there.
 pub fn is_lost_page(error: &io::Error) -> bool {
     error.raw_os_error() == Some(libc::EFAULT)
+}
+
+/// What Linux calls this error of the system's, if the system calls it something else.
+pub fn usual_wording(_: &io::Error) -> Option<&'static str> {
+    None
 }
 
 fn read_and_write(mode: u32) -> OpenOptions {

@@ -5,6 +5,7 @@ pub mod directory;
 pub mod files;
 pub mod memory;
 pub mod permissions;
+pub mod preload;
 pub mod process;
 pub mod signals;
 

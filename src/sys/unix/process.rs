@@ -44,19 +44,19 @@ pub fn is_program(path: &Path) -> bool {
     fs::metadata(path).is_ok_and(|file| file.is_file() && super::files::mode(&file) & 0o111 != 0)
 }
 
-/// Fails on a file system that is mounted `noexec`, too.
-pub fn ensure_may_run(path: &Path) -> io::Result<()> {
-    Ok(rustix::fs::access(path, rustix::fs::Access::EXEC_OK)?)
-}
-
 /// Chooses the program's `argv[0]`.
 pub fn call_it(command: &mut Command, name: &OsStr) {
     command.arg0(name);
 }
 
-/// Replaces this process with the program. Returns only if that fails.
-pub fn exec(command: &mut Command) -> io::Error {
-    command.exec()
+/// Whether the arguments need no response file. What reached us will very likely reach the next program.
+pub fn fits_command_line(_: &Command) -> bool {
+    true
+}
+
+/// Replaces this process with the program where the system can, and then returns only if that fails.
+pub fn exec(command: &mut Command) -> io::Result<ExitStatus> {
+    Err(command.exec())
 }
 
 /// Runs `command` with our streams and open files, make's jobserver among them. Signals sent to us go to it.
@@ -70,7 +70,7 @@ pub fn run_relaying_signals(command: &mut Command) -> io::Result<ExitStatus> {
 /// # Safety
 ///
 /// `exec` must do only what is safe between fork and exec.
-pub unsafe fn run_with_own_exec(
+pub(super) unsafe fn run_with_own_exec(
     command: &mut Command,
     exec: impl Fn() -> io::Error + Send + Sync + 'static,
 ) -> io::Result<ExitStatus> {
@@ -141,6 +141,11 @@ pub fn end_like(status: ExitStatus) -> ExitCode {
         }
     }
     ExitCode::from(shell_status(status))
+}
+
+/// Whether a child was interrupted or crashed, and did not choose its status.
+pub fn was_stopped(status: ExitStatus) -> bool {
+    status.code().is_none()
 }
 
 /// A status as a shell shows it: the exit code, or 128 plus the signal.

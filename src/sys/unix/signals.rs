@@ -11,6 +11,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicI32};
 use std::{mem, ptr};
 
+pub use crate::sys::shared::Fault;
+
 /// The signals with which a terminal or a build system stops a job.
 const INTERRUPTS: [c_int; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];
 /// This byte in the pipe is no signal's number.
@@ -20,13 +22,6 @@ const FAILURE: c_int = 0;
 static PIPE: AtomicI32 = AtomicI32::new(-1);
 static IS_STOPPING: AtomicBool = AtomicBool::new(false);
 static ON_FAULT: OnceLock<fn(Fault)> = OnceLock::new();
-
-pub enum Fault {
-    /// A mapped file no longer has the page at this address.
-    LostPage(usize),
-    /// A library or a starting thread gave up for want of memory.
-    OutOfMemory,
-}
 
 /// The reason why the process has to end.
 pub struct Stop(c_int);

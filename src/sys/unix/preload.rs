@@ -1,0 +1,62 @@
+//! The library that is loaded into every process of a build. Its source is in `src/preload`.
+
+use std::ffi::{CString, OsString, c_char, c_int};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::process::{Command, ExitStatus};
+use std::{io, ptr};
+
+use super::process;
+
+/// The library's bytes, on a system that has one.
+pub const LIBRARY: Option<&[u8]> = Some(include_bytes!(concat!(env!("OUT_DIR"), "/preload.so")));
+
+unsafe extern "C" {
+    fn fatlink_execvpe(
+        configuration: *const u8,
+        name: *const c_char,
+        argv: *const *const c_char,
+        envp: *const *const c_char,
+    ) -> c_int;
+}
+
+/// Fails on a file system that is mounted `noexec`.
+pub fn ensure_may_load(library: &Path) -> io::Result<()> {
+    Ok(rustix::fs::access(library, rustix::fs::Access::EXEC_OK)?)
+}
+
+/// Runs `command` as the library would start it. `configuration` has to end with two zero bytes.
+pub fn run(configuration: Vec<u8>, command: &[OsString], environment: &[OsString]) -> io::Result<ExitStatus> {
+    assert!(configuration.ends_with(b"\0\0"));
+    let (argv, envp) = (CStrings::new(command)?, CStrings::new(environment)?);
+    let exec = move || {
+        // SAFETY: both lists end with a null pointer, and the configuration ends with an empty string.
+        unsafe { fatlink_execvpe(configuration.as_ptr(), *argv.as_ptr(), argv.as_ptr(), envp.as_ptr()) };
+        io::Error::last_os_error()
+    };
+    // SAFETY: the library's code is written to run between fork and exec.
+    unsafe { process::run_with_own_exec(&mut Command::new(&command[0]), exec) }
+}
+
+/// A list as `execve` takes it.
+struct CStrings {
+    _strings: Vec<CString>,
+    pointers: Vec<*const c_char>,
+}
+
+// SAFETY: the pointers lead only into the strings, which the value owns and never changes.
+unsafe impl Send for CStrings {}
+// SAFETY: as above.
+unsafe impl Sync for CStrings {}
+
+impl CStrings {
+    fn new(words: &[OsString]) -> io::Result<Self> {
+        let strings = words.iter().map(|word| CString::new(word.as_bytes())).collect::<Result<Vec<_>, _>>()?;
+        let pointers = strings.iter().map(|string| string.as_ptr()).chain([ptr::null()]).collect();
+        Ok(Self { _strings: strings, pointers })
+    }
+
+    fn as_ptr(&self) -> *const *const c_char {
+        self.pointers.as_ptr()
+    }
+}

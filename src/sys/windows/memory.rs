@@ -1,0 +1,21 @@
+//! Advice about pages. None of it changes what memory holds.
+
+use windows_sys::Win32::System::Memory::VirtualUnlock;
+
+/// Large pages take a privilege here.
+pub fn prefer_huge_pages(_start: *const u8, _len: usize) {}
+
+/// A fresh page costs only one fault here.
+pub fn populate(_start: *const u8, _len: usize) {}
+
+/// # Safety
+/// The pages must be mapped.
+pub unsafe fn drop_mapped_pages(start: *const u8, len: usize) {
+    // SAFETY: on pages that are not locked, all that this does is to take them out of the working set.
+    unsafe { VirtualUnlock(start.cast(), len) };
+}
+
+/// Only the address space limits them.
+pub fn most_mappings() -> usize {
+    u32::MAX as usize
+}

@@ -1,0 +1,16 @@
+//! Windows cannot load a library into every process of a build.
+
+use std::ffi::OsString;
+use std::io::{self, ErrorKind};
+use std::path::Path;
+use std::process::ExitStatus;
+
+pub const LIBRARY: Option<&[u8]> = None;
+
+pub fn ensure_may_load(_: &Path) -> io::Result<()> {
+    Err(ErrorKind::Unsupported.into())
+}
+
+pub fn run(_configuration: Vec<u8>, _command: &[OsString], _environment: &[OsString]) -> io::Result<ExitStatus> {
+    Err(ErrorKind::Unsupported.into())
+}
