@@ -55,7 +55,7 @@ class Pipe(io.RawIOBase):
 def repack(source, target, manner):
     with zipfile.ZipFile(source) as old, open(target, "wb") as file:
         if "zip64" in manner:
-            zipfile.ZIP64_LIMIT = 0
+            zipfile.ZIP64_LIMIT = -1
         with zipfile.ZipFile(Pipe(file) if "piped" in manner else file, "w") as new:
             new.comment = b"a comment"
             if "many" in manner:
