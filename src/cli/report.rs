@@ -125,7 +125,9 @@ impl Failures {
     }
 
     pub fn warn(&mut self, warning: String) {
-        self.warnings.push(warning);
+        if !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
     }
 
     fn print(&self) {

@@ -3,6 +3,7 @@
 mod containers;
 #[cfg(test)]
 mod tests;
+mod wheel;
 
 use std::io::{self, Cursor};
 use std::path::Path;
@@ -10,6 +11,7 @@ use std::path::Path;
 use anyhow::Result;
 
 pub use self::containers::{coff, offload_binary};
+pub use self::wheel::wheel;
 use crate::base::Source;
 use crate::formats::bundle::{BundleFile, Layout, binary, object};
 use crate::formats::code_object::{self};

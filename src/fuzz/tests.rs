@@ -11,7 +11,7 @@ use super::*;
 use crate::seeded;
 
 type Target = (&'static str, fn(&[u8]));
-const TARGETS: [Target; 7] = [
+const TARGETS: [Target; 8] = [
     ("bundle", bundle),
     ("kernel", kernel),
     ("host", host),
@@ -19,6 +19,7 @@ const TARGETS: [Target; 7] = [
     ("offload_binary", offload_binary),
     ("bitcode", bitcode),
     ("text", text),
+    ("wheel", wheel),
 ];
 
 fn place(name: &str) -> PathBuf {

@@ -24,8 +24,13 @@ pub fn surely_serves(target: &Gpu, gpu: &Gpu) -> bool {
 }
 
 /// What a file holds, as far as pruning it goes.
+#[derive(Clone, Default)]
 pub struct Contents {
     pub targets: Vec<Gpu>,
+    /// The targets of the code that is not embedded.
+    pub prunable: Vec<Gpu>,
+    embedded: Vec<Gpu>,
+    has_host_code: bool,
     /// It has code that is not embedded, and none of its code runs on a kept GPU.
     pub keeps_nothing: bool,
     /// It has code, and all of it can go.
@@ -40,26 +45,46 @@ pub struct Contents {
 
 impl Contents {
     pub fn of(found: &Found, keep: &[Gpu]) -> Result<Self> {
-        let targets = targets_of(found.code.iter());
-        let prunable = targets_of(found.code.iter().filter(|code| !code.is_embedded));
-        let is_kept = |target: &Gpu| keep.iter().any(|gpu| surely_serves(target, gpu));
-        let keeps_nothing = !prunable.is_empty()
-            && !prunable.iter().any(|target| serves_any(target, keep))
-            && !targets_of(found.embedded()?.code.iter()).iter().any(is_kept);
-        let is_loose = found.room() == Room::WholeFile;
+        let contents = Self::unjudged(found).judged(keep);
+        // Embedded code takes a search to find, and can only turn this verdict.
+        if !contents.keeps_nothing {
+            return Ok(contents);
+        }
+        Ok(Self { embedded: targets_of(found.embedded()?.code.iter()), ..contents }.judged(keep))
+    }
+
+    /// All that does not depend on `--keep`.
+    pub fn unjudged(found: &Found) -> Self {
         let is_for_host = |row: &Row| row.size > 0 && EntryId::parse(&row.id).is_host();
-        let is_all_spare = !targets.is_empty()
-            && targets.iter().all(|target| is_spare(target, keep))
-            && !found.code.iter().flat_map(|code| &code.entries).any(is_for_host);
-        let is_spare = keeps_nothing && targets.iter().all(Gpu::is_known);
         let mut owners: BTreeMap<_, Vec<_>> = BTreeMap::new();
         let owned = found.owners().into_iter().zip(&found.code);
         for (owner, id) in BTreeSet::from_iter(owned.flat_map(|(owner, code)| code.ids().map(move |id| (owner, id)))) {
             owners.entry(owner.to_vec()).or_default().push(EntryId::parse(id).gpu());
         }
-        let has_references = found.code.iter().any(|code| code.reference.is_some());
-        let may_be_deleted = is_loose && is_all_spare && owners.is_empty();
-        Ok(Self { owners, has_references, targets, keeps_nothing, is_spare, is_loose, may_be_deleted })
+        Self {
+            targets: targets_of(found.code.iter()),
+            prunable: targets_of(found.code.iter().filter(|code| !code.is_embedded)),
+            embedded: targets_of(found.code.iter().filter(|code| code.is_embedded)),
+            has_host_code: found.code.iter().flat_map(|code| &code.entries).any(is_for_host),
+            is_loose: found.room() == Room::WholeFile,
+            owners,
+            has_references: found.code.iter().any(|code| code.reference.is_some()),
+            ..Self::default()
+        }
+    }
+
+    pub fn judged(self, keep: &[Gpu]) -> Self {
+        let Self { targets, prunable, embedded, .. } = &self;
+        let keeps_nothing = !prunable.is_empty()
+            && !prunable.iter().any(|target| serves_any(target, keep))
+            && !embedded.iter().any(|target| keep.iter().any(|gpu| surely_serves(target, gpu)));
+        let is_all_spare = !targets.is_empty() && targets.iter().all(|target| is_spare(target, keep));
+        Self {
+            keeps_nothing,
+            is_spare: keeps_nothing && targets.iter().all(Gpu::is_known),
+            may_be_deleted: self.is_loose && is_all_spare && !self.has_host_code && self.owners.is_empty(),
+            ..self
+        }
     }
 }
 

@@ -1,11 +1,14 @@
 //! `prune`: dropping the code of other GPUs.
 
-use anyhow::{Result, bail};
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
 
 use super::examine::with_all_code;
 use super::keep::{Contents, is_spare, refusal, serves_any, surely_serves};
 use super::loose_files::{self, LooseFiles};
-use super::rewrite::{Change, Decision, OtherChanges, Report, Request, rewrite_all};
+use super::rewrite::{Change, Decision, OtherChanges, Report, Request, Variant, rewrite_all, rewrite_variants};
 use super::{holders, tensile};
 use crate::base::memory::ok_unless_exhausted;
 use crate::formats::container::{DeviceCode, Found};
@@ -22,16 +25,74 @@ pub struct Pruned {
 
 /// `delete_files` extends what is done in a Tensile directory to every file that is nothing but other GPUs' code.
 pub fn prune(request: &Request, keep: &[Gpu], delete_files: bool) -> Result<Pruned> {
-    let (other_changes, unserved) = survey(request.tree, keep, delete_files)?;
+    let (other_changes, unserved) = plan(request.tree, &survey(request.tree)?, keep, delete_files)?;
     Ok(Pruned { reports: rewrite_all(request, &Prune { keep, delete_files }, &other_changes)?, unserved })
 }
 
-/// Looks at every file before any is changed. Refuses a `keep` that is mistyped or would empty a library.
-fn survey(tree: &Tree, keep: &[Gpu], delete_files: bool) -> Result<(OtherChanges, Vec<Gpu>)> {
+/// The copy for one GPU.
+pub struct PrunedCopy {
+    pub gpu: Gpu,
+    pub output: PathBuf,
+    pub pruned: Pruned,
+}
+
+/// Writes a copy below `directory` for each of `gpus`, or for each GPU in the files if that is empty. A GPU that is
+/// refused does not stop the others.
+pub fn prune_each(
+    request: &Request,
+    directory: &Path,
+    gpus: &[Gpu],
+    delete_files: bool,
+    mut note_refusal: impl FnMut(anyhow::Error),
+) -> Result<Vec<PrunedCopy>> {
+    let (tree, contents) = (request.tree, survey(request.tree)?);
+    let mut gpus = gpus.to_vec();
+    if gpus.is_empty() {
+        let targets = contents.iter().flatten().flat_map(|code| code.prunable.clone()).chain(tensile::gpus_named(tree));
+        gpus.extend(targets.filter(Gpu::is_specific).map(|gpu| Gpu { features: Vec::new(), ..gpu }));
+        ensure!(!gpus.is_empty(), "none of the files has code for a GPU that could be kept");
+    }
+    let mut plans = Vec::new();
+    for (name, gpu) in BTreeMap::from_iter(gpus.into_iter().map(|gpu| (gpu.to_string().replace(':', "-"), gpu))) {
+        let planned = plan(tree, &contents, std::slice::from_ref(&gpu), delete_files).and_then(|planned| {
+            // The name may have come from inside a file.
+            let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+-_".contains(&byte));
+            ensure!(is_plain, "that is no name for a directory");
+            Ok(planned)
+        });
+        match planned.with_context(|| format!("no copy for {}", gpu.to_string().escape_debug())) {
+            // With its last slash, it is taken for a directory even where there is one file to put in it.
+            Ok(planned) => plans.push(([gpu], directory.join(name + "/"), planned)),
+            Err(refusal) => note_refusal(refusal),
+        }
+    }
+    let changes = Vec::from_iter(plans.iter().map(|(keep, ..)| Prune { keep, delete_files }));
+    let variants = plans.iter().zip(&changes);
+    let variants = variants.map(|((_, output, (others, _)), change)| Variant { output: Some(output), change, others });
+    let reports = rewrite_variants(request, &Vec::from_iter(variants))?;
+    let copy = |(([gpu], output, (_, unserved)), reports): (([Gpu; 1], _, (_, _)), _)| PrunedCopy {
+        gpu,
+        output,
+        pruned: Pruned { reports, unserved },
+    };
+    Ok(plans.into_iter().zip(reports).map(copy).collect())
+}
+
+/// Looks at every file before any is changed.
+fn survey(tree: &Tree) -> Result<Vec<Option<Contents>>> {
     // A damaged file gets its error when its turn comes.
-    let look = |file: &TreeFile| ok_unless_exhausted(with_all_code(file, |_, found| Contents::of(found, keep)));
-    let contents = tree.map(&|_| (), |file, _| Ok(look(file)?.and_then(|examined| examined.result)));
-    let contents = contents.into_iter().collect::<Result<Vec<_>>>()?;
+    let look = |file: &TreeFile| ok_unless_exhausted(with_all_code(file, |_, found| Ok(Contents::unjudged(found))));
+    tree.map(&|_| (), |file, _| Ok(look(file)?.and_then(|examined| examined.result))).into_iter().collect()
+}
+
+/// Refuses a `keep` that is mistyped or would empty a library.
+fn plan(
+    tree: &Tree,
+    surveyed: &[Option<Contents>],
+    keep: &[Gpu],
+    delete_files: bool,
+) -> Result<(OtherChanges, Vec<Gpu>)> {
+    let contents = Vec::from_iter(surveyed.iter().map(|code| Some(code.clone()?.judged(keep))));
     let named_for = tensile::gpus_named(tree);
     let targets = || contents.iter().flatten().flat_map(|code| &code.targets).chain(&named_for);
 

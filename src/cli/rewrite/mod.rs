@@ -2,21 +2,22 @@
 
 mod summary;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use clap::Args;
+use serde_json::json;
 
 use self::summary::Wording;
 use super::arguments::{GpuList, Paths, Releases, gpu_list, source_date_epoch};
-use super::report::{Failures, Style, Summary};
+use super::report::{Failures, Style, Summary, line_about};
 use crate::formats::container::Effort;
 use crate::formats::gpu::Gpu;
 use crate::jobs::compress::{Compression, compress};
 use crate::jobs::decompress::decompress;
-use crate::jobs::prune::prune;
+use crate::jobs::prune::{Pruned, PrunedCopy, prune, prune_each};
 use crate::jobs::replace::{Choice, replace};
 use crate::jobs::rewrite::{Downloads, Report, Request, WheelOptions};
 use crate::jobs::runtimes::Runtimes;
@@ -42,8 +43,11 @@ pub enum Command {
         #[command(flatten)]
         target: Target,
         /// The GPUs to keep, such as gfx90a,gfx1100 or gfx90a:xnack-. Semicolons separate them too
-        #[arg(long, required = true, value_name = "NAME,...", value_parser = gpu_list)]
+        #[arg(long, required_unless_present = "each", value_name = "NAME,...", value_parser = gpu_list)]
         keep: Vec<GpuList>,
+        /// Write one copy for each GPU, as in PATH/gfx942/NAME: for each that is kept, or else each in the files
+        #[arg(long, requires = "output")]
+        each: bool,
         /// Outside Tensile directories too, delete the files that are nothing but code for other GPUs
         #[arg(long)]
         delete_files: bool,
@@ -127,12 +131,12 @@ impl Command {
                 let reports = target.run("decompressing", failures, decompress)?;
                 Ok(target.summary(reports, "decompressed", failures))
             }),
-            Self::Prune { target, keep, delete_files } => target.writing.style.report(|failures| {
-                let pruned = target.run("pruning", failures, |request| prune(request, &keep.concat(), delete_files))?;
-                for gpu in pruned.unserved {
-                    failures.warn(format!("none of the files has code that runs on {gpu}"));
+            Self::Prune { target, keep, each, delete_files } => target.writing.style.report(|failures| {
+                if let Some(directory) = target.writing.output.as_ref().filter(|_| each) {
+                    return target.prune_each(directory, &keep.concat(), delete_files, failures);
                 }
-                Ok(target.summary(pruned.reports, "pruned", failures))
+                let pruned = target.run("pruning", failures, |request| prune(request, &keep.concat(), delete_files))?;
+                Ok(target.summary_of_pruning(pruned, failures))
             }),
             Self::Replace { file, code, bundle, gpu, writing } => writing.style.report(|failures| {
                 let (choice, runtimes) = (Choice { bundle, gpu }, Runtimes::from_settings(settings));
@@ -153,6 +157,37 @@ impl Target {
             compress(&Request { wheels, downloads: downloads.as_ref(), ..*request }, compression)
         })?;
         Ok(summary::of(reports, self.wording("compressed"), downloads.map(Downloads::sizes), failures))
+    }
+
+    fn prune_each(
+        &self,
+        directory: &Path,
+        gpus: &[Gpu],
+        delete_files: bool,
+        failures: &mut Failures,
+    ) -> Result<Summary> {
+        let mut refusals = Vec::new();
+        let copies = self.run("pruning", failures, |request| {
+            prune_each(request, directory, gpus, delete_files, |refusal| refusals.push(refusal))
+        });
+        let (mut text, mut rows) = (String::new(), Vec::new());
+        for PrunedCopy { gpu, output, pruned } in failures.note(copies).unwrap_or_default() {
+            let mut summary = self.summary_of_pruning(pruned, failures);
+            text += &line_about(&output, &format!("the copy for {gpu}"));
+            text.extend(summary.text.lines().map(|line| format!("  {line}\n")));
+            summary.json["gpu"] = gpu.to_string().into();
+            summary.json["output"] = output.to_string_lossy().into();
+            rows.push(summary.json);
+        }
+        refusals.into_iter().for_each(|refusal| failures.add(refusal));
+        Ok(Summary { text, json: json!({"copies": rows}) })
+    }
+
+    fn summary_of_pruning(&self, pruned: Pruned, failures: &mut Failures) -> Summary {
+        for gpu in pruned.unserved {
+            failures.warn(format!("none of the files has code that runs on {gpu}"));
+        }
+        self.summary(pruned.reports, "pruned", failures)
     }
 
     fn run<T>(

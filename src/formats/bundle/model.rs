@@ -108,6 +108,12 @@ impl<'a> Bundle<'a> {
         }
     }
 
+    /// The same bundle with its content in memory, for a caller that will ask for that again and again.
+    pub fn with_content(&self) -> Result<Self> {
+        let inflated = Some(self.content(Check::Damage)?.into_owned());
+        Ok(Self { entries: self.entries.clone(), inflated, ..*self })
+    }
+
     /// The entries, given the content.
     pub fn entries_in<'c>(&'c self, content: &'c [u8]) -> impl Iterator<Item = Entry<'c>> {
         self.entries.iter().map(|row| Entry { id: &row.id, payload: row.payload_in(content) })

@@ -47,6 +47,11 @@ impl<'a> DeviceCode<'a> {
         Self { member, is_embedded: true, pinned: Some(EMBEDDED.to_owned()), ..Self::new(form, offset, bundle) }
     }
 
+    /// See [`Bundle::with_content`]. Code that a reference stands for has no content.
+    pub fn with_content(&self) -> Result<Self> {
+        Ok(Self { bundle: self.bundle.with_content()?, pinned: self.pinned.clone(), reference: None, ..*self })
+    }
+
     /// Its stored bytes in the file.
     pub fn range(&self) -> Range<usize> {
         self.offset..self.offset + self.stored.len()

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use crate::base::{Joined, Source};
 use crate::formats::container::{DeviceCode, Found, Replacement};
 use crate::tree::TreeFile;
 
@@ -13,6 +14,25 @@ pub enum Decision<'a> {
     Replace(Replacement<'a>),
     /// Only some of the change can be made, and this is why the rest cannot.
     ReplaceInPart(Replacement<'a>, String),
+}
+
+impl Decision<'_> {
+    /// The same, with nothing borrowed from the code that it is about.
+    pub(super) fn into_owned(self) -> Result<Decision<'static>> {
+        let owned = |new: Replacement| {
+            anyhow::Ok(Replacement {
+                bytes: Joined::of(new.bytes.read_all()?),
+                is_compressed: new.is_compressed,
+                digest: new.digest,
+            })
+        };
+        Ok(match self {
+            Self::Keep => Decision::Keep,
+            Self::Decline(reason) => Decision::Decline(reason),
+            Self::Replace(new) => Decision::Replace(owned(new)?),
+            Self::ReplaceInPart(new, reason) => Decision::ReplaceInPart(owned(new)?, reason),
+        })
+    }
 }
 
 pub trait Change: Sync {

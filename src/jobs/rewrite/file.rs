@@ -101,8 +101,14 @@ fn decide<'c, C: Change>(found: &'c Found, studies: &[Study<C>], progress: Progr
 }
 
 fn decide_on<'c, C: Change>(code: &'c DeviceCode, studies: &[Study<C>]) -> Result<Vec<Decision<'c>>> {
-    let apply = |study: &Study<C>| study.target.change.apply(&study.facts, code);
-    studies.iter().map(|study| study.screen(code).map_or_else(|| apply(study), Ok)).collect()
+    let screened = Vec::from_iter(studies.iter().map(|study| study.screen(code)));
+    let is_shared = code.is_compressed() && screened.iter().filter(|decision| decision.is_none()).count() > 1;
+    let inflated = is_shared.then(|| code.with_content()).transpose()?;
+    let apply = |Study { target, facts, .. }: &Study<C>| match &inflated {
+        Some(inflated) => target.change.apply(facts, inflated)?.into_owned(),
+        None => target.change.apply(facts, code),
+    };
+    studies.iter().zip(screened).map(|(study, screened)| screened.map_or_else(|| apply(study), Ok)).collect()
 }
 
 impl<C: Change> Study<'_, C> {
