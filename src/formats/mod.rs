@@ -22,6 +22,7 @@ pub mod msgpack;
 #[cfg(feature = "cli")]
 pub mod response_file;
 pub mod runtime;
+pub mod self_inflating;
 pub mod spirv;
 #[cfg(feature = "cli")]
 pub mod wheel;

@@ -9,8 +9,8 @@ use super::runtimes::{FileRuntimes, Runtimes};
 use super::tensile;
 use crate::base::Source;
 use crate::formats::compressed::{Check, Format};
-use crate::formats::container::{DeviceCode, Effort, Found, Room};
-use crate::formats::runtime::{Storage, Support, Verdict};
+use crate::formats::container::{DeviceCode, Effort, Found, Replacement, Room};
+use crate::formats::runtime::{Platform, Storage, Support, Verdict};
 use crate::settings::Settings;
 use crate::tree::TreeFile;
 
@@ -20,13 +20,15 @@ pub struct Compression {
     pub effort: Effort,
     /// Put bare code objects into bundles, after which they are no longer ELF files.
     pub wrap: bool,
+    /// Store SYCL images as one stream, which their file inflates when it is loaded.
+    pub self_inflating: bool,
     pub runtimes: Runtimes,
 }
 
 impl Compression {
     pub fn from_settings(settings: &Settings) -> Self {
         let effort = Effort { smallest: settings.smallest, ..Effort::default() };
-        Self { effort, wrap: false, runtimes: Runtimes::from_settings(settings) }
+        Self { effort, wrap: false, self_inflating: false, runtimes: Runtimes::from_settings(settings) }
     }
 }
 
@@ -72,12 +74,17 @@ impl Change for Compress<'_> {
 
     fn screen(&self, facts: &Facts, code: &DeviceCode) -> Option<Decision<'static>> {
         match self.compression.effort.strip_debug {
+            false if code.form.is_in_stream() => Some(Decision::Keep),
+            false if self.streams(code) => code.stream_obstacle.as_deref().map(|why| Decision::Decline(why.to_owned())),
             true => code.pinned.clone().map(Decision::Decline),
             false => self.why_not_compress(facts, code),
         }
     }
 
     fn apply<'c>(&self, facts: &Facts, code: &'c DeviceCode) -> Result<Decision<'c>> {
+        if self.streams(code) {
+            return Replacement::in_stream(code).map(Decision::Replace);
+        }
         if self.compression.effort.strip_debug {
             let why_not = self.why_not_compress(facts, code);
             if (why_not.is_some() || code.is_compressed()) && code.has_debug_info()? {
@@ -101,6 +108,10 @@ impl Change for Compress<'_> {
             || (self.compression.effort.strip_debug && code.has_debug_info().is_ok_and(|has_any| has_any))
     }
 
+    fn takes_private_memory(&self, code: &DeviceCode) -> bool {
+        self.streams(code)
+    }
+
     fn inflated_at_start(&self, facts: &Facts, code: &DeviceCode, is_replaced: bool) -> u64 {
         // A bundle file is inflated only when a program asks for it.
         let is_registered = facts.room != Room::WholeFile && code.form.storage(code).is_bundle();
@@ -110,6 +121,10 @@ impl Change for Compress<'_> {
 }
 
 impl Compress<'_> {
+    fn streams(&self, code: &DeviceCode) -> bool {
+        self.compression.self_inflating && code.form.platform() == Platform::Sycl
+    }
+
     fn why_not_compress(&self, Facts { runtimes, wraps, .. }: &Facts, code: &DeviceCode) -> Option<Decision<'static>> {
         let needs_repair = needs_repair(code, runtimes);
         if code.is_compressed() && !code.is_embedded && !self.compression.effort.smallest && !needs_repair {

@@ -22,6 +22,7 @@ impl Change for Decompress {
     fn screen(&self, room: &Room, code: &DeviceCode) -> Option<Decision<'static>> {
         match room {
             _ if !code.is_compressed() => Some(Decision::Keep),
+            _ if code.form.is_in_stream() => None,
             Room::Fixed => Some(Decision::Decline("a linked file has no room for its plain code; use extract".into())),
             _ => code.pinned.clone().map(Decision::Decline),
         }

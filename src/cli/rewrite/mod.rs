@@ -106,6 +106,9 @@ pub struct CompressOptions {
     /// Drop the DWARF of device code, also where it is compressed already or stays plain
     #[arg(long)]
     strip_debug: bool,
+    /// Store SYCL images as one stream, which the file inflates into private memory when it is loaded, on any runtime
+    #[arg(long, conflicts_with = "strip_debug")]
+    self_inflating: bool,
     /// Compress bare code objects outside Tensile directories too. They are then no longer ELF files
     #[arg(long)]
     wrap: bool,
@@ -115,9 +118,9 @@ pub struct CompressOptions {
 
 impl CompressOptions {
     fn or(self, settings: &Settings) -> Compression {
-        let Self { smallest, for_download, strip_debug, wrap, releases } = self;
+        let Self { smallest, for_download, strip_debug, self_inflating, wrap, releases } = self;
         let effort = Effort { smallest: smallest || settings.smallest, for_download, strip_debug };
-        Compression { effort, wrap, runtimes: releases.or(settings) }
+        Compression { effort, wrap, self_inflating, runtimes: releases.or(settings) }
     }
 }
 

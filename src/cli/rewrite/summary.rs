@@ -30,6 +30,7 @@ struct Totals {
     before: u64,
     after: u64,
     inflated_at_start: u64,
+    private_memory: u64,
 }
 
 /// `downloads` are the estimates for the rewritten files that are in no wheel, before and after.
@@ -130,6 +131,7 @@ fn row(path: &Path, outcome: &Outcome) -> Value {
 impl Totals {
     fn add(&mut self, done: &Done) {
         self.inflated_at_start += done.inflated_at_start;
+        self.private_memory += done.private_memory;
         match done.outcome {
             Outcome::NoDeviceCode => {}
             Outcome::Unchanged => self.unchanged += 1,
@@ -147,13 +149,20 @@ impl Totals {
     }
 
     fn text(&self, Wording { done, dry_run, .. }: Wording) -> String {
-        let Self { rewritten, removed, unchanged, skipped, failed, before, after, inflated_at_start } = *self;
+        let Self { rewritten, removed, unchanged, skipped, failed, before, after, inflated_at_start, private_memory } =
+            *self;
         let mut text = String::new();
         if inflated_at_start > 0 {
             text += &format!(
                 "ROCm 6 will inflate {} each time a program with this code starts, for every GPU; \
                  `fatlink prune` cuts that to the GPUs you keep\n",
                 size(inflated_at_start)
+            );
+        }
+        if private_memory > 0 {
+            let cost = size(private_memory);
+            text += &format!(
+                "A process that loads all of these files will hold their SYCL images in {cost} of private memory\n"
             );
         }
         text += if dry_run { "Dry run, nothing written: " } else { "" };

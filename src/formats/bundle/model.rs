@@ -23,7 +23,7 @@ pub enum Compression<'a> {
     None,
     /// Under LLVM's header.
     Bundle(CompressedBundle<'a>),
-    /// One bare zstd frame.
+    /// One bare zstd frame, or anything else whose content is at hand.
     Frame,
 }
 
@@ -62,7 +62,7 @@ impl<'a> Bundle<'a> {
         Ok(Self { compression: Compression::Frame, raw_size, ..Self::plain(stored, entries) })
     }
 
-    /// Content that was inflated from the zstd data `stored`, and checked. The entries must lie within it.
+    /// Content that was inflated from `stored`, and checked. The entries must lie within it.
     pub fn inflated(stored: &'a [u8], content: Vec<u8>, entries: Vec<Row>) -> Self {
         let raw_size = content.len() as u64;
         Self { stored, compression: Compression::Frame, raw_size, entries, inflated: Some(content) }

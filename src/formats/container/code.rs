@@ -29,13 +29,16 @@ pub struct DeviceCode<'a> {
     pub is_embedded: bool,
     /// Why it cannot be replaced, if it cannot.
     pub pinned: Option<String>,
+    /// Why its file could not restore it from a stream, if it could not.
+    pub stream_obstacle: Option<Cow<'static, str>>,
     /// For a bundle whose entries lie in other files. It then has none here, and is pinned.
     pub reference: Option<Reference<'a>>,
 }
 
 impl<'a> DeviceCode<'a> {
     pub(super) fn new(form: &'static dyn Form, offset: usize, bundle: Bundle<'a>) -> Self {
-        Self { bundle, form, offset, member: None, is_embedded: false, pinned: None, reference: None }
+        let stream_obstacle = Some("only a linked ELF file can inflate itself".into());
+        Self { bundle, form, offset, member: None, is_embedded: false, pinned: None, stream_obstacle, reference: None }
     }
 
     pub(super) fn embedded(
@@ -158,6 +161,11 @@ pub trait Form: Sync {
         if is_compressed { 8 } else { PAGE.get() as usize }
     }
 
+    /// Whether its file restores it from a stream. It is then pinned, but all of the stream can be decompressed.
+    fn is_in_stream(&self) -> bool {
+        false
+    }
+
     /// What is wrong with all code of this form.
     fn fault(&self) -> Option<&'static str> {
         None
@@ -173,18 +181,30 @@ impl Form for ReadOnly {}
 pub struct Replacement<'a> {
     pub bytes: Joined<'a>,
     pub is_compressed: bool,
+    /// Whether these plain bytes go into the stream of a self-inflating file.
+    pub joins_stream: bool,
     /// Of the content that the new file must turn out to hold there.
     pub digest: u128,
 }
 
 impl<'a> Replacement<'a> {
     pub fn plain(content: impl Source + 'a) -> Result<Self> {
-        Ok(Self { digest: Digest::of(&content)?, bytes: Joined::of(content), is_compressed: false })
+        Ok(Self {
+            digest: Digest::of(&content)?,
+            bytes: Joined::of(content),
+            is_compressed: false,
+            joins_stream: false,
+        })
     }
 
     pub fn compressed(mut stored: Vec<u8>, content: &(impl Source + ?Sized)) -> Result<Self> {
         stored.shrink_to_fit();
-        Ok(Self { digest: Digest::of(content)?, bytes: Joined::of(stored), is_compressed: true })
+        Ok(Self { digest: Digest::of(content)?, bytes: Joined::of(stored), is_compressed: true, joins_stream: false })
+    }
+
+    /// For code that has no [`DeviceCode::stream_obstacle`]. The rest of its section goes with it.
+    pub fn in_stream(code: &'a DeviceCode) -> Result<Self> {
+        Ok(Self { joins_stream: true, ..Self::plain(code.stored)? })
     }
 
     /// Takes the code out of its file, where its form allows that.
@@ -194,7 +214,7 @@ impl<'a> Replacement<'a> {
 
     /// The content as it is, inflated while it is written.
     pub(super) fn inflated(code: &'a DeviceCode) -> Result<Self> {
-        Ok(Self { digest: code.digest()?, bytes: Joined::of(&code.bundle), is_compressed: false })
+        Ok(Self { digest: code.digest()?, bytes: Joined::of(&code.bundle), is_compressed: false, joins_stream: false })
     }
 }
 

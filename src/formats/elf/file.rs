@@ -12,6 +12,7 @@ use super::tables::{Header, Section, Segment};
 use crate::formats::word_at;
 
 /// A file whose sections all lie within it. Other data may follow.
+#[derive(Clone)]
 pub struct Elf<'a> {
     pub file: &'a [u8],
     pub header: Header,
@@ -101,6 +102,11 @@ impl<'a> Elf<'a> {
 
     pub fn is_relocatable(&self) -> bool {
         self.header.kind == elf::ET_REL
+    }
+
+    /// Whether it can be run, through a dynamic loader.
+    pub fn names_interpreter(&self) -> bool {
+        self.segments.iter().any(|segment| segment.kind == elf::PT_INTERP)
     }
 
     pub fn section_named(&self, name: &str) -> Option<&Section<'a>> {

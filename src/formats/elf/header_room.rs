@@ -42,6 +42,11 @@ const DYNAMIC_TABLES: &[(u32, i64)] = &[
     (elf::SHT_GNU_VERDEF, elf::DT_VERDEF),
 ];
 
+/// These can go too, where the tables before them are too small to make room. On other CPUs, the size that `.dynamic`
+/// gives the first may include the second.
+const X86_64_RELOCATIONS: &[(&str, i64)] =
+    &[(".rela.dyn", elf::DT_RELA), (".rela.plt", elf::DT_JMPREL), (".relr.dyn", elf::DT_RELR)];
+
 /// Enough for four, which is more sections of device code than a link gives.
 const ROOM_FOR_HEADERS: usize = 256;
 
@@ -69,22 +74,35 @@ impl HeaderRoom {
 
         // An evicted table leaves a gap of its size in the file, so the smallest goes. The first one stays if it can:
         // patchelf moves it, and without it may end up with an empty segment, which strip then breaks.
-        let plan = |tables| Self::sliding_up_to(elf, &following, first_table + tables, headers * Segment::ROW_SIZE);
+        let growth = headers * Segment::ROW_SIZE;
+        let plan = |tables| Self::sliding_up_to(elf, &following, first_table + tables, growth, table_tag);
         let waste = |room: &Self| room.evicted.iter().map(|&index| elf.sections[index].size).sum::<usize>();
-        let room = (1..=DYNAMIC_TABLES.len()).flat_map(plan).min_by_key(waste).map_or_else(|| plan(0), Ok)?;
+        let room = (1..=DYNAMIC_TABLES.len()).flat_map(plan).min_by_key(waste).map_or_else(|| plan(0), Ok);
+        let room = match room {
+            Err(_) if elf.header.machine == elf::EM_X86_64 => {
+                Self::sliding_up_to(elf, &following, first_table + 1, growth, dynamic_tag)?
+            }
+            room => room?,
+        };
         ensure!(room.needed().end <= limit, "there is no room for a new program header");
         room.ensure_unknown_to_program(elf)?;
         Ok(room)
     }
 
     /// Of the `following` sections that are in the way, the first `most` slide and the others are evicted.
-    fn sliding_up_to(elf: &Elf, following: &[usize], most: usize, growth: usize) -> Result<Self> {
+    fn sliding_up_to(
+        elf: &Elf,
+        following: &[usize],
+        most: usize,
+        growth: usize,
+        tag: fn(&Section) -> Option<i64>,
+    ) -> Result<Self> {
         let table = &elf.segment_table;
         let mut room =
             Self { growth, sliding: Vec::new(), slide: table.end..table.end, distance: growth, evicted: Vec::new() };
         for &index in following {
             let section = &elf.sections[index];
-            let is_table = section.has_flag(elf::SHF_ALLOC) && dynamic_tag(section).is_some();
+            let is_table = section.has_flag(elf::SHF_ALLOC) && tag(section).is_some();
             if section.offset >= room.needed().end {
                 break;
             } else if room.sliding.len() < most && (is_table || slides(section) && !is_known_to_code(elf, section)) {
@@ -132,6 +150,19 @@ impl HeaderRoom {
 
     /// Frees the room, once the evicted have their new places after the section `host`. Returns their contents.
     pub fn clear<'a>(&self, revision: &mut Revision<'_, 'a>, host: usize) -> Result<Vec<(usize, Joined<'a>)>> {
+        // patchelf 0.14 takes the table's order for the file's, and overwrites what it has overlooked.
+        let staying = (0..revision.elf.sections.len()).filter(|index| !self.evicted.contains(index));
+        let with_guests =
+            |index| [index].into_iter().chain(self.evicted.iter().copied().filter(move |_| index == host));
+        self.clear_in_order(revision, (!self.evicted.is_empty()).then(|| staying.flat_map(with_guests).collect()))
+    }
+
+    /// The same for a caller that knows the new `order` of the sections, if that changes.
+    pub fn clear_in_order<'a>(
+        &self,
+        revision: &mut Revision<'_, 'a>,
+        order: Option<Vec<usize>>,
+    ) -> Result<Vec<(usize, Joined<'a>)>> {
         let Revision { elf, sections, segments, .. } = revision;
         let elf = *elf;
         for &index in &self.sliding {
@@ -151,13 +182,7 @@ impl HeaderRoom {
         }
         self.move_symbols(revision)?;
         self.move_dynamic_entries(revision)?;
-        if !self.evicted.is_empty() {
-            // patchelf 0.14 takes the table's order for the file's, and overwrites what it has overlooked.
-            let staying = (0..elf.sections.len()).filter(|index| !self.evicted.contains(index));
-            let with_guests =
-                |index| [index].into_iter().chain(self.evicted.iter().copied().filter(move |_| index == host));
-            revision.reorder(staying.flat_map(with_guests).collect())?;
-        }
+        order.map(|order| revision.reorder(order)).transpose()?;
 
         let edits = &mut revision.edits;
         let evicted = self.evicted.iter().map(|&index| Ok((index, edits.take(elf.sections[index].range())?)));
@@ -221,6 +246,11 @@ pub fn way_to_make(elf: &Elf, section: &Section) -> usize {
 }
 
 fn dynamic_tag(section: &Section) -> Option<i64> {
+    let relocations = X86_64_RELOCATIONS.iter().find(|(name, _)| name.as_bytes() == section.name);
+    relocations.map(|&(_, tag)| tag).or(table_tag(section))
+}
+
+fn table_tag(section: &Section) -> Option<i64> {
     DYNAMIC_TABLES.iter().find(|(kind, _)| *kind == section.kind).map(|&(_, tag)| tag)
 }
 

@@ -65,17 +65,24 @@ impl<'e, 'a> Revision<'e, 'a> {
         Ok(self.names.get_or_insert_with(|| old.to_vec()))
     }
 
-    /// Adds a section that is not loaded, and returns its index.
+    /// Adds a section that [`Self::finish`] must lay out, and returns its index.
     pub fn add(&mut self, name: &str, flags: u32, alignment: usize, content: impl Source + 'a) -> Result<usize> {
+        let (kind, flags) = (SHT_PROGBITS, flags.into());
+        let index =
+            self.add_header(name, Section { kind, flags, alignment, offset: usize::MAX, ..Section::default() })?;
+        self.set_content(index, content);
+        Ok(index)
+    }
+
+    /// Adds a section that has its place already, and returns its index.
+    pub fn add_header(&mut self, name: &str, section: Section<'a>) -> Result<usize> {
         let names = self.names()?;
         let name_offset = names.len();
         names.extend(name.bytes().chain([0]));
         ensure!(u32::try_from(names.len()).is_ok(), "its section names would exceed 4 GiB");
-        let (index, kind, flags) = (self.sections.len(), SHT_PROGBITS, flags.into());
-        self.sections.push(Section { name_offset, kind, flags, alignment, offset: usize::MAX, ..Section::default() });
-        self.order.push(index);
-        self.set_content(index, content);
-        Ok(index)
+        self.order.push(self.sections.len());
+        self.sections.push(Section { name_offset, ..section });
+        Ok(self.sections.len() - 1)
     }
 
     /// Keeps only these sections, in this order. A symbol in a removed one, which only `ld -r` makes, becomes absolute.
@@ -171,7 +178,7 @@ impl<'e, 'a> Revision<'e, 'a> {
         self.sections[0].link = if fits(names) { 0 } else { names };
 
         let (encoding, size) = (self.elf.header.encoding, self.elf.header.size);
-        let mut header = self.elf.file[..size].to_vec();
+        let mut header = self.edits.take(0..size)?.read_all()?;
         let mut set = |at: usize, width: usize, value: usize| encoding.set(&mut header[at..at + width], value as u64);
         set(24 + encoding.word, encoding.word, self.segment_table);
         set(24 + 2 * encoding.word, encoding.word, table_offset);

@@ -25,7 +25,7 @@ use super::tables::{Section, Segment};
 use crate::base::{Joined, Source};
 use crate::formats::{is_zero, overlap};
 
-const PAGE_SIZE: usize = 4096;
+pub(super) const PAGE_SIZE: usize = 4096;
 
 pub struct Shortened<'a> {
     pub index: usize,
@@ -175,7 +175,7 @@ pub fn shorten<'a>(mut revision: Revision<'_, 'a>, new_sections: Vec<Shortened<'
 }
 
 /// mold 1.10 gives `.bss` offset 0. patchelf then reads that many bytes of the file, which may no longer be so long.
-fn place_zero_filled(Revision { sections, segments, .. }: &mut Revision) {
+pub(super) fn place_zero_filled(Revision { sections, segments, .. }: &mut Revision) {
     for section in sections.iter_mut().filter(|section| section.kind == elf::SHT_NOBITS && section.offset == 0) {
         let holds = |load: &&Segment| {
             load.kind == elf::PT_LOAD && (load.address..load.address + load.memory_size).contains(&section.address)

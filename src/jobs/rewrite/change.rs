@@ -53,6 +53,11 @@ pub trait Change: Sync {
         true
     }
 
+    /// Whether this code, once it is replaced, takes private memory in every process that loads the new file.
+    fn takes_private_memory(&self, _code: &DeviceCode) -> bool {
+        false
+    }
+
     /// The bytes of this code that a runtime will inflate whenever a program with the new file starts.
     fn inflated_at_start(&self, _facts: &Self::Facts, _code: &DeviceCode, _is_replaced: bool) -> u64 {
         0

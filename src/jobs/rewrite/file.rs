@@ -136,12 +136,15 @@ impl<C: Change> Study<'_, C> {
             return Ok(Outcome::Skipped("it would not get smaller".to_owned()).into());
         }
         let inflated_at_start = code().map(|(code, is_new)| change.inflated_at_start(facts, code, is_new)).sum();
+        let private = code().filter(|&(code, is_new)| is_new && change.takes_private_memory(code));
+        let private_memory = private.map(|(code, _)| code.raw_size).sum();
         let outcome = Outcome::Rewritten { before: input.size(), after: bytes.size(), left };
         let obstacle = place.put(file, input, bytes, &|new_file| {
             let compared = container::find(new_file).and_then(|new| new.ensure_made_from(found, &digests));
             compared.context("left as it was, because the new file did not read back the same")
         })?;
-        Ok(obstacle.map_or(Done { inflated_at_start, ..outcome.into() }, |reason| Outcome::Skipped(reason).into()))
+        let done = Done { inflated_at_start, private_memory, ..outcome.into() };
+        Ok(obstacle.map_or(done, |reason| Outcome::Skipped(reason).into()))
     }
 }
 

@@ -15,6 +15,8 @@ pub struct Done {
     pub outcome: Outcome,
     /// The bytes that ROCm 6 will inflate whenever a program with the new file starts, if ROCm 6 may load it.
     pub inflated_at_start: u64,
+    /// The bytes of images that the new file itself inflates in each process that loads it.
+    pub private_memory: u64,
     /// For a wheel that holds device code. `outcome` is then about the zip file.
     pub wheel: Option<Box<WheelDone>>,
 }
@@ -48,6 +50,6 @@ pub enum Outcome {
 
 impl From<Outcome> for Done {
     fn from(outcome: Outcome) -> Self {
-        Self { outcome, inflated_at_start: 0, wheel: None }
+        Self { outcome, inflated_at_start: 0, private_memory: 0, wheel: None }
     }
 }

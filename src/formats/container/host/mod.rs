@@ -1,5 +1,6 @@
 //! Host objects, shared libraries and programs in ELF.
 
+mod inflating;
 mod openmp;
 mod region;
 mod surroundings;
@@ -8,15 +9,16 @@ mod sycl;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use object::elf::{SHF_ALLOC, SHT_PROGBITS};
 
+use self::inflating::StreamChange;
 use self::region::{Claim, Region, is_device_section};
 use super::code::{DeviceCode, Replacement};
 use super::found::{Container, Found, Room, Surroundings};
 use super::sections::{self, HIP_SECTION, MOST_LOADED_SECTIONS, OFFLOAD_SECTIONS};
 use super::{kpack, offload_binary};
-use crate::base::Joined;
+use crate::base::{Joined, Source};
 use crate::formats::bundle;
 use crate::formats::elf::pointers::{self, References};
-use crate::formats::elf::{self, Dependencies, Elf, Header, Revision};
+use crate::formats::elf::{self, Added, Dependencies, Elf, Header, Hollow, Revision};
 
 pub fn recognises(start: &[u8]) -> bool {
     Header::read(start).is_some_and(|header| header.is_64_bit_little_endian())
@@ -38,7 +40,9 @@ pub fn open(file: &[u8]) -> Result<Found<'_>> {
         // The splitter has laid the file out in its own way.
         code.iter_mut().for_each(|code| code.pinned.clone_from(&split));
     }
+    inflating::mark(&elf, if split.is_some() { &[] } else { &regions }, &mut code);
     let data = elf.sections.iter().filter(|section| section.kind == SHT_PROGBITS && !is_device_section(section));
+    let data = data.filter(|section| section.name != elf::TAIL_SECTION.as_bytes());
     let data = Vec::from_iter(data.map(|section| (section.name, section.range())));
     Ok(Found::new(code, HostFile { elf, regions }).with_data(file, data))
 }
@@ -48,20 +52,38 @@ struct HostFile<'a> {
     regions: Vec<Region<'a>>,
 }
 
-impl Container for HostFile<'_> {
-    fn room(&self) -> Room {
-        if self.elf.is_relocatable() { Room::Flexible } else { Room::Fixed }
-    }
-
-    fn replace<'s>(&'s self, code: &'s [DeviceCode], new: &mut [Option<Replacement<'s>>]) -> Result<Joined<'s>> {
+impl HostFile<'_> {
+    fn repack<'s>(&'s self, code: &'s [DeviceCode], new: &mut [Option<Replacement<'s>>]) -> Result<Joined<'s>> {
         let (mut revision, mut sections) = (Revision::of(&self.elf), Vec::new());
         for region in &self.regions {
             sections.extend(region.repack(&self.elf, code, new, &mut revision.edits)?);
         }
         elf::resize(revision, sections)
     }
+}
+
+impl Container for HostFile<'_> {
+    fn room(&self) -> Room {
+        if self.elf.is_relocatable() { Room::Flexible } else { Room::Fixed }
+    }
+
+    fn replace<'s>(&'s self, code: &'s [DeviceCode], new: &mut [Option<Replacement<'s>>]) -> Result<Joined<'s>> {
+        match StreamChange::take(&self.elf, &self.regions, code, new) {
+            None => self.repack(code, new),
+            Some(change) if new.iter().all(Option::is_none) => change.apply(&self.elf),
+            Some(change) => {
+                let repacked = self.repack(code, new)?.read_all()?;
+                Ok(Joined::of(change.apply(&Elf::parse(&repacked)?)?.read_all()?))
+            }
+        }
+    }
 
     fn add_surroundings(&self, all: &mut Surroundings) -> Result<()> {
+        if Added::find(&self.elf).is_some() {
+            // Going by the plain file also proves that `decompress` will work.
+            let plain = StreamChange::Remove.apply(&self.elf)?.read_all()?;
+            return open(&plain)?.container.context("it has no images")?.add_surroundings(all);
+        }
         surroundings::add_links(&self.regions, all)?;
         surroundings::add_sections(&self.elf, &self.regions, all)
     }
@@ -118,6 +140,9 @@ fn scan_section<'a>(elf: &Elf<'a>, index: usize, pieces: &mut Vec<DeviceCode<'a>
         return Ok(pointers::find(elf, index).map(|references| (references, Vec::new())));
     }
     let id = section.name[bundle::MAGIC.len()..].escape_ascii().to_string();
+    if let Some(hollow) = Hollow::after(elf, index) {
+        return inflating::scan(elf, hollow, &id, pieces).map(|()| Err(anyhow!(inflating::PINNED)));
+    }
     let reason = if section.has_flag(SHF_ALLOC) {
         match pointers::find(elf, index).and_then(|references| Ok((sycl::records(elf, &references)?, references))) {
             Ok((records, references)) => {

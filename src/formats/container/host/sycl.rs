@@ -39,6 +39,12 @@ pub struct Records {
     claims: Vec<Claim>,
 }
 
+impl Records {
+    pub fn places(&self) -> impl Iterator<Item = &Range<usize>> {
+        self.images.iter().map(|(place, _)| place)
+    }
+}
+
 pub fn records(elf: &Elf, references: &References) -> Result<Records> {
     let pointers = &references.pointers;
     let target_at =

@@ -1,0 +1,120 @@
+//! Reading a file that `hollow` made, and making it plain again. strip and patchelf may have had it in between.
+
+use std::ops::Range;
+
+use anyhow::{Context, Result, bail, ensure};
+use object::elf;
+
+use super::file::Elf;
+use super::hollow::{HOLLOW_SECTION, STREAM_SECTION, STUB_SECTION, TAIL_SECTION};
+use super::revision::Revision;
+use super::splice::Splices;
+use super::start_up::FirstCode;
+use super::tables::{Section, Segment};
+use crate::base::Joined;
+
+/// The indices of the sections that were added at the end.
+#[derive(Clone, Copy)]
+pub struct Added {
+    pub stub: usize,
+    pub stream: usize,
+}
+
+/// The indices of the three sections that were one.
+#[derive(Clone, Copy)]
+pub struct Hollow {
+    pub head: usize,
+    pub middle: usize,
+    pub tail: usize,
+}
+
+impl Added {
+    /// `None` for a plain file, and for a separate debug file, which has only the headers.
+    pub fn find(elf: &Elf) -> Option<Self> {
+        let index_of = |name: &str| {
+            elf.sections.iter().position(|section| section.name == name.as_bytes() && section.is_in_file())
+        };
+        Some(Self { stub: index_of(STUB_SECTION)?, stream: index_of(STREAM_SECTION)? })
+    }
+}
+
+impl Hollow {
+    /// `None` unless the section at `head` was hollowed out.
+    pub fn after(elf: &Elf, head: usize) -> Option<Self> {
+        let following = |index: usize, name: &str| {
+            let end = elf.sections[index].addresses().end;
+            elf.sections.iter().position(|section| section.name == name.as_bytes() && section.address == end)
+        };
+        let middle = following(head, HOLLOW_SECTION).filter(|_| !elf.is_relocatable())?;
+        Some(Self { head, middle, tail: following(middle, TAIL_SECTION)? })
+    }
+
+    /// The header of the section that they were, but with no bytes in the file.
+    pub fn whole<'a>(self, elf: &Elf<'a>) -> Section<'a> {
+        let head = elf.sections[self.head];
+        Section { kind: elf::SHT_NOBITS, size: elf.sections[self.tail].addresses().end - head.address, ..head }
+    }
+}
+
+/// The plain file, given the content of each hollow, and the address of the code whose place the stub took.
+pub fn refill<'a>(elf: &Elf<'a>, added: Added, contents: Vec<(Hollow, Vec<u8>)>, next: usize) -> Result<Joined<'a>> {
+    elf.ensure_regular()?;
+    let mut splices = Splices::new(Revision::of(elf));
+    let mut going = vec![added.stub, added.stream];
+    for (hollow, content) in contents {
+        join(&mut splices, hollow, content)?;
+        going.extend([hollow.middle, hollow.tail]);
+    }
+    for index in [added.stub, added.stream] {
+        unload(&mut splices.revision, &elf.sections[index])?;
+    }
+    for index in [added.stub, added.stream] {
+        splices.cut(elf.sections[index].range())?;
+    }
+    let revision = &mut splices.revision;
+    FirstCode::find(elf)?.redirect(next, &mut revision.edits);
+    revision.reorder((0..elf.sections.len()).filter(|index| !going.contains(index)).collect())?;
+    splices.finish(&[], &[])
+}
+
+fn join(splices: &mut Splices, hollow: Hollow, content: Vec<u8>) -> Result<()> {
+    let Revision { elf, sections, segments, .. } = &mut splices.revision;
+    let (head, tail) = (elf.sections[hollow.head], elf.sections[hollow.tail]);
+    let gap = head.range().end..tail.offset;
+    let misfit = || format!("the parts of section {} have been moved apart", head.display_name());
+    let first = segments.iter().position(|load| load.loads(&head.range())).with_context(misfit)?;
+    let Some(&[before, middle, rest]) = segments.get(first..first + 3) else { bail!(misfit()) };
+    let lies_in_gap = |range: Range<usize>| !range.is_empty() && range.start < gap.end && gap.start < range.end;
+    ensure!(
+        gap.start <= gap.end
+            && (before.range().end, before.address + before.memory_size) == (gap.start, middle.address)
+            && (middle.kind, middle.address) == (elf::PT_LOAD, head.addresses().end)
+            && (rest.kind, rest.offset, rest.address) == (elf::PT_LOAD, tail.offset, tail.address)
+            && !elf.sections.iter().map(Section::range).chain(segments.iter().map(Segment::range)).any(lies_in_gap),
+        misfit()
+    );
+    // strip gives a segment only the rights that its sections need.
+    let flags = before.flags | rest.flags;
+    let (file_size, memory_size) = (rest.range().end - before.offset, rest.address + rest.memory_size - before.address);
+    segments.splice(first..first + 3, [Segment { flags, file_size, memory_size, ..before }]);
+    sections[hollow.head].size = hollow.whole(elf).size;
+    splices.replace(gap, content)
+}
+
+/// Takes the section out of the segment that it starts. The segment goes too, unless it has others.
+fn unload(Revision { elf, segments, .. }: &mut Revision, section: &Section) -> Result<()> {
+    let starts_with_it = |load: &Segment| load.loads(&section.range()) && load.offset == section.offset;
+    let at = segments.iter().position(starts_with_it);
+    let at = at.with_context(|| format!("section {} has been moved", section.display_name()))?;
+    let load = &mut segments[at];
+    let others = elf.sections.iter().map(Section::range).filter(|other| other.start > section.offset);
+    match others.filter(|other| load.loads(other)).map(|other| other.start - load.offset).min() {
+        Some(skipped) => {
+            load.advance(skipped);
+            load.file_size -= skipped;
+            load.memory_size -= skipped;
+        }
+        None => drop(segments.remove(at)),
+    }
+    Ok(())
+}
