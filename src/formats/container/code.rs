@@ -52,7 +52,8 @@ impl<'a> DeviceCode<'a> {
 
     /// See [`Bundle::with_content`]. Code that a reference stands for has no content.
     pub fn with_content(&self) -> Result<Self> {
-        Ok(Self { bundle: self.bundle.with_content()?, pinned: self.pinned.clone(), reference: None, ..*self })
+        let (pinned, stream_obstacle) = (self.pinned.clone(), self.stream_obstacle.clone());
+        Ok(Self { bundle: self.bundle.with_content()?, pinned, stream_obstacle, reference: None, ..*self })
     }
 
     /// Its stored bytes in the file.

@@ -23,6 +23,7 @@ impl Decision<'_> {
             anyhow::Ok(Replacement {
                 bytes: Joined::of(new.bytes.read_all()?),
                 is_compressed: new.is_compressed,
+                joins_stream: new.joins_stream,
                 digest: new.digest,
             })
         };
