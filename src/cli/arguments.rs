@@ -12,7 +12,7 @@ use crate::settings::Settings;
 
 #[derive(Args, Default)]
 pub struct Paths {
-    /// Files with device code, or directories of them
+    /// Files with device code, wheels, or directories of them
     #[arg(required = true, value_name = "PATH")]
     pub paths: Vec<PathBuf>,
 }

@@ -1,23 +1,27 @@
 //! `fatlink doctor`.
 
 use std::collections::HashSet;
-use std::io::{self, Write};
-use std::process::ExitCode;
+use std::fmt::{self, Write};
 use std::{env, fs};
 
 use anyhow::Result;
+use serde_json::{Map, Value, json};
 
+use crate::cli::report::{Failures, Summary};
 use crate::settings::{Settings, VARIABLES};
 use crate::toolchain::divert::{Place, State};
 use crate::toolchain::preload::Preload;
 use crate::toolchain::{BUNDLER, Caller, HOST_LINKERS, RealTool, Wanted, identity, shim};
 
-pub fn run(settings: &Settings) -> Result<ExitCode> {
-    let out = &mut io::stdout().lock();
-    writeln!(out, "fatlink {} at {}", env!("CARGO_PKG_VERSION"), identity::own_path()?.display())?;
+pub fn run(settings: &Settings, failures: &mut Failures) -> Result<Summary> {
+    let (version, own_path) = (env!("CARGO_PKG_VERSION"), identity::own_path()?);
+    let (mut text, mut variables, mut rows) = (String::new(), Map::new(), Vec::new());
+    let out = &mut text;
+    writeln!(out, "fatlink {version} at {}", own_path.display())?;
     for variable in VARIABLES {
         if let Some(value) = env::var_os(variable.name).filter(|value| !value.is_empty()) {
             writeln!(out, "{}={}", variable.name, value.display())?;
+            variables.insert(variable.name.to_owned(), value.to_string_lossy().into());
         }
     }
     if let Some(directory) = &settings.run_directory {
@@ -35,36 +39,43 @@ pub fn run(settings: &Settings) -> Result<ExitCode> {
         (Wanted::device_linker(settings), "device links of bitcode or compiled code"),
     ];
     tools.extend(HOST_LINKERS.iter().map(|name| (Wanted::linker(name, settings), "host links that ask for it")));
-    let mut sound = true;
     for (wanted, purpose) in tools {
         writeln!(out, "\n{}, for {purpose}", wanted.name.display())?;
-        match wanted.find(&Caller::default()) {
+        let mut row = match wanted.find(&Caller::default()) {
             Ok(tool) => describe(out, &wanted, &tool)?,
             Err(error) => {
-                writeln!(out, "  {error:#}")?;
-                sound &= !wanted.is_overridden();
+                let missing = format!("{error:#}");
+                writeln!(out, "  {missing}")?;
+                if wanted.is_overridden() {
+                    failures.add(error);
+                }
+                json!({"missing": missing})
             }
-        }
+        };
+        row["name"] = wanted.name.to_string_lossy().into();
+        rows.push(row);
     }
     writeln!(out, "\nA call from clang or gcc goes to the {BUNDLER} or linker of that compiler first.")?;
     let ways = if Preload::IS_POSSIBLE { "`fatlink run` and `fatlink divert`" } else { "`fatlink divert`" };
     writeln!(out, "Under {ways}, each call goes to the very file that its caller meant.")?;
-    Ok(if sound { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    let json = json!({"version": version, "path": own_path.to_string_lossy(), "settings": variables, "tools": rows});
+    Ok(Summary { text, json })
 }
 
-fn describe(out: &mut impl Write, wanted: &Wanted, chosen: &RealTool) -> io::Result<()> {
+fn describe(out: &mut impl Write, wanted: &Wanted, chosen: &RealTool) -> Result<Value> {
+    let banner = chosen.banner();
     writeln!(out, "  uses  {} ({})", chosen.path.display(), chosen.source)?;
-    writeln!(out, "        {}", chosen.banner().as_deref().unwrap_or("does not answer --version"))?;
+    writeln!(out, "        {}", banner.as_deref().unwrap_or("does not answer --version"))?;
     describe_diversion(out, chosen)?;
     let mut seen = HashSet::from([fs::canonicalize(&chosen.path).ok()]);
     for other in wanted.candidates(&Caller::default()).filter(|tool| seen.insert(fs::canonicalize(&tool.path).ok())) {
         writeln!(out, "  also  {} ({})", other.path.display(), other.source)?;
         describe_diversion(out, &other)?;
     }
-    Ok(())
+    Ok(json!({"path": chosen.path.to_string_lossy(), "version": banner}))
 }
 
-fn describe_diversion(out: &mut impl Write, tool: &RealTool) -> io::Result<()> {
+fn describe_diversion(out: &mut impl Write, tool: &RealTool) -> fmt::Result {
     let Some(place) = Place::behind(&tool.path) else { return Ok(()) };
     match place.state() {
         Ok(State::Diverted) => writeln!(out, "        diverted: {} is fatlink", place.tool.display()),

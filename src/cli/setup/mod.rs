@@ -11,8 +11,10 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
+use serde_json::json;
 
 use super::log::RUN_LOG;
+use super::report::{Style, Summary};
 use crate::io::quoted;
 use crate::settings::{RUN_DIR, Settings};
 use crate::sys::conventions::shell_assignment;
@@ -45,9 +47,14 @@ pub enum Command {
         /// Give the real tools their names back
         #[arg(long)]
         undo: bool,
+        #[command(flatten)]
+        style: Style,
     },
     /// Show which real tools calls would be forwarded to, and why
-    Doctor,
+    Doctor {
+        #[command(flatten)]
+        style: Style,
+    },
 }
 
 impl Command {
@@ -55,8 +62,8 @@ impl Command {
         match self {
             Self::Run { shim, command } => run::run(&command, shim.as_deref(), settings),
             Self::Shim { directory } => print_shim(&directory, settings),
-            Self::Divert { directory, undo } => divert(&directory, undo),
-            Self::Doctor => doctor::run(settings),
+            Self::Divert { directory, undo, style } => style.report(|_| divert(&directory, undo)),
+            Self::Doctor { style } => style.report(|failures| doctor::run(settings, failures)),
         }
     }
 }
@@ -95,7 +102,8 @@ fn print_shim(directory: &Path, settings: &Settings) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn divert(directory: &Path, undo: bool) -> Result<ExitCode> {
+fn divert(directory: &Path, undo: bool) -> Result<Summary> {
+    let (mut text, mut rows) = (String::new(), Vec::new());
     for (place, found) in if undo { divert::undo(directory) } else { divert::divert(directory) }? {
         let outcome = match (found, undo) {
             (State::Absent, _) => "is not installed".to_owned(),
@@ -107,7 +115,8 @@ fn divert(directory: &Path, undo: bool) -> Result<ExitCode> {
             (State::Diverted, true) => "is the real tool again".to_owned(),
             (State::Upgraded, true) => "had been replaced, and stays; the older tool was removed".to_owned(),
         };
-        writeln!(io::stdout(), "{} {outcome}", quoted(&place.tool))?;
+        text += &format!("{} {outcome}\n", quoted(&place.tool));
+        rows.push(json!({"tool": place.tool.to_string_lossy(), "outcome": outcome}));
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(Summary { text, json: json!({"tools": rows}) })
 }
