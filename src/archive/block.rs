@@ -56,14 +56,14 @@ impl Block {
             let stream = *Stream::ALL.get(usize::from(reader.byte()?)).context("unknown stream")?;
             let codec = *Codec::ALL.get(usize::from(reader.byte()?)).context("unknown codec")?;
             let size = reader.count(room.min(codec.largest_segment()), "bytes in a segment")?;
-            segments.push(Segment { stream, codec, size, compressed: reader.counted()? });
+            segments.push(CodedStream { stream, codec, size, compressed: reader.counted()? });
             lengths[stream] += size;
             room -= size;
         }
 
         let mut streams = PerStream(lengths.0.map(memory::zeroed));
         let mut unfilled = streams.0.each_mut().map(Vec::as_mut_slice);
-        let with_output = |segment: Segment<'p>| {
+        let with_output = |segment: CodedStream<'p>| {
             let output = unfilled[segment.stream as usize].split_off_mut(..segment.size);
             (segment, Mutex::new(output.expect("the lengths are sums of these sizes")))
         };
@@ -72,7 +72,7 @@ impl Block {
         let results = threads::map_largest_first(
             &segments,
             |(segment, _)| segment.size as u64,
-            |&(Segment { stream, codec, size, compressed }, ref output)| {
+            |&(CodedStream { stream, codec, size, compressed }, ref output)| {
                 budget
                     .spend(codec.memory_to_decompress(size), || codec.decompress(stream, compressed, &mut lock(output)))
             },
@@ -82,7 +82,7 @@ impl Block {
     }
 }
 
-struct Segment<'a> {
+struct CodedStream<'a> {
     stream: Stream,
     codec: Codec,
     size: usize,

@@ -30,13 +30,13 @@ pub fn is_archive(start: &[u8]) -> bool {
     start.starts_with(MAGIC)
 }
 
-pub struct FrameWriter<W> {
+pub struct ArchiveFrames<W> {
     sink: W,
     checksum: u64,
     written: u64,
 }
 
-impl<W: Write> FrameWriter<W> {
+impl<W: Write> ArchiveFrames<W> {
     pub fn new(mut sink: W, version: Version) -> Result<Self> {
         let header = [&MAGIC[..], &(version as u32).to_le_bytes()].concat();
         sink.write_all(&header)?;

@@ -26,7 +26,7 @@ mod writer;
 pub use codec::Effort;
 pub use frames::{MAGIC, Version, is_archive};
 pub use index::{Member, MemberKind, Time};
-pub use reader::{Reader, Sink};
+pub use reader::{ArchiveReader, ContentSink};
 pub use record::{Expansion, Packaging};
 pub use writer::{Writer, Written};
 
@@ -34,7 +34,7 @@ pub use writer::{Writer, Written};
 #[cfg(any(test, fuzzing))]
 pub fn decodes(payload: &[u8]) -> [bool; 2] {
     let Ok(block) = block::Block::decompress(payload) else { return [false; 2] };
-    let (mut readers, mut decoder) = (block.streams.since(Default::default()), transform::Decoder::default());
+    let (mut readers, mut decoder) = (block.streams.since(Default::default()), transform::TransformDecoder::default());
     let mut is_content = true;
     while is_content && !readers[streams::Stream::Layout].is_empty() {
         is_content = reader::next_record(&mut readers, &mut decoder).is_ok();

@@ -8,31 +8,31 @@ use xxhash_rust::xxh3::Xxh3Default;
 use super::block::Block;
 use super::frames::FrameReader;
 use super::streams::{Stream, StreamReaders};
-use super::transform::Decoder;
+use super::transform::TransformDecoder;
 use super::{Expansion, Member, index, record};
 use crate::base::memory;
 
 const DAMAGED: &str = "the archive is damaged";
 
-/// Takes the content of all files, one after the other. It is sound only once [`Reader::restore`] has succeeded.
-pub trait Sink {
+/// Takes the content of all files, one after the other. It is sound only once [`ArchiveReader::restore`] has succeeded.
+pub trait ContentSink {
     fn write(&mut self, content: &[u8]) -> Result<()>;
     /// The next file has the same content as the member `original`.
     fn copy(&mut self, original: usize) -> Result<()>;
     fn begin_expansion(&mut self, expansion: Expansion) -> Result<()>;
 }
 
-pub struct Reader<R> {
+pub struct ArchiveReader<R> {
     frames: FrameReader<R>,
 }
 
-pub(super) enum Record<'a> {
+pub(super) enum ReadRecord<'a> {
     Content(&'a [u8]),
     Copy { original: usize },
     Expansion(Expansion),
 }
 
-impl<R: Read> Reader<R> {
+impl<R: Read> ArchiveReader<R> {
     /// Reads as far as the list of files, which starts with the root.
     pub fn new(source: R) -> Result<(Self, Vec<Member>)> {
         let mut frames = FrameReader::new(source)?;
@@ -49,20 +49,20 @@ impl<R: Read> Reader<R> {
         Ok(())
     }
 
-    pub fn restore(mut self, sink: &mut impl Sink) -> Result<()> {
+    pub fn restore(mut self, sink: &mut impl ContentSink) -> Result<()> {
         while let Some(payload) = self.frames.next()? {
             let block = decompress(&payload)?;
             drop(payload);
             let mut readers = block.streams.since(Default::default());
-            let (mut decoder, mut hash) = (Decoder::default(), Xxh3Default::new());
+            let (mut decoder, mut hash) = (TransformDecoder::default(), Xxh3Default::new());
             while !readers[Stream::Layout].is_empty() {
                 match next_record(&mut readers, &mut decoder).context(DAMAGED)? {
-                    Record::Content(content) => {
+                    ReadRecord::Content(content) => {
                         hash.update(content);
                         sink.write(content)?;
                     }
-                    Record::Copy { original } => sink.copy(original)?,
-                    Record::Expansion(expansion) => {
+                    ReadRecord::Copy { original } => sink.copy(original)?,
+                    ReadRecord::Expansion(expansion) => {
                         let is_known = expansion.packaging.version() <= self.frames.version;
                         ensure!(is_known, "{DAMAGED}: it has a record that its version lacks");
                         sink.begin_expansion(expansion)?;
@@ -81,15 +81,18 @@ fn decompress(payload: &[u8]) -> Result<Block> {
         .map_err(|error| if memory::is_exhausted(&error) { error } else { error.context(DAMAGED) })
 }
 
-pub(super) fn next_record<'a, 's: 'a>(readers: &mut StreamReaders<'s>, decoder: &'a mut Decoder) -> Result<Record<'a>> {
+pub(super) fn next_record<'a, 's: 'a>(
+    readers: &mut StreamReaders<'s>,
+    decoder: &'a mut TransformDecoder,
+) -> Result<ReadRecord<'a>> {
     let stream = match readers[Stream::Layout].byte()? {
         record::PLAIN => Stream::Plain,
         record::BUNDLE => Stream::Bundles,
-        record::PIECE => return decoder.decode(readers).map(Record::Content),
-        record::EXPANSION => return Expansion::read(&mut readers[Stream::Layout]).map(Record::Expansion),
-        record::COPY => return Ok(Record::Copy { original: readers[Stream::Layout].number()?.try_into()? }),
+        record::PIECE => return decoder.decode(readers).map(ReadRecord::Content),
+        record::EXPANSION => return Expansion::read(&mut readers[Stream::Layout]).map(ReadRecord::Expansion),
+        record::COPY => return Ok(ReadRecord::Copy { original: readers[Stream::Layout].number()?.try_into()? }),
         other => bail!("unknown record {other}"),
     };
     let count = readers[Stream::Layout].number()?.try_into()?;
-    readers[stream].bytes(count).map(Record::Content)
+    readers[stream].bytes(count).map(ReadRecord::Content)
 }

@@ -6,7 +6,7 @@ use super::block::Block;
 use super::frames::FrameReader;
 use super::streams::{Stream, Streams};
 use super::wire::Put;
-use super::{Reader, decodes};
+use super::{ArchiveReader, decodes};
 
 const DEFAULT: &[u8] = include_bytes!("../../tests/archives/v1-default.fatlink");
 const SMALLEST: &[u8] = include_bytes!("../../tests/archives/v1-smallest.fatlink");
@@ -36,7 +36,7 @@ fn stored(streams: &Streams) -> Vec<u8> {
 
 #[test]
 fn every_byte_is_checked() {
-    let opens = |bytes: &[u8]| Reader::new(bytes).and_then(|(reader, _)| reader.skip_content()).is_ok();
+    let opens = |bytes: &[u8]| ArchiveReader::new(bytes).and_then(|(reader, _)| reader.skip_content()).is_ok();
     assert!(opens(EXPAND));
     for place in 0..EXPAND.len() {
         let mut changed = EXPAND.to_vec();

@@ -8,9 +8,9 @@ use anyhow::{Result, ensure};
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::block::Block;
-use super::frames::{FrameWriter, Version};
+use super::frames::{ArchiveFrames, Version};
 use super::streams::{Stream, Streams};
-use super::transform::{self, Encoder};
+use super::transform::{self, TransformEncoder};
 use super::wire::Put;
 use super::{Effort, Expansion, Member, index, planner, record};
 use crate::base::release;
@@ -20,11 +20,11 @@ const FULL_BLOCK: usize = 191 << 20;
 const COPY_STEP: usize = 16 << 20;
 
 pub struct Writer<W> {
-    frames: FrameWriter<W>,
+    frames: ArchiveFrames<W>,
     effort: Effort,
     version: Version,
     streams: Streams,
-    encoder: Encoder,
+    encoder: TransformEncoder,
     content_hash: Xxh3Default,
     /// The bytes at the end of the plain stream that have no record yet. Many files share one.
     unrecorded: u64,
@@ -41,7 +41,7 @@ impl<W: Write> Writer<W> {
     /// `members` start with the root and are in the order of a sorted, depth-first walk.
     pub fn new(sink: W, members: &[Member], effort: Effort, version: Version) -> Result<Self> {
         let (index, _) = Block { streams: index::write(members)?, content_hash: 0 }.compress(effort)?;
-        let mut frames = FrameWriter::new(sink, version)?;
+        let mut frames = ArchiveFrames::new(sink, version)?;
         frames.write(&index)?;
         let (streams, encoder, content_hash) = Default::default();
         Ok(Self { frames, effort, version, streams, encoder, content_hash, unrecorded: 0, bundle_cost: 0 })
@@ -126,7 +126,7 @@ impl<W: Write> Writer<W> {
         if self.streams.total() == 0 {
             return Ok(());
         }
-        self.encoder = Encoder::default();
+        self.encoder = TransformEncoder::default();
         let content_hash = mem::take(&mut self.content_hash).digest();
         let (payload, costs) = Block { streams: mem::take(&mut self.streams), content_hash }.compress(self.effort)?;
         self.bundle_cost += costs[Stream::Bundles] as u64;

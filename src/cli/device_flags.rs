@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::hash::{BuildHasher, RandomState};
 
 use crate::formats::linker::{BuildId, LinkOptions, OutputKind};
-use crate::jobs::link::Request;
+use crate::jobs::link::LinkRequest;
 use crate::toolchain::device_link;
 use crate::toolchain::link_line::{Item, LinkLine};
 
@@ -12,7 +12,7 @@ use crate::toolchain::link_line::{Item, LinkLine};
 const CODE_GENERATION_OPTIONS: [&str; 7] = ["mcpu=", "-mattr=", "-amdgpu-", "O0", "O1", "O2", "O3"];
 
 /// The request that a line makes, or the reason to forward it.
-pub fn request(line: &LinkLine, smallest: bool) -> Result<Request, String> {
+pub fn request(line: &LinkLine, smallest: bool) -> Result<LinkRequest, String> {
     let (mut inputs, mut kind, mut build_id) = (Vec::new(), None, None);
     let mut keep_locals = !smallest || device_link::needs_locals(line);
     let mut choose = |asked| if *kind.get_or_insert(asked) == asked { Ok(()) } else { Err("both -r and -shared") };
@@ -45,7 +45,7 @@ pub fn request(line: &LinkLine, smallest: bool) -> Result<Request, String> {
         return Err("a link with no inputs".into());
     }
     let kind = kind.ok_or("a link with neither -shared nor -r")?;
-    Ok(Request { inputs, output: line.output().into(), options: LinkOptions { kind, build_id, keep_locals } })
+    Ok(LinkRequest { inputs, output: line.output().into(), options: LinkOptions { kind, build_id, keep_locals } })
 }
 
 fn only_steers_code_generation(option: &str) -> bool {

@@ -34,7 +34,7 @@ pub enum Work {
 
 /// One line of a log.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Record {
+pub struct LogLine {
     pub tool: Role,
     pub route: Route,
     /// Why the call was forwarded.
@@ -66,7 +66,7 @@ pub fn is_kept(settings: &Settings) -> bool {
 }
 
 /// A log that cannot be written must not fail the build, and Tensile takes even a warning for a failure.
-pub fn add(record: &Record, settings: &Settings) {
+pub fn add(record: &LogLine, settings: &Settings) {
     let Ok(line) = serde_json::to_string(record).map(|line| line + "\n") else { return };
     if let Some(Ok(log)) = settings.log.as_ref().map(|log| OpenOptions::new().append(true).create(true).open(log)) {
         append(log, line.as_bytes());
@@ -91,7 +91,7 @@ fn append(mut log: File, lines: &[u8]) {
 }
 
 /// A line that a killed call left unfinished is passed over.
-pub fn records(log: &[u8]) -> Vec<Record> {
+pub fn records(log: &[u8]) -> Vec<LogLine> {
     log.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()).collect()
 }
 

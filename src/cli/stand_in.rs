@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 
-use super::log::{self, Record, Route, Work};
+use super::log::{self, LogLine, Route, Work};
 use crate::settings::{Mode, Role, Settings};
 use crate::toolchain::process::{end_like, shell_status};
 use crate::toolchain::{Caller, RealTool, Wanted, response_files};
@@ -32,7 +32,7 @@ pub struct BundlerFiles {
 /// One call to a tool that we stand in for.
 pub struct StandIn<'a> {
     pub settings: &'a Settings,
-    pub record: Record,
+    pub record: LogLine,
 }
 
 /// Serves a call to the bundler: by `native` if the mode allows and it can, else by the real one.
@@ -60,7 +60,7 @@ pub fn serve(
     work: impl FnOnce(&mut StandIn) -> Result<ExitStatus>,
 ) -> Result<ExitCode> {
     let started = Instant::now();
-    let mut call = StandIn { settings, record: Record { tool, status: 1, ..Record::default() } };
+    let mut call = StandIn { settings, record: LogLine { tool, status: 1, ..LogLine::default() } };
     let result = work(&mut call);
 
     if log::is_kept(settings) {

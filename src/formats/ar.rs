@@ -7,7 +7,7 @@ pub fn is_archive(data: &[u8]) -> bool {
     data.starts_with(&object::archive::MAGIC) || data.starts_with(&object::archive::THIN_MAGIC)
 }
 
-pub struct Member<'a> {
+pub struct ArMember<'a> {
     /// For a thin archive, the member's path from the archive's directory.
     pub name: &'a [u8],
     /// Where the member's bytes start in the archive, and the bytes. A thin archive holds none.
@@ -15,12 +15,12 @@ pub struct Member<'a> {
 }
 
 /// The members in order, without the symbol index and the table of long names.
-pub fn members(data: &[u8]) -> Result<Vec<Member<'_>>> {
+pub fn members(data: &[u8]) -> Result<Vec<ArMember<'_>>> {
     let archive = ArchiveFile::parse(data).context("truncated or malformed archive")?;
     let members = archive.members().map(|member| {
         let member = member?;
         let content = (!member.is_thin()).then(|| member.data(data)).transpose()?;
-        Ok(Member { name: member.name(), content: content.map(|bytes| (member.file_range().0 as usize, bytes)) })
+        Ok(ArMember { name: member.name(), content: content.map(|bytes| (member.file_range().0 as usize, bytes)) })
     });
     members.collect::<object::Result<_>>().context("truncated or malformed archive")
 }

@@ -19,7 +19,7 @@ const CHAR6: &[u8; 64] = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0
 /// The major version of the LLVM that wrote the file beginning with `head`. 64 bytes are enough.
 pub fn producer_release(head: &[u8]) -> Option<u32> {
     let mut bits = Bits { bytes: head.strip_prefix(MAGIC)?, position: 0 };
-    let Block { id: IDENTIFICATION_BLOCK, id_width, .. } = bits.enter_block()? else { return None };
+    let BitstreamBlock { id: IDENTIFICATION_BLOCK, id_width, .. } = bits.enter_block()? else { return None };
     let id = bits.start_record(id_width)?;
     let length = bits.variable(6)?;
     let producer: String = (0..length)
@@ -69,7 +69,7 @@ struct Bits<'a> {
     position: usize,
 }
 
-struct Block {
+struct BitstreamBlock {
     id: u32,
     id_width: u32,
     /// In bytes.
@@ -78,14 +78,14 @@ struct Block {
 
 impl Bits<'_> {
     /// A block at the top level.
-    fn enter_block(&mut self) -> Option<Block> {
+    fn enter_block(&mut self) -> Option<BitstreamBlock> {
         if self.fixed(2)? != ENTER_SUBBLOCK {
             return None;
         }
         let (id, id_width) = (self.variable(8)?, self.variable(4)?);
         self.position = self.position.next_multiple_of(32);
         let words = self.fixed(32)? as usize;
-        Some(Block { id, id_width, end: self.position / 8 + words * 4 })
+        Some(BitstreamBlock { id, id_width, end: self.position / 8 + words * 4 })
     }
 
     /// Steps to the operands of a block's first record, past the abbreviation that LLVM defines for it.

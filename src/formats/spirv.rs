@@ -43,12 +43,12 @@ pub struct Walk {
     needed: HashSet<u32>,
 }
 
-struct Instruction<'a> {
+struct SpirvInstruction<'a> {
     opcode: u16,
     operands: &'a [[u8; 4]],
 }
 
-impl<'a> Instruction<'a> {
+impl<'a> SpirvInstruction<'a> {
     fn at(data: &'a [u8], position: usize) -> Option<Self> {
         let (words, _) = data.get(position..)?.as_chunks::<4>();
         let first = u32::from_le_bytes(*words.first().filter(|word| word != &MAGIC)?);
@@ -87,14 +87,14 @@ impl Walk {
     fn start(&mut self, data: &[u8]) -> Result<()> {
         ensure!(is_module(data), "not a SPIR-V module");
         self.position = HEADER_SIZE;
-        let first = Instruction::at(data, HEADER_SIZE);
+        let first = SpirvInstruction::at(data, HEADER_SIZE);
         ensure!(first.is_some_and(|first| first.opcode == CAPABILITY), "the SPIR-V module starts with no capability");
         Ok(())
     }
 
     /// Whether what follows a function is one of the few things that may.
     fn goes_on(&self, data: &[u8]) -> bool {
-        Instruction::at(data, self.position).is_some_and(|next| match (next.opcode, next.operands.len()) {
+        SpirvInstruction::at(data, self.position).is_some_and(|next| match (next.opcode, next.operands.len()) {
             (FUNCTION, 4) | (LINE, 3) | (NO_LINE, 0) => true,
             (EXTENDED, 4..) => next.operand(2).is_some_and(|set| self.imports.contains(&set)),
             _ => false,
@@ -103,15 +103,15 @@ impl Walk {
 
     fn step(&mut self, data: &[u8]) -> Result<u16> {
         let position = self.position;
-        let instruction = Instruction::at(data, position).filter(|instruction| self.note(instruction).is_some());
-        let Instruction { opcode, operands } =
+        let instruction = SpirvInstruction::at(data, position).filter(|instruction| self.note(instruction).is_some());
+        let SpirvInstruction { opcode, operands } =
             instruction.with_context(|| format!("the SPIR-V module is cut short or damaged at {position:#x}"))?;
         self.position += 4 * (1 + operands.len());
         Ok(opcode)
     }
 
     /// `None` for an instruction that cannot stand here.
-    fn note(&mut self, instruction: &Instruction) -> Option<()> {
+    fn note(&mut self, instruction: &SpirvInstruction) -> Option<()> {
         match (instruction.opcode, self.is_in_function, self.addressing_model) {
             (CAPABILITY | MEMORY_MODEL, _, Some(_)) | (FUNCTION, true, _) | (FUNCTION_END, false, _) => return None,
             (MEMORY_MODEL, ..) => self.addressing_model = Some(instruction.operand(0)?),

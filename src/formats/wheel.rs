@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use sha2::{Digest, Sha256};
 
-use super::zip::Member;
+use super::zip::ZipMember;
 
 /// A file's hash and size, as `RECORD` spells them. Its own row has neither.
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -20,16 +20,16 @@ impl Fingerprint {
 }
 
 /// Whether this is a file of that name in a `.dist-info` directory at the top. Vendored packages have others below.
-fn is_info(member: &Member, name: &str) -> bool {
+fn is_info(member: &ZipMember, name: &str) -> bool {
     member.name.split_once('/').is_some_and(|(directory, rest)| directory.ends_with(".dist-info") && rest == name)
 }
 
-pub fn is_wheel(members: &[Member]) -> bool {
+pub fn is_wheel(members: &[ZipMember]) -> bool {
     members.iter().any(|member| is_info(member, "WHEEL"))
 }
 
 /// The index of `RECORD`, or why the wheel must not be changed.
-pub fn record_to_revise(members: &[Member]) -> Result<usize, &'static str> {
+pub fn record_to_revise(members: &[ZipMember]) -> Result<usize, &'static str> {
     if members.iter().any(|member| is_info(member, "RECORD.jws") || is_info(member, "RECORD.p7s")) {
         return Err("it is signed, and a change would break the signature");
     }
@@ -40,13 +40,13 @@ pub fn record_to_revise(members: &[Member]) -> Result<usize, &'static str> {
     }
 }
 
-pub struct Record {
+pub struct WheelRecord {
     /// Each name's line number, and what that line says.
     rows: HashMap<String, (usize, Fingerprint)>,
     has_crlf: bool,
 }
 
-impl Record {
+impl WheelRecord {
     pub fn parse(text: &[u8]) -> Result<Self> {
         let mut reader = csv::ReaderBuilder::new().has_headers(false).flexible(true).from_reader(text);
         let mut rows = HashMap::new();

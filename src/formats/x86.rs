@@ -33,7 +33,7 @@ pub enum Base {
 pub fn refers_to<'a>(mut sections: impl Iterator<Item = (usize, &'a [u8])>, targets: &[Target], base: Base) -> bool {
     let Some((first, last)) = targets.first().zip(targets.last()) else { return false };
     let span = first.addresses.start..last.addresses.end;
-    let search = Search { targets, span, base, any_named: targets.iter().any(|target| target.is_named) };
+    let search = OperandScan { targets, span, base, any_named: targets.iter().any(|target| target.is_named) };
     sections.any(|(address, code)| {
         (0..code.len()).step_by(STEP).any(|start| {
             let part = &code[start..code.len().min(start + STEP + LONGEST_PATTERN)];
@@ -44,14 +44,14 @@ pub fn refers_to<'a>(mut sections: impl Iterator<Item = (usize, &'a [u8])>, targ
     })
 }
 
-struct Search<'t> {
+struct OperandScan<'t> {
     targets: &'t [Target],
     span: Range<usize>,
     base: Base,
     any_named: bool,
 }
 
-impl Search<'_> {
+impl OperandScan<'_> {
     fn is_fixed(&self) -> bool {
         self.base == Base::Fixed
     }

@@ -112,7 +112,7 @@ pub fn bitcode(file: &[u8]) {
 
 /// One of our archives, or a block of one.
 pub fn pack(bytes: &[u8]) {
-    let _ = crate::archive::Reader::new(bytes).map(|(reader, _)| reader.skip_content());
+    let _ = crate::archive::ArchiveReader::new(bytes).map(|(reader, _)| reader.skip_content());
     crate::archive::decodes(bytes);
 }
 

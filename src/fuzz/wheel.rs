@@ -1,21 +1,21 @@
 //! Wheels.
 
 use crate::base::{Joined, Source};
-use crate::formats::wheel::{Fingerprint, Record};
-use crate::formats::zip::{Directory, Fate, NewContent, crc, deflate};
+use crate::formats::wheel::{Fingerprint, WheelRecord};
+use crate::formats::zip::{CentralDirectory, Fate, NewContent, crc, deflate};
 
 /// Whatever zip file is accepted can be written again with members kept, replaced and removed, and then reads back so.
 pub fn wheel(file: &[u8]) {
-    let Ok(old) = Directory::parse(file) else { return };
+    let Ok(old) = CentralDirectory::parse(file) else { return };
     let (mut fates, mut expected) = (Vec::new(), Vec::new());
     for (index, member) in old.members.iter().enumerate() {
         let _ = member.start(file, 64);
         let mut content = member.read(file).ok();
-        if let Some(Ok(record)) = content.as_deref().map(Record::parse) {
+        if let Some(Ok(record)) = content.as_deref().map(WheelRecord::parse) {
             let fingerprint = Fingerprint::of(file);
             let revised = record.revised(vec![("first", &fingerprint), (&member.name, &fingerprint)]).unwrap();
             let is_marked = member.name.starts_with('\u{feff}');
-            assert!(is_marked || !Record::parse(&revised).unwrap().misstates(&member.name, &fingerprint));
+            assert!(is_marked || !WheelRecord::parse(&revised).unwrap().misstates(&member.name, &fingerprint));
         }
         match (index + file.len()) % 3 {
             0 => fates.push(Fate::Kept),
@@ -33,6 +33,6 @@ pub fn wheel(file: &[u8]) {
     }
     let Ok(new_file) = old.revise(file, fates).and_then(|planned| planned.read_all()) else { return };
     // A comment can hold what looks like an end record, and a rewrite then refuses its own result.
-    let Ok(new) = Directory::parse(&new_file) else { return };
+    let Ok(new) = CentralDirectory::parse(&new_file) else { return };
     assert!(new.members.iter().map(|member| (&member.name, member.read(&new_file).ok())).eq(expected));
 }

@@ -15,7 +15,7 @@ use crate::settings::Settings;
 use crate::tree::TreeFile;
 
 #[derive(Clone, Debug, Default)]
-pub struct Compression {
+pub struct Compressing {
     /// With `smallest`, what is compressed already is compressed again.
     pub effort: Effort,
     /// Put bare code objects into bundles, after which they are no longer ELF files.
@@ -25,14 +25,14 @@ pub struct Compression {
     pub runtimes: Runtimes,
 }
 
-impl Compression {
+impl Compressing {
     pub fn from_settings(settings: &Settings) -> Self {
         let effort = Effort { smallest: settings.smallest, ..Effort::default() };
         Self { effort, wrap: false, self_inflating: false, runtimes: Runtimes::from_settings(settings) }
     }
 }
 
-pub fn compress(request: &Request, compression: &Compression) -> Result<Vec<Report>> {
+pub fn compress(request: &Request, compression: &Compressing) -> Result<Vec<Report>> {
     let (is_conversion, directories) = (is_conversion(request), tensile::directories(request.tree));
     let may_wrap = |file: &TreeFile| (is_conversion && !file.is_in_wheel()) || tensile::lies_in(file, &directories);
     rewrite::rewrite_all(request, &Compress { compression, may_wrap: &may_wrap }, &OtherChanges::default())
@@ -40,7 +40,7 @@ pub fn compress(request: &Request, compression: &Compression) -> Result<Vec<Repo
 
 /// Compresses a file that was just built, under every rule of `fatlink compress`. A copy is written only if the
 /// outcome is [`Outcome::Rewritten`].
-pub fn compress_file(path: &Path, copy: Option<&Path>, compression: &Compression) -> Result<Outcome> {
+pub fn compress_file(path: &Path, copy: Option<&Path>, compression: &Compressing) -> Result<Outcome> {
     let destination = copy.map_or(Destination::InPlace { sync: false }, Destination::Copy);
     let change = Compress { compression, may_wrap: &|_| false };
     rewrite::rewrite(&TreeFile::at(path)?, &change, destination, &|_| ()).map(|done| done.outcome)
@@ -53,26 +53,26 @@ fn is_conversion(Request { tree, output, .. }: &Request) -> bool {
 }
 
 struct Compress<'a> {
-    compression: &'a Compression,
+    compression: &'a Compressing,
     /// Whether a bare code object is known to go to HIP alone, even without the user's word.
     may_wrap: &'a (dyn Fn(&TreeFile) -> bool + Sync),
 }
 
-struct Facts {
+struct CompressionFacts {
     runtimes: FileRuntimes,
     wraps: bool,
     room: Room,
 }
 
 impl Change for Compress<'_> {
-    type Facts = Facts;
+    type Facts = CompressionFacts;
 
-    fn study(&self, file: &TreeFile, found: &Found) -> Result<Facts> {
+    fn study(&self, file: &TreeFile, found: &Found) -> Result<CompressionFacts> {
         let wraps = self.compression.wrap || (self.may_wrap)(file);
-        Ok(Facts { runtimes: self.compression.runtimes.of_file(found)?, wraps, room: found.room() })
+        Ok(CompressionFacts { runtimes: self.compression.runtimes.of_file(found)?, wraps, room: found.room() })
     }
 
-    fn screen(&self, facts: &Facts, code: &DeviceCode) -> Option<Decision<'static>> {
+    fn screen(&self, facts: &CompressionFacts, code: &DeviceCode) -> Option<Decision<'static>> {
         match self.compression.effort.strip_debug {
             false if code.form.is_in_stream() => Some(Decision::Keep),
             false if self.streams(code) => code.stream_obstacle.as_deref().map(|why| Decision::Decline(why.to_owned())),
@@ -81,7 +81,7 @@ impl Change for Compress<'_> {
         }
     }
 
-    fn apply<'c>(&self, facts: &Facts, code: &'c DeviceCode) -> Result<Decision<'c>> {
+    fn apply<'c>(&self, facts: &CompressionFacts, code: &'c DeviceCode) -> Result<Decision<'c>> {
         if self.streams(code) {
             return Replacement::in_stream(code).map(Decision::Replace);
         }
@@ -103,7 +103,7 @@ impl Change for Compress<'_> {
         })
     }
 
-    fn is_worth_growth(&self, facts: &Facts, code: &DeviceCode) -> bool {
+    fn is_worth_growth(&self, facts: &CompressionFacts, code: &DeviceCode) -> bool {
         needs_repair(code, &facts.runtimes)
             || (self.compression.effort.strip_debug && code.has_debug_info().is_ok_and(|has_any| has_any))
     }
@@ -112,7 +112,7 @@ impl Change for Compress<'_> {
         self.streams(code)
     }
 
-    fn inflated_at_start(&self, facts: &Facts, code: &DeviceCode, is_replaced: bool) -> u64 {
+    fn inflated_at_start(&self, facts: &CompressionFacts, code: &DeviceCode, is_replaced: bool) -> u64 {
         // A bundle file is inflated only when a program asks for it.
         let is_registered = facts.room != Room::WholeFile && code.form.storage(code).is_bundle();
         let is_inflated = (is_replaced || code.is_compressed()) && facts.runtimes.of(code).may_inflate_at_start();
@@ -125,7 +125,11 @@ impl Compress<'_> {
         self.compression.self_inflating && code.form.platform() == Platform::Sycl
     }
 
-    fn why_not_compress(&self, Facts { runtimes, wraps, .. }: &Facts, code: &DeviceCode) -> Option<Decision<'static>> {
+    fn why_not_compress(
+        &self,
+        CompressionFacts { runtimes, wraps, .. }: &CompressionFacts,
+        code: &DeviceCode,
+    ) -> Option<Decision<'static>> {
         let needs_repair = needs_repair(code, runtimes);
         if code.is_compressed() && !code.is_embedded && !self.compression.effort.smallest && !needs_repair {
             return Some(Decision::Keep);

@@ -56,7 +56,7 @@ pub fn follow<T>(
     let Some(search) = references.first().map(|(_, reference)| &*reference.search) else { return Ok(None) };
     let directory = file.real_directory()?;
 
-    let (mut holders, mut met, mut wanted) = (Vec::new(), HashSet::new(), Wanted::new(&references));
+    let (mut holders, mut met, mut wanted) = (Vec::new(), HashSet::new(), WantedBundles::new(&references));
     for pattern in &search.paths {
         for (holder, named_for) in matches(file, &directory, pattern, search)? {
             if met.insert(holder.path().to_owned()) {
@@ -71,7 +71,7 @@ pub fn follow<T>(
     Ok(Some(Followed { noun: search.noun, searched, holders }))
 }
 
-struct Wanted<'r> {
+struct WantedBundles<'r> {
     references: &'r [(usize, &'r Reference<'r>)],
     /// The first bundle that has each number.
     bundles: HashMap<u32, usize>,
@@ -79,7 +79,7 @@ struct Wanted<'r> {
     decided: BTreeSet<String>,
 }
 
-impl<'r> Wanted<'r> {
+impl<'r> WantedBundles<'r> {
     fn new(references: &'r [(usize, &'r Reference<'r>)]) -> Self {
         let bundles = references.iter().rev().map(|(index, reference)| (reference.number, *index)).collect();
         Self { references, bundles, decided: BTreeSet::new() }

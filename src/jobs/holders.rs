@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 
 use super::examine::with_code;
 use super::follow::follow;
-use super::keep::{Contents, refusal, serves_any};
+use super::keep::{PruningSummary, refusal, serves_any};
 use crate::base::memory::ok_unless_exhausted;
 use crate::formats::entry_id::EntryId;
 use crate::formats::gpu::Gpu;
@@ -18,7 +18,7 @@ use crate::tree::{Tree, TreeFile};
 
 /// The holders whose code is all for other GPUs, and the links to them. `contents` has one item for each of the tree's
 /// files. Refuses to take the last code of any library, whether that is among the files or not.
-pub fn spare(tree: &Tree, contents: &[Option<Contents>], keep: &[Gpu]) -> Result<HashSet<PathBuf>> {
+pub fn spare(tree: &Tree, contents: &[Option<PruningSummary>], keep: &[Gpu]) -> Result<HashSet<PathBuf>> {
     let with_code = || tree.files.iter().zip(contents).filter_map(|(file, code)| Some((file, code.as_ref()?)));
     let going = Vec::from_iter(with_code().filter(|(_, code)| code.is_spare && !code.owners.is_empty()));
     if going.is_empty() {

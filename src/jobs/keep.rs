@@ -25,7 +25,7 @@ pub fn surely_serves(target: &Gpu, gpu: &Gpu) -> bool {
 
 /// What a file holds, as far as pruning it goes.
 #[derive(Clone, Default)]
-pub struct Contents {
+pub struct PruningSummary {
     pub targets: Vec<Gpu>,
     /// The targets of the code that is not embedded.
     pub prunable: Vec<Gpu>,
@@ -43,7 +43,7 @@ pub struct Contents {
     pub has_references: bool,
 }
 
-impl Contents {
+impl PruningSummary {
     pub fn of(found: &Found, keep: &[Gpu]) -> Result<Self> {
         let contents = Self::unjudged(found).judged(keep);
         // Embedded code takes a search to find, and can only turn this verdict.

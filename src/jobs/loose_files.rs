@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::keep::Contents;
+use super::keep::PruningSummary;
 use crate::formats::gpu::Gpu;
 use crate::tree::{Name, Tree};
 
@@ -17,7 +17,7 @@ pub struct LooseFiles<'a> {
 }
 
 /// `contents` has one item for each of the tree's files.
-pub fn survey<'a>(tree: &'a Tree, contents: &[Option<Contents>], keep: &[Gpu]) -> LooseFiles<'a> {
+pub fn survey<'a>(tree: &'a Tree, contents: &[Option<PruningSummary>], keep: &[Gpu]) -> LooseFiles<'a> {
     let names_any = |name: &Name, gpus: &[Gpu]| gpus.iter().any(|gpu| names(tree.relative(name), gpu));
     let real = |name: &Name| fs::canonicalize(&name.path).ok();
     let links = || tree.others.iter().filter(|(_, metadata)| metadata.is_symlink()).map(|(name, _)| name);
@@ -31,7 +31,7 @@ pub fn survey<'a>(tree: &'a Tree, contents: &[Option<Contents>], keep: &[Gpu]) -
 
     let (mut loose, mut going) = (LooseFiles::default(), HashSet::new());
     for (file, contents) in tree.files.iter().zip(contents) {
-        let Some(Contents { targets, .. }) = contents.as_ref().filter(|contents| contents.may_be_deleted) else {
+        let Some(PruningSummary { targets, .. }) = contents.as_ref().filter(|contents| contents.may_be_deleted) else {
             continue;
         };
         let is_borrowed = |name: &Name| (names_any(name, keep) && !names_any(name, targets)) || is_lent(name);

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::examine::with_all_code;
-use super::keep::{Contents, is_spare, refusal, serves_any, surely_serves};
+use super::keep::{PruningSummary, is_spare, refusal, serves_any, surely_serves};
 use super::loose_files::{self, LooseFiles};
 use super::rewrite::{Change, Decision, OtherChanges, Report, Request, Variant, rewrite_all, rewrite_variants};
 use super::{holders, tensile};
@@ -79,16 +79,17 @@ pub fn prune_each(
 }
 
 /// Looks at every file before any is changed.
-fn survey(tree: &Tree) -> Result<Vec<Option<Contents>>> {
+fn survey(tree: &Tree) -> Result<Vec<Option<PruningSummary>>> {
     // A damaged file gets its error when its turn comes.
-    let look = |file: &TreeFile| ok_unless_exhausted(with_all_code(file, |_, found| Ok(Contents::unjudged(found))));
+    let look =
+        |file: &TreeFile| ok_unless_exhausted(with_all_code(file, |_, found| Ok(PruningSummary::unjudged(found))));
     tree.map(&|_| (), |file, _| Ok(look(file)?.and_then(|examined| examined.result))).into_iter().collect()
 }
 
 /// Refuses a `keep` that is mistyped or would empty a library.
 fn plan(
     tree: &Tree,
-    surveyed: &[Option<Contents>],
+    surveyed: &[Option<PruningSummary>],
     keep: &[Gpu],
     delete_files: bool,
 ) -> Result<(OtherChanges, Vec<Gpu>)> {
@@ -103,7 +104,7 @@ fn plan(
     let spare_holders = holders::spare(tree, &contents, keep)?;
     for (file, code) in tree.files.iter().zip(&contents).filter(|(file, _)| !spare_holders.contains(file.path())) {
         // In a directory, a loose code object is one of a set, with others for other GPUs.
-        let is_one_of_a_set = |code: &Contents| code.is_loose && (delete_files || !file.is_named());
+        let is_one_of_a_set = |code: &PruningSummary| code.is_loose && (delete_files || !file.is_named());
         if let Some(code) = code.as_ref().filter(|code| code.keeps_nothing && !is_one_of_a_set(code)) {
             bail!(refusal(&quoted(file.path()), &code.targets.iter().map(|gpu| gpu.processor.clone()).collect()));
         }
@@ -134,13 +135,13 @@ impl Prune<'_> {
 }
 
 impl Change for Prune<'_> {
-    type Facts = Contents;
+    type Facts = PruningSummary;
 
-    fn study(&self, _: &TreeFile, found: &Found) -> Result<Contents> {
-        Contents::of(found, self.keep)
+    fn study(&self, _: &TreeFile, found: &Found) -> Result<PruningSummary> {
+        PruningSummary::of(found, self.keep)
     }
 
-    fn screen(&self, file: &Contents, code: &DeviceCode) -> Option<Decision<'static>> {
+    fn screen(&self, file: &PruningSummary, code: &DeviceCode) -> Option<Decision<'static>> {
         if file.keeps_nothing {
             let advice = match (file.may_be_deleted, self.delete_files) {
                 (true, false) => "; to delete such files, add --delete-files",
@@ -157,7 +158,7 @@ impl Change for Prune<'_> {
         Some(reason.map_or(Decision::Keep, Decision::Decline))
     }
 
-    fn apply<'c>(&self, _: &Contents, code: &'c DeviceCode) -> Result<Decision<'c>> {
+    fn apply<'c>(&self, _: &PruningSummary, code: &'c DeviceCode) -> Result<Decision<'c>> {
         let subset = code.form.subset(code, &self.kept(code))?;
         Ok(subset.map_or_else(|| Decision::Decline("only binary bundles are pruned".to_owned()), Decision::Replace))
     }

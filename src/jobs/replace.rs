@@ -91,7 +91,7 @@ struct Replace<'a> {
     runtimes: &'a Runtimes,
 }
 
-struct Facts {
+struct ChosenEntry {
     /// Where the chosen bundle is in memory, which tells it from the others.
     address: usize,
     entry: usize,
@@ -99,22 +99,26 @@ struct Facts {
 }
 
 impl Change for Replace<'_> {
-    type Facts = Facts;
+    type Facts = ChosenEntry;
     const IS_DEMAND: bool = true;
 
-    fn study(&self, _: &TreeFile, found: &Found) -> Result<Facts> {
+    fn study(&self, _: &TreeFile, found: &Found) -> Result<ChosenEntry> {
         let (bundle, entry) = self.choice.find_in(found)?;
-        Ok(Facts { address: (&raw const found.code[bundle]).addr(), entry, runtimes: self.runtimes.of_file(found)? })
+        Ok(ChosenEntry {
+            address: (&raw const found.code[bundle]).addr(),
+            entry,
+            runtimes: self.runtimes.of_file(found)?,
+        })
     }
 
-    fn screen(&self, facts: &Facts, code: &DeviceCode) -> Option<Decision<'static>> {
+    fn screen(&self, facts: &ChosenEntry, code: &DeviceCode) -> Option<Decision<'static>> {
         match std::ptr::from_ref(code).addr() == facts.address {
             true => code.pinned.clone().map(Decision::Decline),
             false => Some(Decision::Keep),
         }
     }
 
-    fn apply<'c>(&self, facts: &Facts, code: &'c DeviceCode) -> Result<Decision<'c>> {
+    fn apply<'c>(&self, facts: &ChosenEntry, code: &'c DeviceCode) -> Result<Decision<'c>> {
         let content = code.content(Check::Damage)?;
         let mut payloads = Vec::from_iter(code.entries_in(&content).map(|entry| entry.payload));
         let old = Entry { id: &code.entries[facts.entry].id, payload: payloads[facts.entry] };

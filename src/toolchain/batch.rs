@@ -52,7 +52,7 @@ pub struct Batching {
     pub exact: bool,
 }
 
-pub struct Linked {
+pub struct BatchedLink {
     pub status: ExitStatus,
     pub batches: usize,
 }
@@ -63,7 +63,7 @@ pub fn mappable_files() -> usize {
 }
 
 /// Links on our streams, in batches if the line has more plain objects than one batch holds.
-pub fn link(linker: &RealTool, mut revised: RevisedLine, batching: Option<Batching>) -> Result<Linked> {
+pub fn link(linker: &RealTool, mut revised: RevisedLine, batching: Option<Batching>) -> Result<BatchedLink> {
     if let Some(batching) = batching {
         match batching.link(linker, &mut revised) {
             Ok(Some(linked)) => return Ok(linked),
@@ -76,13 +76,13 @@ pub fn link(linker: &RealTool, mut revised: RevisedLine, batching: Option<Batchi
     Ok(report(status, &messages, 0))
 }
 
-fn report(status: ExitStatus, messages: &[u8], batches: usize) -> Linked {
+fn report(status: ExitStatus, messages: &[u8], batches: usize) -> BatchedLink {
     let _ = io::stderr().write_all(messages);
-    Linked { status, batches }
+    BatchedLink { status, batches }
 }
 
 impl Batching {
-    fn link(&self, linker: &RealTool, revised: &mut RevisedLine) -> Result<Option<Linked>> {
+    fn link(&self, linker: &RealTool, revised: &mut RevisedLine) -> Result<Option<BatchedLink>> {
         let line = revised.line();
         let (tool, options) = self.linker.command(line);
         let (mut batches, mut commands) = (Vec::new(), Vec::new());

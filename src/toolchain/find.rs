@@ -38,7 +38,7 @@ pub struct Wanted<'a> {
 
 /// Where a tool was found, in the order of the search.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Source {
+pub enum ToolOrigin {
     Override(&'static str),
     Meant,
     Toolchain,
@@ -52,7 +52,7 @@ pub enum Source {
 pub struct RealTool {
     /// Not resolved: lld and mold go by the name that they are called by.
     pub path: PathBuf,
-    pub source: Source,
+    pub source: ToolOrigin,
     /// What the tool gets as `argv[0]`, if not its path.
     pub(super) called_as: Option<OsString>,
 }
@@ -81,7 +81,7 @@ impl<'a> Wanted<'a> {
             return self.overridden(named);
         }
         if let Some(MeantTool { path, called_as, .. }) = self.meant {
-            return Ok(RealTool { path: path.clone(), source: Source::Meant, called_as: called_as.clone() });
+            return Ok(RealTool { path: path.clone(), source: ToolOrigin::Meant, called_as: called_as.clone() });
         }
         let mut too_old = None;
         for tool in self.candidates(caller) {
@@ -111,7 +111,7 @@ impl<'a> Wanted<'a> {
         programs.peek().with_context(|| format!("{} names no executable file", setting()))?;
         let path = programs.map(divert::real_behind).find(|path| is_real(path));
         let path = path.with_context(|| format!("{} leads back to fatlink; name the real tool", setting()))?;
-        Ok(RealTool { path, source: Source::Override(self.variable), called_as: None })
+        Ok(RealTool { path, source: ToolOrigin::Override(self.variable), called_as: None })
     }
 
     /// Every tool of this name, best first. Later places are not looked at until they are asked for.
@@ -136,11 +136,11 @@ impl<'a> Wanted<'a> {
             folders.iter().map(move |folder| root.join(folder).join(program_file(name)))
         };
 
-        found(Source::Toolchain, toolchain)
-            .chain(found(Source::RocmPath, named_rocms().flat_map(in_rocm)))
-            .chain(found(Source::Path, directories("PATH").map(inside)))
-            .chain(found(Source::DefaultRocm, DEFAULT_ROCM.into_iter().map(PathBuf::from).flat_map(in_rocm)))
-            .chain(found(Source::VersionedName, iter::once(name).flat_map(versioned_names)))
+        found(ToolOrigin::Toolchain, toolchain)
+            .chain(found(ToolOrigin::RocmPath, named_rocms().flat_map(in_rocm)))
+            .chain(found(ToolOrigin::Path, directories("PATH").map(inside)))
+            .chain(found(ToolOrigin::DefaultRocm, DEFAULT_ROCM.into_iter().map(PathBuf::from).flat_map(in_rocm)))
+            .chain(found(ToolOrigin::VersionedName, iter::once(name).flat_map(versioned_names)))
     }
 }
 
@@ -168,7 +168,7 @@ impl RealTool {
     }
 }
 
-impl fmt::Display for Source {
+impl fmt::Display for ToolOrigin {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Override(variable) => write!(out, "named by {variable}"),
@@ -193,7 +193,7 @@ pub(super) fn named_rocms() -> impl Iterator<Item = PathBuf> {
     ROCM_VARIABLES.iter().flat_map(|variable| directories(variable))
 }
 
-fn found(source: Source, paths: impl Iterator<Item = PathBuf>) -> impl Iterator<Item = RealTool> {
+fn found(source: ToolOrigin, paths: impl Iterator<Item = PathBuf>) -> impl Iterator<Item = RealTool> {
     let programs = paths.filter(|path| path.is_file()).map(divert::real_behind).filter(|path| is_real(path));
     programs.map(move |path| RealTool { path, source, called_as: None })
 }

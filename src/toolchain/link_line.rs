@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use super::linker_options::{self, LinkerFamily, Reading, Value};
+use super::linker_options::{self, LinkerFamily, OptionReading, OptionValue};
 use crate::sys::files;
 use crate::sys::text::{strip_prefix, to_bytes};
 
@@ -46,11 +46,11 @@ impl<'a> LinkLine<'a> {
         while let Some((index, word)) = rest.next() {
             items.push(match to_bytes(word) {
                 [b'-', _, ..] => {
-                    let Reading { name, value } = read_option(words, index, family);
+                    let OptionReading { name, value } = read_option(words, index, family);
                     let value = match value {
-                        Value::None => None,
-                        Value::Joined(value) => Some(value),
-                        Value::NextWord => rest.next().map(|(_, value)| value.as_os_str()),
+                        OptionValue::None => None,
+                        OptionValue::Joined(value) => Some(value),
+                        OptionValue::NextWord => rest.next().map(|(_, value)| value.as_os_str()),
                     };
                     Item::Option { name, value, words: index..words.len() - rest.len() }
                 }
@@ -129,7 +129,7 @@ impl<'a> LinkLine<'a> {
     }
 }
 
-fn read_option(words: &[OsString], index: usize, family: Option<LinkerFamily>) -> Reading<'_> {
+fn read_option(words: &[OsString], index: usize, family: Option<LinkerFamily>) -> OptionReading<'_> {
     linker_options::read(&words[index], words.get(index + 1).map(OsString::as_os_str), family)
 }
 

@@ -112,14 +112,14 @@ const ONLY_WITH_TWO_DASHES: &[(&str, &[LinkerFamily])] = &[
 
 /// What a word that starts with a dash says.
 #[derive(Debug, PartialEq)]
-pub(super) struct Reading<'a> {
+pub(super) struct OptionReading<'a> {
     /// The option's whole name, without dashes.
     pub name: &'a str,
-    pub value: Value<'a>,
+    pub value: OptionValue<'a>,
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Value<'a> {
+pub(super) enum OptionValue<'a> {
     None,
     Joined(&'a OsStr),
     NextWord,
@@ -127,14 +127,15 @@ pub(super) enum Value<'a> {
 
 /// Reads an option as a linker of this family does. An unknown family is read as lld, the linker of device code, but
 /// an option that has no value in some linker gets none: a value is harmless as an input, and a lost input is not.
-pub(super) fn read<'a>(word: &'a OsStr, next_word: Option<&OsStr>, family: Option<LinkerFamily>) -> Reading<'a> {
+pub(super) fn read<'a>(word: &'a OsStr, next_word: Option<&OsStr>, family: Option<LinkerFamily>) -> OptionReading<'a> {
     let has_two_dashes = to_bytes(word).starts_with(b"--");
     let body = strip_prefix(word, if has_two_dashes { "--" } else { "-" }).unwrap_or(word);
     let mut parts = text::split(body, b'=', 2);
-    let (name, joined) = (parts.next().and_then(OsStr::to_str).unwrap_or_default(), parts.next().map(Value::Joined));
+    let (name, joined) =
+        (parts.next().and_then(OsStr::to_str).unwrap_or_default(), parts.next().map(OptionValue::Joined));
     let joined_to_letter = || {
         let letter = str::from_utf8(&to_bytes(body)[..1]).unwrap_or_default();
-        (letter, strip_prefix(body, letter).map_or(Value::None, Value::Joined))
+        (letter, strip_prefix(body, letter).map_or(OptionValue::None, OptionValue::Joined))
     };
     let is_in = |exceptions: &[(&str, &[LinkerFamily])], family: Option<LinkerFamily>| {
         let row = exceptions.iter().find(|&&(known, _)| known == name);
@@ -146,22 +147,22 @@ pub(super) fn read<'a>(word: &'a OsStr, next_word: Option<&OsStr>, family: Optio
     let has_value =
         [GNU_NAMES_WITH_VALUE, OTHER_NAMES_WITH_VALUE].iter().any(|names| names.binary_search(&name).is_ok());
     let (name, value) = match to_bytes(body) {
-        _ if is_in(WITHOUT_VALUE, family) && !is_size_limit => (name, joined.unwrap_or(Value::None)),
+        _ if is_in(WITHOUT_VALUE, family) && !is_size_limit => (name, joined.unwrap_or(OptionValue::None)),
         _ if has_value && (has_two_dashes || !is_in(ONLY_WITH_TWO_DASHES, family.or(Some(Lld)))) => {
-            (name, joined.unwrap_or(Value::NextWord))
+            (name, joined.unwrap_or(OptionValue::NextWord))
         }
-        [letter] if !has_two_dashes && LETTERS_WITH_VALUE.contains(letter) => (name, Value::NextWord),
+        [letter] if !has_two_dashes && LETTERS_WITH_VALUE.contains(letter) => (name, OptionValue::NextWord),
         b"bbinary" => joined_to_letter(),
         // Other letters begin too many long options, such as `-export-dynamic`, and we need none of their values.
         [b'L' | b'T' | b'l' | b'm' | b'o' | b'z', ..] if !has_two_dashes => joined_to_letter(),
         _ => match (family == Some(Gnu) && !has_value).then(|| abbreviated(name, has_two_dashes)).flatten() {
-            Some(whole) => (whole, joined.unwrap_or(Value::NextWord)),
+            Some(whole) => (whole, joined.unwrap_or(OptionValue::NextWord)),
             // `--r` is not `-r`.
-            None if has_two_dashes && name.len() == 1 => ("", Value::None),
-            None => (name, joined.unwrap_or(Value::None)),
+            None if has_two_dashes && name.len() == 1 => ("", OptionValue::None),
+            None => (name, joined.unwrap_or(OptionValue::None)),
         },
     };
-    Reading { name, value }
+    OptionReading { name, value }
 }
 
 /// The option with a value that GNU ld takes `start` for. If another option starts so too, it refuses the line.
@@ -201,7 +202,7 @@ mod tests {
     }
 
     fn takes_next_word(word: &str, family: LinkerFamily) -> bool {
-        read(word.as_ref(), None, Some(family)).value == Value::NextWord
+        read(word.as_ref(), None, Some(family)).value == OptionValue::NextWord
     }
 
     #[test]

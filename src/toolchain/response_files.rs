@@ -21,7 +21,7 @@ const MOST_FILES: usize = 100_000;
 
 /// Replaces each `@file` by the arguments in it. One that does not exist stays as it is.
 pub fn expand(args: &[OsString]) -> Result<Vec<OsString>> {
-    let mut expansion = Expansion { args: Vec::with_capacity(args.len()), files_read: 0 };
+    let mut expansion = ExpandedArguments { args: Vec::with_capacity(args.len()), files_read: 0 };
     args.iter().try_for_each(|arg| expansion.push(arg.clone(), 0))?;
     Ok(expansion.args)
 }
@@ -46,12 +46,12 @@ pub fn is_pipe(arg: &OsStr) -> bool {
     strip_prefix(arg, "@").is_some_and(|name| files::metadata(name).is_ok_and(|file| !file.is_file()))
 }
 
-struct Expansion {
+struct ExpandedArguments {
     args: Vec<OsString>,
     files_read: usize,
 }
 
-impl Expansion {
+impl ExpandedArguments {
     fn push(&mut self, arg: OsString, depth: usize) -> Result<()> {
         if let Some(name) = strip_prefix(&arg, "@") {
             let path = Path::new(name);

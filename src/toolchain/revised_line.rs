@@ -141,21 +141,21 @@ impl<'a> RevisedLine<'a> {
         let (status, messages) = if hold_messages {
             let path = self.temporary("messages", Vec::new())?;
             let status = linker.run_with_stderr(&arguments, fs::File::create(&path).at(&path)?)?;
-            self.restore_names(&path, Style::Map)?;
+            self.restore_names(&path, ListingSyntax::Map)?;
             (status, fs::read(&path).at(&path)?)
         } else {
             (linker.run(&arguments)?, Vec::new())
         };
         if let Some(path) = self.line.file(&["dependency-file"]) {
-            self.restore_names(path, Style::Makefile)?;
+            self.restore_names(path, ListingSyntax::Makefile)?;
         }
         if let Some(path) = map_file(self.line) {
-            self.restore_names(&path, Style::Map)?;
+            self.restore_names(&path, ListingSyntax::Map)?;
         }
         Ok((status, messages))
     }
 
-    fn restore_names(&self, report: &Path, style: Style) -> Result<()> {
+    fn restore_names(&self, report: &Path, style: ListingSyntax) -> Result<()> {
         // A link that failed early wrote no report, and one sent to a pipe is gone.
         let Some(scratch) = self.scratch.as_ref().filter(|_| report.is_file()) else { return Ok(()) };
         let text = Input::open(report)?;
@@ -198,12 +198,12 @@ fn map_file(line: &LinkLine) -> Option<PathBuf> {
 }
 
 #[derive(Clone, Copy)]
-enum Style {
+enum ListingSyntax {
     Makefile,
     Map,
 }
 
-fn with_real_names(text: &[u8], scratch: &Path, temporaries: &[Temporary], style: Style) -> Vec<u8> {
+fn with_real_names(text: &[u8], scratch: &Path, temporaries: &[Temporary], style: ListingSyntax) -> Vec<u8> {
     // The scratch directory's own name needs no escaping, so it finds every mention however the rest is spelled.
     let marker = [to_bytes(scratch.file_name().unwrap_or_default()), MAIN_SEPARATOR_STR.as_bytes()].concat();
     let (mut restored, mut copied) = (Vec::with_capacity(text.len()), 0);
@@ -214,15 +214,17 @@ fn with_real_names(text: &[u8], scratch: &Path, temporaries: &[Temporary], style
 
         let names = || temporary.stands_for.iter().map(to_bytes);
         match (style, &temporary.stands_for[..]) {
-            (Style::Makefile, _) if text.get(copied) == Some(&b':') => {
+            (ListingSyntax::Makefile, _) if text.get(copied) == Some(&b':') => {
                 copied += 1;
                 let rules: Vec<_> = names().map(|name| [escaped_for_make(name), b":".into()].concat()).collect();
                 restored.extend(rules.join(&b"\n\n"[..]));
             }
-            (Style::Makefile, _) => restored.extend(names().map(escaped_for_make).collect::<Vec<_>>().join(&b' ')),
-            (Style::Map, []) => restored.extend(b"fatlink"),
-            (Style::Map, [only]) => restored.extend(to_bytes(only)),
-            (Style::Map, [first, .., last]) => {
+            (ListingSyntax::Makefile, _) => {
+                restored.extend(names().map(escaped_for_make).collect::<Vec<_>>().join(&b' '))
+            }
+            (ListingSyntax::Map, []) => restored.extend(b"fatlink"),
+            (ListingSyntax::Map, [only]) => restored.extend(to_bytes(only)),
+            (ListingSyntax::Map, [first, .., last]) => {
                 restored.extend([first, last].map(to_bytes).join(&b"..."[..]));
             }
         }
@@ -264,7 +266,7 @@ fn escaped_for_make(name: &[u8]) -> Vec<u8> {
 mod tests {
     use super::*;
 
-    fn restored(text: &str, style: Style) -> String {
+    fn restored(text: &str, style: ListingSyntax) -> String {
         let temporaries = [
             Temporary {
                 path: "/t m/.x/0/batch.o".into(),
@@ -278,11 +280,11 @@ mod tests {
     #[test]
     fn a_dependency_file_gets_every_input_back() {
         let text = "out: /t\\ m/.x/1/script /t m/.x/0/batch.o\n\n/t\\ m/.x/1/script:\n\n/t\\ m/.x/0/batch.o:\n";
-        assert_eq!(restored(text, Style::Makefile), "out:  a\\ b.o c.o d.o\n\n\n\na\\ b.o:\n\nc.o:\n\nd.o:\n");
+        assert_eq!(restored(text, ListingSyntax::Makefile), "out:  a\\ b.o c.o d.o\n\n\n\na\\ b.o:\n\nc.o:\n\nd.o:\n");
     }
 
     #[test]
     fn a_map_names_a_batch_by_its_ends() {
-        assert_eq!(restored("/t m/.x/0/batch.o:(.text) .x/9/", Style::Map), "a b.o...d.o:(.text) .x/9/");
+        assert_eq!(restored("/t m/.x/0/batch.o:(.text) .x/9/", ListingSyntax::Map), "a b.o...d.o:(.text) .x/9/");
     }
 }

@@ -4,19 +4,19 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use crate::formats::zip::Directory;
+use crate::formats::zip::CentralDirectory;
 use crate::io::{AtPath, Input};
 
 pub struct ZipFile {
     pub input: Input,
-    pub directory: Directory,
+    pub directory: CentralDirectory,
 }
 
 impl ZipFile {
     pub(super) fn open(path: &Path) -> Result<Self> {
         let input = Input::open(path)?;
         // What looks like damage may be a file that is still being written.
-        let directory = Directory::parse(&input).or_else(|error| input.ensure_unchanged().and(Err(error)))?;
+        let directory = CentralDirectory::parse(&input).or_else(|error| input.ensure_unchanged().and(Err(error)))?;
         crate::base::release(&input);
         Ok(Self { input, directory })
     }

@@ -16,18 +16,18 @@ pub fn memory_to_compress(size: usize) -> usize {
 
 /// How the encoder looks for matches.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Search {
+pub enum LzmaSearch {
     Thorough,
     /// Code as differences is mostly long matches. There, this takes 30 to 60% less time for 4% more bytes.
     Quick,
 }
 
-fn filters(stream: Stream, dictionary: usize, search: Search) -> Result<Filters> {
+fn filters(stream: Stream, dictionary: usize, search: LzmaSearch) -> Result<Filters> {
     let mut options = LzmaOptions::new_preset(9)?;
     options.dict_size(dictionary.max(SMALLEST_DICTIONARY) as u32);
     // Looking for long matches pays only where there are many.
     options.nice_len(if matches!(stream, Stream::Plain | Stream::DebugInfo) { 64 } else { 128 });
-    if search == Search::Quick {
+    if search == LzmaSearch::Quick {
         options.match_finder(MatchFinder::HashChain4).depth(12);
     }
     if stream.family().is_some() || stream == Stream::SpirV {
@@ -48,7 +48,7 @@ fn typed(error: xz::Error) -> anyhow::Error {
     if error == xz::Error::Mem { memory::exhausted() } else { error.into() }
 }
 
-pub fn compress(stream: Stream, bytes: &[u8], search: Search) -> Result<Vec<u8>> {
+pub fn compress(stream: Stream, bytes: &[u8], search: LzmaSearch) -> Result<Vec<u8>> {
     let mut encoder =
         xz::Stream::new_raw_encoder(&filters(stream, bytes.len().min(LARGEST_DICTIONARY), search)?).map_err(typed)?;
     let mut compressed = Vec::new();
@@ -62,7 +62,8 @@ pub fn compress(stream: Stream, bytes: &[u8], search: Search) -> Result<Vec<u8>>
 }
 
 pub fn decompress(stream: Stream, compressed: &[u8], output: &mut [u8]) -> Result<()> {
-    let mut decoder = xz::Stream::new_raw_decoder(&filters(stream, output.len(), Search::Thorough)?).map_err(typed)?;
+    let mut decoder =
+        xz::Stream::new_raw_decoder(&filters(stream, output.len(), LzmaSearch::Thorough)?).map_err(typed)?;
     let status = decoder.process(compressed, output, Action::Finish).map_err(typed)?;
     ensure!(status == Status::StreamEnd && decoder.total_out() == output.len() as u64, "a segment has the wrong size");
     Ok(())

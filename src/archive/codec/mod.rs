@@ -10,7 +10,7 @@ use zstd::zstd_safe::{DCtx, get_error_name};
 
 pub use instruction::Family;
 
-use self::lzma::Search;
+use self::lzma::LzmaSearch;
 use super::streams::Stream;
 use crate::base::memory;
 
@@ -104,14 +104,14 @@ pub fn compress(stream: Stream, bytes: &[u8], effort: Effort) -> Result<(Codec, 
         _ if is_dense => {}
         (Some(family), Effort::Smallest) => match model::compress_code(family, bytes) {
             Some(modelled) => offer(CodeModel, modelled),
-            None => offer(Lzma, lzma::compress(stream, bytes, Search::Thorough)?),
+            None => offer(Lzma, lzma::compress(stream, bytes, LzmaSearch::Thorough)?),
         },
         (Some(family), Effort::Default) => match helpful_deltas(family, bytes, quick_size)? {
-            Some(deltas) => offer(DeltaLzma, lzma::compress(stream, &deltas, Search::Quick)?),
-            None => offer(Lzma, lzma::compress(stream, bytes, Search::Thorough)?),
+            Some(deltas) => offer(DeltaLzma, lzma::compress(stream, &deltas, LzmaSearch::Quick)?),
+            None => offer(Lzma, lzma::compress(stream, bytes, LzmaSearch::Thorough)?),
         },
         (None, _) => {
-            offer(Lzma, lzma::compress(stream, bytes, Search::Thorough)?);
+            offer(Lzma, lzma::compress(stream, bytes, LzmaSearch::Thorough)?);
             let suits_model = bytes.len() <= MOST_MODELLED_BYTES && !matches!(stream, Stream::Bundles | Stream::X86);
             if effort == Effort::Smallest && suits_model {
                 offer(ByteModel, model::compress_bytes(bytes));

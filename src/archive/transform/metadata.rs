@@ -17,7 +17,7 @@ const FIRST_WORD: u8 = 0xa0;
 const LAST_WORD: u8 = 0xbe;
 const WORD_MARKERS: u64 = (LAST_WORD - FIRST_WORD) as u64 + 1;
 const END: u8 = 0xbf;
-/// MessagePack never uses this marker. It stands for an unsigned integer that [`Place`] tells where to find.
+/// MessagePack never uses this marker. It stands for an unsigned integer that [`IntegerContext`] tells where to find.
 const INTEGER: u8 = 0xc1;
 const FLOAT: u8 = 0xcb;
 
@@ -79,7 +79,7 @@ pub fn notes(mut section: &[u8]) -> impl Iterator<Item = (&[u8], usize)> {
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Place {
+enum IntegerContext {
     /// The integer follows the string `key`.
     Sizes,
     /// The integer follows `key` and then `index`.
@@ -92,7 +92,7 @@ enum Place {
 /// What both directions remember of the tokens so far.
 #[derive(Default)]
 struct TokenHistory {
-    place: Place,
+    place: IntegerContext,
     word: usize,
     first_solution: Option<u64>,
     counters: [u64; 32],
@@ -102,9 +102,9 @@ impl TokenHistory {
     fn saw_string(&mut self, word: usize, text: &[u8]) {
         self.word = word;
         self.place = match text {
-            b"key" => Place::Sizes,
-            b"index" if self.place == Place::Sizes => Place::Solution,
-            _ => Place::Elsewhere,
+            b"key" => IntegerContext::Sizes,
+            b"index" if self.place == IntegerContext::Sizes => IntegerContext::Solution,
+            _ => IntegerContext::Elsewhere,
         };
     }
 
@@ -162,12 +162,12 @@ const LARGEST_UNCOUNTED: u64 = 8;
 
 fn move_integer(value: u64, history: &mut TokenHistory, streams: &mut Streams) -> bool {
     match history.place {
-        Place::Sizes => streams[Stream::ProblemSizes].put_number(value),
-        Place::Solution => {
+        IntegerContext::Sizes => streams[Stream::ProblemSizes].put_number(value),
+        IntegerContext::Solution => {
             streams[Stream::Solutions].put_step(history.first_solution.unwrap_or(0), value);
             history.first_solution.get_or_insert(value);
         }
-        Place::Elsewhere => {
+        IntegerContext::Elsewhere => {
             return value > LARGEST_UNCOUNTED && std::mem::replace(history.counter(), value) == value - 1;
         }
     }
@@ -233,13 +233,13 @@ pub fn decode(mut output: &mut [u8], dictionary: &mut DictionaryReader, readers:
 
 fn fetch_integer(history: &mut TokenHistory, readers: &mut StreamReaders) -> Result<u64> {
     match history.place {
-        Place::Sizes => readers[Stream::ProblemSizes].number(),
-        Place::Solution => {
+        IntegerContext::Sizes => readers[Stream::ProblemSizes].number(),
+        IntegerContext::Solution => {
             let value = readers[Stream::Solutions].step(history.first_solution.unwrap_or(0))?;
             history.first_solution.get_or_insert(value);
             Ok(value)
         }
-        Place::Elsewhere => {
+        IntegerContext::Elsewhere => {
             let counter = history.counter();
             *counter = counter.wrapping_add(1);
             Ok(*counter)

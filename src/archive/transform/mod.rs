@@ -31,12 +31,12 @@ pub const MOST_PARTS: usize = 64;
 
 /// Holds the names that the pieces of one block share.
 #[derive(Default)]
-pub struct Encoder {
+pub struct TransformEncoder {
     dictionary: DictionaryWriter,
-    checker: Decoder,
+    checker: TransformDecoder,
 }
 
-impl Encoder {
+impl TransformEncoder {
     /// Leaves everything as it was and returns false unless decoding gives the piece back exactly.
     pub fn encode(&mut self, piece: &[u8], parts: Vec<Part>, streams: &mut Streams) -> bool {
         let (lengths, total, known_names) = (streams.lengths(), streams.total(), self.checker.dictionary.extent());
@@ -98,12 +98,12 @@ impl Encoder {
 }
 
 #[derive(Default)]
-pub struct Decoder {
+pub struct TransformDecoder {
     dictionary: DictionaryReader,
     buffer: Vec<u8>,
 }
 
-impl Decoder {
+impl TransformDecoder {
     pub fn decode(&mut self, readers: &mut StreamReaders) -> Result<&[u8]> {
         let layout = &mut readers[Stream::Layout];
         let size = layout.count(LARGEST_PIECE, "bytes in a piece")?;

@@ -29,7 +29,7 @@ pub enum Vocabulary {
 
 /// How much a reader and a writer know.
 #[derive(Clone, Copy)]
-pub struct Extent {
+pub struct DictionarySize {
     words: [usize; 2],
     stems: usize,
     last_stem: u64,
@@ -101,7 +101,7 @@ impl DictionaryWriter {
         self.last_stem = known.unwrap_or_else(|| self.stems.add(stem));
     }
 
-    pub fn forget_after(&mut self, extent: Extent) {
+    pub fn forget_after(&mut self, extent: DictionarySize) {
         self.words.iter_mut().zip(extent.words).for_each(|(words, count)| words.truncate(count));
         self.stems.truncate(extent.stems);
         self.last_stem = extent.last_stem;
@@ -179,12 +179,12 @@ impl DictionaryReader {
         self.words.iter().map(Vec::len).sum::<usize>() + self.stems.len() > MOST_WORDS / 2
     }
 
-    pub fn extent(&self) -> Extent {
+    pub fn extent(&self) -> DictionarySize {
         let words = self.words.each_ref().map(Vec::len);
-        Extent { words, stems: self.stems.len(), last_stem: self.last_stem, text: self.text.len() }
+        DictionarySize { words, stems: self.stems.len(), last_stem: self.last_stem, text: self.text.len() }
     }
 
-    pub fn forget_after(&mut self, extent: Extent) {
+    pub fn forget_after(&mut self, extent: DictionarySize) {
         self.words.iter_mut().zip(extent.words).for_each(|(words, count)| words.truncate(count));
         self.stems.truncate(extent.stems);
         self.text.truncate(extent.text);

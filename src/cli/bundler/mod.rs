@@ -13,12 +13,12 @@ use anyhow::{Result, bail};
 
 use self::environment::Environment;
 use self::flags::{Flags, Question};
-use self::request::Request;
+use self::request::BundlerRequest;
 use super::Call;
 use super::log::Work;
 use super::stand_in::{self, Attempt, BundlerFiles};
 use crate::formats::entry_id::EntryId;
-use crate::jobs::bundler::{self, Report};
+use crate::jobs::bundler::{self, BundlerReport};
 use crate::settings::{Mode, Settings};
 use crate::toolchain::{Caller, Wanted, response_files};
 
@@ -98,7 +98,7 @@ fn attempt(flags: Flags, call: &Call, settings: &Settings) -> Result<Attempt> {
     environment.warnings.iter().for_each(|warning| tell(format!("{warning}\n")));
     let verbose = flags.verbose.unwrap_or(environment.verbose);
     let warn = |warning: &str| tell(format!("{}: warning: {warning}\n", call.program.display()));
-    let Report { input_bytes, output_bytes, .. } =
+    let BundlerReport { input_bytes, output_bytes, .. } =
         perform(request::resolve(flags, &environment, settings, warn)?, verbose)?;
     Ok(Attempt::Done { input_bytes, output_bytes })
 }
@@ -120,29 +120,31 @@ fn reason_to_forward(flags: &Flags, settings: &Settings) -> Option<String> {
     (is_of_a_fork || can_forward()).then(|| format!("{what} is not LLVM {LLVM_RELEASE}'s"))
 }
 
-fn perform(request: Request, verbose: bool) -> Result<Report> {
+fn perform(request: BundlerRequest, verbose: bool) -> Result<BundlerReport> {
     let started = Instant::now();
     let report = match &request {
-        Request::List(input, layout) => {
+        BundlerRequest::List(input, layout) => {
             let lines: String = bundler::list(input, *layout)?.into_iter().map(|id| id + "\n").collect();
             io::stdout().write_all(lines.as_bytes())?;
-            Report::default()
+            BundlerReport::default()
         }
-        Request::Bundle(request) => bundler::bundle(request)?,
-        Request::Unbundle(request, layout) => bundler::unbundle(request, *layout)?,
-        Request::UnbundleArchive { request, check_conflicts } => bundler::unbundle_archive(request, *check_conflicts)?,
+        BundlerRequest::Bundle(request) => bundler::bundle(request)?,
+        BundlerRequest::Unbundle(request, layout) => bundler::unbundle(request, *layout)?,
+        BundlerRequest::UnbundleArchive { request, check_conflicts } => {
+            bundler::unbundle_archive(request, *check_conflicts)?
+        }
     };
     if let Some(arguments) = &report.skipped_objcopy {
         tell(format!("\"llvm-objcopy\" \"{}\"\n", arguments.join("\" \"")));
     }
     match (&request, &report.container) {
         _ if !verbose => {}
-        (Request::Bundle(request), Some(header)) => {
+        (BundlerRequest::Bundle(request), Some(header)) => {
             let level = request.compression.unwrap_or_default().level;
             tell(statistics::of_compressing(header, level, started.elapsed()));
         }
-        (Request::Unbundle(..), Some(header)) => tell(statistics::of_decompressing(header, started.elapsed())),
-        (Request::Unbundle(..), None) => tell("Uncompressed bundle.\n"),
+        (BundlerRequest::Unbundle(..), Some(header)) => tell(statistics::of_decompressing(header, started.elapsed())),
+        (BundlerRequest::Unbundle(..), None) => tell("Uncompressed bundle.\n"),
         _ => {}
     }
     Ok(report)

@@ -12,13 +12,13 @@ use crate::formats::bundle::Layout;
 use crate::formats::compressed::{Check, DEFAULT_LEVEL, Format, Options, SMALLEST_LEVEL};
 use crate::formats::entry_id::{EntryId, find_conflict};
 use crate::formats::runtime::{Runtime, Storage, Support};
-use crate::jobs::bundler::{Bundling, Target, Unbundling};
+use crate::jobs::bundler::{Bundling, EntryFile, Unbundling};
 use crate::settings::Settings;
 
 const TOO_FEW_FIELDS: &str = "Targets need to follow the format '<offload kind>-<target triple>', where \
     '<target triple>' follows the format '<kind>-<arch>-<vendor>-<os>-<env>[-<target id>[:target features]]'.";
 
-pub enum Request {
+pub enum BundlerRequest {
     List(PathBuf, Layout),
     Bundle(Bundling),
     Unbundle(Unbundling, Layout),
@@ -36,7 +36,12 @@ pub fn layout_of(file_type: &str) -> Result<Layout> {
     })
 }
 
-pub fn resolve(flags: Flags, environment: &Environment, settings: &Settings, warn: impl Fn(&str)) -> Result<Request> {
+pub fn resolve(
+    flags: Flags,
+    environment: &Environment,
+    settings: &Settings,
+    warn: impl Fn(&str),
+) -> Result<BundlerRequest> {
     let is_on = |flag: Option<bool>| flag.unwrap_or(false);
     let compression = compression(&flags, environment, settings);
     let mut inputs = either_form("input", flags.input, flags.old_inputs, &warn)?;
@@ -49,7 +54,7 @@ pub fn resolve(flags: Flags, environment: &Environment, settings: &Settings, war
         ensure!(inputs.len() == 1, "only one input file supported for -list");
         ensure!(outputs.is_empty(), "-outputs option is invalid for -list");
         ensure!(flags.targets.is_empty(), "-targets option is invalid for -list");
-        return Ok(Request::List(inputs.remove(0), layout_of(&file_type)?));
+        return Ok(BundlerRequest::List(inputs.remove(0), layout_of(&file_type)?));
     }
     if check_conflicts {
         ensure!(unbundle, "-check-input-archive cannot be used while bundling");
@@ -67,13 +72,14 @@ pub fn resolve(flags: Flags, environment: &Environment, settings: &Settings, war
         ensure!(inputs.len() == count, "number of input files and targets should match in bundling mode");
     }
     let ids = entry_ids(&flags.targets, unbundle)?;
-    let with_files = |files: Vec<PathBuf>| ids.into_iter().zip(files).map(|(id, file)| Target { id, file }).collect();
+    let with_files =
+        |files: Vec<PathBuf>| ids.into_iter().zip(files).map(|(id, file)| EntryFile { id, file }).collect();
     let layout = layout_of(&file_type)?;
     let skip_objcopy = is_on(flags.skip_objcopy);
 
     if !unbundle {
         let alignment = flags.alignment.unwrap_or(1);
-        return Ok(Request::Bundle(Bundling {
+        return Ok(BundlerRequest::Bundle(Bundling {
             layout,
             targets: with_files(inputs),
             output: outputs.remove(0),
@@ -91,9 +97,9 @@ pub fn resolve(flags: Flags, environment: &Environment, settings: &Settings, war
         skip_objcopy,
     };
     Ok(if is_archive {
-        Request::UnbundleArchive { request, check_conflicts }
+        BundlerRequest::UnbundleArchive { request, check_conflicts }
     } else {
-        Request::Unbundle(request, layout)
+        BundlerRequest::Unbundle(request, layout)
     })
 }
 

@@ -14,7 +14,7 @@ use super::log::Work;
 use super::stand_in::{self, Attempt, StandIn};
 use super::{device_flags, progress};
 use crate::jobs::host_link::{HostLink, OutOfRange};
-use crate::jobs::link::{self, Outcome};
+use crate::jobs::link::{self, LinkOutcome};
 use crate::jobs::rewrite;
 use crate::settings::{Mode, Role, Settings};
 use crate::toolchain::host_linker::{HostLinker, may_be_lld};
@@ -29,11 +29,11 @@ pub fn run(call: &Call, settings: &Settings) -> Result<ExitCode> {
         let words = response_files::expand(&call.args).unwrap_or_else(|_| call.args.clone());
         let line = &LinkLine::parse(&words);
         let given = stand_in::forwardable(&call.args, &words);
-        Link { stand_in, name: &call.name(), line, given }.serve()
+        LinkerCall { stand_in, name: &call.name(), line, given }.serve()
     })
 }
 
-struct Link<'a, 's> {
+struct LinkerCall<'a, 's> {
     stand_in: &'a mut StandIn<'s>,
     /// The name that we were called by.
     name: &'a str,
@@ -41,7 +41,7 @@ struct Link<'a, 's> {
     given: &'a [OsString],
 }
 
-impl Link<'_, '_> {
+impl LinkerCall<'_, '_> {
     fn serve(mut self) -> Result<ExitStatus> {
         let kind = Kind::of(self.line);
         if kind == Kind::Probe {
@@ -137,8 +137,8 @@ impl Link<'_, '_> {
 fn link_natively(line: &LinkLine, settings: &Settings) -> Result<Attempt> {
     Ok(match device_flags::request(line, settings.smallest).map(|request| link::link(&request)) {
         Ok(outcome) => match outcome? {
-            Outcome::Linked { input_bytes, output_bytes } => Attempt::Done { input_bytes, output_bytes },
-            Outcome::Unsupported(reason) => Attempt::Forward(reason),
+            LinkOutcome::Linked { input_bytes, output_bytes } => Attempt::Done { input_bytes, output_bytes },
+            LinkOutcome::Unsupported(reason) => Attempt::Forward(reason),
         },
         Err(reason) => Attempt::Forward(reason),
     })

@@ -15,7 +15,7 @@ use super::arguments::{GpuList, Paths, Releases, gpu_list, source_date_epoch};
 use super::report::{Failures, Style, Summary, line_about};
 use crate::formats::container::Effort;
 use crate::formats::gpu::Gpu;
-use crate::jobs::compress::{Compression, compress};
+use crate::jobs::compress::{Compressing, compress};
 use crate::jobs::decompress::decompress;
 use crate::jobs::prune::{Pruned, PrunedCopy, prune, prune_each};
 use crate::jobs::replace::{Choice, replace};
@@ -29,19 +29,19 @@ pub enum Command {
     /// Compress the device code in libraries, programs, objects and bundles
     Compress {
         #[command(flatten)]
-        target: Target,
+        target: RewriteOptions,
         #[command(flatten)]
         options: CompressOptions,
     },
     /// Turn compressed bundles, objects and static archives back into plain ones
     Decompress {
         #[command(flatten)]
-        target: Target,
+        target: RewriteOptions,
     },
     /// Drop the code of other GPUs, and their files from a Tensile library directory
     Prune {
         #[command(flatten)]
-        target: Target,
+        target: RewriteOptions,
         /// The GPUs to keep, such as gfx90a,gfx1100 or gfx90a:xnack-. Semicolons separate them too
         #[arg(long, required_unless_present = "each", value_name = "NAME,...", value_parser = gpu_list)]
         keep: Vec<GpuList>,
@@ -70,7 +70,7 @@ pub enum Command {
 }
 
 #[derive(Args)]
-pub struct Target {
+pub struct RewriteOptions {
     #[command(flatten)]
     paths: Paths,
     #[command(flatten)]
@@ -117,10 +117,10 @@ pub struct CompressOptions {
 }
 
 impl CompressOptions {
-    fn or(self, settings: &Settings) -> Compression {
+    fn or(self, settings: &Settings) -> Compressing {
         let Self { smallest, for_download, strip_debug, self_inflating, wrap, releases } = self;
         let effort = Effort { smallest: smallest || settings.smallest, for_download, strip_debug };
-        Compression { effort, wrap, self_inflating, runtimes: releases.or(settings) }
+        Compressing { effort, wrap, self_inflating, runtimes: releases.or(settings) }
     }
 }
 
@@ -143,7 +143,8 @@ impl Command {
             }),
             Self::Replace { file, code, bundle, gpu, writing } => writing.style.report(|failures| {
                 let (choice, runtimes) = (Choice { bundle, gpu }, Runtimes::from_settings(settings));
-                let target = Target { paths: Paths { paths: vec![file] }, writing, allow_larger_download: true };
+                let target =
+                    RewriteOptions { paths: Paths { paths: vec![file] }, writing, allow_larger_download: true };
                 let reports =
                     target.run("replacing", failures, |request| replace(request, &choice, &code, &runtimes))?;
                 Ok(target.summary(reports, "rewritten", failures))
@@ -152,8 +153,8 @@ impl Command {
     }
 }
 
-impl Target {
-    fn compress(&self, compression: &Compression, failures: &mut Failures) -> Result<Summary> {
+impl RewriteOptions {
+    fn compress(&self, compression: &Compressing, failures: &mut Failures) -> Result<Summary> {
         let downloads = (self.writing.dry_run && !self.writing.style.quiet).then(Downloads::default);
         let reports = self.run("compressing", failures, |request| {
             let wheels = WheelOptions { smallest: compression.effort.smallest, ..request.wheels };
@@ -230,6 +231,10 @@ pub fn compress_in_place(
     style: Style,
     failures: &mut Failures,
 ) -> Result<Summary> {
-    Target { paths: Paths { paths }, writing: Writing { style, ..Writing::default() }, allow_larger_download: false }
-        .compress(&options.or(settings), failures)
+    RewriteOptions {
+        paths: Paths { paths },
+        writing: Writing { style, ..Writing::default() },
+        allow_larger_download: false,
+    }
+    .compress(&options.or(settings), failures)
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ObjectKind, ObjectSection, ObjectSymbol};
 
-use crate::cli::log::{Record, Route, Work};
+use crate::cli::log::{LogLine, Route, Work};
 use crate::io::Input;
 
 /// Why a host link is not even looked at when it ends.
@@ -24,7 +24,7 @@ pub struct Missed {
 }
 
 impl Missed {
-    pub fn in_build(records: &[Record]) -> Self {
+    pub fn in_build(records: &[LogLine]) -> Self {
         // A file that was written several times is judged by the last call that touched it.
         let mut last_writer = BTreeMap::new();
         for record in records.iter().filter(|record| record.status == 0) {

@@ -6,7 +6,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use super::missed::{Missed, without_file_names};
-use crate::cli::log::{Record, Route, Work};
+use crate::cli::log::{LogLine, Route, Work};
 use crate::cli::progress::size;
 use crate::io::quoted;
 use crate::settings::Role;
@@ -21,7 +21,7 @@ const MOST_NAMES: usize = 3;
 const MOST_ARGUMENTS: usize = 8;
 
 #[derive(Default)]
-pub struct Report {
+pub struct BuildReport {
     native: BTreeMap<Role, Tally>,
     forwarded: BTreeMap<(Role, String), Tally>,
     saved_in_host_links: u64,
@@ -40,8 +40,8 @@ struct Tally {
     after: u64,
 }
 
-impl Report {
-    pub fn of(records: &[Record]) -> Self {
+impl BuildReport {
+    pub fn of(records: &[LogLine]) -> Self {
         let mut report = Self { missed: Missed::in_build(records), ..Self::default() };
         for record in records {
             let saved = record.input_bytes.unwrap_or(0).saturating_sub(record.output_bytes.unwrap_or(0));
@@ -129,7 +129,7 @@ impl Report {
     }
 }
 
-impl fmt::Display for Report {
+impl fmt::Display for BuildReport {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let was_called = self.write_calls(out)?;
         self.write_blind_spots(out)?;

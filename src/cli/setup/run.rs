@@ -8,7 +8,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result};
 
-use super::report::Report;
+use super::report::BuildReport;
 use crate::cli::log::{self, RUN_LOG};
 use crate::io::{AtPath, Input, ScratchDir};
 use crate::settings::{RUN_DIR, Settings};
@@ -88,7 +88,7 @@ impl RunDirectory {
         if let Some(outer_run) = &settings.run_directory {
             log::add_to_run(outer_run, &lines);
         }
-        let mut report = Report::of(&log::records(&lines));
+        let mut report = BuildReport::of(&log::records(&lines));
         report.unwatched_programs = preload::unwatched_programs(&self.path);
         report.why_not_preloaded = self.preload.as_ref().err().map(|error| match Preload::IS_POSSIBLE {
             true => {

@@ -8,7 +8,7 @@ use object::pe::{self, AnonObjectHeaderBigobj, ImageFileHeader, ImageRelocation,
 use object::read::coff::{CoffHeader, SectionTable};
 use object::{LittleEndian as LE, ReadRef};
 
-use super::image::Image;
+use super::image::PeImage;
 use crate::formats::span;
 
 const MACHINES: [u16; 6] = [
@@ -39,7 +39,7 @@ fn is_big_object(start: &[u8]) -> bool {
 
 /// The signature lies where the DOS header says, so this needs the whole file.
 pub fn is_image(file: &[u8]) -> bool {
-    Image::signature_offset(file).is_some()
+    PeImage::signature_offset(file).is_some()
 }
 
 /// A file whose sections all lie within it. Other data may follow.
@@ -48,7 +48,7 @@ pub struct Coff<'a> {
     pub machine: u16,
     pub sections: Vec<Section<'a>>,
     /// `None` in an object.
-    pub(super) image: Option<Image<'a>>,
+    pub(super) image: Option<PeImage<'a>>,
     pub(super) is_big: bool,
     pub(super) section_table: SectionTable<'a>,
     /// Where the section table ends.
@@ -94,7 +94,7 @@ impl<'a> Coff<'a> {
             let field = offset_of!(AnonObjectHeaderBigobj, pointer_to_symbol_table);
             return Self::parse_as::<AnonObjectHeaderBigobj>(file, 0, field, None);
         }
-        let image = Image::signature_offset(file).map(|offset| Image::parse(file, offset)).transpose()?;
+        let image = PeImage::signature_offset(file).map(|offset| PeImage::parse(file, offset)).transpose()?;
         let start = image.as_ref().map_or(0, |image| image.file_header);
         let field = start + offset_of!(ImageFileHeader, pointer_to_symbol_table);
         Self::parse_as::<ImageFileHeader>(file, start, field, image)
@@ -104,7 +104,7 @@ impl<'a> Coff<'a> {
         file: &'a [u8],
         start: usize,
         symbols_field: usize,
-        image: Option<Image<'a>>,
+        image: Option<PeImage<'a>>,
     ) -> Result<Self> {
         let mut table_start = start as u64;
         let header = Header::parse(file, &mut table_start).context("its header is cut short")?;

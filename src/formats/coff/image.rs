@@ -19,7 +19,7 @@ const MOST_FILE_ALIGNMENT: usize = 64 << 10;
 /// No file's name is longer.
 const LONGEST_NAME: usize = 255;
 
-pub struct Image<'a> {
+pub struct PeImage<'a> {
     /// Where the file header is.
     pub file_header: usize,
     /// The address that its pointers are counted from until Windows relocates them.
@@ -31,7 +31,7 @@ pub struct Image<'a> {
     pub directories: DataDirectories<'a>,
 }
 
-impl<'a> Image<'a> {
+impl<'a> PeImage<'a> {
     pub fn signature_offset(file: &[u8]) -> Option<usize> {
         let offset = ImageDosHeader::parse(file).ok()?.nt_headers_offset() as usize;
         file.get(offset..)?.starts_with(SIGNATURE).then_some(offset)
@@ -107,7 +107,7 @@ impl<'a> Image<'a> {
 
 /// The DLLs that an image imports, at once or on first use.
 pub fn dependencies(coff: &Coff) -> Result<Dependencies> {
-    let Some(Image { directories, .. }) = &coff.image else { return Ok(Dependencies::default()) };
+    let Some(PeImage { directories, .. }) = &coff.image else { return Ok(Dependencies::default()) };
     let (file, sections) = (coff.file, &coff.section_table);
     let names = || -> object::Result<Vec<u32>> {
         let mut names = Vec::new();

@@ -13,7 +13,7 @@ use object::LittleEndian as LE;
 use object::pe;
 
 use super::file::{Coff, Section};
-use super::image::Image;
+use super::image::PeImage;
 use super::symbols::Symbol;
 use crate::base::release;
 use crate::formats::word_at;
@@ -83,8 +83,8 @@ impl<'a> References<'a> {
         Ok(())
     }
 
-    fn search_image(&mut self, coff: &Coff<'a>, image: &Image<'a>, is_opaque: fn(&Section) -> bool) -> Result<()> {
-        let Image { directories, base, .. } = image;
+    fn search_image(&mut self, coff: &Coff<'a>, image: &PeImage<'a>, is_opaque: fn(&Section) -> bool) -> Result<()> {
+        let PeImage { directories, base, .. } = image;
         let pointer_at = |slot: usize, is_certain: bool| {
             let (section, target) = coff.locate(word_at(coff.file, slot)?.checked_sub(*base)? as usize)?;
             Some(Pointer { slot, section, target, symbol: None, is_certain })

@@ -12,7 +12,7 @@ use object::LittleEndian as LE;
 use object::pe::{self, ImageAuxSymbolSection, ImageDebugDirectory, ImageSectionHeader};
 
 use super::file::{Coff, Section};
-use super::image::{Checksum, Image};
+use super::image::{Checksum, PeImage};
 use crate::base::{Joined, Source};
 use crate::formats::edits::Edits;
 
@@ -109,7 +109,7 @@ fn update_copy(coff: &Coff, copy: usize, content: &Joined, edits: &mut Edits) ->
     Ok(())
 }
 
-fn fit(image: &Image, section: &Section, content: &mut Joined, edits: &mut Edits) -> Result<()> {
+fn fit(image: &PeImage, section: &Section, content: &mut Joined, edits: &mut Edits) -> Result<()> {
     let (size, room) = (content.size(), section.addresses.len().next_multiple_of(image.section_alignment) as u64);
     let name = section.display_name();
     ensure!(size <= room, "section {name} has room for {room} bytes, and its new code needs {size}");
@@ -120,7 +120,7 @@ fn fit(image: &Image, section: &Section, content: &mut Joined, edits: &mut Edits
     Ok(())
 }
 
-fn with_checksum<'a>(coff: &Coff, image: &Image, mut edits: Edits<'a>) -> Result<Joined<'a>> {
+fn with_checksum<'a>(coff: &Coff, image: &PeImage, mut edits: Edits<'a>) -> Result<Joined<'a>> {
     let field = image.checksum_field();
     let (mut new_file, rest) = (edits.take(0..field)?, edits.take(field + FIELD_SIZE..coff.file.len())?);
     let mut checksum = Checksum::default();

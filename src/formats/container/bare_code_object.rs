@@ -18,16 +18,16 @@ pub use code_object::is_code_object as recognises;
 
 pub fn open(file: &[u8]) -> Result<Found<'_>> {
     code_object::ensure_whole(file)?;
-    Ok(Found::new(vec![DeviceCode::new(&CodeObject, 0, Bundle::single(file, id(file)))], Loose))
+    Ok(Found::new(vec![DeviceCode::new(&BareCodeObject, 0, Bundle::single(file, id(file)))], Loose))
 }
 
 pub fn id(file: &[u8]) -> String {
     format!("{DEVICE_PREFIX}{}", Target::read(file).ok().and_then(Target::id).unwrap_or_default())
 }
 
-pub struct CodeObject;
+pub struct BareCodeObject;
 
-impl Form for CodeObject {
+impl Form for BareCodeObject {
     fn compressed_storage(&self, code: &DeviceCode) -> Result<Storage, &'static str> {
         if code.member.is_some() || !code_object::is_linked(code.stored).unwrap_or(false) {
             return Err("it is device code that is still to be linked");

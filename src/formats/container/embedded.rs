@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use memchr::memmem::Finder;
 use zstd::zstd_safe::decompress_bound;
 
-use super::bare_code_object::{self, CodeObject};
+use super::bare_code_object::{self, BareCodeObject};
 use super::bare_image::{self, BareImage};
 use super::bundle_file::BinaryBundle;
 use super::carriers::{self, CUDA_FAT_BINARY, HOLDS_CUDA};
@@ -162,7 +162,7 @@ fn elf_file<'a>(data: &'a [u8], read: &mut usize) -> Result<Find<'a>> {
     let file = &data[..elf::extent(data, read).context("it is not whole")?];
     *read += file.len();
     Ok(if is_for_amd {
-        Find::Code(&CodeObject, Bundle::single(file, bare_code_object::id(file)))
+        Find::Code(&BareCodeObject, Bundle::single(file, bare_code_object::id(file)))
     } else if zebin::is_zebin(file) {
         Find::Code(&BareImage, Bundle::single(file, bare_image::zebin_id(file)?))
     } else {

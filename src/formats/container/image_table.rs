@@ -15,7 +15,7 @@ use std::ops::Range;
 use anyhow::{Context, Result, ensure};
 
 use super::code::{DeviceCode, Replacement};
-use super::loose::Place;
+use super::loose::RevisedRange;
 use super::offload_binary;
 use crate::base::Source;
 use crate::formats::bundle::Row;
@@ -28,17 +28,17 @@ const UNKNOWN_WAY: &str = "its offload binaries are registered in an unknown way
 
 /// Those of one section. There are several only after a link with `-r`.
 #[derive(Default)]
-pub struct ImageTables(Vec<Table>);
+pub struct ImageTables(Vec<ImageTable>);
 
-struct Table {
+struct ImageTable {
     /// Places in the file.
     count_field: usize,
     first_record: usize,
-    images: Vec<Image>,
+    images: Vec<ImageRecord>,
     spare_records: usize,
 }
 
-struct Image {
+struct ImageRecord {
     /// Counted from the section's first.
     piece: usize,
     /// The ID of the entry, unless the record is for the whole binary.
@@ -67,11 +67,11 @@ impl ImageTables {
             let count = word_at(file, count_field).filter(|&count| count <= targets.len() as u64);
             let count = count.filter(|_| first_record >= previous_end).context(UNKNOWN_WAY)? as usize;
             let range_of = |record: usize| range_at(first_record + record * RECORD_SIZE);
-            let images = (0..count).map(|record| Image::at(pieces, offset, range_of(record)?));
+            let images = (0..count).map(|record| ImageRecord::at(pieces, offset, range_of(record)?));
             let images = images.collect::<Option<_>>().context(UNKNOWN_WAY)?;
             let spare_records = (count..).take_while(|&record| range_of(record) == Some(0..0)).count();
             previous_end = first_record + (count + spare_records).max(1) * RECORD_SIZE;
-            tables.push(Table { count_field, first_record, images, spare_records });
+            tables.push(ImageTable { count_field, first_record, images, spare_records });
         }
         let mut registered = vec![false; pieces.len()];
         tables.iter().flat_map(|table| &table.images).for_each(|image| registered[image.piece] = true);
@@ -81,7 +81,7 @@ impl ImageTables {
 
     /// Those of all the pointers into the section.
     pub fn slots(&self) -> impl Iterator<Item = usize> {
-        self.0.iter().flat_map(Table::records).flat_map(|record| [record, record + POINTER_SIZE])
+        self.0.iter().flat_map(ImageTable::records).flat_map(|record| [record, record + POINTER_SIZE])
     }
 
     pub fn count_fields(&self) -> impl Iterator<Item = Range<usize>> {
@@ -90,7 +90,7 @@ impl ImageTables {
 
     /// Notes where each image will lie in its piece, while the replacements are still at hand.
     pub fn plan(&self, pieces: &[DeviceCode], new: &[Option<Replacement>]) -> Result<Plan<'_>> {
-        let place = |Image { piece, entry }: &Image| {
+        let place = |ImageRecord { piece, entry }: &ImageRecord| {
             let bytes = new[*piece].as_ref().map(|new| new.bytes.read_all()).transpose()?;
             let bytes = bytes.as_deref().unwrap_or(pieces[*piece].stored);
             let range = match entry {
@@ -109,11 +109,11 @@ impl ImageTables {
 }
 
 /// For each table, the piece of each image that stays, and its place in that piece.
-pub struct Plan<'t>(Vec<(&'t Table, Vec<(usize, Range<usize>)>)>);
+pub struct Plan<'t>(Vec<(&'t ImageTable, Vec<(usize, Range<usize>)>)>);
 
 impl Plan<'_> {
     /// Sets the counts, and gives the new target in the section for each slot.
-    pub fn apply(&self, places: &[Place], edits: &mut Edits) -> HashMap<usize, usize> {
+    pub fn apply(&self, places: &[RevisedRange], edits: &mut Edits) -> HashMap<usize, usize> {
         let mut targets = HashMap::new();
         for (table, images) in &self.0 {
             edits.set_word(table.count_field, images.len() as u64);
@@ -130,13 +130,13 @@ impl Plan<'_> {
     }
 }
 
-impl Table {
+impl ImageTable {
     fn records(&self) -> impl Iterator<Item = usize> {
         (self.first_record..).step_by(RECORD_SIZE).take(self.images.len() + self.spare_records)
     }
 }
 
-impl Image {
+impl ImageRecord {
     fn at(pieces: &[DeviceCode], section_offset: usize, range: Range<usize>) -> Option<Self> {
         let piece = pieces.partition_point(|piece| piece.offset <= section_offset + range.start).checked_sub(1)?;
         let code = &pieces[piece];

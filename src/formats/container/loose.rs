@@ -25,16 +25,16 @@ pub struct Sequence<'a> {
     pub content: Joined<'a>,
     /// What its start must be a multiple of.
     pub alignment: usize,
-    pub places: Vec<Place>,
+    pub places: Vec<RevisedRange>,
 }
 
-pub struct Place {
+pub struct RevisedRange {
     pub range: Range<usize>,
     /// `None` for code that has only moved.
     pub now_compressed: Option<bool>,
 }
 
-impl Place {
+impl RevisedRange {
     /// Where a symbol for the code should point. One for code that is gone must still lie inside the section.
     pub fn symbol_offset(&self) -> usize {
         if self.range.is_empty() { 0 } else { self.range.start }
@@ -55,7 +55,7 @@ impl<'a> Sequence<'a> {
                 Some(replacement) => content.push(replacement.bytes),
                 None => content.push(code.stored),
             }
-            places.push(Place { range: start as usize..content.size() as usize, now_compressed });
+            places.push(RevisedRange { range: start as usize..content.size() as usize, now_compressed });
         }
         Self { content, alignment, places }
     }

@@ -33,19 +33,19 @@ use super::bitcode;
 pub const SNIFF_SIZE: usize = 512;
 
 #[derive(Clone, Copy)]
-enum Reading {
+enum ContainerReader {
     Direct(fn(&[u8]) -> Result<Found<'_>>),
     /// It holds other files, and opens them with the function that it is given.
     Nested(fn(&[u8], found::Opener) -> Result<Found<'_>>),
     /// It may hold device code that we cannot reach, for this reason.
     Impossible(&'static str),
 }
-use Reading::{Direct, Impossible, Nested};
+use ContainerReader::{Direct, Impossible, Nested};
 
 type Recogniser = fn(&[u8]) -> bool;
 
 /// The first row that recognises the start of a file reads it, unless it is one of the [`carriers`].
-const KINDS: &[(Recogniser, Reading)] = &[
+const KINDS: &[(Recogniser, ContainerReader)] = &[
     (bundle_file::recognises, Direct(bundle_file::open)),
     (kpack::recognises, Direct(kpack::open)),
     (offload_binary::recognises, Direct(offload_binary::open)),
@@ -63,7 +63,7 @@ const KINDS: &[(Recogniser, Reading)] = &[
     ),
 ];
 
-fn reading(start: &[u8]) -> Option<Reading> {
+fn reading(start: &[u8]) -> Option<ContainerReader> {
     let row = || KINDS.iter().find(|(recognises, _)| recognises(start)).map(|&(_, reading)| reading);
     carriers::identify(start).map(Impossible).or_else(row)
 }

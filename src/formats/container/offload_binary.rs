@@ -73,8 +73,9 @@ impl Form for OffloadBinary {
     fn subset<'c>(&self, code: &'c DeviceCode, kept: &[usize]) -> Result<Option<Replacement<'c>>> {
         let binary = Binary::read(code.stored)?;
         let mut rows = 0..;
-        let stays =
-            |entry: &&Entry| entry.is_metadata() || rows.next().is_some_and(|row| kept.binary_search(&row).is_ok());
+        let stays = |entry: &&ImageEntry| {
+            entry.is_metadata() || rows.next().is_some_and(|row| kept.binary_search(&row).is_ok())
+        };
         let entries = Vec::from_iter(binary.entries.iter().filter(stays));
         if entries.len() == binary.entries.len() {
             Replacement::plain(code.stored)
@@ -97,12 +98,12 @@ impl Form for OffloadBinary {
 
 struct Binary<'a> {
     bytes: &'a [u8],
-    entries: Vec<Entry<'a>>,
+    entries: Vec<ImageEntry<'a>>,
     /// The size of a row in a table of strings.
     string_size: usize,
 }
 
-struct Entry<'a> {
+struct ImageEntry<'a> {
     /// Its two kinds and its flags.
     first_word: u64,
     strings: &'a [u8],
@@ -110,7 +111,7 @@ struct Entry<'a> {
     image_size: u64,
 }
 
-impl Entry<'_> {
+impl ImageEntry<'_> {
     fn is_metadata(&self) -> bool {
         self.first_word & METADATA_ONLY != 0 && self.image_size == 0
     }
@@ -133,13 +134,18 @@ impl<'a> Binary<'a> {
             ensure!(count <= STRING_LIMIT as u64, "an offload binary has more than {STRING_LIMIT} strings");
             let strings = span(bytes, word(row, 8)?, count * string_size as u64).context(CUT_SHORT)?;
             room_for_strings = room_for_strings.checked_sub(strings.len()).context(CUT_SHORT)?;
-            Ok(Entry { first_word: word(row, 0)?, strings, image_offset: word(row, 24)?, image_size: word(row, 32)? })
+            Ok(ImageEntry {
+                first_word: word(row, 0)?,
+                strings,
+                image_offset: word(row, 24)?,
+                image_size: word(row, 32)?,
+            })
         });
         Ok(Self { bytes, entries: entries.collect::<Result<_>>()?, string_size })
     }
 
     /// The ID is spelled as the bundler would.
-    fn row(&self, entry: &Entry) -> Result<Row> {
+    fn row(&self, entry: &ImageEntry) -> Result<Row> {
         let kind = match (entry.first_word >> 16) as u16 {
             1 => "openmp",
             2 => "cuda",
@@ -201,7 +207,7 @@ impl<'a> Binary<'a> {
     }
 
     /// A binary of version 2, the only one that can lose some entries and keep others.
-    fn with_only(&self, entries: &[&Entry]) -> Result<Joined<'a>> {
+    fn with_only(&self, entries: &[&ImageEntry]) -> Result<Joined<'a>> {
         let rows_start = HEADER_SIZE + entries.len() as u64 * ENTRY_SIZE;
         let texts_start = rows_start + entries.iter().map(|entry| entry.strings.size()).sum::<u64>();
         let (mut rows, mut texts) = (Vec::new(), Shared::default());

@@ -30,10 +30,10 @@ pub fn is_thin(start: &[u8]) -> bool {
 
 struct StaticArchive<'a> {
     file: &'a [u8],
-    members: Vec<Member<'a>>,
+    members: Vec<MemberWithCode<'a>>,
 }
 
-struct Member<'a> {
+struct MemberWithCode<'a> {
     name: &'a [u8],
     /// Its bytes in the archive.
     range: Range<usize>,
@@ -45,7 +45,7 @@ struct Member<'a> {
 pub fn open(file: &[u8], open_member: Opener) -> Result<Found<'_>> {
     let (mut code, mut members) = (Vec::new(), Vec::new());
     let (mut data, mut blind_spot) = (Vec::new(), None);
-    for ar::Member { name, content } in ar::members(file)? {
+    for ar::ArMember { name, content } in ar::members(file)? {
         let (offset, bytes) = content.unwrap_or_default();
         let found = open_member(bytes).with_context(|| format!("member {}", name.escape_ascii()))?;
         data.extend(found.data.iter().map(|data| Data { offset: offset + data.offset, member: Some(name), ..*data }));
@@ -57,7 +57,7 @@ pub fn open(file: &[u8], open_member: Opener) -> Result<Found<'_>> {
             code.offset += offset;
         }
         let range = offset..offset + bytes.len();
-        members.push(Member { name, range, code: first..code.len(), container: found.container });
+        members.push(MemberWithCode { name, range, code: first..code.len(), container: found.container });
     }
     if let Err(reason) = ensure_regular(file) {
         code.iter_mut().for_each(|code| code.pinned = Some(reason.to_string()));
@@ -72,7 +72,7 @@ impl Container for StaticArchive<'_> {
 
     fn replace<'s>(&'s self, code: &'s [DeviceCode], new: &mut [Option<Replacement<'s>>]) -> Result<Joined<'s>> {
         let mut replaced = Vec::new();
-        for Member { name, range, code: indices, container } in &self.members {
+        for MemberWithCode { name, range, code: indices, container } in &self.members {
             let new = &mut new[indices.clone()];
             let Some(container) = container.as_ref().filter(|_| new.iter().any(Option::is_some)) else { continue };
             let content = container.replace(&code[indices.clone()], new);
@@ -83,7 +83,7 @@ impl Container for StaticArchive<'_> {
 
     fn add_surroundings(&self, surroundings: &mut Surroundings) -> Result<()> {
         surroundings.add("the symbol index differs", symbol_index(self.file)?, &[])?;
-        self.members.iter().try_for_each(|Member { name, range, container, .. }| {
+        self.members.iter().try_for_each(|MemberWithCode { name, range, container, .. }| {
             let bytes = if container.is_none() { &self.file[range.clone()] } else { &[] };
             let complaint = format!("member {} differs", name.escape_ascii());
             surroundings.add(complaint, Surroundings::of(container.as_deref())?, &[bytes])

@@ -22,11 +22,11 @@ pub struct Pointer<'a> {
     pub slot: usize,
     /// Where it points, from the start of the section. It may be the section's end.
     pub target: usize,
-    form: Form<'a>,
+    form: PointerEncoding<'a>,
 }
 
 #[derive(Clone, Copy)]
-enum Form<'a> {
+enum PointerEncoding<'a> {
     InPlace,
     /// A word that has the right value to be a pointer, but may be any number.
     Guessed,
@@ -70,7 +70,7 @@ pub fn base(elf: &Elf, section: &Section) -> u64 {
 }
 
 pub fn find<'a>(elf: &Elf<'a>, index: usize) -> Result<References<'a>> {
-    let mut search = Search { elf, index, section: &elf.sections[index], found: References::default() };
+    let mut search = PointerSearch { elf, index, section: &elf.sections[index], found: References::default() };
     search.relocations()?;
     if elf.header.kind == elf::ET_EXEC {
         search.plain_words();
@@ -79,14 +79,14 @@ pub fn find<'a>(elf: &Elf<'a>, index: usize) -> Result<References<'a>> {
     Ok(search.found)
 }
 
-struct Search<'e, 'a> {
+struct PointerSearch<'e, 'a> {
     elf: &'e Elf<'a>,
     index: usize,
     section: &'e Section<'a>,
     found: References<'a>,
 }
 
-impl<'a> Search<'_, 'a> {
+impl<'a> PointerSearch<'_, 'a> {
     fn target(&self, value: u64) -> Option<usize> {
         let target = value.checked_sub(base(self.elf, self.section))? as usize;
         (target <= self.section.size).then_some(target)
@@ -112,7 +112,7 @@ impl<'a> Search<'_, 'a> {
                     for address in raw.relr(LE, elf.file)?.into_iter().flatten() {
                         let slot = elf.word_offset(address).context("a relocation lies outside the file")?;
                         if let Some(target) = elf.word(slot).and_then(|word| self.target(word)) {
-                            self.found.pointers.push(Pointer { slot, target, form: Form::InPlace });
+                            self.found.pointers.push(Pointer { slot, target, form: PointerEncoding::InPlace });
                         }
                     }
                 }
@@ -136,7 +136,7 @@ impl<'a> Search<'_, 'a> {
                 _ => continue,
             };
             let target = self.target(start.wrapping_add_signed(relocation.r_addend.get(LE)));
-            let form = Form::Relocation {
+            let form = PointerEncoding::Relocation {
                 addend: row + std::mem::offset_of!(Rela64<LE>, r_addend),
                 symbol: symbol.filter(|_| kind != types.relative),
             };
@@ -173,7 +173,7 @@ impl<'a> Search<'_, 'a> {
             for (index, word) in bytes.as_chunks().0.iter().enumerate() {
                 if let Some(target) = self.target(u64::from_le_bytes(*word)) {
                     let slot = data.offset + skipped + 8 * index;
-                    self.found.pointers.push(Pointer { slot, target, form: Form::Guessed });
+                    self.found.pointers.push(Pointer { slot, target, form: PointerEncoding::Guessed });
                 }
             }
         }
@@ -190,7 +190,7 @@ fn is_other_relocation_table(section: &Section) -> bool {
 impl Pointer<'_> {
     /// False for a word that may as well be a number.
     pub fn is_certain(&self) -> bool {
-        !matches!(self.form, Form::Guessed)
+        !matches!(self.form, PointerEncoding::Guessed)
     }
 
     /// Gives this the value `new`. `base` is the section's old one, and `symbol_value` gives a symbol's new one.
@@ -199,7 +199,7 @@ impl Pointer<'_> {
         if old != new && !elf.is_relocatable() && elf.word(self.slot) == Some(old) {
             edits.set_word(self.slot, new);
         }
-        if let Form::Relocation { addend, symbol } = self.form {
+        if let PointerEncoding::Relocation { addend, symbol } = self.form {
             edits.set_word(addend, new.wrapping_sub(symbol.as_ref().map_or(0, symbol_value)));
         }
     }

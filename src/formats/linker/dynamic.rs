@@ -13,7 +13,7 @@ const SYMBOLS_PER_BUCKET: usize = 4;
 /// How many names are hashed side by side.
 const LANES: usize = 8;
 
-struct Entry {
+struct HashedSymbol {
     /// The symbol's position among the link's globals.
     global: usize,
     gnu_hash: u32,
@@ -22,7 +22,7 @@ struct Entry {
 
 /// The order of `.dynsym`: undefined symbols, then the defined ones by their `.gnu.hash` bucket.
 pub(super) struct DynamicSymbols {
-    entries: Vec<Entry>,
+    entries: Vec<HashedSymbol>,
     undefined: usize,
     buckets: u32,
 }
@@ -30,10 +30,10 @@ pub(super) struct DynamicSymbols {
 impl DynamicSymbols {
     pub fn new(link: &Link) -> Self {
         let globals = &link.globals.all;
-        let mut entries: Vec<Entry> =
-            (0..globals.len()).map(|global| Entry { global, gnu_hash: 0, sysv_hash: 0 }).collect();
+        let mut entries: Vec<HashedSymbol> =
+            (0..globals.len()).map(|global| HashedSymbol { global, gnu_hash: 0, sysv_hash: 0 }).collect();
         entries.par_chunks_mut(LANES).with_min_len(32).for_each(|entries| {
-            let name = |entry: &Entry| link.names.get(globals[entry.global].row.st_name.get(LE));
+            let name = |entry: &HashedSymbol| link.names.get(globals[entry.global].row.st_name.get(LE));
             let hashes = hash_together(std::array::from_fn(|lane| name(&entries[lane % entries.len()])));
             for (entry, hashes) in entries.iter_mut().zip(hashes) {
                 (entry.gnu_hash, entry.sysv_hash) = hashes;

@@ -35,14 +35,14 @@ impl OutputSection {
 
 /// Where a section went.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Place {
+pub(super) struct Placement {
     pub index: u16,
     pub offset: u64,
     pub address: u64,
     pub size: u64,
 }
 
-pub(super) struct Segment {
+pub(super) struct OutputSegment {
     pub kind: u32,
     pub flags: u32,
     pub offset: u64,
@@ -53,16 +53,16 @@ pub(super) struct Segment {
 }
 
 /// An output file that grows by one section at a time.
-pub(super) struct Layout {
+pub(super) struct OutputLayout {
     file_type: u16,
-    sections: Vec<(OutputSection, Place)>,
+    sections: Vec<(OutputSection, Placement)>,
     extents: Vec<(u64, Extent)>,
     offset: u64,
     address: u64,
     build_id_offset: Option<u64>,
 }
 
-impl Layout {
+impl OutputLayout {
     pub fn new(file_type: u16, room_for_segments: u64) -> Self {
         let start = HEADER_SIZE + room_for_segments * SEGMENT_SIZE;
         Self {
@@ -80,10 +80,10 @@ impl Layout {
         self.address = self.address.next_multiple_of(PAGE_SIZE) + self.address % PAGE_SIZE;
     }
 
-    pub fn add(&mut self, section: OutputSection) -> Place {
+    pub fn add(&mut self, section: OutputSection) -> Placement {
         self.offset = self.offset.next_multiple_of(section.align);
         let mut place =
-            Place { index: self.sections.len() as u16, offset: self.offset, address: 0, size: section.size };
+            Placement { index: self.sections.len() as u16, offset: self.offset, address: 0, size: section.size };
         if self.file_type == elf::ET_DYN && section.flags & elf::SHF_ALLOC != 0 {
             place.address = self.address.next_multiple_of(section.align);
             self.address = place.address + section.size;
@@ -96,7 +96,7 @@ impl Layout {
     }
 
     /// Adds a section that is these extents one after another, and takes its size from them.
-    pub fn add_joined(&mut self, section: OutputSection, extents: Vec<Bytes>) -> Place {
+    pub fn add_joined(&mut self, section: OutputSection, extents: Vec<Bytes>) -> Placement {
         let place = self.add(OutputSection { size: total_size(&extents), ..section });
         let mut offset = place.offset;
         for extent in extents {
@@ -107,7 +107,7 @@ impl Layout {
         place
     }
 
-    pub fn add_bytes(&mut self, section: OutputSection, bytes: Vec<u8>) -> Place {
+    pub fn add_bytes(&mut self, section: OutputSection, bytes: Vec<u8>) -> Placement {
         self.add_joined(section, vec![bytes.into()])
     }
 
@@ -115,7 +115,7 @@ impl Layout {
         self.extents.push((offset, extent));
     }
 
-    pub fn add_build_id(&mut self, build_id: &BuildId) -> Place {
+    pub fn add_build_id(&mut self, build_id: &BuildId) -> Placement {
         let section = OutputSection::new(".note.gnu.build-id", elf::SHT_NOTE, elf::SHF_ALLOC, 4, 0);
         let place = self.add_bytes(section, build_id.blank_note());
         self.build_id_offset = Some(place.offset + BuildId::NOTE_HEADER_SIZE);
@@ -136,7 +136,7 @@ impl Layout {
     }
 
     /// Ends the file with the two string tables and the section headers.
-    pub fn finish(mut self, target: Target, segments: &[Segment], symbol_names: Vec<Bytes>) -> Image {
+    pub fn finish(mut self, target: Target, segments: &[OutputSegment], symbol_names: Vec<Bytes>) -> Image {
         let mut names: Vec<&str> = self.sections.iter().map(|(section, _)| section.name).collect();
         names.extend([".shstrtab", ".strtab"]);
         let strings = |name| OutputSection::new(name, elf::SHT_STRTAB, 0, 1, 0);
@@ -190,7 +190,7 @@ impl Layout {
             e_shnum: U16::new(LE, rows.len() as u16),
             e_shstrndx: U16::new(LE, section_names.index),
         };
-        let segments: Vec<_> = segments.iter().map(Segment::row).collect();
+        let segments: Vec<_> = segments.iter().map(OutputSegment::row).collect();
         self.put(0, Extent::Held(encoded(&[header])));
         self.put(HEADER_SIZE, Extent::Held(encoded(&segments)));
         Image::new(self.extents, self.build_id_offset)
@@ -206,9 +206,9 @@ fn total_size(extents: &[Bytes]) -> u64 {
     extents.iter().map(|extent| extent.len() as u64).sum()
 }
 
-impl Segment {
+impl OutputSegment {
     /// The segment from the start of `first` to the end of `last`.
-    pub fn spanning(kind: u32, flags: u32, align: u64, first: Place, last: Place) -> Self {
+    pub fn spanning(kind: u32, flags: u32, align: u64, first: Placement, last: Placement) -> Self {
         let size = last.address + last.size - first.address;
         Self { kind, flags, offset: first.offset, address: first.address, file_size: size, memory_size: size, align }
     }

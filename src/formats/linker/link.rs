@@ -6,9 +6,9 @@ use anyhow::{Context, Result, anyhow};
 use bytes::Bytes;
 
 use super::image::Extent;
-use super::layout::{Layout, OutputSection, Place, encoded};
+use super::layout::{OutputLayout, OutputSection, Placement, encoded};
 use super::names::{Names, StringTable};
-use super::object::{Object, Part};
+use super::object::{Object, SectionKind};
 use super::symbols::Globals;
 use super::{BuildId, LE, Symbol};
 use crate::formats::code_object::Target;
@@ -34,7 +34,7 @@ pub struct LinkOptions {
 struct MergedPart {
     size: u64,
     align: u64,
-    place: Place,
+    place: Placement,
 }
 
 /// A link in progress.
@@ -44,10 +44,10 @@ pub(super) struct Link<'names> {
     pub target: Target,
     pub globals: Globals,
     /// The parts that any object has, in order of first appearance, each with that first object.
-    pub parts: Vec<(Part, usize)>,
-    merged: [MergedPart; Part::ALL.len()],
+    pub parts: Vec<(SectionKind, usize)>,
+    merged: [MergedPart; SectionKind::ALL.len()],
     /// By object and part, the distance from the start of the output section.
-    starts: Vec<[u64; Part::ALL.len()]>,
+    starts: Vec<[u64; SectionKind::ALL.len()]>,
 }
 
 impl<'names> Link<'names> {
@@ -55,8 +55,8 @@ impl<'names> Link<'names> {
         let globals = Globals::resolve(&objects, names)?;
         let target = common_target(&objects)?;
         let mut parts = Vec::new();
-        let mut merged = [MergedPart::default(); Part::ALL.len()];
-        let mut starts = vec![[0; Part::ALL.len()]; objects.len()];
+        let mut merged = [MergedPart::default(); SectionKind::ALL.len()];
+        let mut starts = vec![[0; SectionKind::ALL.len()]; objects.len()];
         for (index, object) in objects.iter().enumerate() {
             for section in &object.sections {
                 let output = &mut merged[section.part as usize];
@@ -73,32 +73,32 @@ impl<'names> Link<'names> {
     }
 
     /// The header of a part's output section, if any object has that part.
-    pub fn section(&self, part: Part) -> Option<OutputSection> {
+    pub fn section(&self, part: SectionKind) -> Option<OutputSection> {
         let MergedPart { size, align, .. } = self.merged[part as usize];
         let (name, kind, flags) = part.shape();
         (align > 0).then(|| OutputSection::new(name, kind, flags, align, size))
     }
 
-    pub fn add_part(&mut self, layout: &mut Layout, part: Part) -> Option<Place> {
+    pub fn add_part(&mut self, layout: &mut OutputLayout, part: SectionKind) -> Option<Placement> {
         let place = layout.add(self.section(part)?);
         self.merged[part as usize].place = place;
         Some(place)
     }
 
-    pub fn place(&self, part: Part) -> Place {
+    pub fn place(&self, part: SectionKind) -> Placement {
         self.merged[part as usize].place
     }
 
     /// Where one object's share of a part went. In a relocatable output, sections start at 0.
-    pub fn address(&self, object: usize, part: Part) -> u64 {
+    pub fn address(&self, object: usize, part: SectionKind) -> u64 {
         self.place(part).address + self.starts[object][part as usize]
     }
 
     /// Gives some of an object's symbols their output section and value.
     fn move_rows(&self, object: usize, rows: &mut [Symbol]) {
-        let moves = Part::ALL.map(|part| (self.place(part).index, self.address(object, part)));
+        let moves = SectionKind::ALL.map(|part| (self.place(part).index, self.address(object, part)));
         for row in rows {
-            if let Some((section, shift)) = Part::of(row).map(|part| moves[part as usize]) {
+            if let Some((section, shift)) = SectionKind::of(row).map(|part| moves[part as usize]) {
                 row.st_shndx.set(LE, section);
                 row.st_value.set(LE, row.st_value.get(LE).wrapping_add(shift));
             }
@@ -127,8 +127,8 @@ impl<'names> Link<'names> {
     }
 
     /// Hands the objects' code, descriptors and notes to the layout.
-    pub fn put_contents(&mut self, layout: &mut Layout) {
-        for part in [Part::Note, Part::Rodata, Part::Text] {
+    pub fn put_contents(&mut self, layout: &mut OutputLayout) {
+        for part in [SectionKind::Note, SectionKind::Rodata, SectionKind::Text] {
             let output = self.place(part).offset;
             for (index, object) in self.objects.iter_mut().enumerate() {
                 let Some(section) = object.section_mut(part) else { continue };

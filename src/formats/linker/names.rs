@@ -25,11 +25,11 @@ const LONGEST_SHARED: usize = 64;
 #[derive(Default)]
 pub struct NamePool {
     hasher: RandomState,
-    contents: Mutex<Contents>,
+    contents: Mutex<InternedNames>,
 }
 
 #[derive(Default)]
-struct Contents {
+struct InternedNames {
     ids: HashTable<(u64, NameId)>,
     names: Names,
 }
@@ -74,7 +74,7 @@ impl Workspace<'_> {
         let mut copy = self.arena.buffer(name.len() + 1);
         copy.extend_from_slice(name);
         copy.extend_from_slice(&[0]);
-        let Contents { ids, names } = &mut *self.pool.contents.lock().unwrap();
+        let InternedNames { ids, names } = &mut *self.pool.contents.lock().unwrap();
         let entry = ids.entry(hash, |&(other, id)| other == hash && names.get(id) == name, |&(hash, _)| hash);
         let entry = entry.or_insert_with(|| {
             names.0.push(copy.freeze());

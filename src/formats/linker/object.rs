@@ -10,7 +10,7 @@ pub(super) const R_AMDGPU_REL64: u32 = 5;
 
 /// The sections that a link takes from its inputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Part {
+pub(super) enum SectionKind {
     Text,
     Rodata,
     Note,
@@ -19,7 +19,7 @@ pub(super) enum Part {
     TextRelocations,
 }
 
-impl Part {
+impl SectionKind {
     pub const ALL: [Self; 5] = [Self::Text, Self::Rodata, Self::Note, Self::RodataRelocations, Self::TextRelocations];
 
     /// The section's name, type and flags.
@@ -54,7 +54,7 @@ impl Part {
 }
 
 pub(super) struct InputSection {
-    pub part: Part,
+    pub part: SectionKind,
     pub offset: u64,
     pub size: u64,
     pub align: u64,
@@ -65,7 +65,7 @@ pub(super) struct InputSection {
 /// What a relocation points at. The numbers index an object's `locals` and `globals`.
 #[derive(Clone, Copy)]
 pub(super) enum Referent {
-    Section(Part),
+    Section(SectionKind),
     Local(usize),
     Global(usize),
 }
@@ -73,7 +73,7 @@ pub(super) enum Referent {
 /// An `R_AMDGPU_REL64`.
 pub(super) struct Relocation {
     /// The part that it changes.
-    pub site: Part,
+    pub site: SectionKind,
     pub offset: u64,
     pub referent: Referent,
     pub addend: u64,
@@ -82,7 +82,7 @@ pub(super) struct Relocation {
 /// A relocatable object that is made of the known parts alone.
 ///
 /// Its symbols stay ELF rows, so that a link can rewrite them in place. Until then `st_name` is a
-/// number in the name pool, and `st_shndx` is a [`Part::symbol_index`].
+/// number in the name pool, and `st_shndx` is a [`SectionKind::symbol_index`].
 pub struct Object {
     /// What errors call it.
     pub(super) label: String,
@@ -99,7 +99,7 @@ impl Object {
         object::slice_from_all_bytes(&self.locals).expect("only whole rows are added")
     }
 
-    pub(super) fn section_mut(&mut self, part: Part) -> Option<&mut InputSection> {
+    pub(super) fn section_mut(&mut self, part: SectionKind) -> Option<&mut InputSection> {
         self.sections.iter_mut().find(|section| section.part == part)
     }
 }

@@ -7,7 +7,7 @@ use object::{LittleEndian, bytes_of};
 
 use super::arena::Arena;
 use super::names::{NameId, Workspace};
-use super::object::{InputSection, Object, Part, R_AMDGPU_REL64, Referent, Relocation};
+use super::object::{InputSection, Object, R_AMDGPU_REL64, Referent, Relocation, SectionKind};
 use super::{LE, Symbol};
 use crate::formats::code_object::{self, NameReader, Target, Unsupported, supported_if};
 use crate::formats::elf::{Elf, Section};
@@ -29,7 +29,7 @@ impl Object {
         supported_if!(target.can_merge(), "code object v{}", target.code_object_version());
 
         let parts = vec![None; elf.sections.len()];
-        let mut reader = Reader { elf: &elf, parts, symtab: None, relocations: Vec::new() };
+        let mut reader = ObjectReader { elf: &elf, parts, symtab: None, relocations: Vec::new() };
         reader.strings(elf.names)?;
         let sections = reader.sections(&mut workspace.arena)?;
         let (locals, globals, mut names) = reader.symbol_table()?;
@@ -59,19 +59,19 @@ fn other_input_kind(file: &[u8]) -> Option<&'static str> {
     }
 }
 
-struct Reader<'file> {
+struct ObjectReader<'file> {
     elf: &'file Elf<'file>,
     /// By section index, the parts that symbols can lie in.
-    parts: Vec<Option<Part>>,
+    parts: Vec<Option<SectionKind>>,
     symtab: Option<&'file Section<'file>>,
     /// Each relocation comes with the part that it changes.
-    relocations: Vec<(Part, &'file Rela)>,
+    relocations: Vec<(SectionKind, &'file Rela)>,
 }
 
 /// For each local symbol that a relocation uses, its row number and what it became.
 type Referents = Vec<(usize, Referent)>;
 
-impl<'file> Reader<'file> {
+impl<'file> ObjectReader<'file> {
     fn sections(&mut self, arena: &mut Arena) -> Result<Vec<InputSection>> {
         let first = self.elf.sections.first();
         supported_if!(first.is_some_and(|first| first.kind == elf::SHT_NULL), "no null section");
@@ -83,9 +83,9 @@ impl<'file> Reader<'file> {
             let align = section.alignment.max(1) as u64;
             ensure!(align.is_power_of_two(), "section {shown} is aligned to {align}, which is no power of two");
             let is_usual = match (part, section.entry_size) {
-                (Part::Text | Part::Rodata, 0) => align <= MAX_ALIGNMENT,
-                (Part::Note, 0) => align == 4,
-                (Part::Text | Part::Rodata | Part::Note, _) => false,
+                (SectionKind::Text | SectionKind::Rodata, 0) => align <= MAX_ALIGNMENT,
+                (SectionKind::Note, 0) => align == 4,
+                (SectionKind::Text | SectionKind::Rodata | SectionKind::Note, _) => false,
                 (_, entry_size) => {
                     (align, entry_size) == (8, size_of::<Rela>()) && self.part_at(section.info) == part.relocates()
                 }
@@ -108,7 +108,7 @@ impl<'file> Reader<'file> {
             } else {
                 self.parts[index] = Some(part);
             }
-            let contents = matches!(part, Part::Rodata | Part::Note).then(|| arena.copy(data));
+            let contents = matches!(part, SectionKind::Rodata | SectionKind::Note).then(|| arena.copy(data));
             // An empty section may claim any offset.
             let offset = if data.is_empty() { 0 } else { section.offset as u64 };
             found.push(InputSection { part, offset, size: data.len() as u64, align, contents });
@@ -117,9 +117,9 @@ impl<'file> Reader<'file> {
     }
 
     /// Gives `None` for a section that no link copies.
-    fn classify(&mut self, section: &'file Section<'file>) -> Result<Option<Part>> {
+    fn classify(&mut self, section: &'file Section<'file>) -> Result<Option<SectionKind>> {
         let shape = (section.name, section.kind, section.flags);
-        let has_shape = |part: &Part| {
+        let has_shape = |part: &SectionKind| {
             let (name, kind, flags) = part.shape();
             shape == (name.as_bytes(), kind, flags.into())
         };
@@ -129,7 +129,7 @@ impl<'file> Reader<'file> {
             | (b".note.GNU-stack", elf::SHT_PROGBITS | elf::SHT_NOTE, 0)
             | (b".note.gnu.build-id", elf::SHT_NOTE, _) => {}
             _ => {
-                let part = Part::ALL.into_iter().find(has_shape);
+                let part = SectionKind::ALL.into_iter().find(has_shape);
                 supported_if!(part.is_some(), "section {}", section.display_name());
                 return Ok(part);
             }
@@ -137,7 +137,7 @@ impl<'file> Reader<'file> {
         Ok(None)
     }
 
-    fn part_at(&self, index: usize) -> Option<Part> {
+    fn part_at(&self, index: usize) -> Option<SectionKind> {
         self.parts.get(index).copied().flatten()
     }
 
@@ -214,7 +214,7 @@ impl<'file> Reader<'file> {
     }
 
     fn relocations(&self, locals: usize, globals: usize, referents: &Referents) -> Result<Vec<Relocation>> {
-        let read = |&(site, row): &(Part, &Rela)| {
+        let read = |&(site, row): &(SectionKind, &Rela)| {
             let index = row.r_sym(LE, false) as usize;
             ensure!(index < locals + globals, "a relocation names symbol {index}, which does not exist");
             let referent = match referents.binary_search_by_key(&index, |pair| pair.0) {
@@ -228,14 +228,14 @@ impl<'file> Reader<'file> {
     }
 }
 
-fn pooled(row: &Symbol, name: NameId, part: Option<Part>) -> Symbol {
+fn pooled(row: &Symbol, name: NameId, part: Option<SectionKind>) -> Symbol {
     let mut row = *row;
     row.st_name.set(LE, name);
-    row.st_shndx.set(LE, part.map_or(row.st_shndx.get(LE), Part::symbol_index));
+    row.st_shndx.set(LE, part.map_or(row.st_shndx.get(LE), SectionKind::symbol_index));
     row
 }
 
-fn is_plain_global(row: &Symbol, name: &[u8], part: Option<Part>) -> bool {
+fn is_plain_global(row: &Symbol, name: &[u8], part: Option<SectionKind>) -> bool {
     // lld gives these a meaning, or a definition if the inputs have none.
     const SPECIAL: [&[u8]; 6] =
         [b"_start", b"_init", b"_fini", b"_DYNAMIC", b"_GLOBAL_OFFSET_TABLE_", b"_TLS_MODULE_BASE_"];

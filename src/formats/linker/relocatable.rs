@@ -6,14 +6,14 @@ use object::elf::{self, Rela64};
 use object::{I64, LittleEndian, U16, U64, bytes_of};
 
 use super::image::{Extent, Image};
-use super::layout::{Layout, OutputSection, encoded};
+use super::layout::{OutputLayout, OutputSection, encoded};
 use super::link::{Link, LinkOptions};
 use super::names::StringTable;
-use super::object::{Part, R_AMDGPU_REL64, Referent};
+use super::object::{R_AMDGPU_REL64, Referent, SectionKind};
 use super::{LE, Symbol};
 
 pub(super) fn write(mut link: Link, options: &LinkOptions) -> Result<Image> {
-    let mut layout = Layout::new(elf::ET_REL, 0);
+    let mut layout = OutputLayout::new(elf::ET_REL, 0);
     let mut tables = Vec::new();
     for (part, _) in link.parts.clone() {
         if let Some((section, site)) = link.section(part).zip(part.relocates()) {
@@ -45,7 +45,7 @@ struct Locals {
     runs: Vec<Bytes>,
     next_row: usize,
     first_row_by_object: Vec<usize>,
-    row_by_part: [usize; Part::ALL.len()],
+    row_by_part: [usize; SectionKind::ALL.len()],
 }
 
 impl Locals {
@@ -76,14 +76,14 @@ impl Locals {
         self.runs.push(rows);
     }
 
-    fn push_section(&mut self, link: &Link, part: Part) {
+    fn push_section(&mut self, link: &Link, part: SectionKind) {
         self.row_by_part[part as usize] = self.next_row;
         let st_shndx = U16::new(LE, link.place(part).index);
         self.push(encoded(&[Symbol { st_info: elf::STT_SECTION, st_shndx, ..Symbol::default() }]));
     }
 }
 
-fn relocations(link: &Link, site: Part, locals: &Locals) -> Vec<u8> {
+fn relocations(link: &Link, site: SectionKind, locals: &Locals) -> Vec<u8> {
     let mut bytes = Vec::new();
     for (index, object) in link.objects.iter().enumerate() {
         for relocation in object.relocations.iter().filter(|relocation| relocation.site == site) {

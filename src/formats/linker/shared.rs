@@ -14,11 +14,11 @@ use object::{U16, U32, U64};
 use super::dynamic::DynamicSymbols;
 use super::image::{Extent, Image};
 use super::layout::{
-    HEADER_SIZE, Layout, OutputSection, PAGE_SIZE, Place, SEGMENT_SIZE, SYMBOL_SIZE, Segment, encoded,
+    HEADER_SIZE, OutputLayout, OutputSection, OutputSegment, PAGE_SIZE, Placement, SEGMENT_SIZE, SYMBOL_SIZE, encoded,
 };
 use super::link::{Link, LinkOptions};
 use super::names::StringTable;
-use super::object::{Part, Referent};
+use super::object::{Referent, SectionKind};
 use super::symbols::Global;
 use super::{LE, Symbol};
 use crate::formats::code_object::supported_if;
@@ -27,27 +27,27 @@ const COMMENT: &str = concat!("Linker: fatlink ", env!("CARGO_PKG_VERSION"), "\0
 
 /// Where the sections that bound a segment went.
 struct Places {
-    notes: Vec<Place>,
-    last_read_only: Place,
-    text: Option<Place>,
-    dynamic: Place,
-    padding: Place,
+    notes: Vec<Placement>,
+    last_read_only: Placement,
+    text: Option<Placement>,
+    dynamic: Placement,
+    padding: Placement,
 }
 
 pub(super) fn write(mut link: Link, options: &LinkOptions) -> Result<Image> {
-    let has_notes = link.section(Part::Note).is_some() || options.build_id.is_some();
+    let has_notes = link.section(SectionKind::Note).is_some() || options.build_id.is_some();
     // An empty `.text` gets no segment, but lld learns that only after making room for one.
-    let room_for_segments = 6 + u64::from(has_notes) + u64::from(link.section(Part::Text).is_some());
-    let mut layout = Layout::new(elf::ET_DYN, room_for_segments);
+    let room_for_segments = 6 + u64::from(has_notes) + u64::from(link.section(SectionKind::Text).is_some());
+    let mut layout = OutputLayout::new(elf::ET_DYN, room_for_segments);
 
-    let note = link.add_part(&mut layout, Part::Note);
+    let note = link.add_part(&mut layout, SectionKind::Note);
     let build_id = options.build_id.as_ref().map(|build_id| layout.add_build_id(build_id));
     let tables = LookupTables::add(&link, &mut layout)?;
-    let rodata = link.add_part(&mut layout, Part::Rodata);
-    if link.section(Part::Text).is_some() {
+    let rodata = link.add_part(&mut layout, SectionKind::Rodata);
+    if link.section(SectionKind::Text).is_some() {
         layout.start_segment();
     }
-    let text = link.add_part(&mut layout, Part::Text);
+    let text = link.add_part(&mut layout, SectionKind::Text);
     layout.start_segment();
     let dynamic = tables.add_dynamic_section(&mut layout);
     let end = dynamic.address + dynamic.size;
@@ -97,14 +97,14 @@ struct LookupTables {
     order: DynamicSymbols,
     /// Each global's offset in `.dynstr`, in link order.
     name_offsets: Vec<u32>,
-    symbols: Place,
-    gnu_hash: Place,
-    sysv_hash: Place,
-    names: Place,
+    symbols: Placement,
+    gnu_hash: Placement,
+    sysv_hash: Placement,
+    names: Placement,
 }
 
 impl LookupTables {
-    fn add(link: &Link, layout: &mut Layout) -> Result<Self> {
+    fn add(link: &Link, layout: &mut OutputLayout) -> Result<Self> {
         let order = DynamicSymbols::new(link);
         let mut strings = StringTable::new(link.names);
         let name_offsets: Vec<u32> =
@@ -128,7 +128,7 @@ impl LookupTables {
         })
     }
 
-    fn add_dynamic_section(&self, layout: &mut Layout) -> Place {
+    fn add_dynamic_section(&self, layout: &mut OutputLayout) -> Placement {
         let tags = [
             (elf::DT_SYMTAB, self.symbols.address),
             (elf::DT_SYMENT, SYMBOL_SIZE),
@@ -144,7 +144,7 @@ impl LookupTables {
     }
 
     /// Fills `.dynsym`, once every section has its address.
-    fn put_symbols(&self, link: &Link, layout: &mut Layout) {
+    fn put_symbols(&self, link: &Link, layout: &mut OutputLayout) {
         let rows = link
             .globals
             .all
@@ -192,26 +192,26 @@ fn address_of(link: &Link, index: usize, referent: Referent) -> Result<u64> {
 }
 
 impl Places {
-    fn segments(&self, room: u64) -> Vec<Segment> {
-        let file_start = Place::default();
-        let writable = |kind, flags, align| Segment {
+    fn segments(&self, room: u64) -> Vec<OutputSegment> {
+        let file_start = Placement::default();
+        let writable = |kind, flags, align| OutputSegment {
             file_size: self.dynamic.size,
-            ..Segment::spanning(kind, flags, align, self.dynamic, self.padding)
+            ..OutputSegment::spanning(kind, flags, align, self.dynamic, self.padding)
         };
         let code = self.text.filter(|text| text.size > 0);
         let notes = self.notes.first().zip(self.notes.last());
         let segments = [
-            Some(Segment::spanning(elf::PT_LOAD, PF_R, PAGE_SIZE, file_start, self.last_read_only)),
-            code.map(|text| Segment::spanning(elf::PT_LOAD, PF_R | PF_X, PAGE_SIZE, text, text)),
+            Some(OutputSegment::spanning(elf::PT_LOAD, PF_R, PAGE_SIZE, file_start, self.last_read_only)),
+            code.map(|text| OutputSegment::spanning(elf::PT_LOAD, PF_R | PF_X, PAGE_SIZE, text, text)),
             Some(writable(elf::PT_LOAD, PF_R | PF_W, PAGE_SIZE)),
-            Some(Segment::spanning(elf::PT_DYNAMIC, PF_R | PF_W, 8, self.dynamic, self.dynamic)),
+            Some(OutputSegment::spanning(elf::PT_DYNAMIC, PF_R | PF_W, 8, self.dynamic, self.dynamic)),
             Some(writable(elf::PT_GNU_RELRO, PF_R, 1)),
-            Some(Segment::spanning(elf::PT_GNU_STACK, PF_R | PF_W, 0, file_start, file_start)),
-            notes.map(|(first, last)| Segment::spanning(elf::PT_NOTE, PF_R, 4, *first, *last)),
+            Some(OutputSegment::spanning(elf::PT_GNU_STACK, PF_R | PF_W, 0, file_start, file_start)),
+            notes.map(|(first, last)| OutputSegment::spanning(elf::PT_NOTE, PF_R, 4, *first, *last)),
         ];
-        let mut segments: Vec<Segment> = segments.into_iter().flatten().collect();
-        let table = Place { index: 0, offset: HEADER_SIZE, address: HEADER_SIZE, size: room * SEGMENT_SIZE };
-        segments.insert(0, Segment::spanning(elf::PT_PHDR, PF_R, 8, table, table));
+        let mut segments: Vec<OutputSegment> = segments.into_iter().flatten().collect();
+        let table = Placement { index: 0, offset: HEADER_SIZE, address: HEADER_SIZE, size: room * SEGMENT_SIZE };
+        segments.insert(0, OutputSegment::spanning(elf::PT_PHDR, PF_R, 8, table, table));
         segments
     }
 }

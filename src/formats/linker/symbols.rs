@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use object::elf;
 
 use super::names::Names;
-use super::object::{Object, Part};
+use super::object::{Object, SectionKind};
 use super::{LE, Symbol};
 
 /// A global symbol's definition, or else its first mention.
@@ -15,7 +15,7 @@ pub(super) struct Global {
 
 impl Global {
     pub fn is_defined(&self) -> bool {
-        Part::of(&self.row).is_some()
+        SectionKind::of(&self.row).is_some()
     }
 }
 

@@ -23,22 +23,22 @@ const MOST_PAGES: usize = 1024;
 /// One page in so many can start a piece.
 const PAGES_PER_CUT: u64 = 128;
 
-pub struct Piece<'a> {
+pub struct DeflatedRun<'a> {
     pub content: &'a [u8],
     pub is_last: bool,
 }
 
 /// The content decides where the cuts fall, so what a rewrite moves by whole pages is cut as it was before.
-pub fn pieces(mut content: &[u8]) -> Vec<Piece<'_>> {
+pub fn pieces(mut content: &[u8]) -> Vec<DeflatedRun<'_>> {
     let mut pieces = Vec::new();
     while content.len() > MOST_PAGES * PAGE {
         let starts_piece = |page: &usize| xxh3_64(&content[page * PAGE..][..64]).is_multiple_of(PAGES_PER_CUT);
         let (piece, rest) =
             content.split_at((FEWEST_PAGES..MOST_PAGES).find(starts_piece).unwrap_or(MOST_PAGES) * PAGE);
-        pieces.push(Piece { content: piece, is_last: false });
+        pieces.push(DeflatedRun { content: piece, is_last: false });
         content = rest;
     }
-    pieces.push(Piece { content, is_last: true });
+    pieces.push(DeflatedRun { content, is_last: true });
     pieces
 }
 
@@ -52,7 +52,7 @@ pub fn whole(content: &[u8], smallest: bool) -> Result<Vec<u8>> {
     Ok(stream)
 }
 
-impl Piece<'_> {
+impl DeflatedRun<'_> {
     /// The piece's part of the stream, which another decoder has read back on the way.
     pub fn deflate(&self, smallest: bool) -> Result<Vec<u8>> {
         let mut stream = whole(self.content, smallest)?;
@@ -112,7 +112,8 @@ mod tests {
                     (random.usize(..1 << random.clone().u32(..18)), random.choice([0, 3, 255]).unwrap());
                 Vec::from_iter((0..size).map(|_| random.u8(..=letters)))
             }));
-            let pieces = contents.iter().enumerate().map(|(index, content)| Piece { content, is_last: index == 2 });
+            let pieces =
+                contents.iter().enumerate().map(|(index, content)| DeflatedRun { content, is_last: index == 2 });
             let stream = Vec::from_iter(pieces.flat_map(|piece| piece.deflate(false).unwrap()));
             let (mut unread, mut inflated) = (&stream[..], Vec::new());
             flate2::bufread::DeflateDecoder::new(&mut unread).read_to_end(&mut inflated).unwrap();

@@ -22,14 +22,14 @@ pub(super) const CENTRAL_HEADER_SIZE: usize = 46;
 const CODE_PAGE: &str = "ÇüéâäàåçêëèïîìÄÅÉæÆôöòûùÿÖÜ¢£¥₧ƒáíóúñÑªº¿⌐¬½¼¡«»░▒▓│┤╡╢╖╕╣║╗╝╜╛┐\
                          └┴┬├─┼╞╟╚╔╩╦╠═╬╧╨╤╥╙╘╒╓╫╪┘┌█▄▌▐▀αßΓπΣσµτΦΘΩδ∞φε∩≡±≥≤⌠⌡÷≈°∙·√ⁿ²■\u{a0}";
 
-pub struct Directory {
-    pub members: Vec<Member>,
+pub struct CentralDirectory {
+    pub members: Vec<ZipMember>,
     /// Where the first central header starts.
     pub(super) offset: usize,
     pub(super) comment: Vec<u8>,
 }
 
-pub struct Member {
+pub struct ZipMember {
     /// It is relative, and leads nowhere outside.
     pub name: String,
     pub size: u64,
@@ -41,7 +41,7 @@ pub struct Member {
     pub(super) central_header: Range<usize>,
 }
 
-impl Directory {
+impl CentralDirectory {
     pub fn parse(file: &[u8]) -> Result<Self> {
         let archive = ZipArchive::from_slice(file).context("not a whole zip file")?;
         ensure!(archive.entries_hint() <= MOST_MEMBERS, "it has over {MOST_MEMBERS} members");
@@ -49,7 +49,7 @@ impl Directory {
         for header in archive.entries().take(MOST_MEMBERS as usize + 1) {
             let header = header.context("its directory is damaged")?;
             let name = name_of(&header)?;
-            let member = Member::new(&archive, &header, name.clone()).with_context(|| format!("member {name:?}"))?;
+            let member = ZipMember::new(&archive, &header, name.clone()).with_context(|| format!("member {name:?}"))?;
             ensure!(names.insert(place_of(&name)?), "it has the name {name:?} twice");
             total += member.size;
             ensure!(total <= LARGEST_CONTENT, "its members claim over {} GiB", LARGEST_CONTENT >> 30);
@@ -95,7 +95,7 @@ fn place_of(name: &str) -> Result<String> {
     Ok(parts.join("/"))
 }
 
-impl Member {
+impl ZipMember {
     fn new(archive: &ZipSliceArchive<&[u8]>, header: &ZipFileHeaderRecord, name: String) -> Result<Self> {
         let (size, method) = (header.uncompressed_size_hint(), header.compression_method());
         let is_deflated = method == CompressionMethod::DEFLATE;

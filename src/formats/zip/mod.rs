@@ -10,6 +10,6 @@ pub mod deflate;
 mod directory;
 mod revision;
 
-pub use directory::{Directory, Member};
+pub use directory::{CentralDirectory, ZipMember};
 pub use libdeflater::crc32 as crc;
 pub use revision::{Fate, NewContent};

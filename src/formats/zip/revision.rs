@@ -6,7 +6,7 @@
 use anyhow::{Context, Result};
 use rawzip::extra_fields::{ExtraFieldId, ExtraFields};
 
-use super::directory::{CENTRAL_HEADER_SIZE, Directory, Member};
+use super::directory::{CENTRAL_HEADER_SIZE, CentralDirectory, ZipMember};
 use crate::base::{Joined, Source};
 
 pub enum Fate<'a> {
@@ -23,14 +23,14 @@ pub struct NewContent<'a> {
 }
 
 /// Where a kind of header has its fields.
-struct Layout {
+struct HeaderFields {
     size: usize,
     /// The version that is needed to read the member. The others follow it alike in both kinds.
     version: usize,
 }
 
-const LOCAL: Layout = Layout { size: 30, version: 4 };
-const CENTRAL: Layout = Layout { size: CENTRAL_HEADER_SIZE, version: 6 };
+const LOCAL: HeaderFields = HeaderFields { size: 30, version: 4 };
+const CENTRAL: HeaderFields = HeaderFields { size: CENTRAL_HEADER_SIZE, version: 6 };
 const FLAGS: usize = 2;
 const CRC: usize = 10;
 const SIZES: usize = 14;
@@ -47,14 +47,14 @@ const ELSEWHERE: u64 = u32::MAX as u64;
 
 /// What the headers say about a member's data.
 #[derive(Clone, Copy)]
-struct Facts {
+struct DataFields {
     crc: u32,
     size: u64,
     stored_size: u64,
     is_new: bool,
 }
 
-impl Directory {
+impl CentralDirectory {
     /// `fates` has one item for each member.
     pub fn revise<'a>(&self, file: &'a [u8], mut fates: Vec<Fate<'a>>) -> Result<Joined<'a>> {
         let records = self.records();
@@ -66,10 +66,10 @@ impl Directory {
                 Fate::Removed => continue,
                 Fate::Kept => {
                     revised.push(&file[record]);
-                    Facts { crc: member.crc, size: member.size, stored_size: member.stored_size(), is_new: false }
+                    DataFields { crc: member.crc, size: member.size, stored_size: member.stored_size(), is_new: false }
                 }
                 Fate::Replaced(NewContent { data, size, crc }) => {
-                    let facts = Facts { crc, size, stored_size: data.size(), is_new: true };
+                    let facts = DataFields { crc, size, stored_size: data.size(), is_new: true };
                     revised.push(header(&file[record.start..member.data.start], &LOCAL, facts, None)?);
                     revised.push(data);
                     facts
@@ -77,7 +77,7 @@ impl Directory {
             };
             placed[index] = Some((facts, offset));
         }
-        let central = |(member, placed): (&Member, Option<(Facts, u64)>)| {
+        let central = |(member, placed): (&ZipMember, Option<(DataFields, u64)>)| {
             placed.map(|(facts, offset)| header(&file[member.central_header.clone()], &CENTRAL, facts, Some(offset)))
         };
         let headers = self.members.iter().zip(placed).filter_map(central).collect::<Result<Vec<_>>>()?;
@@ -89,7 +89,7 @@ impl Directory {
 }
 
 /// `old` is a header with its name and all that follows that.
-fn header(old: &[u8], layout: &Layout, facts: Facts, offset: Option<u64>) -> Result<Vec<u8>> {
+fn header(old: &[u8], layout: &HeaderFields, facts: DataFields, offset: Option<u64>) -> Result<Vec<u8>> {
     let (signature, fields) = old[..layout.size].split_at(layout.version);
     let length = |at: usize| usize::from(u16::from_le_bytes([fields[at], fields[at + 1]]));
     let (name, rest) = old[layout.size..].split_at_checked(length(NAME_LENGTH)).context(CHANGED)?;

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 pub use self::listing::object_paths;
-use super::link::inputs::{self, InputFile, Linked, Scanned};
+use super::link::inputs::{self, InputFile, Linked, ScannedInputs};
 use super::link::{link_objects, write_in_chunks};
 use crate::base::{Joined, Source};
 use crate::formats::bundle::binary::{self, HOST_ID, PAGE};
@@ -29,7 +29,7 @@ pub struct FatBinary<'a> {
     bundle: Joined<'a>,
 }
 
-struct Member {
+struct AssembledKernel {
     target_id: String,
     notes: Vec<Metadata>,
     keep_locals: bool,
@@ -37,21 +37,21 @@ struct Member {
     object: Result<Object>,
 }
 
-type Group<'a> = Vec<(InputFile<'a>, Member)>;
+type Group<'a> = Vec<(InputFile<'a>, AssembledKernel)>;
 
 impl<'a> FatBinary<'a> {
     /// Links the objects of each GPU target, in the order given. `on_object` is called as each is read.
     pub fn plan(paths: &'a [PathBuf], settings: &Settings, on_object: impl Fn() + Sync) -> Result<Self> {
-        let Scanned { files, found, names } = inputs::scan(paths, |bytes, path, workspace| {
+        let ScannedInputs { files, found, names } = inputs::scan(paths, |bytes, path, workspace| {
             on_object();
-            Member::read(bytes, path, settings, workspace)
+            AssembledKernel::read(bytes, path, settings, workspace)
         })?;
         let input_bytes = files.iter().map(|file| file.size).sum();
         let groups = by_target(files.into_iter().zip(found))?;
         groups.values().try_for_each(check_notes)?;
 
         let target_ids: Vec<String> = groups.keys().cloned().collect();
-        let mut payloads = vec![CodeObject::None];
+        let mut payloads = vec![GpuLink::None];
         for group in groups.into_values() {
             payloads.push(link(group, &names, settings)?);
         }
@@ -72,7 +72,7 @@ impl<'a> FatBinary<'a> {
         on_bytes: impl Fn(u64) + Send + Sync,
     ) -> Result<u64> {
         let mut output = Output::create(path)?;
-        let content = Watched { source: &self.bundle, on_bytes };
+        let content = ProgressSource { source: &self.bundle, on_bytes };
         let size = match compression {
             Some(options) => compressed::compress(&content, options, &mut output)?.total_size,
             None => write_in_chunks(&content, &output, |_| ()).map(|_| content.size())?,
@@ -81,7 +81,7 @@ impl<'a> FatBinary<'a> {
     }
 }
 
-impl Member {
+impl AssembledKernel {
     fn read(bytes: &[u8], path: &Path, settings: &Settings, workspace: &mut Workspace) -> Result<Self> {
         let target = Target::read(bytes)?;
         // lld would take it for a library to depend on, and leave its kernels out.
@@ -98,7 +98,9 @@ impl Member {
     }
 }
 
-fn by_target<'a>(members: impl Iterator<Item = (InputFile<'a>, Member)>) -> Result<BTreeMap<String, Group<'a>>> {
+fn by_target<'a>(
+    members: impl Iterator<Item = (InputFile<'a>, AssembledKernel)>,
+) -> Result<BTreeMap<String, Group<'a>>> {
     let mut groups: BTreeMap<String, Group> = BTreeMap::new();
     for (file, member) in members {
         groups.entry(member.target_id.clone()).or_default().push((file, member));
@@ -138,7 +140,7 @@ fn check_notes(group: &Group) -> Result<()> {
     Ok(())
 }
 
-fn link<'a>(group: Group<'a>, names: &Names, settings: &Settings) -> Result<CodeObject<'a>> {
+fn link<'a>(group: Group<'a>, names: &Names, settings: &Settings) -> Result<GpuLink<'a>> {
     let keep_locals = group.iter().any(|(_, member)| member.keep_locals);
     let (files, objects): (Vec<_>, Vec<_>) = group.into_iter().map(|(file, member)| (file, member.object)).unzip();
     let options = LinkOptions { kind: OutputKind::Shared, build_id: None, keep_locals };
@@ -147,9 +149,9 @@ fn link<'a>(group: Group<'a>, names: &Names, settings: &Settings) -> Result<Code
         _ => objects.into_iter().collect::<Result<_>>().and_then(|objects| link_objects(objects, names, &options)),
     };
     match attempt {
-        Ok(image) => Ok(CodeObject::Native(Linked { image, files })),
+        Ok(image) => Ok(GpuLink::Native(Linked { image, files })),
         Err(reason) if reason.is::<Unsupported>() => link_with_lld(&files, keep_locals, settings)
-            .map(CodeObject::FromLld)
+            .map(GpuLink::FromLld)
             .with_context(|| format!("the real ld.lld is needed ({reason:#})")),
         Err(error) => Err(error),
     }
@@ -170,13 +172,13 @@ fn link_with_lld(files: &[InputFile], keep_locals: bool, settings: &Settings) ->
     Input::open(&output)
 }
 
-enum CodeObject<'a> {
+enum GpuLink<'a> {
     None,
     Native(Linked<'a>),
     FromLld(Input),
 }
 
-impl Source for CodeObject<'_> {
+impl Source for GpuLink<'_> {
     fn size(&self) -> u64 {
         match self {
             Self::None => 0,
@@ -194,12 +196,12 @@ impl Source for CodeObject<'_> {
     }
 }
 
-struct Watched<'a, F> {
+struct ProgressSource<'a, F> {
     source: &'a dyn Source,
     on_bytes: F,
 }
 
-impl<F: Fn(u64) + Send + Sync> Source for Watched<'_, F> {
+impl<F: Fn(u64) + Send + Sync> Source for ProgressSource<'_, F> {
     fn size(&self) -> u64 {
         self.source.size()
     }

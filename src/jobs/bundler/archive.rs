@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Result, bail, ensure};
 use rayon::prelude::*;
 
-use super::{Report, Unbundling, damaged};
+use super::{BundlerReport, Unbundling, damaged};
 use crate::base::{Source, release, threads};
 use crate::formats::ar::{self, is_archive};
 use crate::formats::ar_writer;
@@ -19,14 +19,14 @@ use crate::sys::text::path_from_bytes;
 /// Members are read this many at a time, and their pages are then given back.
 const RUN: usize = 64;
 
-struct Extracted<'a> {
+struct ExtractedMember<'a> {
     id: EntryId,
     name: String,
     payload: Cow<'a, [u8]>,
 }
 
 /// With `check_conflicts`, a member that holds conflicting targets is an error.
-pub fn unbundle_archive(request: &Unbundling, check_conflicts: bool) -> Result<Report> {
+pub fn unbundle_archive(request: &Unbundling, check_conflicts: bool) -> Result<BundlerReport> {
     let path = &request.input;
     let input = Input::open_or_stdin(path)?;
     ensure!(is_archive(&input), "file too small to be an archive (in {})", quoted(path));
@@ -38,7 +38,8 @@ pub fn unbundle_archive(request: &Unbundling, check_conflicts: bool) -> Result<R
     let thin_files = thin_files.collect::<Result<Vec<_>>>()?;
     let content = |index: usize| members[index].content.map(|(_, bytes)| bytes).or(thin_files[index].as_deref());
     let inputs = || thin_files.iter().flatten().chain([&input]);
-    let mut report = Report { input_bytes: inputs().map(|input| input.size()).sum(), ..Report::default() };
+    let mut report =
+        BundlerReport { input_bytes: inputs().map(|input| input.size()).sum(), ..BundlerReport::default() };
 
     let extract_run = |run: Vec<usize>| {
         let extract =
@@ -84,7 +85,7 @@ fn extract<'a>(
     data: &'a [u8],
     request: &Unbundling,
     check_conflicts: bool,
-) -> Result<Vec<Extracted<'a>>> {
+) -> Result<Vec<ExtractedMember<'a>>> {
     let place = || format!("{} of {}", quoted(member), quoted(&request.input));
     let damaged = |error| damaged(error, data, "code object", &place());
     let bundles = BundleFile::read(data, Layout::ObjectOrBinary).map_err(damaged)?;
@@ -101,7 +102,7 @@ fn extract<'a>(
     let mut copies: Vec<_> = copied.map(|&item| (item, Vec::new())).collect();
     bundles.extract(&mut copies, request.check).map_err(damaged)?;
     let mut copies = copies.into_iter().map(|(_, bytes)| bytes);
-    let extracted = wanted.into_iter().map(|item| Extracted {
+    let extracted = wanted.into_iter().map(|item| ExtractedMember {
         id: ids[item].clone(),
         name: member_name(member, stored_ids[item], &ids[item].processor),
         payload: bundles.borrowed(item).map_or_else(|| copies.next().unwrap_or_default().into(), Cow::Borrowed),

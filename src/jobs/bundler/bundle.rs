@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::{Report, Target};
+use super::{BundlerReport, EntryFile};
 use crate::base::{Joined, Source};
 use crate::formats::bundle::{Layout, MAGIC, binary, object, text};
 use crate::formats::compressed::{self, Options};
@@ -13,7 +13,7 @@ use crate::io::{AtPath, Input, Output};
 
 pub struct Bundling {
     pub layout: Layout,
-    pub targets: Vec<Target>,
+    pub targets: Vec<EntryFile>,
     pub output: PathBuf,
     pub alignment: NonZeroU32,
     pub compression: Option<Options>,
@@ -21,10 +21,11 @@ pub struct Bundling {
     pub skip_objcopy: bool,
 }
 
-pub fn bundle(request: &Bundling) -> Result<Report> {
+pub fn bundle(request: &Bundling) -> Result<BundlerReport> {
     let targets = &request.targets;
     let inputs = targets.iter().map(|target| Input::open_or_stdin(&target.file)).collect::<Result<Vec<_>>>()?;
-    let mut report = Report { input_bytes: inputs.iter().map(|input| input.size()).sum(), ..Report::default() };
+    let mut report =
+        BundlerReport { input_bytes: inputs.iter().map(|input| input.size()).sum(), ..BundlerReport::default() };
     let entries: Vec<_> = targets.iter().zip(&inputs).map(|(target, input)| (&target.id, &**input)).collect();
     let host = targets.iter().position(|target| target.id.is_host()).map(|index| &inputs[index]);
 
@@ -65,7 +66,7 @@ pub fn bundle(request: &Bundling) -> Result<Report> {
 }
 
 fn objcopy_arguments(request: &Bundling, host: &Input) -> Vec<String> {
-    let sections = request.targets.iter().flat_map(|Target { id, file }| {
+    let sections = request.targets.iter().flat_map(|EntryFile { id, file }| {
         [
             format!("--add-section={MAGIC}{id}={}", file.display()),
             format!("--set-section-flags={MAGIC}{id}=readonly,exclude"),

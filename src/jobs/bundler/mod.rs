@@ -16,13 +16,13 @@ use crate::formats::entry_id::EntryId;
 use crate::io::{self, quoted};
 
 /// An entry, and the file that it comes from or goes to.
-pub struct Target {
+pub struct EntryFile {
     pub id: EntryId,
     pub file: PathBuf,
 }
 
 #[derive(Default)]
-pub struct Report {
+pub struct BundlerReport {
     pub input_bytes: u64,
     pub output_bytes: u64,
     /// Of the compressed bundle that was written or read.

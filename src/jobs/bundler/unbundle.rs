@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
-use super::{Report, Target, damaged_input};
+use super::{BundlerReport, EntryFile, damaged_input};
 use crate::base::Source;
 use crate::formats::bundle::{BundleFile, Layout, MAGIC, llvm_order, object};
 use crate::formats::compressed::{Check, CompressedBundle};
@@ -14,7 +14,7 @@ use crate::io::{Input, Output, allow_many_outputs};
 
 pub struct Unbundling {
     pub input: PathBuf,
-    pub targets: Vec<Target>,
+    pub targets: Vec<EntryFile>,
     pub allow_missing: bool,
     pub hip_is_openmp: bool,
     pub check: Check,
@@ -34,12 +34,12 @@ fn read(input: &Input, layout: Layout) -> Result<BundleFile<'_>> {
 }
 
 /// As in LLVM, the targets that are found are written even if a missing one then fails the call.
-pub fn unbundle(request: &Unbundling, layout: Layout) -> Result<Report> {
+pub fn unbundle(request: &Unbundling, layout: Layout) -> Result<BundlerReport> {
     let input = Input::open_or_stdin(&request.input)?;
     let bundles = read(&input, layout)?;
     let (matches, missing) = assign(&bundles, request);
     let container = CompressedBundle::parse(&input).ok().map(|container| container.header);
-    let mut report = Report { input_bytes: input.size(), container, ..Report::default() };
+    let mut report = BundlerReport { input_bytes: input.size(), container, ..BundlerReport::default() };
 
     allow_many_outputs();
     // A pipe gets nothing that could yet turn out to be damaged, and several get theirs one after another.
@@ -82,7 +82,7 @@ pub fn unbundle(request: &Unbundling, layout: Layout) -> Result<Report> {
 }
 
 /// Gives each entry, in LLVM's order, to the first open request that it serves. Returns the rest too.
-fn assign<'a>(bundles: &BundleFile, request: &'a Unbundling) -> (Vec<(usize, &'a Target)>, Vec<&'a Target>) {
+fn assign<'a>(bundles: &BundleFile, request: &'a Unbundling) -> (Vec<(usize, &'a EntryFile)>, Vec<&'a EntryFile>) {
     let named = request.targets.iter().enumerate().map(|(index, target)| (target.id.to_string(), index));
     let mut open: HashMap<&str, Vec<usize>> = HashMap::new();
     for (_, index) in llvm_order(named, |(name, _)| name) {

@@ -23,13 +23,13 @@ const RUNTIMES: [&str; 2] = ["amdhip64", "sycl"];
 
 pub struct Inputs {
     /// A file that the line names twice is here twice.
-    pub files: Vec<File>,
+    pub files: Vec<LinkInput>,
     /// True also of a runtime that only the linker can find, in its built-in directories.
     pub has_runtime: bool,
 }
 
 #[derive(Clone)]
-pub struct File {
+pub struct LinkInput {
     pub path: PathBuf,
     pub size: u64,
     /// The words that name it. `None` for a member of a thin archive, or a file that a script names.
@@ -38,7 +38,7 @@ pub struct File {
 
 impl Inputs {
     pub fn find(line: &LinkLine) -> Self {
-        let mut search = Search {
+        let mut search = InputSearch {
             directories: line.library_directories(),
             static_only: false,
             libraries: Vec::new(),
@@ -71,30 +71,30 @@ impl Inputs {
     }
 
     /// The files that may be copied into the output. An archive counts once, however often it is named.
-    pub fn linked_in(&self) -> Vec<&File> {
+    pub fn linked_in(&self) -> Vec<&LinkInput> {
         let mut seen = HashSet::new();
         let files = self.files.iter().filter(|file| !is_shared_library(&file.path));
         files.filter(|file| is_object(&file.path) || seen.insert(&file.path)).collect()
     }
 }
 
-struct Search {
+struct InputSearch {
     directories: Vec<PathBuf>,
     static_only: bool,
     /// Drivers repeat their libraries, and each search costs a system call for every directory.
-    libraries: Vec<(Vec<u8>, bool, Option<File>)>,
+    libraries: Vec<(Vec<u8>, bool, Option<LinkInput>)>,
     opened: HashSet<PathBuf>,
-    files: Vec<File>,
+    files: Vec<LinkInput>,
 }
 
-impl Search {
-    fn add(&mut self, found: Option<File>, words: Option<Range<usize>>, depth: usize) {
-        let Some(File { path, size, .. }) = found else { return };
+impl InputSearch {
+    fn add(&mut self, found: Option<LinkInput>, words: Option<Range<usize>>, depth: usize) {
+        let Some(LinkInput { path, size, .. }) = found else { return };
         let names_no_others = is_object(&path) || (is_shared_library(&path) && size > LARGEST_LIBRARY_SCRIPT);
         if !names_no_others && depth < MOST_NESTING && self.opened.insert(path.clone()) {
             self.add_files_named_in(&path, depth + 1);
         }
-        self.files.push(File { path, size, words });
+        self.files.push(LinkInput { path, size, words });
     }
 
     fn add_files_named_in(&mut self, path: &Path, depth: usize) {
@@ -137,7 +137,7 @@ impl Search {
         self.add(found, words, depth);
     }
 
-    fn search(&self, names: &[&[u8]]) -> Option<File> {
+    fn search(&self, names: &[&[u8]]) -> Option<LinkInput> {
         let in_directory = |directory| names.iter().map(move |name| Path::join(directory, from_bytes(name)));
         self.directories.iter().map(PathBuf::as_path).flat_map(in_directory).find_map(regular_file)
     }
@@ -170,9 +170,9 @@ pub fn script_inputs(script: &[u8]) -> Vec<&[u8]> {
     names
 }
 
-fn regular_file(path: PathBuf) -> Option<File> {
+fn regular_file(path: PathBuf) -> Option<LinkInput> {
     let size = fs::metadata(&path).ok().filter(fs::Metadata::is_file)?.len();
-    Some(File { path, size, words: None })
+    Some(LinkInput { path, size, words: None })
 }
 
 fn is_runtime(library: &[u8]) -> bool {

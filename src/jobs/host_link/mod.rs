@@ -18,9 +18,9 @@ use self::inputs::Inputs;
 #[cfg(any(test, fuzzing))]
 pub use self::inputs::script_inputs;
 pub use self::relocation_range::OutOfRange;
-use self::relocation_range::Room;
+use self::relocation_range::RangeFindings;
 use crate::io::AtPath;
-use crate::jobs::compress::{Compression, compress_file};
+use crate::jobs::compress::{Compressing, compress_file};
 use crate::jobs::rewrite::Outcome;
 use crate::settings::{Mode, Settings};
 use crate::sys::files::{self, FileId};
@@ -39,11 +39,11 @@ pub struct HostLink<'a> {
     revised: RevisedLine<'a>,
     batching: Option<Batching>,
     /// `None` where the settings, or the lack of a runtime, rule it out.
-    compression: Option<Compression>,
-    room: Room,
+    compression: Option<Compressing>,
+    room: RangeFindings,
 }
 
-pub struct Linked {
+pub struct HostLinkResult {
     pub status: ExitStatus,
     pub batches: usize,
     /// `None` where compressing was not tried.
@@ -57,10 +57,10 @@ impl<'a> HostLink<'a> {
     pub fn plan(linker: &'a RealTool, line: &'a LinkLine, given: &'a [OsString], settings: &Settings) -> Result<Self> {
         let inputs = Inputs::find(line);
         let mut revised = RevisedLine::new(line, given);
-        let (mut compression, mut room) = (None, Room::default());
+        let (mut compression, mut room) = (None, RangeFindings::default());
         // An object made by `-r` meets its runtime, and the 2 GiB limit, in a later link.
         if settings.mode != Mode::Forward && !line.is_relocatable() {
-            compression = settings.host_compress.then(|| Compression::from_settings(settings));
+            compression = settings.host_compress.then(|| Compressing::from_settings(settings));
             compression.iter_mut().for_each(|compression| compression.runtimes.linked = inputs.runtimes());
             room = relocation_range::make_room(linker, line, &inputs, compression.as_ref(), &mut revised)?;
         }
@@ -84,9 +84,9 @@ impl<'a> HostLink<'a> {
     }
 
     /// Links on our streams.
-    pub fn run(self) -> Result<Linked> {
+    pub fn run(self) -> Result<HostLinkResult> {
         let old_output = stamp(self.output);
-        let batch::Linked { status, batches } = batch::link(self.linker, self.revised, self.batching)?;
+        let batch::BatchedLink { status, batches } = batch::link(self.linker, self.revised, self.batching)?;
 
         // Should we have misread the line, the file that we take for the output is not ours to rewrite.
         let written = status.success() && stamp(self.output).is_some_and(|new| Some(new) != old_output);
@@ -102,7 +102,12 @@ impl<'a> HostLink<'a> {
                 (outcome, _) => outcome,
             }
         });
-        Ok(Linked { status, batches, compressed, out_of_range: self.room.out_of_range.filter(|_| !status.success()) })
+        Ok(HostLinkResult {
+            status,
+            batches,
+            compressed,
+            out_of_range: self.room.out_of_range.filter(|_| !status.success()),
+        })
     }
 }
 

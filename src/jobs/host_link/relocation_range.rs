@@ -13,12 +13,12 @@ use memchr::memmem;
 use object::elf::SHF_ALLOC;
 
 use super::device_code_last::{self, UserScripts};
-use super::inputs::{File, Inputs};
+use super::inputs::{Inputs, LinkInput};
 use crate::base::release;
 use crate::formats::elf::Elf;
 use crate::formats::{ar, bitcode};
 use crate::io::{Input, quoted};
-use crate::jobs::compress::{Compression, compress_file};
+use crate::jobs::compress::{Compressing, compress_file};
 use crate::jobs::rewrite::Outcome;
 use crate::toolchain::link_line::LinkLine;
 use crate::toolchain::revised_line::RevisedLine;
@@ -46,7 +46,7 @@ pub struct OutOfRange {
 }
 
 #[derive(Default)]
-pub(super) struct Room {
+pub(super) struct RangeFindings {
     /// What compressing the inputs saved.
     pub saved_bytes: u64,
     pub out_of_range: Option<OutOfRange>,
@@ -57,30 +57,30 @@ pub(super) fn make_room(
     linker: &RealTool,
     line: &LinkLine,
     inputs: &Inputs,
-    compression: Option<&Compression>,
+    compression: Option<&Compressing>,
     revised: &mut RevisedLine,
-) -> Result<Room> {
+) -> Result<RangeFindings> {
     let files = inputs.linked_in();
     let least = if inputs.has_runtime { WORTH_A_SURVEY_WITH_A_RUNTIME } else { WORTH_A_SURVEY };
     if files.iter().map(|file| file.size).sum::<u64>() < least {
-        return Ok(Room::default());
+        return Ok(RangeFindings::default());
     }
     let mut survey = Survey::default();
     let carriers: Vec<_> = files.into_iter().filter(|file| survey.add_file(file)).collect();
     if carriers.is_empty() || survey.loaded_bytes() < NEARLY_OUT_OF_RANGE {
-        return Ok(Room::default());
+        return Ok(RangeFindings::default());
     }
 
     let scripts = UserScripts::of(line);
     if scripts.place(&survey.sections) {
-        return Ok(Room::default());
+        return Ok(RangeFindings::default());
     }
     if let Some(family @ (LinkerFamily::Gnu | LinkerFamily::Lld)) = linker.family() {
         let script =
             revised.write("device-code-last.ld", device_code_last::script(&survey.sections, family, &scripts))?;
         // The survey is an upper bound, and a link that works as it stands is not ours to lay out.
         revised.add_on_failure(vec!["-T".into(), script.into()], scripts.replace_default());
-        return Ok(Room::default());
+        return Ok(RangeFindings::default());
     }
 
     let cannot_move = "this linker cannot move it aside";
@@ -94,19 +94,19 @@ pub(super) fn make_room(
     };
     let still_past = survey.loaded_bytes().saturating_sub(saved) >= OUT_OF_RANGE;
     let device_bytes = survey.device_bytes.saturating_sub(saved);
-    Ok(Room { saved_bytes: saved, out_of_range: still_past.then_some(OutOfRange { device_bytes, obstacle }) })
+    Ok(RangeFindings { saved_bytes: saved, out_of_range: still_past.then_some(OutOfRange { device_bytes, obstacle }) })
 }
 
 /// Gives the bytes saved, and the first reason why a file was left as it is.
 fn compress_inputs(
-    carriers: &[&File],
+    carriers: &[&LinkInput],
     inputs: &Inputs,
-    compression: &Compression,
+    compression: &Compressing,
     revised: &mut RevisedLine,
 ) -> Result<(u64, Option<String>)> {
     let (mut saved, mut why_plain) = (0, None);
     let mut copies: HashMap<_, PathBuf> = HashMap::new();
-    for File { path, words, .. } in carriers {
+    for LinkInput { path, words, .. } in carriers {
         if words.is_none() {
             why_plain.get_or_insert(format!("only a thin archive or a script names {}", quoted(path)));
             continue;
@@ -147,7 +147,7 @@ impl Survey {
     }
 
     /// Reads section tables only. Tells whether the file has device code.
-    fn add_file(&mut self, file: &File) -> bool {
+    fn add_file(&mut self, file: &LinkInput) -> bool {
         let before = self.device_bytes;
         // What cannot be read is the linker's to complain of.
         let Ok(input) = Input::open(&file.path) else { return false };

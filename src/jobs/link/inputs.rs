@@ -30,7 +30,7 @@ pub struct InputFile<'a> {
     stamp: Stamp,
 }
 
-pub struct Scanned<'a, T> {
+pub struct ScannedInputs<'a, T> {
     pub files: Vec<InputFile<'a>>,
     /// There is one of these for each file.
     pub found: Vec<T>,
@@ -41,7 +41,7 @@ pub struct Scanned<'a, T> {
 pub fn scan<T: Send>(
     paths: &[PathBuf],
     read: impl Fn(&[u8], &Path, &mut Workspace) -> Result<T> + Sync,
-) -> Result<Scanned<'_, T>> {
+) -> Result<ScannedInputs<'_, T>> {
     let pool = NamePool::default();
     let first_failure = AtomicUsize::new(usize::MAX);
     let read_file = |(workspace, buffer): &mut (Workspace, Vec<u8>), path| {
@@ -68,7 +68,7 @@ pub fn scan<T: Send>(
         });
         each.collect()
     });
-    let mut scanned = Scanned {
+    let mut scanned = ScannedInputs {
         files: Vec::with_capacity(paths.len()),
         found: Vec::with_capacity(paths.len()),
         names: pool.finish(),

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use rayon::prelude::*;
 
-use self::inputs::{Linked, Scanned};
+use self::inputs::{Linked, ScannedInputs};
 use crate::base::{Source, threads};
 use crate::formats::code_object::Unsupported;
 use crate::formats::linker::{self, BuildId, Image, LinkOptions, Names, Object, OutputKind};
@@ -15,13 +15,13 @@ use crate::io::{AtPath, Output, quoted};
 use crate::sys::files::FileExt;
 
 #[derive(Debug)]
-pub struct Request {
+pub struct LinkRequest {
     pub inputs: Vec<PathBuf>,
     pub output: PathBuf,
     pub options: LinkOptions,
 }
 
-pub enum Outcome {
+pub enum LinkOutcome {
     Linked {
         input_bytes: u64,
         output_bytes: u64,
@@ -30,19 +30,19 @@ pub enum Outcome {
     Unsupported(String),
 }
 
-pub fn link(request: &Request) -> Result<Outcome> {
+pub fn link(request: &LinkRequest) -> Result<LinkOutcome> {
     let linked = match plan(request) {
-        Err(error) if error.is::<Unsupported>() => return Ok(Outcome::Unsupported(format!("{error:#}"))),
+        Err(error) if error.is::<Unsupported>() => return Ok(LinkOutcome::Unsupported(format!("{error:#}"))),
         other => other?,
     };
     write(&linked, request)?;
     let input_bytes = linked.files.iter().map(|file| file.size).sum();
-    Ok(Outcome::Linked { input_bytes, output_bytes: linked.size() })
+    Ok(LinkOutcome::Linked { input_bytes, output_bytes: linked.size() })
 }
 
-fn plan(request: &Request) -> Result<Linked<'_>> {
+fn plan(request: &LinkRequest) -> Result<Linked<'_>> {
     let keep_locals = request.options.keep_locals;
-    let Scanned { files, found, names } = inputs::scan(&request.inputs, |bytes, path, workspace| {
+    let ScannedInputs { files, found, names } = inputs::scan(&request.inputs, |bytes, path, workspace| {
         Object::parse(bytes, quoted(path), keep_locals, workspace)
     })?;
     Ok(Linked { image: link_objects(found, &names, &request.options)?, files })
@@ -53,7 +53,7 @@ pub(super) fn link_objects(objects: Vec<Object>, names: &Names, options: &LinkOp
     threads::parallel_up_to(objects.len() / 256, || linker::link(objects, names, options))
 }
 
-fn write(linked: &Linked, request: &Request) -> Result<()> {
+fn write(linked: &Linked, request: &LinkRequest) -> Result<()> {
     let mode = if request.options.kind == OutputKind::Shared { 0o777 } else { 0o666 };
     let output = Output::create_anew(&request.output, mode)?;
     let build_id = request.options.build_id.as_ref().zip(linked.image.build_id_offset());

@@ -10,7 +10,7 @@ use crate::io::AtPath;
 use crate::sys::directory::Directory;
 use crate::tree::{Node, Published, StagedTree};
 
-pub type Destination<'a> = StagedTree<'a, Member>;
+pub type UnpackedTree<'a> = StagedTree<'a, Member>;
 
 impl Node for Member {
     fn path(&self) -> &Path {
@@ -30,7 +30,7 @@ pub struct Unpacked<'a> {
 
 impl<'a> Unpacked<'a> {
     /// Adds the members that have no content, and moves the tree into place.
-    pub(super) fn publish(destination: Destination<'a>, root: &Path, members: &[Member]) -> Result<Self> {
+    pub(super) fn publish(destination: UnpackedTree<'a>, root: &Path, members: &[Member]) -> Result<Self> {
         for member in members {
             complete(destination.staged(), member, members).at(&destination.final_path(member))?;
         }

@@ -6,9 +6,9 @@ use std::slice;
 
 use anyhow::{Context, Result, ensure};
 
-use super::destination::Destination;
+use super::destination::UnpackedTree;
 use super::expand::RecompressionBuffers;
-use crate::archive::{Expansion, Member, Sink};
+use crate::archive::{ContentSink, Expansion, Member};
 use crate::io::AtPath;
 
 const MISFIT: &str = "the archive is damaged: its content does not fit its files";
@@ -31,8 +31,8 @@ impl<T> Unfinished<T> {
     }
 }
 
-pub struct Files<'a> {
-    destination: &'a Destination<'a>,
+pub struct FileRestorer<'a> {
+    destination: &'a UnpackedTree<'a>,
     members: &'a [Member],
     waiting: slice::Iter<'a, Member>,
     current: Option<Unfinished<&'a Member>>,
@@ -41,8 +41,8 @@ pub struct Files<'a> {
     progress: &'a dyn Fn(u64),
 }
 
-impl<'a> Files<'a> {
-    pub fn new(destination: &'a Destination<'a>, members: &'a [Member], progress: &'a dyn Fn(u64)) -> Result<Self> {
+impl<'a> FileRestorer<'a> {
+    pub fn new(destination: &'a UnpackedTree<'a>, members: &'a [Member], progress: &'a dyn Fn(u64)) -> Result<Self> {
         let buffers = RecompressionBuffers::new(destination.scratch())?;
         Ok(Self { destination, members, waiting: members.iter(), current: None, bundle: None, buffers, progress })
     }
@@ -84,7 +84,7 @@ impl<'a> Files<'a> {
     }
 }
 
-impl Sink for Files<'_> {
+impl ContentSink for FileRestorer<'_> {
     fn write(&mut self, mut content: &[u8]) -> Result<()> {
         while !content.is_empty() {
             let mut current = self.take_current()?;

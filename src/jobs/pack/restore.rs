@@ -6,15 +6,15 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::destination::{Destination, Unpacked};
-use super::files::Files;
-use crate::archive::{Member, Reader};
+use super::destination::{Unpacked, UnpackedTree};
+use super::files::FileRestorer;
+use crate::archive::{ArchiveReader, Member};
 use crate::io::AtPath;
 
 /// An archive that has been read as far as its list of files.
 pub struct Unpacking<'a> {
     archive: &'a Path,
-    reader: Reader<Box<dyn Read>>,
+    reader: ArchiveReader<Box<dyn Read>>,
 }
 
 impl<'a> Unpacking<'a> {
@@ -25,7 +25,7 @@ impl<'a> Unpacking<'a> {
         } else {
             Box::new(File::open(archive).at(archive)?)
         };
-        let (reader, members) = Reader::new(source).at(archive)?;
+        let (reader, members) = ArchiveReader::new(source).at(archive)?;
         Ok((Self { archive, reader }, members))
     }
 
@@ -36,8 +36,8 @@ impl<'a> Unpacking<'a> {
         replace: bool,
         progress: &dyn Fn(u64),
     ) -> Result<Unpacked<'e>> {
-        let destination = Destination::prepare(root, members, replace)?;
-        let mut files = Files::new(&destination, members, progress)?;
+        let destination = UnpackedTree::prepare(root, members, replace)?;
+        let mut files = FileRestorer::new(&destination, members, progress)?;
         self.reader.restore(&mut files).and_then(|()| files.finish()).at(self.archive)?;
         Unpacked::publish(destination, root, members)
     }

@@ -33,12 +33,12 @@ impl Downloads {
 pub(super) struct Tarball(Mutex<[Estimator; 2]>);
 
 /// A place that adds to a tarball whatever is put there.
-pub(super) struct Watched<'a, P> {
+pub(super) struct TarredPlace<'a, P> {
     pub place: P,
     pub tarball: Option<&'a Tarball>,
 }
 
-impl<P: Place> Place for Watched<'_, P> {
+impl<P: Place> Place for TarredPlace<'_, P> {
     fn obstacle(&self, file: &TreeFile) -> Result<Option<&'static str>> {
         self.place.obstacle(file)
     }

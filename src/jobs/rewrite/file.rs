@@ -14,14 +14,14 @@ use crate::jobs::examine::{blind_spot, with_code};
 use crate::tree::{Progress, TreeFile};
 
 /// One result to make of a file.
-pub struct Target<'a, C> {
+pub struct WantedResult<'a, C> {
     change: &'a C,
     /// For a file that holds no device code.
     new_text: Option<&'a [u8]>,
     place: &'a dyn Place,
 }
 
-impl<'a, C> Target<'a, C> {
+impl<'a, C> WantedResult<'a, C> {
     pub fn new(variant: &Variant<'a, C>, file: &TreeFile, place: &'a dyn Place) -> Self {
         // Under another name, the same text may be another library's manifest.
         let new_text = variant.others.new_texts.get(file.path()).filter(|_| file.names.len() == 1);
@@ -30,12 +30,12 @@ impl<'a, C> Target<'a, C> {
 }
 
 pub fn rewrite(file: &TreeFile, change: &impl Change, destination: Destination, progress: Progress) -> Result<Done> {
-    let target = Target { change, new_text: None, place: &OnDisk { destination, latest_time: None } };
+    let target = WantedResult { change, new_text: None, place: &OnDisk { destination, latest_time: None } };
     Ok(rewrite_code(file, &[target], progress)?.map_or(Outcome::NoDeviceCode.into(), |mut all| all.remove(0)))
 }
 
 /// Gives a result for each target.
-pub fn rewrite_each<C: Change>(file: &TreeFile, targets: &[Target<C>], progress: Progress) -> Result<Vec<Done>> {
+pub fn rewrite_each<C: Change>(file: &TreeFile, targets: &[WantedResult<C>], progress: Progress) -> Result<Vec<Done>> {
     if targets.is_empty() {
         return Ok(Vec::new());
     }
@@ -43,7 +43,7 @@ pub fn rewrite_each<C: Change>(file: &TreeFile, targets: &[Target<C>], progress:
         return Ok(done);
     }
     let blind_spot = blind_spot(file)?;
-    let without_code = |target: &Target<C>| match (target.new_text, blind_spot) {
+    let without_code = |target: &WantedResult<C>| match (target.new_text, blind_spot) {
         (Some(text), _) => replace_content(file, text, target.place),
         (None, Some(reason)) => Ok(Outcome::Skipped(reason.to_owned())),
         (None, None) => Ok(Outcome::NoDeviceCode),
@@ -62,13 +62,17 @@ fn replace_content(file: &TreeFile, content: &[u8], place: &dyn Place) -> Result
 
 /// A target that has had its look at the file.
 struct Study<'a, C: Change> {
-    target: &'a Target<'a, C>,
+    target: &'a WantedResult<'a, C>,
     facts: C::Facts,
     /// A reason to decline whatever would otherwise change.
     obstacle: Option<&'static str>,
 }
 
-fn rewrite_code<C: Change>(file: &TreeFile, targets: &[Target<C>], progress: Progress) -> Result<Option<Vec<Done>>> {
+fn rewrite_code<C: Change>(
+    file: &TreeFile,
+    targets: &[WantedResult<C>],
+    progress: Progress,
+) -> Result<Option<Vec<Done>>> {
     with_code(file, |input, found| {
         ensure!(file.metadata.is_file(), "not a regular file");
         let studies = targets.iter().map(|target| {
@@ -125,7 +129,7 @@ impl<C: Change> Study<'_, C> {
         found: &'c Found,
         decisions: Vec<Decision<'c>>,
     ) -> Result<Done> {
-        let (Target { change, place, .. }, facts) = (self.target, &self.facts);
+        let (WantedResult { change, place, .. }, facts) = (self.target, &self.facts);
         let NewFile { bytes, digests, left } =
             match assemble(found, decisions, found.blind_spot.filter(|_| !C::IS_DEMAND)) {
                 Ok(new_file) => new_file,

@@ -11,7 +11,7 @@ use super::spool::Spool;
 use crate::base::threads::join;
 use crate::base::{Joined, Source, memory};
 use crate::formats::wheel::Fingerprint;
-use crate::formats::zip::{Member, NewContent, crc};
+use crate::formats::zip::{NewContent, ZipMember, crc};
 use crate::io::Input;
 use crate::tree::TreeFile;
 
@@ -25,7 +25,7 @@ pub struct NewMember {
 }
 
 impl NewMember {
-    pub fn new(content: &[u8], old: &Member, spool: &Spool) -> Result<Self> {
+    pub fn new(content: &[u8], old: &ZipMember, spool: &Spool) -> Result<Self> {
         let (fingerprint, stretches) = join(|| Fingerprint::of(content), || spool.add(content, old.is_deflated));
         Ok(Self { stretches: stretches?, size: content.len() as u64, crc: crc(content), fingerprint })
     }
@@ -48,7 +48,7 @@ impl NewMember {
 }
 
 pub struct InWheel<'a> {
-    pub old: &'a Member,
+    pub old: &'a ZipMember,
     pub spool: &'a Spool<'a>,
     pub may_grow: bool,
     /// Why the wheel cannot change, if it cannot.

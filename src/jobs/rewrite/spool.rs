@@ -10,18 +10,18 @@ use anyhow::Result;
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::base::threads::map_largest_first;
-use crate::formats::zip::deflate::{self, Piece};
+use crate::formats::zip::deflate::{self, DeflatedRun};
 use crate::io::{Input, Output};
 
 pub struct Spool<'a> {
     /// The file that it is to lie beside. In a dry run there is none, and only sizes are kept.
     beside: Option<&'a Path>,
     smallest: bool,
-    state: Mutex<State>,
+    state: Mutex<SpoolState>,
 }
 
 #[derive(Default)]
-struct State {
+struct SpoolState {
     /// It is never committed. It is made when first needed, since the directory may be read-only.
     file: Option<Output>,
     size: u64,
@@ -39,7 +39,7 @@ impl<'a> Spool<'a> {
         if !is_deflated {
             return Ok(vec![self.append(content)?]);
         }
-        let size = |piece: &Piece| piece.content.len() as u64;
+        let size = |piece: &DeflatedRun| piece.content.len() as u64;
         map_largest_first(&deflate::pieces(content), size, |piece| self.add_piece(piece)).into_iter().collect()
     }
 
@@ -48,7 +48,7 @@ impl<'a> Spool<'a> {
         self.state().file.as_ref().map(Output::read_back).transpose()
     }
 
-    fn add_piece(&self, piece: &Piece) -> Result<Range<u64>> {
+    fn add_piece(&self, piece: &DeflatedRun) -> Result<Range<u64>> {
         let key = (xxh3_128(piece.content), piece.is_last);
         if let Some(earlier) = self.state().deflated.get(&key) {
             return Ok(earlier.clone());
@@ -59,7 +59,7 @@ impl<'a> Spool<'a> {
     }
 
     fn append(&self, bytes: &[u8]) -> Result<Range<u64>> {
-        let State { file, size, .. } = &mut *self.state();
+        let SpoolState { file, size, .. } = &mut *self.state();
         if let Some(path) = self.beside {
             match file {
                 Some(file) => file,
@@ -71,7 +71,7 @@ impl<'a> Spool<'a> {
         Ok(*size - bytes.len() as u64..*size)
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, SpoolState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 
 use super::change::Change;
-use super::estimate::{Tarball, Watched};
-use super::file::{Target, rewrite_each};
+use super::estimate::{Tarball, TarredPlace};
+use super::file::{WantedResult, rewrite_each};
 use super::outcome::{Done, Outcome, Report};
 use super::place::{Destination, OnDisk};
 use super::request::{OtherChanges, Request, Variant};
@@ -81,9 +81,9 @@ impl<C: Change> Runs<'_, C> {
         let Request { tree, progress, downloads, .. } = *self.request;
         let handle = |file: &TreeFile, tarball: Option<&Tarball>, progress: Progress| {
             self.handle(file, |file, variants| {
-                let places = Vec::from_iter(variants.iter().map(|&(_, place)| Watched { place, tarball }));
+                let places = Vec::from_iter(variants.iter().map(|&(_, place)| TarredPlace { place, tarball }));
                 let targets =
-                    variants.iter().zip(&places).map(|((variant, _), place)| Target::new(variant, file, place));
+                    variants.iter().zip(&places).map(|((variant, _), place)| WantedResult::new(variant, file, place));
                 rewrite_each(file, &Vec::from_iter(targets), progress)
             })
         };

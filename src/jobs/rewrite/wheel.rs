@@ -7,20 +7,20 @@ use std::sync::OnceLock;
 use anyhow::{Context, Result, ensure};
 
 use super::change::Change;
-use super::file::{Target, rewrite_each};
+use super::file::{WantedResult, rewrite_each};
 use super::member::{InWheel, NewMember, WOULD_GROW};
 use super::outcome::{Done, Outcome, Report, WheelDone};
 use super::place::{OnDisk, Place};
 use super::request::{Request, Variant};
 use super::spool::Spool;
 use crate::base::{Source, memory};
-use crate::formats::wheel::{self, Fingerprint, Record};
-use crate::formats::zip::{Directory, Fate};
+use crate::formats::wheel::{self, Fingerprint, WheelRecord};
+use crate::formats::zip::{CentralDirectory, Fate};
 use crate::io::{AtPath, names_a_file};
 use crate::tree::{Progress, TreeFile, Wheel, map_files};
 
 /// What becomes of a member in one variant.
-enum Revision {
+enum MemberRevision {
     Kept(Fingerprint),
     Replaced(NewMember),
     Removed,
@@ -64,7 +64,12 @@ pub fn rewrite_wheel<C: Change>(
 
 impl<C: Change> Job<'_, C> {
     /// Every member is read, so that damage anywhere is found and `RECORD` need not be trusted.
-    fn revise(&self, index: usize, file: &TreeFile, progress: Progress) -> Result<Vec<(Revision, Option<Report>)>> {
+    fn revise(
+        &self,
+        index: usize,
+        file: &TreeFile,
+        progress: Progress,
+    ) -> Result<Vec<(MemberRevision, Option<Report>)>> {
         let (file, old) = (&file.inflated()?, &self.wheel.zip.directory.members[index]);
         let is_chosen = self.wheel.is_chosen(index) && index != self.record;
         let goes = |variant: &Variant<C>| is_chosen && variant.others.removals.contains(file.path());
@@ -77,7 +82,7 @@ impl<C: Change> Job<'_, C> {
             new: OnceLock::new(),
         }));
         let staying = self.variants.iter().zip(&places).filter(|((variant, _), _)| is_chosen && !goes(variant));
-        let targets = Vec::from_iter(staying.map(|((variant, _), place)| Target::new(variant, file, place)));
+        let targets = Vec::from_iter(staying.map(|((variant, _), place)| WantedResult::new(variant, file, place)));
         let (results, is_damaged) = match rewrite_each(file, &targets, progress) {
             Ok(all) => (Vec::from_iter(all.into_iter().map(Ok)), false),
             // The spool may have lost bytes of other members too.
@@ -88,9 +93,11 @@ impl<C: Change> Job<'_, C> {
         let (input, fingerprint, mut results) = (file.open()?, OnceLock::new(), results.into_iter());
         let revisions = self.variants.iter().zip(places).map(|((variant, _), place)| {
             let (revision, done) = match place.new.into_inner().filter(|_| !is_damaged) {
-                _ if goes(variant) => (Revision::Removed, Some(Ok(Outcome::Removed { size: old.size }.into()))),
-                Some(new) => (Revision::Replaced(new), results.next()),
-                None => (Revision::Kept(fingerprint.get_or_init(|| Fingerprint::of(&input)).clone()), results.next()),
+                _ if goes(variant) => (MemberRevision::Removed, Some(Ok(Outcome::Removed { size: old.size }.into()))),
+                Some(new) => (MemberRevision::Replaced(new), results.next()),
+                None => {
+                    (MemberRevision::Kept(fingerprint.get_or_init(|| Fingerprint::of(&input)).clone()), results.next())
+                }
             };
             let is_of_note = |done: &Result<Done>| {
                 file.is_named() || !matches!(done, Ok(Done { outcome: Outcome::NoDeviceCode, .. }))
@@ -101,7 +108,7 @@ impl<C: Change> Job<'_, C> {
         Ok(revisions.collect())
     }
 
-    fn finish(&self, place: &OnDisk, revisions: Vec<Revision>, members: Vec<Report>) -> Result<Done> {
+    fn finish(&self, place: &OnDisk, revisions: Vec<MemberRevision>, members: Vec<Report>) -> Result<Done> {
         if members.is_empty() {
             return Ok(Outcome::NoDeviceCode.into());
         }
@@ -109,7 +116,7 @@ impl<C: Change> Job<'_, C> {
         let installed = zip.directory.members.iter().map(|member| member.size).sum();
         let mut wheel =
             WheelDone { members, installed: [installed; 2], download: [zip.input.size(); 2], corrected_rows: 0 };
-        let outcome = if revisions.iter().all(|revision| matches!(revision, Revision::Kept(_))) {
+        let outcome = if revisions.iter().all(|revision| matches!(revision, MemberRevision::Kept(_))) {
             Outcome::Unchanged
         } else if let Some(reason) = self.write(place, revisions, &mut wheel)? {
             for done in wheel.members.iter_mut().filter_map(|member| member.done.as_mut().ok()) {
@@ -125,15 +132,20 @@ impl<C: Change> Job<'_, C> {
     }
 
     /// Completes `done`, or gives the reason why the wheel had to stay as it was.
-    fn write(&self, place: &OnDisk, mut revisions: Vec<Revision>, done: &mut WheelDone) -> Result<Option<String>> {
+    fn write(
+        &self,
+        place: &OnDisk,
+        mut revisions: Vec<MemberRevision>,
+        done: &mut WheelDone,
+    ) -> Result<Option<String>> {
         let (zip, members) = (&self.wheel.zip, &self.wheel.zip.directory.members);
         self.remove_emptied_directories(&mut revisions);
         let corrected_rows = self.revise_record(&mut revisions)?;
         let spooled = self.spool.read_back()?;
         let fates = revisions.iter().map(|revision| match revision {
-            Revision::Kept(_) => Fate::Kept,
-            Revision::Replaced(new) => Fate::Replaced(new.content(spooled.as_deref())),
-            Revision::Removed => Fate::Removed,
+            MemberRevision::Kept(_) => Fate::Kept,
+            MemberRevision::Replaced(new) => Fate::Replaced(new.content(spooled.as_deref())),
+            MemberRevision::Removed => Fate::Removed,
         });
         let bytes = zip.directory.revise(&zip.input, fates.collect())?;
         let download = bytes.size();
@@ -142,12 +154,12 @@ impl<C: Change> Job<'_, C> {
         }
 
         let listing = Vec::from_iter(members.iter().zip(&revisions).filter_map(|(old, revision)| match revision {
-            Revision::Kept(_) => Some((&old.name, old.size)),
-            Revision::Replaced(new) => Some((&old.name, new.size)),
-            Revision::Removed => None,
+            MemberRevision::Kept(_) => Some((&old.name, old.size)),
+            MemberRevision::Replaced(new) => Some((&old.name, new.size)),
+            MemberRevision::Removed => None,
         }));
         let obstacle = place.put(&self.wheel.file, &zip.input, bytes, &|written| {
-            let compared = Directory::parse(written).and_then(|new| {
+            let compared = CentralDirectory::parse(written).and_then(|new| {
                 let new_listing = new.members.iter().map(|member| (&member.name, member.size));
                 ensure!(new_listing.eq(listing.iter().copied()), "its members differ");
                 Ok(())
@@ -162,41 +174,41 @@ impl<C: Change> Job<'_, C> {
     }
 
     /// Some wheels have a member for each directory. One that was empty before stays.
-    fn remove_emptied_directories(&self, revisions: &mut [Revision]) {
+    fn remove_emptied_directories(&self, revisions: &mut [MemberRevision]) {
         let members = &self.wheel.zip.directory.members;
         let above = |of_removed: bool| {
             let chosen = members.iter().zip(&*revisions).filter(|(member, revision)| {
-                !member.is_directory() && matches!(revision, Revision::Removed) == of_removed
+                !member.is_directory() && matches!(revision, MemberRevision::Removed) == of_removed
             });
             HashSet::<_>::from_iter(chosen.flat_map(|(member, _)| Path::new(&member.name).ancestors().skip(1)))
         };
         let emptied = &above(true) - &above(false);
         for (member, revision) in members.iter().zip(revisions) {
             if member.is_directory() && emptied.contains(Path::new(&member.name)) {
-                *revision = Revision::Removed;
+                *revision = MemberRevision::Removed;
             }
         }
     }
 
     /// Returns how many of the unchanged files it was wrong about.
-    fn revise_record(&self, revisions: &mut [Revision]) -> Result<usize> {
+    fn revise_record(&self, revisions: &mut [MemberRevision]) -> Result<usize> {
         let members = &self.wheel.zip.directory.members;
-        let old = Record::parse(&self.wheel.members[self.record].open()?)?;
+        let old = WheelRecord::parse(&self.wheel.members[self.record].open()?)?;
         let (mut rows, mut corrected, none) = (Vec::new(), 0, Fingerprint::default());
         for (index, member) in members.iter().enumerate().filter(|(_, member)| !member.is_directory()) {
             let fingerprint = match &revisions[index] {
                 _ if index == self.record => &none,
-                Revision::Kept(fingerprint) => {
+                MemberRevision::Kept(fingerprint) => {
                     corrected += usize::from(old.misstates(&member.name, fingerprint));
                     fingerprint
                 }
-                Revision::Replaced(new) => &new.fingerprint,
-                Revision::Removed => continue,
+                MemberRevision::Replaced(new) => &new.fingerprint,
+                MemberRevision::Removed => continue,
             };
             rows.push((member.name.as_str(), fingerprint));
         }
         let new = NewMember::new(&old.revised(rows)?, &members[self.record], &self.spool)?;
-        revisions[self.record] = Revision::Replaced(new);
+        revisions[self.record] = MemberRevision::Replaced(new);
         Ok(corrected)
     }
 }

@@ -8,15 +8,15 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::names::{MANIFEST, file_name, gpu_of_file, library_of};
-use super::reach::Member;
+use super::reach::LibraryFile;
 use crate::formats::gpu::Gpu;
 use crate::jobs::keep::is_spare;
 
 /// Each file by its library and name, once with the name of its directory and once without.
-type Files<'a> = HashSet<(&'a Path, Option<&'a str>, &'a str)>;
+type ListedFiles<'a> = HashSet<(&'a Path, Option<&'a str>, &'a str)>;
 
 /// The new text of each manifest that stays and has dead lines.
-pub fn revise_all(staying: &[&Member], going: &[&Member], keep: &[Gpu]) -> Result<HashMap<PathBuf, Vec<u8>>> {
+pub fn revise_all(staying: &[&LibraryFile], going: &[&LibraryFile], keep: &[Gpu]) -> Result<HashMap<PathBuf, Vec<u8>>> {
     let [staying_files, going_files] = [staying, going].map(files);
     let mut revised = HashMap::new();
     let manifests = staying.iter().filter(|member| member.name() == MANIFEST);
@@ -43,8 +43,8 @@ pub fn revise_all(staying: &[&Member], going: &[&Member], keep: &[Gpu]) -> Resul
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
-fn files<'a>(members: &[&Member<'a>]) -> Files<'a> {
-    let spellings = members.iter().flat_map(|&&Member { path, .. }| {
+fn files<'a>(members: &[&LibraryFile<'a>]) -> ListedFiles<'a> {
+    let spellings = members.iter().flat_map(|&&LibraryFile { path, .. }| {
         let name = uncompressed_name(file_name(path));
         [None, path.parent().map(file_name)].map(|directory| (library_of(path), directory, name))
     });

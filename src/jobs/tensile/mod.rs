@@ -14,15 +14,20 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 
 use self::names::{MANIFEST, file_name, gpu_named, gpu_of_file, is_catalogue, is_code, is_data, library_of};
-use self::reach::Member;
-use super::keep::{Contents, is_spare, refusal, serves_any};
+use self::reach::LibraryFile;
+use super::keep::{PruningSummary, is_spare, refusal, serves_any};
 use super::rewrite::OtherChanges;
 use crate::formats::gpu::Gpu;
 use crate::io::quoted;
 use crate::tree::{Name, Tree, TreeFile};
 
 /// `contents` has one item for each of the tree's files. `loose` are further candidates, which need not be in a library.
-pub fn plan(tree: &Tree, contents: &[Option<Contents>], keep: &[Gpu], loose: &HashSet<&Path>) -> Result<OtherChanges> {
+pub fn plan(
+    tree: &Tree,
+    contents: &[Option<PruningSummary>],
+    keep: &[Gpu],
+    loose: &HashSet<&Path>,
+) -> Result<OtherChanges> {
     let members = members(tree, contents, keep, loose);
     let needed = reach::needed(&members, keep)?;
     let (mut staying, mut going): (Vec<_>, Vec<_>) = members.iter().partition(|member| needed.stays(member));
@@ -44,7 +49,12 @@ pub fn gpus_named(tree: &Tree) -> Vec<Gpu> {
 }
 
 /// Every file and link below the directories that the user gave.
-fn members<'a>(tree: &'a Tree, contents: &[Option<Contents>], keep: &[Gpu], loose: &HashSet<&Path>) -> Vec<Member<'a>> {
+fn members<'a>(
+    tree: &'a Tree,
+    contents: &[Option<PruningSummary>],
+    keep: &[Gpu],
+    loose: &HashSet<&Path>,
+) -> Vec<LibraryFile<'a>> {
     // Each name, with whether its content allows it to go. A link is judged by its name alone.
     let files = tree.files.iter().zip(contents).flat_map(|(file, contents)| {
         let is_spare_code = contents.as_ref().is_some_and(|code| code.is_spare);
@@ -59,7 +69,7 @@ fn members<'a>(tree: &'a Tree, contents: &[Option<Contents>], keep: &[Gpu], loos
         let gpu =
             libraries.contains(library_of(&name.path)).then(|| gpu_of(name, file.is_none(), tree, keep)).flatten();
         let is_candidate = gpu.as_ref().map_or(loose.contains(&*name.path), |gpu| may_go && is_spare(gpu, keep));
-        Member { path: &name.path, file, gpu, is_candidate }
+        LibraryFile { path: &name.path, file, gpu, is_candidate }
     };
     all.iter().map(member).collect()
 }
@@ -78,8 +88,8 @@ fn gpu_of(name: &Name, is_link: bool, tree: &Tree, keep: &[Gpu]) -> Option<Gpu> 
     }
 }
 
-fn ensure_none_is_emptied(staying: &[&Member], going: &[&Member], keep: &[Gpu]) -> Result<()> {
-    let libraries = |members: &[&'_ Member], test: &dyn Fn(&Member) -> bool| -> HashSet<PathBuf> {
+fn ensure_none_is_emptied(staying: &[&LibraryFile], going: &[&LibraryFile], keep: &[Gpu]) -> Result<()> {
+    let libraries = |members: &[&'_ LibraryFile], test: &dyn Fn(&LibraryFile) -> bool| -> HashSet<PathBuf> {
         members.iter().filter(|member| test(member)).map(|member| library_of(member.path).to_owned()).collect()
     };
     let serving = libraries(staying, &|member| member.gpu.as_ref().is_some_and(|gpu| serves_any(gpu, keep)));

@@ -16,7 +16,7 @@ use crate::tree::TreeFile;
 const MOST_LINKS: usize = 40;
 
 /// A file or symbolic link.
-pub struct Member<'a> {
+pub struct LibraryFile<'a> {
     pub path: &'a Path,
     /// `None` for a link.
     pub file: Option<&'a TreeFile>,
@@ -26,7 +26,7 @@ pub struct Member<'a> {
     pub is_candidate: bool,
 }
 
-impl Member<'_> {
+impl LibraryFile<'_> {
     pub fn name(&self) -> &str {
         file_name(self.path)
     }
@@ -50,7 +50,7 @@ pub struct Needed<'a> {
 }
 
 impl Needed<'_> {
-    pub fn stays(&self, member: &Member) -> bool {
+    pub fn stays(&self, member: &LibraryFile) -> bool {
         !member.is_candidate || self.candidates.contains(member.path)
     }
 
@@ -60,22 +60,22 @@ impl Needed<'_> {
 }
 
 /// The candidates of one directory that nothing has led to yet, under their stems without settings.
-type Waiting<'m, 'a> = HashMap<&'m str, Vec<&'m Member<'a>>>;
+type Waiting<'m, 'a> = HashMap<&'m str, Vec<&'m LibraryFile<'a>>>;
 
-struct Search<'m, 'a> {
+struct CatalogueWalk<'m, 'a> {
     keep: &'m [Gpu],
     /// By real directory.
     waiting: HashMap<PathBuf, Waiting<'m, 'a>>,
-    to_visit: Vec<&'m Member<'a>>,
+    to_visit: Vec<&'m LibraryFile<'a>>,
     /// Each real directory with a GPU whose files there turned out to be needed.
     lenders: HashSet<(PathBuf, &'m str)>,
     needed: Needed<'a>,
 }
 
-pub fn needed<'a>(members: &[Member<'a>], keep: &[Gpu]) -> Result<Needed<'a>> {
+pub fn needed<'a>(members: &[LibraryFile<'a>], keep: &[Gpu]) -> Result<Needed<'a>> {
     let (candidates, to_visit): (Vec<_>, Vec<_>) = members.iter().partition(|member| member.is_candidate);
     let mut search =
-        Search { keep, waiting: HashMap::new(), to_visit, lenders: HashSet::new(), needed: Needed::default() };
+        CatalogueWalk { keep, waiting: HashMap::new(), to_visit, lenders: HashSet::new(), needed: Needed::default() };
     for member in candidates {
         let [directory, _] = member.directories()?;
         search.waiting.entry(directory).or_default().entry(key(member.name())).or_default().push(member);
@@ -94,8 +94,8 @@ pub fn needed<'a>(members: &[Member<'a>], keep: &[Gpu]) -> Result<Needed<'a>> {
     Ok(search.needed)
 }
 
-impl<'m, 'a> Search<'m, 'a> {
-    fn follow_link(&mut self, link: &Member) {
+impl<'m, 'a> CatalogueWalk<'m, 'a> {
+    fn follow_link(&mut self, link: &LibraryFile) {
         let next = |path: &PathBuf| place(&path.parent()?.join(fs::read_link(path).ok()?));
         for target in std::iter::successors(place(link.path), next).skip(1).take(MOST_LINKS) {
             let name = file_name(&target);
@@ -108,7 +108,7 @@ impl<'m, 'a> Search<'m, 'a> {
         }
     }
 
-    fn read_catalogue(&mut self, member: &Member) -> Result<()> {
+    fn read_catalogue(&mut self, member: &LibraryFile) -> Result<()> {
         // The loader looks beside a link. Beside its target is where the user may believe that it looks.
         let directories = member.directories()?;
         let waiting: Vec<_> = directories.iter().filter_map(|directory| self.waiting.get(directory)).collect();
@@ -137,7 +137,7 @@ impl<'m, 'a> Search<'m, 'a> {
     }
 
     /// Keeps those candidates of a directory, under one key or all, that pass the test.
-    fn claim(&mut self, directory: &Path, key: Option<&str>, test: &dyn Fn(&Member) -> bool) {
+    fn claim(&mut self, directory: &Path, key: Option<&str>, test: &dyn Fn(&LibraryFile) -> bool) {
         let Some(waiting) = self.waiting.get_mut(directory) else { return };
         let lists: Vec<_> = match key {
             Some(key) => waiting.get_mut(key).into_iter().collect(),
@@ -149,7 +149,7 @@ impl<'m, 'a> Search<'m, 'a> {
         for lender in claimed.into_iter().filter_map(|member| member.gpu.as_ref()) {
             if self.lenders.insert((directory.to_owned(), &lender.processor)) {
                 let is_lenders =
-                    |member: &Member| member.gpu.as_ref().is_some_and(|gpu| gpu.processor == lender.processor);
+                    |member: &LibraryFile| member.gpu.as_ref().is_some_and(|gpu| gpu.processor == lender.processor);
                 self.claim(directory, None, &|member| is_lenders(member) && is_loaded_unnamed(member.name()));
             }
         }

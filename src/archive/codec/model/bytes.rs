@@ -1,6 +1,6 @@
 //! A model for any bytes. It suits the side streams, which repeat long records with a few changes.
 
-use super::coder::{Coder, Decoder, Encoder};
+use super::coder::{BitDecoder, BitEncoder, Coder};
 use super::matcher::{Matcher, Recent};
 use super::predictor::{Guess, Predictor};
 use super::{hash, table_bits};
@@ -8,7 +8,7 @@ use super::{hash, table_bits};
 const ORDERS: [u8; 4] = [96, 24, 10, 4];
 
 pub fn compress_bytes(bytes: &[u8]) -> Vec<u8> {
-    let (mut model, mut encoder) = (Model::new(bytes.len()), Encoder::new());
+    let (mut model, mut encoder) = (ByteModel::new(bytes.len()), BitEncoder::new());
     for &byte in bytes {
         model.code(&mut encoder, byte);
     }
@@ -16,14 +16,14 @@ pub fn compress_bytes(bytes: &[u8]) -> Vec<u8> {
 }
 
 pub fn decompress_bytes(compressed: &[u8], output: &mut [u8]) -> Option<()> {
-    let (mut model, mut decoder) = (Model::new(output.len()), Decoder::new(compressed));
+    let (mut model, mut decoder) = (ByteModel::new(output.len()), BitDecoder::new(compressed));
     output.iter_mut().try_for_each(|byte| {
         *byte = model.code(&mut decoder, 0);
         (!decoder.is_lost()).then_some(())
     })
 }
 
-struct Model {
+struct ByteModel {
     /// This holds each byte so far, and whether it and those that it was expected to repeat came as a surprise.
     history: Vec<(u8, u8)>,
     recent: Recent,
@@ -38,7 +38,7 @@ struct Model {
     value: Predictor<16>,
 }
 
-impl Model {
+impl ByteModel {
     fn new(size: usize) -> Self {
         let mut history = Vec::with_capacity(size + 1);
         history.push((0, 0));

@@ -4,16 +4,16 @@
 //! as it nearly always is. Otherwise the operation and then each operand is coded, with the candidates as guesses.
 
 use super::super::Family;
-use super::coder::{Coder, Decoder, Encoder};
+use super::coder::{BitDecoder, BitEncoder, Coder};
 use super::history::{Candidates, History, Instruction};
 use super::operands::{InstructionContext, OperandModel};
-use super::operations::{Form, Operations, instructions};
+use super::operations::{InstructionForm, Operations, instructions};
 use super::predictor::{Guess, Predictor};
 use super::{fold, hash, table_bits};
 
 /// Returns `None` if the model cannot express this code.
 pub fn compress_code(family: Family, code: &[u8]) -> Option<Vec<u8>> {
-    let (mut model, mut encoder) = (Model::new(family, code.len()), Encoder::new());
+    let (mut model, mut encoder) = (CodeModel::new(family, code.len()), BitEncoder::new());
     for (form, operands) in instructions(family, code) {
         let instruction = Instruction { operation: model.operations.number_of(form), operands };
         model.code(&mut encoder, instruction, form).filter(|&coded| coded == instruction)?;
@@ -22,10 +22,11 @@ pub fn compress_code(family: Family, code: &[u8]) -> Option<Vec<u8>> {
 }
 
 pub fn decompress_code(family: Family, compressed: &[u8], mut output: &mut [u8]) -> Option<()> {
-    let (mut model, mut decoder) = (Model::new(family, output.len()), Decoder::new(compressed));
+    let (mut model, mut decoder) = (CodeModel::new(family, output.len()), BitDecoder::new(compressed));
     while !output.is_empty() {
-        let instruction =
-            model.code(&mut decoder, Instruction::default(), Form::BARE_WORD).filter(|_| !decoder.is_lost())?;
+        let instruction = model
+            .code(&mut decoder, Instruction::default(), InstructionForm::BARE_WORD)
+            .filter(|_| !decoder.is_lost())?;
         let form = model.operations.all[usize::from(instruction.operation)].form;
         let size = 4 * form.words.max(1) as usize;
         let bytes = (instruction.operands | u64::from(form.opcode)).to_le_bytes();
@@ -34,7 +35,7 @@ pub fn decompress_code(family: Family, compressed: &[u8], mut output: &mut [u8])
     Some(())
 }
 
-struct Model {
+struct CodeModel {
     operations: Operations,
     history: History,
     /// A bit for each of the last instructions that was not the expected one.
@@ -48,7 +49,7 @@ struct Model {
     operands: OperandModel,
 }
 
-impl Model {
+impl CodeModel {
     fn new(family: Family, size: usize) -> Self {
         Self {
             operations: Operations::new(family),
@@ -64,7 +65,7 @@ impl Model {
     }
 
     /// When decoding, the arguments are not looked at. `None` means that no encoder wrote this.
-    fn code(&mut self, coder: &mut impl Coder, actual: Instruction, form: Form) -> Option<Instruction> {
+    fn code(&mut self, coder: &mut impl Coder, actual: Instruction, form: InstructionForm) -> Option<Instruction> {
         let candidates = self.history.candidates(&self.operations);
         let expected = candidates.expected();
         let is_expected = self.code_whether_expected(coder, actual == expected, &candidates);
@@ -118,7 +119,7 @@ impl Model {
         &mut self,
         coder: &mut impl Coder,
         actual: u16,
-        form: Form,
+        form: InstructionForm,
         candidates: &Candidates,
     ) -> Option<u16> {
         let (expected, history) = (candidates.expected(), &self.history);
@@ -163,7 +164,7 @@ impl Model {
             let mut raw = |value: u32, width: u32| {
                 (0..width).fold(0, |read, bit| read | u32::from(coder.code(value >> bit & 1 == 1, 1 << 15)) << bit)
             };
-            let form = Form { opcode: raw(form.opcode >> 8, 24) << 8, words: 1 + raw(form.words / 2, 1) };
+            let form = InstructionForm { opcode: raw(form.opcode >> 8, 24) << 8, words: 1 + raw(form.words / 2, 1) };
             self.operations.add(form)?;
         }
         (operation <= count).then_some(operation as u16)

@@ -33,12 +33,12 @@ impl Interval {
     }
 }
 
-pub struct Encoder {
+pub struct BitEncoder {
     interval: Interval,
     output: Vec<u8>,
 }
 
-impl Encoder {
+impl BitEncoder {
     pub fn new() -> Self {
         Self { interval: Interval::WHOLE, output: Vec::new() }
     }
@@ -50,7 +50,7 @@ impl Encoder {
     }
 }
 
-impl Coder for Encoder {
+impl Coder for BitEncoder {
     #[inline]
     fn code(&mut self, bit: bool, probability: u32) -> bool {
         self.interval.narrow(bit, self.interval.split(probability), |byte| self.output.push(byte));
@@ -58,14 +58,14 @@ impl Coder for Encoder {
     }
 }
 
-pub struct Decoder<'a> {
+pub struct BitDecoder<'a> {
     interval: Interval,
     value: u32,
     input: &'a [u8],
     overrun: usize,
 }
 
-impl<'a> Decoder<'a> {
+impl<'a> BitDecoder<'a> {
     pub fn new(input: &'a [u8]) -> Self {
         let mut decoder = Self { interval: Interval::WHOLE, value: 0, input, overrun: 0 };
         (0..4).for_each(|_| decoder.shift());
@@ -84,7 +84,7 @@ impl<'a> Decoder<'a> {
     }
 }
 
-impl Coder for Decoder<'_> {
+impl Coder for BitDecoder<'_> {
     #[inline]
     fn code(&mut self, _: bool, probability: u32) -> bool {
         let split = self.interval.split(probability);

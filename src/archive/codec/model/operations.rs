@@ -9,18 +9,18 @@ const MOST_OPERATIONS: usize = 1 << 15;
 
 /// An opcode and a number of words. A word that is no instruction has neither.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Form {
+pub struct InstructionForm {
     pub opcode: u32,
     /// The number of words is 1 or 2, or 0 for a third word or one that is left over.
     pub words: u32,
 }
 
-impl Form {
+impl InstructionForm {
     pub const BARE_WORD: Self = Self { opcode: 0, words: 0 };
 }
 
 pub struct Operation {
-    pub form: Form,
+    pub form: InstructionForm,
     /// The bits that its operands take.
     pub operand_mask: u64,
     pub fields: Vec<Field>,
@@ -31,23 +31,23 @@ pub struct Operation {
 
 pub struct Operations {
     family: Family,
-    numbers: HashMap<Form, u16, foldhash::fast::FixedState>,
+    numbers: HashMap<InstructionForm, u16, foldhash::fast::FixedState>,
     pub all: Vec<Operation>,
 }
 
 impl Operations {
     pub fn new(family: Family) -> Self {
         let mut operations = Self { family, numbers: HashMap::default(), all: Vec::new() };
-        operations.add(Form::BARE_WORD);
+        operations.add(InstructionForm::BARE_WORD);
         operations
     }
 
     /// Returns the form's number. A new form gets the next free one.
-    pub fn number_of(&self, form: Form) -> u16 {
+    pub fn number_of(&self, form: InstructionForm) -> u16 {
         self.numbers.get(&form).copied().unwrap_or(self.all.len() as u16)
     }
 
-    pub fn add(&mut self, form: Form) -> Option<()> {
+    pub fn add(&mut self, form: InstructionForm) -> Option<()> {
         let (opcode_mask, mut fields) = match form.words {
             0 => (0, [24, 16, 8, 0].map(|shift| Field { shift, width: 8, register_base: None }).to_vec()),
             _ => (self.family.opcode_mask(form.opcode), self.family.fields(form.opcode)),
@@ -61,18 +61,18 @@ impl Operations {
 }
 
 /// Yields each instruction's form and operands. Bytes after the last whole word are left out.
-pub fn instructions(family: Family, code: &[u8]) -> impl Iterator<Item = (Form, u64)> {
+pub fn instructions(family: Family, code: &[u8]) -> impl Iterator<Item = (InstructionForm, u64)> {
     let mut words = code.as_chunks::<4>().0.iter().map(|&word| u32::from_le_bytes(word));
     let mut has_third_word = false;
     std::iter::from_fn(move || {
         let first = words.next()?;
         if std::mem::take(&mut has_third_word) {
-            return Some((Form::BARE_WORD, first.into()));
+            return Some((InstructionForm::BARE_WORD, first.into()));
         }
         let second = family.has_second_word(first).then(|| words.next()).flatten();
         has_third_word = second.is_some_and(|second| family.has_third_word(first, second));
         let opcode = first & family.opcode_mask(first);
         let operands = u64::from(first ^ opcode) | u64::from(second.unwrap_or(0)) << 32;
-        Some((Form { opcode, words: 1 + u32::from(second.is_some()) }, operands))
+        Some((InstructionForm { opcode, words: 1 + u32::from(second.is_some()) }, operands))
     })
 }

@@ -9,7 +9,7 @@ use super::openmp::{self, Registration};
 use crate::base::Source;
 use crate::formats::bundle;
 use crate::formats::container::code::{DeviceCode, Replacement};
-use crate::formats::container::loose::{Place, Sequence};
+use crate::formats::container::loose::{RevisedRange, Sequence};
 use crate::formats::container::sections::{self, HEADER_BYTES_SEARCHED, HIP_SECTION, OFFLOAD_SECTIONS};
 use crate::formats::edits::Edits;
 use crate::formats::elf::code_references;
@@ -33,11 +33,11 @@ pub fn is_device_section(section: &Section) -> bool {
 pub struct Claim {
     pub slot: usize,
     pub piece_start: usize,
-    pub role: Role,
+    pub role: PointerRole,
 }
 
 #[derive(Clone, Copy)]
-pub enum Role {
+pub enum PointerRole {
     /// The pointer that the runtime gets. A SYCL record also says whether the piece is compressed.
     Registration {
         format_field: Option<usize>,
@@ -50,13 +50,13 @@ pub enum Role {
 
 impl Claim {
     pub fn start(slot: usize, piece_start: usize) -> Self {
-        Self { slot, piece_start, role: Role::Registration { format_field: None } }
+        Self { slot, piece_start, role: PointerRole::Registration { format_field: None } }
     }
 }
 
-pub struct Link<'a> {
+pub struct CodePointer<'a> {
     pub pointer: Pointer<'a>,
-    pub role: Role,
+    pub role: PointerRole,
     /// Counted from the region's first.
     pub piece: usize,
 }
@@ -65,7 +65,7 @@ pub struct Region<'a> {
     pub section: usize,
     /// Indices among the pieces of the whole file.
     pub pieces: Range<usize>,
-    pub links: Vec<Link<'a>>,
+    pub links: Vec<CodePointer<'a>>,
     pub symbols: Vec<(Symbol<'a>, Named)>,
     /// Only for offload binaries, which have no links, and which alone can be removed.
     pub openmp: Option<Registration<'a>>,
@@ -111,8 +111,8 @@ impl<'a> Region<'a> {
                 continue;
             };
             let piece = piece_at(claim.piece_start).with_context(unknown_reference)?;
-            registered[piece] |= matches!(claim.role, Role::Registration { .. });
-            links.push(Link { pointer, role: claim.role, piece });
+            registered[piece] |= matches!(claim.role, PointerRole::Registration { .. });
+            links.push(CodePointer { pointer, role: claim.role, piece });
         }
         ensure!(!registered.contains(&false), "section {name} holds a bundle that the program does not register");
 
@@ -187,15 +187,15 @@ impl<'a> Region<'a> {
                 pointer.redirect(elf, base, new_base + targets[&pointer.slot] as u64, symbol_value, edits);
             }
         }
-        for Link { pointer, role, piece } in &self.links {
-            let Place { range, now_compressed } = &packed.places[*piece];
-            let target = if matches!(role, Role::End) { range.end } else { range.start };
+        for CodePointer { pointer, role, piece } in &self.links {
+            let RevisedRange { range, now_compressed } = &packed.places[*piece];
+            let target = if matches!(role, PointerRole::End) { range.end } else { range.start };
             pointer.redirect(elf, base, new_base + target as u64, symbol_value, edits);
             match (*role, *now_compressed) {
-                (Role::Registration { format_field: Some(field) }, Some(compressed)) => {
+                (PointerRole::Registration { format_field: Some(field) }, Some(compressed)) => {
                     edits.overwrite(field, &[if compressed { COMPRESSED_FORMAT } else { UNSTATED_FORMAT }]);
                 }
-                (Role::Listing { size_field }, Some(_)) => edits.set_word(size_field, range.len() as u64),
+                (PointerRole::Listing { size_field }, Some(_)) => edits.set_word(size_field, range.len() as u64),
                 _ => {}
             }
         }

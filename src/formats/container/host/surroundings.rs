@@ -3,7 +3,7 @@
 use anyhow::Result;
 use object::elf;
 
-use super::region::{Region, Role};
+use super::region::{PointerRole, Region};
 use crate::formats::container::found::Surroundings;
 use crate::formats::container::sections::bytes_around;
 use crate::formats::elf::{Elf, OLD_LAYOUT_SECTION, Section, may_move};
@@ -24,8 +24,8 @@ pub fn add_sections(elf: &Elf, regions: &[Region], all: &mut Surroundings) -> Re
     for link in regions.iter().flat_map(|region| &region.links) {
         changeable.push(link.pointer.slot..link.pointer.slot + 8);
         match link.role {
-            Role::Registration { format_field: Some(field) } => changeable.push(field..field + 1),
-            Role::Listing { size_field } => changeable.push(size_field..size_field + 8),
+            PointerRole::Registration { format_field: Some(field) } => changeable.push(field..field + 1),
+            PointerRole::Listing { size_field } => changeable.push(size_field..size_field + 8),
             _ => {}
         }
     }

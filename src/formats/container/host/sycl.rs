@@ -15,7 +15,7 @@ use std::ops::Range;
 use anyhow::{Result, ensure};
 use zstd::zstd_safe::{CParameter, ParamSwitch};
 
-use super::region::{COMPRESSED_FORMAT, Claim, Role, UNSTATED_FORMAT};
+use super::region::{COMPRESSED_FORMAT, Claim, PointerRole, UNSTATED_FORMAT};
 use crate::base::Source;
 use crate::formats::bundle::Bundle;
 use crate::formats::compressed::{Check, SMALLEST_LEVEL};
@@ -56,13 +56,17 @@ pub fn records(elf: &Elf, references: &References) -> Result<Records> {
         let (slot, piece_start) = (pointer.slot, pointer.target);
         if lists.iter().any(|list| list.contains(&slot) && list.contains(&(slot + 15)) && (slot - list.start) % 16 == 0)
         {
-            claims.push(Claim { slot, piece_start, role: Role::Listing { size_field: slot + 8 } });
+            claims.push(Claim { slot, piece_start, role: PointerRole::Listing { size_field: slot + 8 } });
         } else if let Some((record, end)) = record_around(elf, slot).zip(target_at(slot + 8)) {
             ensure!(piece_start < end, "it registers an empty SYCL image");
             let format_field = record + FORMAT_FIELD;
             images.push((piece_start..end, elf.file[format_field]));
-            claims.push(Claim { slot, piece_start, role: Role::Registration { format_field: Some(format_field) } });
-            claims.push(Claim { slot: slot + 8, piece_start, role: Role::End });
+            claims.push(Claim {
+                slot,
+                piece_start,
+                role: PointerRole::Registration { format_field: Some(format_field) },
+            });
+            claims.push(Claim { slot: slot + 8, piece_start, role: PointerRole::End });
         }
     }
     images.sort_by_key(|(range, format)| (range.start, range.end, *format));

@@ -53,12 +53,12 @@ pub struct Archive<'a> {
     /// The places in the file, by ordinal.
     pub payloads: Vec<Range<usize>>,
     /// In the order of their payloads.
-    pub records: Vec<Record<'a>>,
+    pub records: Vec<KpackRecord<'a>>,
     /// The runtime picks an archive by these.
     pub listed_targets: BTreeSet<&'a str>,
 }
 
-pub struct Record<'a> {
+pub struct KpackRecord<'a> {
     pub key: &'a [u8],
     pub target: &'a str,
     pub ordinal: usize,
@@ -66,7 +66,7 @@ pub struct Record<'a> {
     pub size_field: Value<'a>,
 }
 
-impl Record<'_> {
+impl KpackRecord<'_> {
     pub fn place(&self) -> String {
         place(self.key, self.target)
     }
@@ -151,7 +151,7 @@ impl<'a> Archive<'a> {
         (0..count).map(place).collect()
     }
 
-    fn read_toc(&self) -> Result<Vec<Record<'a>>> {
+    fn read_toc(&self) -> Result<Vec<KpackRecord<'a>>> {
         let mut records = Vec::new();
         for (key, targets) in self.field("toc")?.pairs().context("toc is no map")? {
             let key = key.text().context("a key of toc is no text")?;
@@ -166,7 +166,7 @@ impl<'a> Archive<'a> {
         Ok(records)
     }
 
-    fn record(&self, key: &'a [u8], target: &'a str, record: Value<'a>) -> Result<Record<'a>> {
+    fn record(&self, key: &'a [u8], target: &'a str, record: Value<'a>) -> Result<KpackRecord<'a>> {
         let (ordinal, size) = (number(record, "ordinal")?, number(record, "original_size")?);
         let Some(payload) = usize::try_from(ordinal).ok().and_then(|ordinal| self.payloads.get(ordinal)) else {
             bail!("its ordinal is {ordinal}, and the number of payloads is {}", self.payloads.len());
@@ -179,7 +179,7 @@ impl<'a> Archive<'a> {
         };
         ensure!(held == size, "its original_size is {size}, and payload {ordinal} holds {held} bytes");
         let size_field = record.get("original_size").context("it has no original_size")?;
-        Ok(Record { key, target, ordinal: ordinal as usize, size, size_field })
+        Ok(KpackRecord { key, target, ordinal: ordinal as usize, size, size_field })
     }
 
     /// Whether the payloads lie in their order, with nothing but zeros around them and their lengths.
