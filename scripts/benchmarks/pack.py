@@ -5,22 +5,31 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.harness import PROJECT, REFERENCES, Bench, Command, Measurement, Row, argv, size_of
+from benchmarks.harness import LLVM, PROJECT, REFERENCES, Bench, Command, Measurement, Row, argv, size_of
 
 PEER = "7z -mx=9"
 DPCTL = REFERENCES / "dpctl"
 LONG_SECONDS = 2
-KERNELS_PER_FILE = 400
-# Generated code objects of that many kernels come to half a gigabyte.
-FILES_PER_SIXTH = 52
 
 
 def run(bench: Bench) -> None:
     if bench.tensile_library:
-        compare(bench, "a Tensile library", bench.tensile_library, ["", "--smallest"])
+        compare(bench, "a plain Tensile library", bench.tensile_library, ["", "--smallest"])
+        shipped = as_tensile_ships(bench, bench.tensile_library)
+        compare(bench, "a Tensile library as shipped", shipped, ["", "--expand", "--expand --smallest"])
     compare(bench, "CuPy", REFERENCES / "cupy", [""])
     dpctl(bench)
-    growth(bench)
+
+
+def as_tensile_ships(bench: Bench, plain: Path) -> Path:
+    """A copy in which LLVM has compressed each `.co` file, with Tensile's command."""
+    shipped = shutil.copytree(plain, bench.scratch / "shipped")
+    for file in plain.rglob("*.co"):
+        targets = f"host-x86_64-unknown-linux-gnu,hipv4-amdgcn-amd-amdhsa--{file.stem.rpartition('_')[2]}"
+        files = ["--input=/dev/null", f"--input={file}", f"--output={shipped / file.relative_to(plain)}"]
+        options = ["--compress", "--type=o", "--bundle-align=4096", f"--targets={targets}"]
+        bench.run([LLVM / "clang-offload-bundler", *options, *files])
+    return shipped
 
 
 def measure(bench: Bench, command: Command, output: str) -> Measurement:
@@ -38,9 +47,15 @@ def pack(bench: Bench, tree: Path, flag: str) -> Measurement:
     return measure(bench, [bench.fatlink, "pack", *flag.split(), tree, "-o", "ours"], "ours")
 
 
-def unpack(bench: Bench, tree: Path) -> Measurement:
+def unpack(bench: Bench, tree: Path, flag: str) -> Measurement:
     result = measure(bench, [bench.fatlink, "unpack", "ours", "-o", "copy"], "copy")
+    if "--expand" in flag:
+        # The bundles come back with the same content in other bytes.
+        bench.run([bench.fatlink, "decompress", tree, "-o", "expected"])
+        bench.run([bench.fatlink, "decompress", "copy"])
+        tree = Path("expected")
     bench.run(["diff", "--recursive", "--no-dereference", "--brief", tree, "copy"])
+    bench.run("rm -rf expected")
     return replace(result, output_bytes=None)
 
 
@@ -52,9 +67,7 @@ def compare(bench: Bench, name: str, tree: Path, flags: list[str]) -> Measuremen
     for flag in flags:
         work = f"{name}, `{flag}`" if flag else name
         bench.rows.append(Row(f"Pack {work}", PEER, pack(bench, tree, flag), peer_pack))
-        # A model takes as long in both directions, so its peer is 7-Zip's slow one.
-        peer_name, peer = (f"{PEER}, packing", peer_pack) if flag == "--smallest" else (PEER, peer_unpack)
-        bench.rows.append(Row(f"Unpack {work}", peer_name, unpack(bench, tree), peer))
+        bench.rows.append(Row(f"Unpack {work}", PEER, unpack(bench, tree, flag), peer_unpack))
     return peer_unpack
 
 
@@ -82,26 +95,3 @@ def dpctl_results(bench: Bench, package: Path) -> str:
     ]
     script = PROJECT / "tests/suite/shrink/dpctl_results.py"
     return bench.run(["env", *variables, DPCTL / "bin/python", "-B", script, package])
-
-
-def growth(bench: Bench) -> None:
-    """7-Zip would take very long here, so the peer is our own time on a sixth of the tree, times six."""
-    tree = bench.scratch / "large"
-    add_code_objects(bench, tree, range(FILES_PER_SIXTH))
-    sixths = pack(bench, tree, ""), unpack(bench, tree)
-    add_code_objects(bench, tree, range(FILES_PER_SIXTH, 6 * FILES_PER_SIXTH))
-    wholes = pack(bench, tree, ""), unpack(bench, tree)
-    for work, whole, sixth in zip(["Pack", "Unpack"], wholes, sixths, strict=True):
-        linear = Measurement(6 * sixth.seconds, sixth.peak_bytes, None)
-        name = f"{work} {size_of(tree) / 1e9:.1f} GB of generated kernels"
-        bench.rows.append(Row(name, "6x a sixth of it", whole, linear))
-
-
-def add_code_objects(bench: Bench, tree: Path, seeds: range) -> None:
-    tree.mkdir(exist_ok=True)
-    for seed in seeds:
-        gpu = ["gfx90a", "gfx942", "gfx1030"][seed % 3]
-        bench.run([bench.generator, "kernels", str(KERNELS_PER_FILE), "--gpu", gpu, "--seed", str(seed)])
-        objects = sorted((bench.scratch / "kernels").iterdir())
-        bench.run([bench.fatlink, "ld", "-shared", *objects, "-o", tree / f"{seed:03}.co"])
-        shutil.rmtree(bench.scratch / "kernels")

@@ -112,6 +112,14 @@ fn manual_pages_and_completions_are_installed() {
 }
 
 #[test]
+fn the_wheels_manual_pages_are_those_of_the_program() {
+    let scratch = Scratch::new();
+    scratch.fatlink("manuals prefix").succeeds();
+    // On a difference, run `fatlink manuals DIR` and copy the pages from there.
+    scratch.command("diff").arg("-r").arg(project("packaging/data/data/share/man")).arg("prefix/share/man").succeeds();
+}
+
+#[test]
 fn the_librarys_example_lists_and_extracts() {
     let scratch = Scratch::new();
     let code = code_for(GFX90A);
