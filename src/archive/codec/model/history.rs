@@ -4,10 +4,13 @@
 //! instruction with that operation) or just the same opcodes. Each suggests what came next there, both as it was and
 //! by its stride. One more candidate takes the instruction of the best aligned kernel and renames its registers.
 
+use std::hint::select_unpredictable;
+
 use super::super::instruction::Field;
 use super::matcher::{Matcher, Recent};
 use super::operations::Operations;
 use super::{fold, hash, table_bits};
+use crate::base::memory;
 
 #[derive(Clone, Copy)]
 enum View {
@@ -28,10 +31,17 @@ const MATCHERS: [(View, u8); 6] = [
 const ALIGNED: usize = 0;
 pub const CANDIDATES: usize = 2 * MATCHERS.len() + 1;
 
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Default)]
 pub struct Instruction {
     pub operation: u16,
     pub operands: u64,
+}
+
+/// Unlike a derived one, it has no branch.
+impl PartialEq for Instruction {
+    fn eq(&self, other: &Self) -> bool {
+        (self.operands ^ other.operands) | u64::from(self.operation ^ other.operation) == 0
+    }
 }
 
 impl Instruction {
@@ -76,7 +86,9 @@ impl Candidates {
     }
 
     pub fn most_trusted(&self, mask: u32) -> Option<usize> {
-        (0..CANDIDATES).filter(|index| mask >> index & 1 == 1).max_by_key(|&index| self.chances[index])
+        // Of those with the highest chance, this is the last.
+        let rank = |index: usize| (mask >> index & 1) * (u32::from(self.chances[index]) << 4 | index as u32);
+        (mask != 0).then(|| ((0..CANDIDATES).map(rank).max().unwrap_or(0) & 15) as usize)
     }
 }
 
@@ -102,6 +114,7 @@ pub struct History {
 impl History {
     pub fn new(words: usize) -> Self {
         let mut records = Vec::with_capacity(words + 1);
+        memory::prefer_huge_pages(records.as_ptr() as *const u8, words * size_of::<SeenInstruction>());
         records.push(SeenInstruction::default());
         Self {
             records,
@@ -167,7 +180,7 @@ impl History {
             known.fields.iter().map(rename).fold(0, |all, field| all | field) & known.operand_mask;
 
         let marks = all.map(Instruction::hash);
-        let (mut slots, mut chances, mut best) = ([0; CANDIDATES], [0; CANDIDATES], 0);
+        let (mut slots, mut chances) = ([0; CANDIDATES], [0_u16; CANDIDATES]);
         for index in 0..CANDIDATES {
             let matcher = index / 2 % MATCHERS.len();
             let support = marks.iter().filter(|&&other| other == marks[index]).count() as u32;
@@ -181,10 +194,10 @@ impl History {
                 + was_right(self.record(ALIGNED).hits);
             slots[index] = slot as u16;
             chances[index] = self.chances[index][slot as usize];
-            if chances[index] > chances[best] {
-                best = index;
-            }
         }
+        // Of those with the highest chance, this is the first.
+        let ranked = (0..CANDIDATES).map(|index| u32::from(chances[index]) << 4 | (15 - index as u32));
+        let best = 15 - (ranked.max().unwrap_or(15) & 15) as usize;
         let doubt = u32::from(!chances[best]) + 1;
         let trust = 32 - (doubt * (doubt / 2 + 1)).ilog2().clamp(1, 31);
         let volatility = self.record(best / 2 % MATCHERS.len()).volatility.into();
@@ -198,7 +211,7 @@ impl History {
             let is_hit = hits >> index & 1;
             self.hits[index] = self.hits[index] << 1 | is_hit;
             let chance = &mut self.chances[index][usize::from(candidates.slots[index])];
-            *chance = if is_hit == 1 { *chance + (!*chance >> 6) } else { *chance - (*chance >> 6) };
+            *chance = select_unpredictable(is_hit == 1, *chance + (!*chance >> 6), *chance - (*chance >> 6));
         }
         let is_surprise = u8::from(actual != candidates.expected());
         let outcomes = &mut self.outcomes[usize::from(candidates.expected().operation) % 1024];

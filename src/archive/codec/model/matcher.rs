@@ -1,5 +1,9 @@
 //! Finds an earlier place where the last few items also occurred, and follows it for as long as none is better.
 
+use std::hint::select_unpredictable;
+
+use crate::base::memory;
+
 const MULTIPLIER: u64 = 0x2545_f491_4f6c_dd1d;
 const LONGEST_ORDER: usize = 255;
 
@@ -52,20 +56,19 @@ pub struct Matcher {
 
 impl Matcher {
     pub fn new(order: u8, table_bits: u32) -> Self {
-        Self { order, table: vec![0; 1 << table_bits], shift: 32 - table_bits, position: 0, run: 0 }
+        Self { order, table: memory::table(1 << table_bits), shift: 32 - table_bits, position: 0, run: 0 }
     }
 
     /// Moves on once `recent` has taken an item. The next one will be at `next`.
     #[inline]
     pub fn advance(&mut self, matched: bool, recent: &Recent, next: usize) {
-        self.position += 1;
-        self.run = if matched { self.run + 1 } else { 0 };
+        let run = select_unpredictable(matched, self.run + 1, 0);
         let hash = recent.hash(self.order);
         let (slot, check) = (&mut self.table[(hash >> self.shift) as usize], hash << (32 - CHECK_BITS));
-        if self.run < self.order.into() && (*slot ^ check) >> (32 - CHECK_BITS) == 0 && *slot != 0 {
-            self.position = (*slot ^ check) as usize;
-            self.run = self.order.into();
-        }
+        // A branch on the slot would keep the next matcher from waiting for its own at the same time.
+        let jumps = (run < self.order.into()) & ((*slot ^ check) >> (32 - CHECK_BITS) == 0) & (*slot != 0);
+        self.position = select_unpredictable(jumps, (*slot ^ check) as usize, self.position + 1);
+        self.run = select_unpredictable(jumps, self.order.into(), run);
         *slot = check | next as u32;
     }
 

@@ -1,8 +1,10 @@
 //! Predicts one bit from what followed each of several contexts before, weighing them by how they have done.
 
+use std::hint::select_unpredictable;
 use std::sync::LazyLock;
 
 use super::coder::Coder;
+use crate::base::memory;
 
 /// Log-odds are counted in 256ths, and kept within this.
 const LARGEST_ODDS: i32 = 2815;
@@ -44,8 +46,8 @@ const RATES: [i64; 64] = {
 };
 
 impl Counter {
-    fn fresh(check: u8) -> Self {
-        Self(1 << 31 | u32::from(check))
+    fn fresh(check: u32) -> Self {
+        Self(1 << 31 | check)
     }
 
     fn count(self) -> u32 {
@@ -78,7 +80,7 @@ pub struct Predictor<const N: usize> {
 impl<const N: usize> Predictor<N> {
     pub fn new(table_bits: u32, learning_rate: i32) -> Self {
         Self {
-            counters: vec![0; 1 << table_bits],
+            counters: memory::table(1 << table_bits),
             shift: 32 - table_bits,
             by_trust: [[CERTAINTY * 3 / 2 / N as i32; TRUST_LEVELS]; N],
             selected: std::array::from_fn(|_| vec![[0; N]; WEIGHT_SETS]),
@@ -107,13 +109,19 @@ impl<const N: usize> Predictor<N> {
         node: u32,
         selectors: [u32; SELECTORS],
     ) -> bool {
-        let (mut slots, mut counters) = ([0; N], [Counter(0); N]);
+        let (mut slots, mut checks) = ([0; N], [0; N]);
         for input in 0..N {
             let hash = contexts[input].wrapping_add((input as u32).wrapping_mul(0x3c6e_f372)).wrapping_mul(0x9e37_79b1);
-            let check = (hash ^ hash >> 8) as u8 | 1;
-            slots[input] = (hash >> self.shift ^ if input < C { node } else { 0 }) as usize;
-            let stored = self.counters[slots[input]];
-            counters[input] = if stored as u8 == check { Counter(stored) } else { Counter::fresh(check) };
+            checks[input] = (hash ^ hash >> 8) & 0xff | 1;
+            slots[input] = hash >> self.shift ^ if input < C { node } else { 0 };
+        }
+        // Most of these miss the cache. With no branch between them, they all wait at the same time.
+        let mut counters = [Counter(0); N];
+        for input in 0..N {
+            counters[input] = Counter(self.counters[slots[input] as usize]);
+        }
+        for (counter, check) in counters.iter_mut().zip(checks) {
+            *counter = select_unpredictable(counter.0 & 0xff == check, *counter, Counter::fresh(check));
         }
         let [first, second] = &mut self.selected;
         let first = &mut first[selectors[0] as usize % WEIGHT_SETS];
@@ -142,7 +150,7 @@ impl<const N: usize> Predictor<N> {
             }
         }
         for input in 0..N {
-            self.counters[slots[input]] = counters[input].after(bit).0;
+            self.counters[slots[input] as usize] = counters[input].after(bit).0;
         }
         bit
     }
