@@ -63,3 +63,24 @@ fn each_failure_has_its_own_error() {
     assert!(fatlink::bundles(b"!<thin>\n").unwrap().is_empty());
     assert!(fatlink::why_not_examined(b"!<thin>\n").unwrap().contains("thin archive"));
 }
+
+#[test]
+fn a_split_library_names_the_keys_of_its_code_in_a_kpack_archive() {
+    let sample = |name: &str| File::open(format!("{}/tests/samples/kpack/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+    let (library, plain, compressed) = (sample("split.so"), sample("plain"), sample("compressed"));
+    assert!(fatlink::why_not_examined(&library).unwrap().contains("kpack"));
+    let bundles = library.bundles().unwrap();
+    assert_eq!(bundles.len(), 2);
+    for (number, bundle) in bundles.iter().enumerate() {
+        let reference = bundle.reference().unwrap();
+        assert_eq!(reference.key, format!("lib/libk.so#{number}").as_bytes());
+        assert_eq!(reference.search_paths, [b"../.kpack/k_@GFXARCH@.kpack"]);
+        let [plain, compressed] = [&plain, &compressed].map(|archive| {
+            let members = archive.bundles().unwrap();
+            let member = members.iter().find(|member| member.member() == Some(&reference.key)).unwrap();
+            let request = "hip-amdgcn-amd-amdhsa--gfx90a".parse().unwrap();
+            member.content().unwrap().code_for(&request).unwrap().to_vec()
+        });
+        assert!(plain == compressed && plain.windows(8).any(|name| name == format!("kernel_{number}").as_bytes()));
+    }
+}

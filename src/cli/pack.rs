@@ -19,8 +19,8 @@ use crate::jobs::pack::{Compressed, Options, Packed, Packing, Unpacking};
 use crate::settings::Settings;
 use crate::sys::files;
 
-/// What real libraries gave; `docs/benchmarks.md` has the figures.
-const GAIN_OF_EXPANDING: &str = "--expand would about halve that, and with --smallest leave a third or less. \
+/// What real kpack archives and Tensile libraries gave.
+const GAIN_OF_EXPANDING: &str = "--expand cuts that to about a half or a third, and further with --smallest. \
     They would unpack to the same content, but not the same bytes";
 
 #[derive(clap::Subcommand)]

@@ -1,6 +1,7 @@
 //! Drives each parser over arbitrary bytes, for the fuzz targets and the tests. An error is fine; a panic is a bug.
 
 mod containers;
+mod kpack;
 #[cfg(test)]
 mod tests;
 mod wheel;
@@ -11,6 +12,7 @@ use std::path::Path;
 use anyhow::Result;
 
 pub use self::containers::{coff, offload_binary};
+pub use self::kpack::kpack;
 pub use self::wheel::wheel;
 use crate::base::Source;
 use crate::formats::bundle::{BundleFile, Layout, binary, object};

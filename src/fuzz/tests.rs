@@ -11,9 +11,10 @@ use super::*;
 use crate::seeded;
 
 type Target = (&'static str, fn(&[u8]));
-const TARGETS: [Target; 8] = [
+const TARGETS: [Target; 9] = [
     ("bundle", bundle),
     ("kernel", kernel),
+    ("kpack", kpack),
     ("host", host),
     ("coff", coff),
     ("offload_binary", offload_binary),

@@ -24,9 +24,11 @@ pub fn bundles(file: &[u8]) -> Result<Vec<Bundle<'_>>, Error> {
 }
 
 /// For a file that may hold device code where [`bundles`] cannot look, such as a zip archive or a library with
-/// CUDA code: why it cannot.
+/// CUDA code: why it cannot. For a library that kpack has split, [`Bundle::reference`] says where to look.
 pub fn why_not_examined(file: &[u8]) -> Option<&'static str> {
-    container::find_all(file).ok()?.blind_spot
+    let found = container::find_all(file).ok()?;
+    let is_split = found.code.iter().any(|code| code.reference.is_some());
+    found.blind_spot.or(is_split.then_some("its device code is in kpack archives"))
 }
 
 /// An offload bundle, plain or compressed. A bare code object or a SYCL image counts as a bundle of one entry.

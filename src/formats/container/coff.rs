@@ -10,8 +10,8 @@ use super::code::{DeviceCode, Replacement};
 use super::found::{Container, Found, Room, Surroundings};
 use super::image_table::ImageTables;
 use super::loose::Sequence;
-use super::offload_binary;
 use super::sections::{self, HEADER_BYTES_SEARCHED, HIP_SECTION, MOST_LOADED_SECTIONS, OFFLOAD_SECTIONS};
+use super::{kpack, offload_binary};
 use crate::base::Joined;
 use crate::formats::bundle::MAGIC;
 use crate::formats::coff::{self, Coff, NewSection, Pointer, References, Section, Symbol};
@@ -28,7 +28,12 @@ pub fn open(file: &[u8]) -> Result<Found<'_>> {
         return Ok(Found::nothing());
     }
     let (coff, mut code) = (Coff::parse(file)?, Vec::new());
-    let regions = scan(&coff, &mut code)?;
+    let named = |name: &[u8]| coff.sections.iter().find(|section| is_named(section, name));
+    let wrappers = named(b".hipFatBinSegment");
+    let (offset, wrappers) = wrappers.map_or((0, &[][..]), |section| (section.content.start, coff.bytes(section)));
+    code.extend(kpack::references(wrappers, offset, named(b".kpackrf").map(|section| coff.bytes(section)))?);
+    let regions = scan(&coff, &mut code, kpack::replace_all_bundles(wrappers))?;
+    kpack::pin_if_split(&mut code);
     let data = coff.sections.iter().filter(|section| !is_device_section(section));
     let data = Vec::from_iter(data.map(|section| (section.name, section.content.clone())));
     Ok(Found::new(code, CoffFile { coff, regions }).with_data(file, data))
@@ -96,8 +101,9 @@ fn is_device_section(section: &Section) -> bool {
 }
 
 /// Adds the device code of `coff` to `pieces`, and returns the sections in which it can be replaced.
-fn scan<'a>(coff: &Coff<'a>, pieces: &mut Vec<DeviceCode<'a>>) -> Result<Vec<Region<'a>>> {
+fn scan<'a>(coff: &Coff<'a>, pieces: &mut Vec<DeviceCode<'a>>, has_stale_bundles: bool) -> Result<Vec<Region<'a>>> {
     let mut found = Vec::from_iter(coff.sections.iter().enumerate().filter(|(_, section)| is_device_section(section)));
+    found.retain(|(_, section)| !has_stale_bundles || !is_named(section, HIP_SECTION));
     if found.is_empty() {
         return Ok(Vec::new());
     }

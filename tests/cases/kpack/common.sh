@@ -44,6 +44,23 @@ $([[ ! -f stale.bundle ]] || echo '.incbin "stale.bundle"')
 ASSEMBLY
 }
 
+# split_dll OUT: the same for Windows, with its archives in .kpack beside it.
+split_dll() {
+    make_kpack marker marker lib/libk.so .kpack/k_@GFXARCH@.kpack
+    "$LLVM/clang" --target=x86_64-pc-windows-msvc -c -xassembler - -o split.obj <<'ASSEMBLY'
+.section .kpackrf, "dr"
+marker: .incbin "marker"
+.section .hipFatBinSegment, "dr"
+.p2align 3
+.quad 0x14b504948, marker, 0
+.quad 0x14b504948, marker, 1
+.section .hip_fatbin, "dr"
+.p2align 12
+.incbin "stale.bundle"
+ASSEMBLY
+    "$LLVM/lld-link" /dll /noentry split.obj "/out:$1"
+}
+
 # install_split ROOT SCHEME GPU...: lib/libk.so and its archives, as ROCm lays them out.
 install_split() {
     split_library "$1/lib/libk.so" lib/libk.so ../.kpack/k_@GFXARCH@.kpack

@@ -34,13 +34,9 @@ pub fn open(file: &[u8]) -> Result<Found<'_>> {
     let (offset, wrappers) = wrappers.map_or((0, &[][..]), |section| (section.offset, elf.bytes(section)));
     let marker = elf.section_named(".rocm_kpack_ref").map(|section| elf.bytes(section));
     code.extend(kpack::references(wrappers, offset, marker)?);
-    let split = code.first().and_then(|reference| reference.pinned.clone());
     let regions = scan(&elf, &mut code, kpack::replace_all_bundles(wrappers))?;
-    if split.is_some() {
-        // The splitter has laid the file out in its own way.
-        code.iter_mut().for_each(|code| code.pinned.clone_from(&split));
-    }
-    inflating::mark(&elf, if split.is_some() { &[] } else { &regions }, &mut code);
+    let is_split = kpack::pin_if_split(&mut code);
+    inflating::mark(&elf, if is_split { &[] } else { &regions }, &mut code);
     let data = elf.sections.iter().filter(|section| section.kind == SHT_PROGBITS && !is_device_section(section));
     let data = data.filter(|section| section.name != elf::TAIL_SECTION.as_bytes());
     let data = Vec::from_iter(data.map(|section| (section.name, section.range())));

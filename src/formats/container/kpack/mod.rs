@@ -10,7 +10,7 @@ use std::ops::Range;
 use anyhow::{Context, Result, ensure};
 
 pub use self::archive::{Archive, MOST_PAYLOADS, Scheme, recognises};
-pub use self::split::{references, replace_all_bundles};
+pub use self::split::{pin_if_split, references, replace_all_bundles};
 pub use self::write::{DATA_START, frame, header};
 use super::code::{DeviceCode, Effort, Form, Replacement};
 use super::found::{Container, Found, Room, Surroundings};

@@ -48,6 +48,14 @@ pub fn references<'a>(wrappers: &'a [u8], offset: usize, marker: Option<&'a [u8]
     Ok(pieces.collect())
 }
 
+/// The splitter lays a library out in its own way, so no other code in one with references is rewritten either.
+/// Returns whether this is one.
+pub fn pin_if_split(code: &mut [DeviceCode]) -> bool {
+    let is_split = code.iter().any(|code| code.reference.is_some());
+    code.iter_mut().filter(|_| is_split).for_each(|code| code.pinned = Some(PINNED.to_owned()));
+    is_split
+}
+
 fn read_marker(marker: &[u8]) -> Result<Search<'_>> {
     let map = Value::first_in(&marker[..marker.len().min(LARGEST_MARKER)]);
     let map = map.context("its MessagePack is cut short, damaged or longer than the runtime reads")?;

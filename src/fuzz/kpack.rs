@@ -1,0 +1,30 @@
+//! kpack archives, and the libraries that refer to them.
+
+use crate::base::Source;
+use crate::formats::container::{self, Effort};
+
+/// What is written in place of a sound archive reads back the same.
+pub fn kpack(file: &[u8]) {
+    /// A few bytes can claim gigabytes, which would only slow the search down.
+    const MOST_INFLATED: u64 = 16 << 20;
+    let Ok(old) = container::find(file) else { return };
+    old.faults();
+    for reference in old.code.iter().filter_map(|code| code.reference.as_ref()) {
+        assert_eq!(reference.search.number_in(&reference.key()), Some(reference.number));
+    }
+    let is_archive = !old.owners().is_empty();
+    if !is_archive || old.code.iter().map(|code| code.raw_size).sum::<u64>() > MOST_INFLATED {
+        return;
+    }
+    for compress in [true, false] {
+        let replacements = Vec::from_iter(old.code.iter().map(|code| match compress {
+            _ if code.pinned.is_some() => None,
+            true => code.form.compress(code, Effort::default()).ok()?,
+            false => code.form.decompress(code).ok(),
+        }));
+        let digests = Vec::from_iter(replacements.iter().map(|new| new.as_ref().map(|new| new.digest)));
+        if let Some(new) = old.replace(replacements).ok().filter(|_| !digests.contains(&None)) {
+            container::find(&new.read_all().unwrap()).unwrap().ensure_made_from(&old, &digests).unwrap();
+        }
+    }
+}
