@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from benchmarks.harness import LLVM, Bench
-from benchmarks.real_code import ROCSPARSE
+from benchmarks.real_code import thrust_module
 
 WRAPPER = "0x148495046"
 
@@ -11,19 +11,19 @@ WRAPPER = "0x148495046"
 def run(bench: Bench) -> None:
     dll, library = link_both(bench)
     bench.compare(
-        "Extract rocSPARSE's bundles from a DLL",
+        "Extract CuPy's thrust bundles from a DLL",
         [bench.fatlink, "extract", dll, "-o", "code"],
         [bench.fatlink, "extract", library, "-o", "code"],
         peer_name="fatlink, from a shared library",
         outputs=("code", "code"),
         prepare="rm -rf code",
-        runs=10,
+        runs=30,
     )
 
 
 def link_both(bench: Bench) -> tuple[Path, Path]:
-    """Each gets the section of Debian's librocsparse, and a wrapper for each of its bundles."""
-    bench.run(["objcopy", "--output-target=binary", "--only-section=.hip_fatbin", ROCSPARSE, "bundles"])
+    """Each gets the section of CuPy's thrust module, and a wrapper for each of its bundles."""
+    bench.run(["objcopy", "--output-target=binary", "--only-section=.hip_fatbin", thrust_module(), "bundles"])
     starts = bench.run(["grep", "--text", "--byte-offset", "--only-matching", "__CLANG_OFFLOAD_BUNDLE__", "bundles"])
     wrappers = "".join(f".quad {WRAPPER}, bundles + {line.split(':')[0]}, 0\n" for line in starts.splitlines())
     for triple, flags in [("x86_64-pc-windows-msvc", ("dr", "dr")), ("x86_64-linux-gnu", ("a", "aw"))]:
