@@ -21,6 +21,7 @@ const MACHINES: [u16; 6] = [
 ];
 /// More of a section's name than any reader here needs. A table could repeat one huge name many times.
 const LONGEST_NAME: usize = 8192;
+const MOST_OVERLAP: u64 = 4;
 const LINE_NUMBER_SIZE: usize = 6;
 
 /// An ordinary object has no magic number, so this goes by its CPU and by how its section table starts.
@@ -62,7 +63,9 @@ pub struct Coff<'a> {
 
 pub struct Section<'a> {
     pub name: &'a [u8],
-    /// Its bytes in the file, without the padding that an image gives them.
+    /// Without the padding that an image gives them.
+    pub bytes: &'a [u8],
+    /// Where they are in the file.
     pub content: Range<usize>,
     /// The same with that padding.
     pub stored: Range<usize>,
@@ -128,6 +131,9 @@ impl<'a> Coff<'a> {
         };
         let rows = (table_start as usize..).step_by(size_of::<ImageSectionHeader>()).zip(section_table.iter());
         coff.sections = rows.map(|(row, header)| coff.section(row, header)).collect::<Result<_>>()?;
+        // Packers let a few sections overlap. Without a bound, each search of the sections could take hours.
+        let total: u64 = coff.sections.iter().map(|section| section.bytes.len() as u64).sum();
+        ensure!(total <= MOST_OVERLAP * file.len() as u64, "its sections overlap");
         Ok(coff)
     }
 
@@ -143,7 +149,8 @@ impl<'a> Coff<'a> {
         let range = |size: usize| if size == 0 { 0..0 } else { offset..offset + size };
         let (content, stored) = (range(stored_size.min(memory_size)), range(stored_size));
         ensure!(content.end <= self.file.len(), "section {} runs past the end of the file", name.escape_ascii());
-        Ok(Section { name, content, stored, addresses: address..address + memory_size, header, row })
+        let bytes = &self.file[content.clone()];
+        Ok(Section { name, bytes, content, stored, addresses: address..address + memory_size, header, row })
     }
 
     pub(super) fn section_name(&self, header: &'a ImageSectionHeader, longest: usize) -> Result<&'a [u8]> {
@@ -173,8 +180,8 @@ impl<'a> Coff<'a> {
         self.sections.iter().map(|section| u64::from(section.header.size_of_raw_data.get(LE))).sum()
     }
 
-    pub fn bytes(&self, section: &Section) -> &'a [u8] {
-        &self.file[section.content.clone()]
+    pub fn bytes(&self, section: &Section<'a>) -> &'a [u8] {
+        section.bytes
     }
 
     pub(super) fn relocations(&self, section: &Section) -> Result<&'a [ImageRelocation]> {

@@ -93,7 +93,9 @@ fn is_named(section: &Section, name: &[u8]) -> bool {
 }
 
 fn holds_offload_binaries(section: &Section) -> bool {
+    // lld cuts a name at its second period, so other sections can end up under this one too.
     OFFLOAD_SECTIONS.iter().any(|name| is_named(section, name))
+        || section.name == b".llvm" && offload_binary::fill(section.bytes)
 }
 
 fn is_device_section(section: &Section) -> bool {

@@ -55,6 +55,11 @@ pub fn scan<'a>(bytes: &'a [u8], offset: usize, code: &mut Vec<DeviceCode<'a>>) 
     Ok(())
 }
 
+/// Whether these bytes are nothing but sound offload binaries.
+pub fn fill(bytes: &[u8]) -> bool {
+    recognises(bytes) && scan(bytes, 0, &mut Vec::new()).is_ok()
+}
+
 /// The binary at the start of `bytes`, with a row for each image.
 pub fn parse(bytes: &[u8]) -> Result<Bundle<'_>> {
     let binary = Binary::read(bytes)?;
@@ -195,7 +200,8 @@ impl<'a> Binary<'a> {
             return Ok(None);
         }
         let mut binary = self.bytes[..old[0].0].to_vec();
-        for (row, image) in table.step_by(ENTRY_SIZE as usize).zip(images).filter(|(_, image)| !image.is_empty()) {
+        let rows = table.step_by(ENTRY_SIZE as usize).zip(&self.entries).filter(|(_, entry)| !entry.is_metadata());
+        for ((row, _), image) in rows.zip(images).filter(|(_, image)| !image.is_empty()) {
             let place = [binary.size(), image.size()].map(u64::to_le_bytes);
             binary[row + 24..][..16].copy_from_slice(place.as_flattened());
             binary.extend(*image);
