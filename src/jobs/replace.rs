@@ -1,5 +1,6 @@
 //! `replace`: putting a code object back into the file that it came from.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -55,6 +56,10 @@ fn ensure_not_skipped(Report { path, done, .. }: &Report) -> Result<()> {
 impl Choice {
     /// The indices of the bundle and of the entry.
     fn find_in(&self, found: &Found) -> Result<(usize, usize)> {
+        // Its code lies in other files, which are the ones to name.
+        if let Some(reason) = found.code.iter().find_map(|code| code.reference.as_ref().and(code.pinned.as_ref())) {
+            bail!("{reason}");
+        }
         let count = found.code.len();
         if let Some(bundle) = self.bundle {
             ensure!(bundle < count, "it has no bundle {bundle}; the last is {}", count.saturating_sub(1));
@@ -70,7 +75,7 @@ impl Choice {
             fitting.retain(|(_, target)| *target == self.gpu);
         }
         let names = |entries: Vec<&(_, Gpu)>| {
-            let names = std::collections::BTreeSet::from_iter(entries.iter().map(|(_, target)| target.to_string()));
+            let names = BTreeSet::from_iter(entries.iter().map(|(_, target)| target.to_string()));
             Vec::from_iter(names).join(", ")
         };
         let (gpu, place) = (&self.gpu, self.bundle.map_or("it".to_owned(), |bundle| format!("bundle {bundle}")));

@@ -89,8 +89,10 @@ impl Listing<'_> {
                 "size": size,
                 "stored_size": stored_size,
                 "compressed": compressed,
-                "embedded": embedded,
             });
+            if *embedded {
+                row["embedded"] = true.into();
+            }
             if let Some(path) = stored_in {
                 row["stored_in"] = path.to_string_lossy().into();
             }

@@ -8,6 +8,7 @@ use object::LittleEndian as LE;
 use object::read::elf::SectionHeader;
 
 use super::file::read;
+use super::target::Target;
 use crate::formats::msgpack::skip_value;
 
 const NT_AMDGPU_METADATA: u32 = 32;
@@ -24,6 +25,10 @@ pub struct Metadata {
 /// One item for each metadata note of a code object, linked or not.
 pub fn read_metadata(file: &[u8]) -> Result<Vec<Metadata>> {
     let mut found = Vec::new();
+    // Older versions have no such notes, and pad their own in a way that ELF does not allow.
+    if Target::read(file).is_ok_and(|target| target.code_object_version() < 3) {
+        return Ok(found);
+    }
     for section in read(file)?.object_table()?.iter() {
         let notes = section.notes(LE, file).context("damaged note section")?;
         for note in notes.into_iter().flatten() {

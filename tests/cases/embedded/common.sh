@@ -20,7 +20,7 @@ bundle() {
     "$LLVM/clang-offload-bundler" --type=o --compress --targets="$targets" "${inputs[@]}" --output="$1.z"
 }
 
-# spirv_module OUT: a kernel that calls a function which follows it.
+# spirv_module OUT [NAME]: a kernel that calls a function which follows it.
 spirv_module() {
     "$LLVM/llc" -O0 -mtriple=spirv64-unknown-unknown -filetype=obj -o "$1" <<IR
 define spir_kernel void @${2:-k}() { call spir_func void @f() ret void }
@@ -46,6 +46,6 @@ lists() {
     local found
     found=$(fatlink list --json "$1" | python3 -c '
 import json, sys
-print(*["+" * row["embedded"] + row["target"] for row in json.load(sys.stdin) if row["size"]])')
+print(*["+" * row.get("embedded", False) + row["target"] for row in json.load(sys.stdin) if row["size"]])')
     [[ $found == "${*:2}" ]] || fail "$1 has '$found', not '${*:2}'"
 }

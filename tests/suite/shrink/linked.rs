@@ -223,5 +223,5 @@ fn a_separate_debug_file_has_no_device_code() {
             project.scratch.fatlink(command).arg("app.debug").succeeds().stdout.contains("app.debug: no device code")
         );
     }
-    project.scratch.fatlink("verify app.debug").succeeds();
+    project.scratch.fatlink("verify app.debug").fails_with("nothing was checked");
 }
