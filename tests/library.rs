@@ -42,6 +42,21 @@ fn what_is_written_is_read_by_llvm_and_by_us_on_one_thread() {
 }
 
 #[test]
+fn embedded_code_is_found_and_a_carrier_is_named() {
+    let module = include_bytes!("samples/embedded/spirv");
+    let object = tempfile::NamedTempFile::new().unwrap();
+    let mut objcopy = Command::new("objcopy");
+    objcopy.args(["-Ibinary", "-Oelf64-little", "tests/samples/embedded/spirv"]).arg(object.path());
+    assert!(objcopy.status().unwrap().success());
+    let file = File::open(object.path()).unwrap();
+    let [bundle] = &file.bundles().unwrap()[..] else { panic!("there is one module") };
+    assert!(bundle.is_embedded() && !fatlink::bundles(module).unwrap()[0].is_embedded());
+    assert!(bundle.content().unwrap().entries().map(|(_, code)| code).eq([module]));
+    assert_eq!(fatlink::why_not_examined(&file), None);
+    assert!(fatlink::why_not_examined(b"PK\x03\x04").unwrap().contains("zip"));
+}
+
+#[test]
 fn each_failure_has_its_own_error() {
     assert!(matches!(File::open("/no/such/file"), Err(Error::Open { path, .. }) if path.ends_with("file")));
     for text in ["", "gfx90a", "hip-amdgcn-amd-amdhsa--gfx\n"] {

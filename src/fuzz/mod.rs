@@ -1,6 +1,7 @@
 //! Drives each parser over arbitrary bytes, for the fuzz targets and the tests. An error is fine; a panic is a bug.
 
 mod containers;
+mod embedded;
 mod kpack;
 #[cfg(test)]
 mod tests;
@@ -12,6 +13,7 @@ use std::path::Path;
 use anyhow::Result;
 
 pub use self::containers::{coff, offload_binary};
+pub use self::embedded::embedded;
 pub use self::kpack::kpack;
 pub use self::wheel::wheel;
 use crate::base::Source;
@@ -51,6 +53,9 @@ pub fn kernel(file: &[u8]) {
     let _ = code_object::read_metadata(file);
     if let Ok(Some(stripped)) = code_object::without_local_symbols(file) {
         assert!(stripped.len() < file.len());
+    }
+    if let Ok(Some(stripped)) = code_object::without_debug_info(file) {
+        let _ = code_object::without_local_symbols(&stripped);
     }
     let other = include_bytes!("../../tests/samples/kernel/generated.o");
     for kind in [OutputKind::Shared, OutputKind::Relocatable] {

@@ -11,11 +11,12 @@ use super::*;
 use crate::seeded;
 
 type Target = (&'static str, fn(&[u8]));
-const TARGETS: [Target; 9] = [
+const TARGETS: [Target; 10] = [
     ("bundle", bundle),
     ("kernel", kernel),
     ("kpack", kpack),
     ("host", host),
+    ("embedded", embedded),
     ("coff", coff),
     ("offload_binary", offload_binary),
     ("bitcode", bitcode),

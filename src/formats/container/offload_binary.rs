@@ -201,7 +201,7 @@ impl<'a> Binary<'a> {
         }
         let mut binary = self.bytes[..old[0].0].to_vec();
         let rows = table.step_by(ENTRY_SIZE as usize).zip(&self.entries).filter(|(_, entry)| !entry.is_metadata());
-        for ((row, _), image) in rows.zip(images).filter(|(_, image)| !image.is_empty()) {
+        for ((row, _), image) in rows.zip(images) {
             let place = [binary.size(), image.size()].map(u64::to_le_bytes);
             binary[row + 24..][..16].copy_from_slice(place.as_flattened());
             binary.extend(*image);
