@@ -15,7 +15,8 @@ use crate::base::threads::map_largest_first;
 /// A stream is judged in blocks of this size.
 pub const BLOCK: usize = 32 << 20;
 const XZ_WINDOW_LOG: u32 = 23;
-const GZIP_SAMPLES: (usize, usize) = (32, 128 << 10);
+const GZIP_WINDOW: usize = 32 << 10;
+const GZIP_SAMPLES: (usize, usize) = (48, 96 << 10);
 const XZ_SAMPLES: (usize, usize) = (4, 256 << 10);
 
 #[derive(Clone, Copy, Default)]
@@ -81,9 +82,12 @@ fn sum(samples: &[&[u8]], size: impl Fn(&[u8]) -> Result<usize>) -> Result<u64> 
 }
 
 fn gzip(block: &[u8]) -> Result<u64> {
+    let deflated = |bytes: &[u8]| Ok(deflate::whole(bytes, false)?.len());
     let samples = samples(block, GZIP_SAMPLES);
-    let deflated = sum(&samples, |sample| Ok(deflate::whole(sample, false)?.len()))?;
-    Ok(deflated * block.len() as u64 / sum(&samples, |sample| Ok(sample.len()))?)
+    // The start of a sample only fills the window, as what comes before it in the stream would have.
+    let warm_up = if samples.len() > 1 { GZIP_WINDOW } else { 0 };
+    let size = sum(&samples, |sample| Ok(deflated(sample)?.saturating_sub(deflated(&sample[..warm_up])?)))?;
+    Ok(size * block.len() as u64 / sum(&samples, |sample| Ok(sample.len() - warm_up))?)
 }
 
 fn xz(block: &[u8]) -> Result<u64> {

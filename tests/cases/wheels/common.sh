@@ -2,6 +2,7 @@
 # Making wheels, and having the real installers judge them.
 PATH=$REFERENCES/packagers/bin:$REFERENCES/patchelf/bin:$PATH
 WHEEL=kernels-1-py3-none-linux_$(arch).whl
+export WHEEL
 mkdir -p tree/{kernels,kernels-1.dist-info}
 printf '%s\n' 'Metadata-Version: 2.1' 'Name: kernels' 'Version: 1' >tree/kernels-1.dist-info/METADATA
 printf '%s\n' 'Wheel-Version: 1.0' 'Root-Is-Purelib: false' "Tag: py3-none-linux_$(arch)" >tree/kernels-1.dist-info/WHEEL
