@@ -18,6 +18,7 @@ use crate::formats::container;
 use crate::jobs::pack::{Compressed, Options, Packed, Packing, Unpacking};
 use crate::settings::Settings;
 use crate::sys::files;
+use crate::tree::has_wheel_ending;
 
 /// What real kpack archives and Tensile libraries gave.
 const GAIN_OF_EXPANDING: &str = "--expand cuts that to about a half or a third, and further with --smallest. \
@@ -168,7 +169,8 @@ fn may_hold_code(path: &Path) -> bool {
         let read = File::open(path).and_then(|file| file.take(container::SNIFF_SIZE as u64).read_to_end(&mut start));
         read.is_ok() && container::may_hold_code(&start)
     };
-    fs::symlink_metadata(path).is_ok_and(|found| found.is_dir() || found.is_file() && starts_like_code())
+    fs::symlink_metadata(path)
+        .is_ok_and(|found| found.is_dir() || found.is_file() && (has_wheel_ending(path) || starts_like_code()))
 }
 
 fn content_size(members: &[Member]) -> u64 {

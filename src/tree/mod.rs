@@ -23,4 +23,4 @@ pub use provisional::Provisional;
 pub use schedule::{Progress, map_files, runs, told_in_full};
 pub use staged_tree::{Node, Published, StagedTree};
 pub use walk::{Tree, walk};
-pub use wheel::Wheel;
+pub use wheel::{Wheel, has_wheel_ending};

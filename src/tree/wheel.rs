@@ -53,7 +53,7 @@ impl Wheel {
     }
 }
 
-fn has_wheel_ending(path: &Path) -> bool {
+pub fn has_wheel_ending(path: &Path) -> bool {
     path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("whl"))
 }
 

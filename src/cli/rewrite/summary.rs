@@ -48,6 +48,8 @@ pub fn of(reports: Vec<Report>, wording: Wording, downloads: Option<[Sizes; 2]>,
             Outcome::Unchanged if *is_named || wording.verbose => remark("nothing to change".to_owned()),
             Outcome::NoDeviceCode | Outcome::Unchanged => {}
             Outcome::Skipped(reason) => remark(format!("skipped: {reason}")),
+            // Whoever tries a command first wants to see all that it would delete.
+            Outcome::Removed { .. } if wording.dry_run => text += &line_about(path, "removed"),
             Outcome::Removed { .. } => remark("removed".to_owned()),
             Outcome::Rewritten { before, after, left } => {
                 text += &line_about(path, &size_change(*before, *after));
