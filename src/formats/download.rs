@@ -82,7 +82,7 @@ fn sum(samples: &[&[u8]], size: impl Fn(&[u8]) -> Result<usize>) -> Result<u64> 
 }
 
 fn gzip(block: &[u8]) -> Result<u64> {
-    let deflated = |bytes: &[u8]| Ok(deflate::whole(bytes, false)?.len());
+    let deflated = |bytes: &[u8]| anyhow::Ok(deflate::whole(bytes, false)?.len());
     let samples = samples(block, GZIP_SAMPLES);
     // The start of a sample only fills the window, as what comes before it in the stream would have.
     let warm_up = if samples.len() > 1 { GZIP_WINDOW } else { 0 };
