@@ -23,7 +23,7 @@ pub fn is_object(data: &[u8]) -> bool {
 pub fn read(data: &[u8]) -> Result<Vec<Entry<'_>>> {
     let sections: Vec<_> = if coff::is_object(data) {
         let file = Coff::parse(data).context(MALFORMED_COFF)?;
-        file.sections.iter().map(|section| (section.name, file.bytes(section))).collect()
+        file.sections.iter().map(|section| (section.name, section.bytes)).collect()
     } else {
         let file = Elf::parse(data).context(MALFORMED_ELF)?;
         file.sections.iter().map(|section| (section.name, file.bytes(section))).collect()

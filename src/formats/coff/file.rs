@@ -22,7 +22,6 @@ const MACHINES: [u16; 6] = [
 /// More of a section's name than any reader here needs. A table could repeat one huge name many times.
 const LONGEST_NAME: usize = 8192;
 const MOST_OVERLAP: u64 = 4;
-const LINE_NUMBER_SIZE: usize = 6;
 
 /// An ordinary object has no magic number, so this goes by its CPU and by how its section table starts.
 pub fn is_object(start: &[u8]) -> bool {
@@ -180,8 +179,11 @@ impl<'a> Coff<'a> {
         self.sections.iter().map(|section| u64::from(section.header.size_of_raw_data.get(LE))).sum()
     }
 
-    pub fn bytes(&self, section: &Section<'a>) -> &'a [u8] {
-        section.bytes
+    /// The section of an image that holds an address or ends at it, and the offset there.
+    pub(super) fn locate(&self, address: usize) -> Option<(usize, usize)> {
+        let index = self.sections.partition_point(|section| section.addresses.start <= address).checked_sub(1)?;
+        let addresses = &self.sections[index].addresses;
+        Some((index, address.checked_sub(addresses.start)?)).filter(|_| address <= addresses.end)
     }
 
     pub(super) fn relocations(&self, section: &Section) -> Result<&'a [ImageRelocation]> {
@@ -190,31 +192,6 @@ impl<'a> Coff<'a> {
         }
         let relocations = section.header.coff_relocations(self.file).ok();
         relocations.with_context(|| format!("the relocations of section {} are cut short", section.display_name()))
-    }
-
-    /// Every part of the file that its tables name, in file order.
-    fn parts(&self) -> Result<Vec<Range<usize>>> {
-        let mut parts = vec![0..self.headers_end, self.symbols.start..self.strings.end];
-        for section @ Section { header, .. } in &self.sections {
-            let relocations = self.relocations(section)?.as_ptr_range();
-            let start = header.pointer_to_relocations.get(LE) as usize;
-            let end = if relocations.is_empty() { start } else { relocations.end.addr() - self.file.as_ptr().addr() };
-            let lines = header.pointer_to_linenumbers.get(LE) as usize;
-            let lines_end = lines + LINE_NUMBER_SIZE * usize::from(header.number_of_linenumbers.get(LE));
-            parts.extend([section.stored.clone(), start..end, lines..lines_end]);
-        }
-        parts.retain(|part| !part.is_empty());
-        parts.sort_by_key(|part| part.start);
-        Ok(parts)
-    }
-
-    /// Fails, with the reason, unless a rewrite can account for the whole file and leave it valid.
-    pub fn ensure_regular(&self) -> Result<()> {
-        let parts = self.parts()?;
-        ensure!(parts.is_sorted_by(|a, b| a.end <= b.start), "its sections overlap");
-        let end = parts.last().map_or(0, |part| part.end);
-        ensure!(end <= self.file.len(), "its last part is cut short");
-        self.image.as_ref().map_or(Ok(()), |image| image.ensure_regular(self, end))
     }
 }
 

@@ -10,13 +10,15 @@
 
 mod file;
 mod image;
+mod imports;
 mod objcopy;
 mod references;
+mod regular;
 mod resize;
 mod symbols;
 
 pub use file::{Coff, Section, is_image, is_object};
-pub use image::dependencies;
+pub use imports::dependencies;
 pub use objcopy::with_sections;
 pub use references::{Pointer, References};
 pub use resize::{NewSection, layout_fields, resize};

@@ -43,7 +43,7 @@ pub fn with_sections<'a>(
         numbers.push((!is_removed(section)).then_some(sections.len() as i32 + 1));
         if !is_removed(section) {
             let name = counted(coff.section_name(section.header, usize::MAX)?)?;
-            let (content, relocations) = (coff.bytes(section), coff.relocations(section)?);
+            let (content, relocations) = (section.bytes, coff.relocations(section)?);
             sections.push(Planned { name, header: *section.header, content, relocations });
         }
     }

@@ -70,7 +70,7 @@ impl<'a> References<'a> {
                 let symbol = self.symbols[position.with_context(missing)?];
                 let Some(section) = symbol.section() else { continue };
                 let place = (relocation.virtual_address.get(LE) as usize).wrapping_sub(holder.addresses.start);
-                let addend = word_at(coff.bytes(holder), place).filter(|_| relocation.typ.get(LE) == absolute);
+                let addend = word_at(holder.bytes, place).filter(|_| relocation.typ.get(LE) == absolute);
                 match addend.map(|addend| addend.wrapping_add(symbol.value.into()) as usize) {
                     Some(target) if target <= coff.sections[section].content.len() => {
                         let slot = holder.content.start + place;
@@ -101,7 +101,7 @@ impl<'a> References<'a> {
                 let slots = (searched.max(data.content.start)..data.content.end.saturating_sub(7)).step_by(8);
                 self.pointers.extend(slots.filter_map(|slot| pointer_at(slot, false)));
                 searched = searched.max(data.content.end);
-                release(coff.bytes(data));
+                release(data.bytes);
             }
         }
         let mut blocks = blocks.unwrap_or_default();

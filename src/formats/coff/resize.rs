@@ -85,7 +85,7 @@ fn offset_fields(coff: &Coff) -> Result<Vec<usize>> {
     let mut fields = vec![coff.symbols_field];
     fields.extend(coff.sections.iter().flat_map(|section| in_header.map(|field| section.row + field)));
     if let Some(image) = &coff.image {
-        let rows = image.debug_rows(coff)?.into_iter();
+        let rows = image.debug_rows(coff.file, &coff.section_table)?.into_iter();
         fields.extend(rows.map(|(row, _)| row + offset_of!(ImageDebugDirectory, pointer_to_raw_data)));
     }
     Ok(fields)

@@ -30,8 +30,8 @@ pub fn open(file: &[u8]) -> Result<Found<'_>> {
     let (coff, mut code) = (Coff::parse(file)?, Vec::new());
     let named = |name: &[u8]| coff.sections.iter().find(|section| is_named(section, name));
     let wrappers = named(b".hipFatBinSegment");
-    let (offset, wrappers) = wrappers.map_or((0, &[][..]), |section| (section.content.start, coff.bytes(section)));
-    code.extend(kpack::references(wrappers, offset, named(b".kpackrf").map(|section| coff.bytes(section)))?);
+    let (offset, wrappers) = wrappers.map_or((0, &[][..]), |section| (section.content.start, section.bytes));
+    code.extend(kpack::references(wrappers, offset, named(b".kpackrf").map(|section| section.bytes))?);
     let regions = scan(&coff, &mut code, kpack::replace_all_bundles(wrappers))?;
     kpack::pin_if_split(&mut code);
     let data = coff.sections.iter().filter(|section| !is_device_section(section));
@@ -143,7 +143,7 @@ fn scan_section<'a>(
     pieces: &mut Vec<DeviceCode<'a>>,
 ) -> Result<Result<()>> {
     let section = &coff.sections[index];
-    let (bytes, offset) = (coff.bytes(section), section.content.start);
+    let (bytes, offset) = (section.bytes, section.content.start);
     if let Some(id) = section.name.strip_prefix(MAGIC.as_bytes()) {
         pieces.push(sections::bundler_entry(id.escape_ascii().to_string(), bytes, offset));
         let reason = if section.is_loaded() {
@@ -266,6 +266,6 @@ impl<'a> Region<'a> {
             Target { addresses: start..start + HEADER_BYTES_SEARCHED.min(piece.stored.len()), is_named: false }
         }));
         let code = coff.sections.iter().filter(|section| section.has_flag(pe::IMAGE_SCN_MEM_EXECUTE));
-        x86::refers_to(code.map(|section| (section.addresses.start, coff.bytes(section))), &targets, x86::Base::None)
+        x86::refers_to(code.map(|section| (section.addresses.start, section.bytes)), &targets, x86::Base::None)
     }
 }

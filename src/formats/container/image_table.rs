@@ -108,8 +108,11 @@ impl ImageTables {
     }
 }
 
-/// For each table, the piece of each image that stays, and its place in that piece.
-pub struct Plan<'t>(Vec<(&'t ImageTable, Vec<(usize, Range<usize>)>)>);
+/// An image's piece, and its place in that piece.
+type ImagePlace = (usize, Range<usize>);
+
+/// Each table with the images that stay.
+pub struct Plan<'t>(Vec<(&'t ImageTable, Vec<ImagePlace>)>);
 
 impl Plan<'_> {
     /// Sets the counts, and gives the new target in the section for each slot.

@@ -1,0 +1,34 @@
+//! What a file says about the runtime that will load its device code.
+
+use anyhow::{Context, Result};
+use object::LittleEndian as LE;
+
+use super::file::Coff;
+use super::image::PeImage;
+use crate::formats::elf::Dependencies;
+
+/// No file's name is longer.
+const LONGEST_NAME: usize = 255;
+
+/// The DLLs that an image imports, at once or on first use.
+pub fn dependencies(coff: &Coff) -> Result<Dependencies> {
+    let Some(PeImage { directories, .. }) = &coff.image else { return Ok(Dependencies::default()) };
+    let (file, sections) = (coff.file, &coff.section_table);
+    let names = || -> object::Result<Vec<u32>> {
+        let mut names = Vec::new();
+        if let Some(table) = directories.import_table(file, sections)? {
+            table.descriptors()?.try_for_each(|row| row.map(|row| names.push(row.name.get(LE))))?;
+        }
+        if let Some(table) = directories.delay_load_import_table(file, sections)? {
+            table.descriptors()?.try_for_each(|row| row.map(|row| names.push(row.dll_name_rva.get(LE))))?;
+        }
+        Ok(names)
+    };
+    let text = |address: u32| {
+        let (section, offset) = coff.locate(address as usize)?;
+        let name = coff.sections[section].bytes.get(offset..)?.iter().take_while(|&&byte| byte != 0);
+        Some(name.take(LONGEST_NAME).map(|&byte| char::from(byte)).collect())
+    };
+    let libraries = names().ok().and_then(|names| names.into_iter().map(text).collect());
+    Ok(Dependencies { libraries: libraries.context("its table of imports is malformed")?, ..Dependencies::default() })
+}
