@@ -200,11 +200,13 @@ impl<'a> Binary<'a> {
             return Ok(None);
         }
         let mut binary = self.bytes[..old[0].0].to_vec();
-        let rows = table.step_by(ENTRY_SIZE as usize).zip(&self.entries).filter(|(_, entry)| !entry.is_metadata());
-        for ((row, _), image) in rows.zip(images) {
+        let mut images = images.iter().copied();
+        for (row, entry) in table.step_by(ENTRY_SIZE as usize).zip(&self.entries) {
+            // Metadata has no image, but its offset must still lie inside the binary.
+            let image = if entry.is_metadata() { &[] } else { images.next().unwrap_or_default() };
             let place = [binary.size(), image.size()].map(u64::to_le_bytes);
             binary[row + 24..][..16].copy_from_slice(place.as_flattened());
-            binary.extend(*image);
+            binary.extend(image);
             binary.resize(binary.len().next_multiple_of(ALIGNMENT as usize), 0);
         }
         let size = binary.size().to_le_bytes();
