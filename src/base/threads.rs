@@ -39,6 +39,11 @@ pub fn join<A: Send, B: Send>(first: impl FnOnce() -> A + Send, second: impl FnO
     if count() > 1 { rayon::join(first, second) } else { (first(), second()) }
 }
 
+/// Works on each item, side by side as far as threads of the pool are free.
+pub fn for_each<T: Send>(items: &mut [T], work: impl Fn(&mut T) + Sync + Send) {
+    if count() > 1 { items.par_iter_mut().with_max_len(1).for_each(work) } else { items.iter_mut().for_each(work) }
+}
+
 /// As [`parallel_up_to`], but on this thread alone where `bytes` are too few to be worth another.
 pub fn parallel_if_large<T: Send>(bytes: u64, work: impl FnOnce() -> T + Send) -> T {
     parallel_up_to((bytes / LEAST_SHARED).try_into().unwrap_or(usize::MAX), work)

@@ -19,7 +19,7 @@ pub use self::wheel::wheel;
 use crate::base::Source;
 use crate::formats::bundle::{BundleFile, Layout, binary, object};
 use crate::formats::code_object::{self};
-use crate::formats::compressed::{Check, CompressedBundle, Options, compress_to_vec};
+use crate::formats::compressed::{Check, CompressedBundle, DEFAULT_LEVEL, Options, compress_to_vec};
 use crate::formats::container::{self, Found, Replacement};
 use crate::formats::entry_id::{EntryId, find_conflict};
 use crate::formats::linker::{self, BuildId, LinkOptions, NamePool, Object, OutputKind};
@@ -40,12 +40,16 @@ pub fn bundle(file: &[u8]) {
     }
 }
 
-/// Whatever is compressed comes back. The bytes are repeated with changes, to reach a size that our matcher takes.
+/// Whatever is compressed comes back. The bytes are repeated with changes, to reach a size that our searches take.
 pub fn compressor(seed: &[u8]) {
     let copy = |index: usize| seed.iter().enumerate().map(move |(at, byte)| byte ^ u8::from(at == index));
     let content: Vec<u8> = (0..600_000 / seed.len().max(1)).flat_map(copy).collect();
-    let container = compress_to_vec(&content, Options::default()).unwrap();
-    assert!(CompressedBundle::parse(&container).unwrap().decompress(Check::Hash).unwrap() == content);
+    // The high levels leave text to zstd, and one zero makes it code.
+    let code = [&[0], &content[..content.len() / 2]].concat();
+    for (content, level) in [(content, DEFAULT_LEVEL), (code, 13 + seed.len() as i32 % 10)] {
+        let container = compress_to_vec(&content, Options { level, ..Options::default() }).unwrap();
+        assert!(CompressedBundle::parse(&container).unwrap().decompress(Check::Hash).unwrap() == content);
+    }
 }
 
 /// A kernel object or a linked code object. What the linker accepts, it turns into a file that can be read.

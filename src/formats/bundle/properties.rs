@@ -59,7 +59,7 @@ fn read(file: &[u8], layout: Layout) -> anyhow::Result<Entries> {
 /// Copies from every distance with a few bytes changed, among runs and noise: all that the matcher tells apart.
 fn near_copies(seed: u64, len: usize) -> Vec<u8> {
     let mut random = fastrand::Rng::with_seed(seed);
-    let mut data = vec![1];
+    let mut data = vec![0];
     while data.len() < len {
         let run = 1 << random.u32(0..18);
         let (run, from) = (random.usize(1..=run), random.usize(..data.len()));
@@ -132,6 +132,19 @@ proptest! {
     fn our_matches_decode_to_the_content(seed: u64, len in 500_000..3_000_000usize) {
         let content = near_copies(seed, len);
         let container = compress_to_vec(&content, Options::default()).unwrap();
+        prop_assert!(CompressedBundle::parse(&container).unwrap().decompress(Check::Hash).unwrap() == content);
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(20))]
+
+    #[test]
+    fn the_cheapest_matches_decode_to_the_content(
+        seed: u64, len in 260_000..700_000usize, level in 13..=22, raw_literals: bool
+    ) {
+        let content = near_copies(seed, len);
+        let container = compress_to_vec(&content, Options { level, raw_literals, format: None }).unwrap();
         prop_assert!(CompressedBundle::parse(&container).unwrap().decompress(Check::Hash).unwrap() == content);
     }
 }

@@ -12,7 +12,7 @@ use std::slice;
 use anyhow::Result;
 use zstd_sys as sys;
 
-use super::matcher::Match;
+use super::matches::{Match, SHORTEST_MATCH};
 use super::zstd_calls::{ALLOCATOR, checked};
 use crate::base::memory::exhausted;
 
@@ -50,7 +50,6 @@ struct Producer {
 impl Producer {
     /// Cuts the matches to a block, whose bounds zstd chooses. The last sequence has only literals.
     fn take_block(&mut self, block: Range<usize>, mut emit: impl FnMut(sys::ZSTD_Sequence)) {
-        const SHORTEST_MATCH: usize = 4;
         let mut emit = |literals: usize, matched: usize, distance: usize| {
             emit(sys::ZSTD_Sequence {
                 litLength: literals as u32,

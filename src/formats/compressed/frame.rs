@@ -9,7 +9,6 @@
 //! to be in memory, and a part that spells the magic can be written again in another way.
 
 use std::io::SeekFrom;
-use std::mem::replace;
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
@@ -18,18 +17,16 @@ use xxhash_rust::xxh64::Xxh64;
 
 use super::encoder::{Directive, Encoder, Parameter};
 use super::header::MAGIC;
-use super::matcher::{Matcher, WINDOW_LOG};
-use super::options::{DEFAULT_LEVEL, Options};
-use super::shared_buffer::{SharedBuffer, steps};
+use super::matches::{Found, WINDOW_LOG};
+use super::options::Options;
+use super::search::{SAMPLE, Search};
+use super::shared_buffer::SharedBuffer;
 use crate::base::Sink;
 use crate::base::threads;
 
 pub const FRAME_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
 /// The bit of the descriptor which says that the frame ends in a checksum.
 pub const HAS_CHECKSUM: u8 = 1 << 2;
-
-/// Below this, zstd's own search at the default level finds more, and time does not matter.
-const LEAST_FOR_OUR_MATCHER: usize = 256 << 10;
 
 /// This much of a magic can lie in earlier output.
 const TAIL: usize = MAGIC.len() - 1;
@@ -62,7 +59,7 @@ impl<'a, S: Sink> FrameWriter<'a, S> {
 
     /// Adds `range` of the buffer to the frame's content.
     pub fn write(&mut self, content: &SharedBuffer, range: Range<usize>) -> Result<()> {
-        if self.try_part(content, range.clone(), &[])? {
+        if self.try_part(content, range.clone(), None)? {
             return Ok(());
         }
         // One byte is stored as it is, and no byte of such a block's header is a letter of the magic.
@@ -70,8 +67,8 @@ impl<'a, S: Sink> FrameWriter<'a, S> {
         // Ending a block inside each magic of the content keeps its letters apart among the literals,
         // and moving every other block's end changes whatever spelled it by chance.
         let magics = memmem::find_iter(&content.up_to(range.end)?[range.start..], MAGIC);
-        let block_ends: Vec<_> = [1].into_iter().chain(magics.map(|at| at + 2)).map(|end| range.start + end).collect();
-        if self.try_part(content, range.clone(), &block_ends)? {
+        let block_ends: Vec<_> = [1].into_iter().chain(magics.map(|at| at + 2)).collect();
+        if self.try_part(content, range.clone(), Some(&block_ends))? {
             return Ok(());
         }
         let middle = range.start.midpoint(range.end);
@@ -95,10 +92,12 @@ impl<'a, S: Sink> FrameWriter<'a, S> {
     }
 
     /// Takes the part back and returns false if it would hold the magic.
-    fn try_part(&mut self, content: &SharedBuffer, range: Range<usize>, block_ends: &[usize]) -> Result<bool> {
+    ///
+    /// `forced_ends` count from the start of the part, and take the place of the block ends that a search chooses.
+    fn try_part(&mut self, content: &SharedBuffer, range: Range<usize>, forced_ends: Option<&[usize]>) -> Result<bool> {
         let (position, before) = (self.sink.stream_position()?, self.done.clone());
         let is_first = position == self.start + self.header.len() as u64;
-        let is_clean = self.encode_part(content, range, block_ends, is_first)?;
+        let is_clean = self.encode_part(content, range, forced_ends, is_first)?;
         if !is_clean {
             self.sink.seek(SeekFrom::Start(position))?;
             self.done = before;
@@ -111,51 +110,54 @@ impl<'a, S: Sink> FrameWriter<'a, S> {
         &mut self,
         content: &SharedBuffer,
         range: Range<usize>,
-        block_ends: &[usize],
+        forced_ends: Option<&[usize]>,
         is_first: bool,
     ) -> Result<bool> {
         let part_up_to = |end: usize| content.up_to(end).map(|bytes| &bytes[range.start..]);
-        let is_ours = matches!(self.options.level, 0 | DEFAULT_LEVEL) && range.len() >= LEAST_FOR_OUR_MATCHER;
-        let mut encoder = encoder(range.len(), self.options, is_ours)?;
+        let mut search = Search::new(part_up_to(range.end.min(range.start + SAMPLE))?, range.len(), self.options);
+        let mut encoder = encoder(range.len(), self.options, &search, forced_ends.is_some())?;
         if !is_first {
             encoder.continue_frame(part_up_to(range.start)?)?;
         }
         self.done.content_left -= range.len() as u64;
-        let stops = stops(range.clone(), block_ends, self.done.content_left == 0);
+        let last = if self.done.content_left == 0 { Directive::ZSTD_e_end } else { Directive::ZSTD_e_flush };
+        let (size, step) = (range.len(), search.step());
 
-        let mut matcher = is_ours.then(|| Matcher::new(range.len()));
-        let mut searched = 0;
-        let mut search = |stop: Option<&(usize, Directive)>| match (&mut matcher, stop) {
-            (Some(matcher), Some(&(end, _))) => {
-                part_up_to(end).map(|data| matcher.parse(data, replace(&mut searched, data.len())))
-            }
-            _ => Ok(Vec::new()),
+        let mut search = |start: usize| match start < size {
+            true => part_up_to(range.start + size.min(start + step)).map(|data| search.matches(data, start)),
+            false => Ok(Found::default()),
         };
-        let mut buffer = vec![0; (range.len() + 1024).min(512 << 10)];
-        let mut hashed = 0;
-        let mut encode = |matches, (end, directive)| {
-            let data = part_up_to(end)?;
-            self.done.checksum.update(&data[replace(&mut hashed, data.len())..]);
-            encoder.add_matches(matches);
-            loop {
-                let (blocks, is_done) = encoder.encode(data, &mut buffer, directive)?;
-                if !self.write_unless_magic(blocks)? {
-                    return anyhow::Ok(false);
-                }
-                if is_done {
-                    return Ok(true);
+        let mut buffer = vec![0; (size + 1024).min(512 << 10)];
+        let mut encode = |start: usize, found: Found| {
+            let data = part_up_to(range.start + size.min(start + step))?;
+            self.done.checksum.update(&data[start..]);
+            encoder.add_matches(found.matches);
+            let ends = forced_ends.unwrap_or(&found.block_ends).iter();
+            let ends = ends.filter(|&&end| start < end && end <= data.len() && end < size);
+            let flushes = ends.map(|&end| (end, Directive::ZSTD_e_flush));
+            let at_end = if data.len() == size { last } else { Directive::ZSTD_e_continue };
+            for (end, directive) in flushes.chain([(data.len(), at_end)]) {
+                loop {
+                    let (blocks, is_done) = encoder.encode(&data[..end], &mut buffer, directive)?;
+                    if !self.write_unless_magic(blocks)? {
+                        return anyhow::Ok(false);
+                    }
+                    if is_done {
+                        break;
+                    }
                 }
             }
+            Ok(true)
         };
 
-        let mut matches = search(stops.first())?;
-        for (index, &stop) in stops.iter().enumerate() {
+        let mut found = search(0)?;
+        for start in (0..size.max(1)).step_by(step) {
             // A thread that is free, or done with the MD5, codes one step while the next is searched.
-            let (next, is_clean) = threads::join(|| search(stops.get(index + 1)), || encode(matches, stop));
+            let (next, is_clean) = threads::join(|| search(start + step), || encode(start, found));
             if !is_clean? {
                 return Ok(false);
             }
-            matches = next?;
+            found = next?;
         }
         Ok(true)
     }
@@ -195,32 +197,34 @@ fn frame_header(size: u64) -> Vec<u8> {
     }
 }
 
-/// Where the content is handed to zstd, and what it is to do there.
-fn stops(range: Range<usize>, block_ends: &[usize], ends_frame: bool) -> Vec<(usize, Directive)> {
-    let last = if ends_frame { Directive::ZSTD_e_end } else { Directive::ZSTD_e_flush };
-    let on_the_way = steps(range.clone()).skip(1).map(|step| (step.start, Directive::ZSTD_e_continue));
-    let flushes = block_ends.iter().map(|&end| (end, Directive::ZSTD_e_flush));
-    let mut stops: Vec<_> = on_the_way.chain(flushes).chain([(range.end, last)]).collect();
-    stops.sort_by_key(|&(end, _)| end);
-    stops
-}
-
-fn encoder<'a>(size: usize, options: Options, takes_matches: bool) -> Result<Encoder<'a>> {
+fn encoder<'a>(size: usize, options: Options, search: &Search, has_forced_ends: bool) -> Result<Encoder<'a>> {
     const LITERAL_COMPRESSION: Parameter = Parameter::ZSTD_c_experimentalParam5;
+    const SPLIT_AFTER_SEARCH: Parameter = Parameter::ZSTD_c_experimentalParam13;
     const FIND_REPEATED_OFFSETS: Parameter = Parameter::ZSTD_c_experimentalParam19;
+    const SPLIT_BEFORE_SEARCH: Parameter = Parameter::ZSTD_c_experimentalParam20;
+    const NO_SPLITTING: i32 = 1;
     const LEAST_TABLE_LOG: i32 = 6;
     const ENABLE: i32 = 1;
     const DISABLE: i32 = 2;
-    let mut parameters =
-        vec![(Parameter::ZSTD_c_compressionLevel, options.level), (Parameter::ZSTD_c_windowLog, WINDOW_LOG as i32)];
+    let takes_matches = !matches!(search, Search::Zstd);
+    let mut parameters = vec![
+        (Parameter::ZSTD_c_compressionLevel, options.level),
+        (Parameter::ZSTD_c_windowLog, WINDOW_LOG as i32),
+        (Parameter::ZSTD_c_enableLongDistanceMatching, if takes_matches { DISABLE } else { ENABLE }),
+    ];
     parameters.extend(options.raw_literals.then_some((LITERAL_COMPRESSION, DISABLE)));
     if takes_matches {
         parameters.push((FIND_REPEATED_OFFSETS, ENABLE));
         // zstd would clear tables that it then has no use for.
         parameters
             .extend([Parameter::ZSTD_c_hashLog, Parameter::ZSTD_c_chainLog].map(|table| (table, LEAST_TABLE_LOG)));
-    } else {
-        parameters.push((Parameter::ZSTD_c_enableLongDistanceMatching, ENABLE));
+    }
+    if let Search::Optimal(_) = search {
+        // With our matches, the strategy only says how much care goes into a block's codes.
+        parameters.push((Parameter::ZSTD_c_strategy, zstd_sys::ZSTD_strategy::ZSTD_btultra2 as i32));
+        if !has_forced_ends {
+            parameters.extend([(SPLIT_BEFORE_SEARCH, NO_SPLITTING), (SPLIT_AFTER_SEARCH, DISABLE)]);
+        }
     }
     Encoder::new(size, &parameters, takes_matches)
 }

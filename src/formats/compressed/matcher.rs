@@ -4,12 +4,7 @@
 //! changed here and there. So the last three distances are tried first, and far copies are looked up only
 //! where a match ends. zstd's long-distance matcher hashes every byte instead, at a third of its time.
 
-use crate::base::memory;
-
-/// A match reaches back 128 MiB at most, as in LLVM. That leaves 5 bits of a table's slot for a tag.
-pub const WINDOW_LOG: u32 = 27;
-const TAG_BITS: u32 = u32::BITS - WINDOW_LOG;
-const LONGEST_DISTANCE: usize = (1 << WINDOW_LOG) - 1;
+use super::matches::{Match, Table, bytes, mix, word};
 
 /// The bytes that a far copy must have in common.
 const FAR_KEY: usize = 32;
@@ -17,82 +12,6 @@ const FAR_KEY: usize = 32;
 const LANDMARK: u8 = b'3';
 /// Longer skips record too few positions to notice that the content has begun to repeat, as DWARF's ranges do.
 const LONGEST_SKIP: usize = 32;
-
-/// The last position at which each hash was seen.
-struct Table {
-    /// The position above a tag of more hash bits, which spares most cache misses on unrelated content.
-    slots: Vec<u32>,
-    shift: u32,
-}
-
-impl Table {
-    fn new(log: u32) -> Self {
-        Self { slots: memory::table(1 << log), shift: u64::BITS - log }
-    }
-
-    fn index(&self, hash: u64) -> usize {
-        (hash >> self.shift) as usize
-    }
-
-    /// Records `position`, and returns how far back the same hash was seen. It is only a hint.
-    #[inline(always)]
-    fn swap(&mut self, hash: u64, position: usize) -> Option<usize> {
-        let index = self.index(hash);
-        let new = (position as u32) << TAG_BITS | (hash >> 36) as u32 & ((1 << TAG_BITS) - 1);
-        let old = std::mem::replace(&mut self.slots[index], new);
-        // Different tags leave bits that rotate to the top, out of reach.
-        let distance = new.wrapping_sub(old).rotate_right(TAG_BITS) as usize;
-        (distance.wrapping_sub(1) < position.min(LONGEST_DISTANCE)).then_some(distance)
-    }
-
-    #[inline(always)]
-    fn prefetch(&self, hash: u64) {
-        let _slot = self.slots.as_ptr().wrapping_add(self.index(hash));
-        // SAFETY: every x86-64 has this instruction, and it reads nothing.
-        #[cfg(target_arch = "x86_64")]
-        unsafe {
-            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_slot.cast());
-        }
-    }
-}
-
-#[derive(Clone, Copy)]
-pub struct Match {
-    pub start: usize,
-    pub end: usize,
-    pub distance: usize,
-}
-
-impl Match {
-    /// The match lasts as long as the bytes at `start` equal those `distance` before.
-    #[inline(always)]
-    fn at(data: &[u8], start: usize, distance: usize) -> Self {
-        let mut end = start;
-        while end + 16 <= data.len() {
-            let difference = u128::from_le_bytes(bytes(data, end)) ^ u128::from_le_bytes(bytes(data, end - distance));
-            if difference != 0 {
-                return Self { start, end: end + difference.trailing_zeros() as usize / 8, distance };
-            }
-            end += 16;
-        }
-        while end < data.len() && data[end] == data[end - distance] {
-            end += 1;
-        }
-        Self { start, end, distance }
-    }
-
-    #[inline(always)]
-    fn extended_back(mut self, data: &[u8], limit: usize) -> Self {
-        while self.start > limit && self.start >= self.distance + 8 {
-            let difference = word(data, self.start - 8) ^ word(data, self.start - 8 - self.distance);
-            self.start = limit.max(self.start - difference.leading_zeros() as usize / 8);
-            if difference != 0 {
-                break;
-            }
-        }
-        self
-    }
-}
 
 pub struct Matcher {
     /// The tables are keyed by the first 5 bytes, the first 8, and the first [`FAR_KEY`].
@@ -216,21 +135,6 @@ impl Matcher {
             self.recent_distances[0] = last.distance;
         }
     }
-}
-
-#[inline(always)]
-fn bytes<const N: usize>(data: &[u8], at: usize) -> [u8; N] {
-    data[at..at + N].try_into().expect("the slice has N bytes")
-}
-
-#[inline(always)]
-fn word(data: &[u8], at: usize) -> u64 {
-    u64::from_le_bytes(bytes(data, at))
-}
-
-#[inline(always)]
-fn mix(value: u64) -> u64 {
-    value.wrapping_mul(0x9e37_79b1_85eb_ca87)
 }
 
 #[inline(always)]

@@ -8,6 +8,7 @@ use fast_md5::Md5;
 use super::frame::FrameWriter;
 use super::header::{Format, Header, Method, truncated};
 use super::options::Options;
+use super::search::useful_threads;
 use super::shared_buffer::{SharedBuffer, steps};
 use crate::base::{Sink, Source, threads};
 
@@ -66,7 +67,7 @@ fn write_frame(
     sink.seek(SeekFrom::Start(format.header_size() as u64))?;
     let mut frame = FrameWriter::new(sink, raw_size, options)?;
     let mut md5 = Md5::new();
-    threads::parallel_up_to(if raw_size > 128 << 10 { 3 } else { 1 }, || {
+    threads::parallel_up_to(useful_threads(raw_size, options), || {
         for start in (0..raw_size.max(1)).step_by(limits.buffer as usize) {
             let buffer = SharedBuffer::new(content, start..raw_size.min(start + limits.buffer))?;
             let whole = 0..buffer.size();
@@ -134,11 +135,13 @@ mod tests {
     }
 
     #[test]
-    fn parts_from_our_own_matcher_join_too() {
+    fn parts_from_our_own_searches_join_too() {
         let mut random = fastrand::Rng::with_seed(2);
-        for magics in [false, true] {
-            let content = content(&mut random, 4 << 20, magics);
-            header_of_sound_container(Limits { buffer: 300_000, ..LIMITS }, &content, 3);
+        for (level, size) in [(3, 4 << 20), (19, 900_000)] {
+            for magics in [false, true] {
+                let content = content(&mut random, size, magics);
+                header_of_sound_container(Limits { buffer: 300_000, ..LIMITS }, &content, level);
+            }
         }
     }
 

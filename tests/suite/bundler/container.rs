@@ -1,10 +1,11 @@
 //! The compressed container: every form that others write, and every reader of what we write.
 
 use std::io::Write;
+use std::path::PathBuf;
 
 use super::{GFX90A, HOST, on_gfx90a};
 use crate::generator::{self, Library};
-use crate::support::{LLVM_VERSIONS, Run, Scratch, comgr_unbundle, llvm, noise};
+use crate::support::{LLVM_VERSIONS, Run, Scratch, comgr_unbundle, llvm, noise, reference};
 
 fn device_code(kernels: u32) -> Vec<u8> {
     let library = Library::new(generator::GFX90A, 7);
@@ -59,33 +60,63 @@ fn tensiles_command_works_in_each_of_its_spellings() {
 #[test]
 fn the_magic_never_follows_the_header() {
     let scratch = Scratch::new();
-    for (size, gap) in [(300, 50), (100_000, 9_000), (3 << 20, 100_003)] {
+    for (size, gap) in [(300, 50), (100_000, 9_000), (1_200_000, 100_003)] {
         let mut payload = noise(size as u64, size);
         (0..size - 4).step_by(gap).for_each(|at| payload[at..at + 4].copy_from_slice(b"CCOB"));
         // Letters that meet only among a block's literals, once the match between them is taken out.
         let repeated = payload[100..200].to_vec();
         payload.extend([b"CC", &repeated[..], b"OB", &noise(1, 50)].concat());
         scratch.write("raw", &payload);
-        on_gfx90a(&scratch, "-compress -input=raw -output=bundle").succeeds();
-        assert_every_reader_finds(&scratch, &payload);
+        for level in [3, 19] {
+            on_gfx90a(&scratch, &format!("-compress -compression-level={level} -input=raw -output=bundle")).succeeds();
+            assert_every_reader_finds(&scratch, &payload);
+        }
     }
+}
+
+/// Gives the size of our bundle and of LLVM's.
+fn sizes_on_any_threads(payload: &[u8], level: i32) -> (usize, usize) {
+    let scratch = Scratch::new();
+    scratch.write("raw", payload);
+    let compress = format!("-compress -compression-level={level} -input=raw");
+    on_gfx90a(&scratch, &format!("{compress} -output=bundle")).succeeds();
+    on_gfx90a(&scratch, &format!("{compress} -output=alone")).env("FATLINK_THREADS", "1").succeeds();
+    assert!(scratch.read("bundle") == scratch.read("alone"));
+    assert_every_reader_finds(&scratch, payload);
+    let line = format!("-type=bc -targets={GFX90A} {compress} -output=llvm");
+    scratch.command(llvm(22, "clang-offload-bundler")).words(&line).succeeds();
+    (scratch.read("bundle").len(), scratch.read("llvm").len())
 }
 
 #[test]
 fn output_is_no_larger_than_llvms_and_the_same_on_any_threads() {
-    let scratch = Scratch::new();
     let random = noise(3, 3 << 20);
     for payload in [device_code(400), [&random[..], b"shift", &random].concat(), vec![0; 5 << 20]] {
-        scratch.write("raw", &payload);
-        on_gfx90a(&scratch, "-compress -input=raw -output=bundle").succeeds();
-        on_gfx90a(&scratch, "-compress -input=raw -output=alone").env("FATLINK_THREADS", "1").succeeds();
-        assert!(scratch.read("bundle") == scratch.read("alone"));
-        let line = format!("-type=bc -targets={GFX90A} -compress -input=raw -output=llvm");
-        scratch.command(llvm(22, "clang-offload-bundler")).words(&line).succeeds();
-        let (ours, theirs) = (scratch.read("bundle").len(), scratch.read("llvm").len());
-        assert!(ours <= theirs + theirs / 200 + 100, "{ours} bytes against {theirs}");
-        assert_every_reader_finds(&scratch, &payload);
+        for level in [3, 19] {
+            let (ours, theirs) = sizes_on_any_threads(&payload, level);
+            assert!(ours <= theirs + theirs / 200 + 100, "level {level}: {ours} bytes against {theirs}");
+        }
     }
+}
+
+#[test]
+fn real_code_is_smaller_than_llvms_at_each_effort() {
+    let directory = std::fs::read_dir(reference("cupy").join("cupy/random")).unwrap();
+    let is_generator =
+        |path: &PathBuf| path.file_name().unwrap().to_str().unwrap().starts_with("_generator_api.cpython");
+    let library = std::fs::read(directory.map(|entry| entry.unwrap().path()).find(is_generator).unwrap()).unwrap();
+    let bundle = memchr::memmem::find(&library, b"__CLANG_OFFLOAD_BUNDLE__").unwrap();
+    for level in [13, 16, 19, 22] {
+        let (ours, theirs) = sizes_on_any_threads(&library[bundle + 4096..][..1_500_000], level);
+        assert!(ours < theirs, "level {level}: {ours} bytes against {theirs}");
+    }
+}
+
+#[test]
+fn a_copy_is_found_after_the_near_chains_have_forgotten_it() {
+    let random = noise(4, 300_000);
+    let (ours, _) = sizes_on_any_threads(&[&random[..], &vec![0; 17_000_001], &random].concat(), 16);
+    assert!(ours < random.len() + 2_000, "{ours} bytes");
 }
 
 #[test]

@@ -1,0 +1,110 @@
+//! What both searches for matches are made of.
+
+use crate::base::memory;
+
+/// A match reaches back 128 MiB at most, as in LLVM. That leaves 5 bits of a table's slot for a tag.
+pub const WINDOW_LOG: u32 = 27;
+const TAG_BITS: u32 = u32::BITS - WINDOW_LOG;
+pub const LONGEST_DISTANCE: usize = (1 << WINDOW_LOG) - 1;
+
+/// zstd's format has no shorter match.
+pub const SHORTEST_MATCH: usize = 3;
+
+/// The last position at which each hash was seen.
+pub struct Table {
+    /// The position above a tag of more hash bits, which spares most cache misses on unrelated content.
+    slots: Vec<u32>,
+    shift: u32,
+}
+
+impl Table {
+    pub fn new(log: u32) -> Self {
+        Self { slots: memory::table(1 << log), shift: u64::BITS - log }
+    }
+
+    fn index(&self, hash: u64) -> usize {
+        (hash >> self.shift) as usize
+    }
+
+    /// Records `position`, and returns how far back the same hash was seen. It is only a hint.
+    #[inline(always)]
+    pub fn swap(&mut self, hash: u64, position: usize) -> Option<usize> {
+        let index = self.index(hash);
+        let new = (position as u32) << TAG_BITS | (hash >> 36) as u32 & ((1 << TAG_BITS) - 1);
+        let old = std::mem::replace(&mut self.slots[index], new);
+        // Different tags leave bits that rotate to the top, out of reach.
+        let distance = new.wrapping_sub(old).rotate_right(TAG_BITS) as usize;
+        (distance.wrapping_sub(1) < position.min(LONGEST_DISTANCE)).then_some(distance)
+    }
+
+    #[inline(always)]
+    pub fn prefetch(&self, hash: u64) {
+        let _slot = self.slots.as_ptr().wrapping_add(self.index(hash));
+        // SAFETY: every x86-64 has this instruction, and it reads nothing.
+        #[cfg(target_arch = "x86_64")]
+        unsafe {
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_slot.cast());
+        }
+    }
+}
+
+/// What a search hands to zstd. Both lists are in order.
+#[derive(Default)]
+pub struct Found {
+    pub matches: Vec<Match>,
+    /// If there are none, zstd chooses.
+    pub block_ends: Vec<usize>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Match {
+    pub start: usize,
+    pub end: usize,
+    pub distance: usize,
+}
+
+impl Match {
+    /// The match lasts as long as the bytes at `start` equal those `distance` before.
+    #[inline(always)]
+    pub fn at(data: &[u8], start: usize, distance: usize) -> Self {
+        let mut end = start;
+        while end + 16 <= data.len() {
+            let difference = u128::from_le_bytes(bytes(data, end)) ^ u128::from_le_bytes(bytes(data, end - distance));
+            if difference != 0 {
+                return Self { start, end: end + difference.trailing_zeros() as usize / 8, distance };
+            }
+            end += 16;
+        }
+        while end < data.len() && data[end] == data[end - distance] {
+            end += 1;
+        }
+        Self { start, end, distance }
+    }
+
+    #[inline(always)]
+    pub fn extended_back(mut self, data: &[u8], limit: usize) -> Self {
+        while self.start > limit && self.start >= self.distance + 8 {
+            let difference = word(data, self.start - 8) ^ word(data, self.start - 8 - self.distance);
+            self.start = limit.max(self.start - difference.leading_zeros() as usize / 8);
+            if difference != 0 {
+                break;
+            }
+        }
+        self
+    }
+}
+
+#[inline(always)]
+pub fn bytes<const N: usize>(data: &[u8], at: usize) -> [u8; N] {
+    data[at..at + N].try_into().expect("the slice has N bytes")
+}
+
+#[inline(always)]
+pub fn word(data: &[u8], at: usize) -> u64 {
+    u64::from_le_bytes(bytes(data, at))
+}
+
+#[inline(always)]
+pub fn mix(value: u64) -> u64 {
+    value.wrapping_mul(0x9e37_79b1_85eb_ca87)
+}

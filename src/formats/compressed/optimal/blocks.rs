@@ -1,0 +1,123 @@
+//! Where to end blocks. Each has codes of its own, which fit its content better but have to be stored.
+//!
+//! zstd only tries to halve a block, and then its halves. We try every way to join short stretches into blocks.
+
+use std::iter::successors;
+use std::mem::replace;
+
+use super::super::matches::Match;
+use super::prices::{BIT, FIRST_REPEATS, Kind, SYMBOLS, log2, offset_value, symbols_of};
+
+pub const LONGEST: usize = 128 << 10;
+
+/// A stretch ends with the match that gives it this many sequences and this many bytes.
+const LEAST_SEQUENCES: usize = 64;
+const LEAST_BYTES: usize = 1 << 10;
+/// It also ends at each multiple of this, so that there is always a way to join stretches into blocks.
+const LONGEST_STRETCH: usize = LONGEST / 2;
+
+/// About what a block's headers take, and each symbol in its codes.
+const BLOCK_PRICE: u32 = 250 * BIT;
+const LITERAL_PRICE: u32 = 3 * BIT;
+const OTHER_SYMBOL_PRICE: u32 = 6 * BIT;
+
+struct Stretch {
+    end: usize,
+    /// The symbols that occur, and how often.
+    counts: Vec<(usize, u32)>,
+    /// For each kind of symbol.
+    totals: [u32; Kind::ALL.len()],
+}
+
+impl Stretch {
+    fn new(end: usize, counts: [u32; SYMBOLS]) -> Self {
+        let totals = Kind::ALL.map(|kind| counts[kind.symbols()].iter().sum());
+        Self { end, counts: counts.into_iter().enumerate().filter(|&(_, count)| count > 0).collect(), totals }
+    }
+}
+
+/// The ends of the blocks from `start` to the end of `data`.
+pub fn ends(data: &[u8], start: usize, matches: &[Match], raw_literals: bool) -> Vec<usize> {
+    let stretches = stretches(data, start, matches, raw_literals);
+    // For each stretch: the least cost of blocks that end with it, and the stretch before the last of those blocks.
+    let mut best = vec![(0, 0)];
+    for (last, Stretch { end, .. }) in stretches.iter().enumerate().skip(1) {
+        let mut block = Block::new();
+        let befores = (0..last).rev().take_while(|&before| end - stretches[before].end <= LONGEST);
+        let costs = befores.map(|before| (best[before].0 + block.cost_with(&stretches[before + 1]), before));
+        best.push(costs.min().expect("a stretch fits a block"));
+    }
+    let lasts = successors(Some(best.len() - 1), |&last| Some(best[last].1)).take_while(|&last| last > 0);
+    let mut ends: Vec<_> = lasts.map(|last| stretches[last].end).collect();
+    ends.reverse();
+    ends
+}
+
+/// The first is empty, and ends at `start`.
+fn stretches(data: &[u8], start: usize, matches: &[Match], raw_literals: bool) -> Vec<Stretch> {
+    let (mut counts, mut sequences, mut stretch_start) = ([0; SYMBOLS], 0, start);
+    let mut stretches = vec![Stretch::new(start, counts)];
+    let (mut position, mut repeats) = (start, FIRST_REPEATS);
+    let last_literals = Match { start: data.len(), end: data.len(), distance: 0 };
+    for found in matches.iter().chain([&last_literals]) {
+        let run = found.start - position;
+        while position < found.end {
+            let end = found.end.min((position + 1).next_multiple_of(LONGEST_STRETCH));
+            if !raw_literals && position < found.start {
+                data[position..end.min(found.start)].iter().for_each(|&byte| counts[usize::from(byte)] += 1);
+            }
+            if end == found.end && found.distance > 0 {
+                let value;
+                (value, repeats) = offset_value(repeats, found.distance as u32, run > 0);
+                symbols_of(run, found.end - found.start, value).iter().for_each(|&symbol| counts[symbol] += 1);
+                sequences += 1;
+            }
+            let is_full = sequences >= LEAST_SEQUENCES && end - stretch_start >= LEAST_BYTES;
+            if is_full || end.is_multiple_of(LONGEST_STRETCH) || end == data.len() {
+                stretches.push(Stretch::new(end, replace(&mut counts, [0; _])));
+                (sequences, stretch_start) = (0, end);
+            }
+            position = end;
+        }
+    }
+    stretches
+}
+
+/// Symbols take the weight of their total less the weights of their counts.
+struct Block {
+    counts: [u32; SYMBOLS],
+    totals: [u32; Kind::ALL.len()],
+    cost_without_totals: i64,
+}
+
+impl Block {
+    fn new() -> Self {
+        Self { counts: [0; _], totals: [0; _], cost_without_totals: BLOCK_PRICE.into() }
+    }
+
+    /// Adds a stretch, and gives the cost of all so far.
+    fn cost_with(&mut self, stretch: &Stretch) -> i64 {
+        for &(symbol, more) in &stretch.counts {
+            let count = self.counts[symbol];
+            let price = if Kind::Literal.symbols().contains(&symbol) { LITERAL_PRICE } else { OTHER_SYMBOL_PRICE };
+            self.cost_without_totals += weight(count) - weight(count + more) + i64::from(u32::from(count == 0) * price);
+            self.counts[symbol] += more;
+        }
+        self.totals = std::array::from_fn(|kind| self.totals[kind] + stretch.totals[kind]);
+        self.cost_without_totals + self.totals.into_iter().map(weight).sum::<i64>()
+    }
+}
+
+/// `count` times its logarithm.
+#[inline(always)]
+fn weight(count: u32) -> i64 {
+    static SMALL: [u32; 2048] = {
+        let (mut weights, mut count) = ([0; _], 1);
+        while count < weights.len() {
+            weights[count] = count as u32 * log2(count as u32);
+            count += 1;
+        }
+        weights
+    };
+    SMALL.get(count as usize).map_or_else(|| i64::from(count) * i64::from(log2(count)), |&weight| weight.into())
+}

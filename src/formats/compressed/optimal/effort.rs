@@ -1,0 +1,30 @@
+//! How hard each level tries. Each is set to give smaller device code than zstd does at that level.
+
+use super::index::SHAPES;
+use super::prices::BIT;
+
+#[derive(Clone, Copy)]
+pub struct Effort {
+    /// How many links to follow in each of the index's chains.
+    pub depths: [usize; SHAPES.len()],
+    /// How many ways to reach a position are kept.
+    pub paths: usize,
+    /// How much more than the cheapest a way may cost.
+    pub margin: u32,
+    /// Whether to weigh a match that is no longer than one already found, and a match cut short.
+    pub is_thorough: bool,
+}
+
+impl Effort {
+    /// Below these levels, zstd's own search is faster.
+    pub fn of_level(level: i32) -> Option<Self> {
+        let (depths, paths, margin, is_thorough) = match level {
+            ..13 => return None,
+            13..16 => ([0, 1, 0, 1, 0], 1, 0, false),
+            16..18 => ([1, 2, 1, 1, 1], 2, 6, false),
+            18..20 => ([1, 3, 2, 1, 2], 4, 10, true),
+            20.. => ([6, 16, 16, 12, 8], 12, 16, true),
+        };
+        Some(Self { depths, paths, margin: margin * BIT, is_thorough })
+    }
+}

@@ -1,0 +1,78 @@
+//! The few best ways to code a part up to one position.
+//!
+//! zstd keeps only the cheapest. But a way that costs a few bits more often has the distance of a near-copy among its
+//! repeats, and wins with the next match.
+
+use super::prices::{Prices, Repeats};
+
+/// One of the parser's steps, and literals from its end to the position.
+#[derive(Clone, Copy)]
+pub struct Path {
+    pub cost: u32,
+    pub repeats: Repeats,
+    pub step: u32,
+    pub literals: u32,
+    /// The part of the cost that pays for saying how many literals there are.
+    pub run_price: u32,
+}
+
+pub struct Paths {
+    cheapest_first: Vec<Path>,
+    most: usize,
+}
+
+impl Paths {
+    pub fn new(first: Path, most: usize) -> Self {
+        Self { cheapest_first: vec![first], most }
+    }
+
+    pub fn drop_above(&mut self, cost: u32) {
+        while self.cheapest_first.pop_if(|path| path.cost > cost).is_some() {}
+    }
+
+    /// Of the paths that share their last two distances, only the cheapest is kept.
+    #[inline(always)]
+    pub fn add(&mut self, new: Path) {
+        let paths = &mut self.cheapest_first;
+        let place = match paths.iter().position(|path| path.repeats[..2] == new.repeats[..2]) {
+            Some(alike) => alike,
+            None if paths.len() < self.most => {
+                paths.push(Path { cost: u32::MAX, ..new });
+                paths.len() - 1
+            }
+            None => paths.len() - 1,
+        };
+        if new.cost < paths[place].cost {
+            self.settle(place, new);
+        }
+    }
+
+    /// Moves on by one position.
+    #[inline(always)]
+    pub fn add_literal(&mut self, byte: u8, prices: &Prices) {
+        for place in 0..self.len() {
+            let path = self[place];
+            let run_price = prices.run(path.literals as usize + 1);
+            let cost = (path.cost + prices.literal(byte) + run_price).saturating_sub(path.run_price);
+            self.settle(place, Path { cost, literals: path.literals + 1, run_price, ..path });
+        }
+    }
+
+    /// Replaces the path at `place`, and moves the new one in front of any that cost more.
+    #[inline(always)]
+    fn settle(&mut self, mut place: usize, path: Path) {
+        while place > 0 && self[place - 1].cost > path.cost {
+            self.cheapest_first[place] = self[place - 1];
+            place -= 1;
+        }
+        self.cheapest_first[place] = path;
+    }
+}
+
+impl std::ops::Deref for Paths {
+    type Target = [Path];
+
+    fn deref(&self) -> &[Path] {
+        &self.cheapest_first
+    }
+}
