@@ -30,7 +30,7 @@ pub fn visit_names(catalogue: &[u8], visit: impl FnMut(&str)) -> Result<()> {
 
 /// Deflate with a window of 32 KiB, and the header's check bits.
 fn is_zlib(bytes: &[u8]) -> bool {
-    matches!(*bytes, [0x78, flags, ..] if flags & 0x20 == 0 && u16::from_be_bytes([0x78, flags]) % 31 == 0)
+    matches!(*bytes, [0x78, flags, ..] if flags & 0x20 == 0 && u16::from_be_bytes([0x78, flags]).is_multiple_of(31))
 }
 
 fn visit_plain(catalogue: &[u8], mut visit: impl FnMut(&str)) -> Result<()> {

@@ -102,7 +102,9 @@ fn a_dry_run_tells_the_real_saving_and_writes_nothing() {
     let dry_run = scratch.fatlink("compress --dry-run app").succeeds().stdout;
     assert_eq!(scratch.fatlink("compress --dry-run app -o out/app").succeeds().stdout, dry_run);
     assert!(scratch.read("app") == original && scratch.names() == names);
-    assert_eq!(scratch.fatlink("compress app").succeeds().stdout, dry_run.replace("Dry run, nothing written: ", ""));
+    let lines = dry_run.split_inclusive('\n').filter(|line| !line.starts_with("As a download"));
+    let expected = String::from_iter(lines).replace("Dry run, nothing written: ", "");
+    assert_eq!(scratch.fatlink("compress app").succeeds().stdout, expected);
 }
 
 #[test]
