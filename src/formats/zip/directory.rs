@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use flate2::bufread::DeflateDecoder;
 use rawzip::{CompressionMethod, ZipArchive, ZipFileHeaderRecord, ZipSliceArchive};
 
-use crate::base::{memory, release};
+use crate::base::{STEP, Source, memory, release};
 
 const MOST_MEMBERS: u64 = 1 << 20;
 /// A member is inflated in memory. The largest real ones are under 3 GB.
@@ -146,7 +146,8 @@ impl ZipMember {
         let (data, mut content) = (&file[self.data.clone()], memory::try_zeroed(self.size as usize)?);
         memory::prefer_huge_pages(content.as_ptr(), content.len());
         if !self.is_deflated {
-            content.copy_from_slice(data);
+            // Step by step, since the mapped pages count as memory too.
+            content.chunks_mut(STEP).zip(data.chunks(STEP)).try_for_each(|(to, from)| from.read_at(0, to))?;
         } else if !data.is_empty() || self.size > 0 {
             let inflated = libdeflater::Decompressor::new().deflate_decompress(data, &mut content);
             ensure!(inflated == Ok(content.len()), DAMAGED);

@@ -152,3 +152,24 @@ fn end_records(count: u64, offset: u64, size: u64, comment: &[u8]) -> Vec<u8> {
     records.extend(comment);
     records
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_member_that_grows_past_4_gib_gets_zip64_in_both_headers() {
+        let file = include_bytes!("../../../tests/samples/wheel/plain");
+        let old = CentralDirectory::parse(file).unwrap();
+        let (size, data) = (5 << 30, vec![0; 6 << 20]);
+        let mut fates = Vec::from_iter(old.members.iter().map(|_| Fate::Kept));
+        fates[0] = Fate::Replaced(NewContent { data: Joined::of(&data), size, crc: 0 });
+        let new = old.revise(file, fates).unwrap().read_all().unwrap();
+
+        let archive = rawzip::ZipArchive::from_slice(&new).unwrap();
+        let central = archive.entries().next().unwrap().unwrap();
+        let local = archive.get_entry(central.wayfinder()).unwrap().local_header();
+        assert_eq!((central.uncompressed_size_hint(), central.compressed_size_hint()), (size, data.size()));
+        assert_eq!((local.uncompressed_size_hint(), local.compressed_size_hint()), (size, data.size()));
+    }
+}
