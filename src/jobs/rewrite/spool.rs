@@ -1,7 +1,7 @@
 //! The new data of a wheel's members, which waits on the disk until the wheel can be written in its order.
 
 use std::collections::HashMap;
-use std::io::Write;
+use std::io::{Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -61,11 +61,13 @@ impl<'a> Spool<'a> {
     fn append(&self, bytes: &[u8]) -> Result<Range<u64>> {
         let SpoolState { file, size, .. } = &mut *self.state();
         if let Some(path) = self.beside {
-            match file {
+            let file = match file {
                 Some(file) => file,
                 None => file.insert(Output::create_private(path)?),
-            }
-            .write_all(bytes)?;
+            };
+            // Reading the spool back for an earlier variant has moved its position.
+            file.seek(SeekFrom::Start(*size))?;
+            file.write_all(bytes)?;
         }
         *size += bytes.len() as u64;
         Ok(*size - bytes.len() as u64..*size)
