@@ -14,7 +14,7 @@ use super::code_references;
 use super::file::Elf;
 use super::pointers;
 use super::revision::Revision;
-use super::tables::{Section, Segment};
+use super::tables::{PAGE_SIZE, Section, Segment};
 use crate::base::Joined;
 use crate::formats::overlap;
 use crate::formats::x86::Target;
@@ -74,14 +74,18 @@ impl HeaderRoom {
 
         // An evicted table leaves a gap of its size in the file, so the smallest goes. The first one stays if it can:
         // patchelf moves it, and without it may end up with an empty segment, which strip then breaks.
-        let growth = headers * Segment::ROW_SIZE;
-        let plan = |tables| Self::sliding_up_to(elf, &following, first_table + tables, growth, table_tag);
+        let plan = |tables, is_cramped| {
+            Self::sliding_up_to(elf, &following, first_table + tables, headers * Segment::ROW_SIZE, is_cramped)
+        };
         let waste = |room: &Self| room.evicted.iter().map(|&index| elf.sections[index].size).sum::<usize>();
-        let room = (1..=DYNAMIC_TABLES.len()).flat_map(plan).min_by_key(waste).map_or_else(|| plan(0), Ok);
-        let room = match room {
-            Err(_) if elf.header.machine == elf::EM_X86_64 => {
-                Self::sliding_up_to(elf, &following, first_table + 1, growth, dynamic_tag)?
-            }
+        let best = |is_cramped| {
+            let rooms =
+                (1..=DYNAMIC_TABLES.len() + X86_64_RELOCATIONS.len()).flat_map(|tables| plan(tables, is_cramped));
+            rooms.min_by_key(|room| (room.misleads_patchelf(elf), waste(room))).map_or_else(|| plan(0, is_cramped), Ok)
+        };
+        let room = match best(false) {
+            Ok(room) if !room.misleads_patchelf(elf) => room,
+            _ if elf.header.machine == elf::EM_X86_64 => best(true)?,
             room => room?,
         };
         ensure!(room.needed().end <= limit, "there is no room for a new program header");
@@ -89,14 +93,16 @@ impl HeaderRoom {
         Ok(room)
     }
 
-    /// Of the `following` sections that are in the way, the first `most` slide and the others are evicted.
-    fn sliding_up_to(
-        elf: &Elf,
-        following: &[usize],
-        most: usize,
-        growth: usize,
-        tag: fn(&Section) -> Option<i64>,
-    ) -> Result<Self> {
+    /// In a program at a fixed address, patchelf 0.14 takes all up to `.dynstr` for free space. Without that section it
+    /// goes on to the code, and so finds room for `.dynamic` in a read-only segment.
+    fn misleads_patchelf(&self, elf: &Elf) -> bool {
+        elf.header.kind == elf::ET_EXEC && self.evicted.iter().any(|&index| elf.sections[index].kind == elf::SHT_STRTAB)
+    }
+
+    /// Of the `following` sections that are in the way, the first `most` slide and the others are evicted. Where the
+    /// file `is_cramped`, relocations move too, and the segment may grow to the end of its page.
+    fn sliding_up_to(elf: &Elf, following: &[usize], most: usize, growth: usize, is_cramped: bool) -> Result<Self> {
+        let tag = if is_cramped { dynamic_tag } else { table_tag };
         let table = &elf.segment_table;
         let mut room =
             Self { growth, sliding: Vec::new(), slide: table.end..table.end, distance: growth, evicted: Vec::new() };
@@ -115,8 +121,16 @@ impl HeaderRoom {
             }
         }
         let needed = table.start..room.needed().end;
+        let loads = || elf.segments.iter().filter(|segment| segment.kind == elf::PT_LOAD);
+        let can_grow = |load: &Segment| {
+            (load.loads(table) && load.file_size == load.memory_size)
+                && needed.end <= load.range().end.next_multiple_of(PAGE_SIZE)
+                && loads().any(|later| later.offset >= needed.end && later.file_size > 0)
+                && loads().filter(|other| overlap(&other.range(), &needed)).count() == 1
+        };
         ensure!(
-            elf.segments.iter().any(|segment| segment.loads(&needed)) && !overlap(&needed, &elf.section_table),
+            loads().any(|load| load.loads(&needed) || is_cramped && can_grow(load))
+                && !overlap(&needed, &elf.section_table),
             "there is no room for a new program header"
         );
         Ok(room)
@@ -169,9 +183,19 @@ impl HeaderRoom {
             sections[index].address += self.distance;
             sections[index].offset += self.distance;
         }
-        let end = self.evicted.iter().map(|&index| elf.sections[index].range().end).fold(self.needed().end, usize::max);
-        for segment in segments.iter_mut().filter(|segment| segment.kind != elf::PT_LOAD) {
-            if segment.kind == elf::PT_PHDR {
+        let in_the_way = self.evicted.iter().map(|&index| elf.sections[index].range());
+        let end = in_the_way
+            .filter(|old| old.start < self.needed().end)
+            .map(|old| old.end)
+            .fold(self.needed().end, usize::max);
+        for segment in segments.iter_mut() {
+            if segment.kind == elf::PT_LOAD {
+                let missing = self.needed().end.saturating_sub(segment.range().end);
+                if segment.loads(&elf.segment_table) {
+                    segment.file_size += missing;
+                    segment.memory_size += missing;
+                }
+            } else if segment.kind == elf::PT_PHDR {
                 segment.file_size += self.growth;
                 segment.memory_size += self.growth;
             } else if overlap(&segment.range(), &(self.slide.start..end)) && !is_stale(elf, segment) {
@@ -245,7 +269,7 @@ pub fn way_to_make(elf: &Elf, section: &Section) -> usize {
     missing.next_multiple_of(section.alignment.max(1))
 }
 
-fn dynamic_tag(section: &Section) -> Option<i64> {
+pub(super) fn dynamic_tag(section: &Section) -> Option<i64> {
     let relocations = X86_64_RELOCATIONS.iter().find(|(name, _)| name.as_bytes() == section.name);
     relocations.map(|&(_, tag)| tag).or(table_tag(section))
 }

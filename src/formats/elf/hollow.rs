@@ -16,12 +16,11 @@ use anyhow::{Context, Result, ensure};
 use object::elf;
 
 use super::file::Elf;
-use super::header_room::HeaderRoom;
+use super::header_room::{HeaderRoom, dynamic_tag};
 use super::revision::Revision;
-use super::shorten::PAGE_SIZE;
 use super::splice::Splices;
 use super::start_up::FirstCode;
-use super::tables::{Section, Segment};
+use super::tables::{PAGE_SIZE, Section, Segment};
 use crate::base::Joined;
 use crate::formats::overlap;
 
@@ -53,17 +52,12 @@ pub fn hollow_out<'a>(
     stub: Vec<u8>,
     stream: Vec<u8>,
 ) -> Result<Joined<'a>> {
-    let room = HeaderRoom::plan(elf, &elf.sections, 2 * sections.len() + 2)?;
     let mut splices = Splices::new(Revision::of(elf));
-    let mut order = Vec::from_iter((0..elf.sections.len()).filter(|index| !room.evicted.contains(index)));
-    let is_loaded = |&index: &usize| elf.sections[index].has_flag(elf::SHF_ALLOC);
-    let mut after_loaded = order.iter().rposition(is_loaded).map_or(order.len(), |at| at + 1);
-    for &index in sections {
-        let parts = split(&mut splices, index)?;
-        let after = order.iter().position(|&other| other == index).map_or(0, |at| at + 1);
-        order.splice(after..after, parts);
-        after_loaded += parts.len();
-    }
+    let evicted_before = unload_tables(&mut splices.revision);
+    let spare = splices.revision.segments.iter().filter(|segment| segment.kind == elf::PT_NULL).count();
+    let mut room = HeaderRoom::plan(elf, &elf.sections, (2 * sections.len() + 2).saturating_sub(spare))?;
+    room.evicted.extend(evicted_before);
+    sections.iter().try_for_each(|&index| split(&mut splices, index))?;
 
     let revision = &mut splices.revision;
     let (stub_address, stream_address) = added_addresses(elf);
@@ -82,7 +76,10 @@ pub fn hollow_out<'a>(
         end = table.addresses().end;
         added.push(index);
     }
-    order.splice(after_loaded..after_loaded, added.iter().copied());
+    // The first row is no section, and what is not loaded comes last.
+    let mut order = Vec::from_iter(0..revision.sections.len());
+    let place = |section: &Section| if section.has_flag(elf::SHF_ALLOC) { section.address } else { usize::MAX };
+    order[1..].sort_by_key(|&index| place(&revision.sections[index]));
 
     first.redirect(stub_address, &mut revision.edits);
     for (index, content) in room.clear_in_order(revision, Some(order))? {
@@ -102,8 +99,25 @@ pub fn hollow_out<'a>(
     splices.finish(&added, &loads)
 }
 
-/// Splits a section and its segment in three, and returns the indices of the two new sections.
-fn split(splices: &mut Splices, index: usize) -> Result<[usize; 2]> {
+/// A file that was hollow before still has its tables in a last segment. This frees its header, and returns them.
+fn unload_tables(Revision { elf, segments, .. }: &mut Revision) -> Vec<usize> {
+    let Some(last) = segments.iter_mut().rfind(|load| load.kind == elf::PT_LOAD) else { return Vec::new() };
+    let mut held = Vec::from_iter(0..elf.sections.len());
+    held.retain(|&index| overlap(&elf.sections[index].range(), &last.range()));
+    if last.flags != elf::PF_R
+        || last.file_size != last.memory_size
+        || elf.segments.iter().filter(|other| overlap(&other.range(), &last.range())).count() > 1
+        || last.offset < elf.segment_table.end
+        || held.iter().any(|&index| dynamic_tag(&elf.sections[index]).is_none())
+    {
+        return Vec::new();
+    }
+    *last = Segment::default();
+    held
+}
+
+/// Splits a section and its segment in three.
+fn split(splices: &mut Splices, index: usize) -> Result<()> {
     let revision = &mut splices.revision;
     let section = revision.sections[index];
     let (name, pages) = (section.display_name(), inner_pages(&section));
@@ -134,7 +148,7 @@ fn split(splices: &mut Splices, index: usize) -> Result<[usize; 2]> {
         ..Section::default()
     };
     let tail = part(elf::SHT_PROGBITS, cut.end, pages.end..section.addresses().end);
-    let hollow = revision.add_header(HOLLOW_SECTION, part(elf::SHT_NOBITS, cut.start, pages))?;
-    let tail = revision.add_header(TAIL_SECTION, tail)?;
-    splices.cut(cut).map(|()| [hollow, tail])
+    revision.add_header(HOLLOW_SECTION, part(elf::SHT_NOBITS, cut.start, pages))?;
+    revision.add_header(TAIL_SECTION, tail)?;
+    splices.cut(cut)
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use object::elf;
 
 use super::file::Elf;
@@ -82,21 +82,26 @@ fn join(splices: &mut Splices, hollow: Hollow, content: Vec<u8>) -> Result<()> {
     let (head, tail) = (elf.sections[hollow.head], elf.sections[hollow.tail]);
     let gap = head.range().end..tail.offset;
     let misfit = || format!("the parts of section {} have been moved apart", head.display_name());
-    let first = segments.iter().position(|load| load.loads(&head.range())).with_context(misfit)?;
-    let Some(&[before, middle, rest]) = segments.get(first..first + 3) else { bail!(misfit()) };
+    let find = |fits: &dyn Fn(&Segment) -> bool| {
+        segments.iter().position(|load| load.kind == elf::PT_LOAD && fits(load)).with_context(misfit)
+    };
+    let first = find(&|load| load.loads(&head.range()))?;
+    // After strip, patchelf may move the start of the empty one.
+    let second = find(&|load| load.file_size == 0 && load.address + load.memory_size == tail.address)?;
+    let third = find(&|load| (load.offset, load.address) == (tail.offset, tail.address))?;
+    let (before, rest) = (segments[first], segments[third]);
     let lies_in_gap = |range: Range<usize>| !range.is_empty() && range.start < gap.end && gap.start < range.end;
     ensure!(
         gap.start <= gap.end
-            && (before.range().end, before.address + before.memory_size) == (gap.start, middle.address)
-            && (middle.kind, middle.address) == (elf::PT_LOAD, head.addresses().end)
-            && (rest.kind, rest.offset, rest.address) == (elf::PT_LOAD, tail.offset, tail.address)
+            && (before.range().end, before.address + before.memory_size) == (gap.start, head.addresses().end)
             && !elf.sections.iter().map(Section::range).chain(segments.iter().map(Segment::range)).any(lies_in_gap),
         misfit()
     );
     // strip gives a segment only the rights that its sections need.
     let flags = before.flags | rest.flags;
     let (file_size, memory_size) = (rest.range().end - before.offset, rest.address + rest.memory_size - before.address);
-    segments.splice(first..first + 3, [Segment { flags, file_size, memory_size, ..before }]);
+    segments[first] = Segment { flags, file_size, memory_size, ..before };
+    (segments[second], segments[third]) = Default::default();
     sections[hollow.head].size = hollow.whole(elf).size;
     splices.replace(gap, content)
 }
@@ -114,7 +119,7 @@ fn unload(Revision { elf, segments, .. }: &mut Revision, section: &Section) -> R
             load.file_size -= skipped;
             load.memory_size -= skipped;
         }
-        None => drop(segments.remove(at)),
+        None => *load = Segment::default(),
     }
     Ok(())
 }

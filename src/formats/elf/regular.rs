@@ -28,11 +28,14 @@ impl Elf<'_> {
             let numbers =
                 [segment.offset, segment.address, segment.physical_address, segment.file_size, segment.memory_size];
             let is_load = segment.kind == elf::PT_LOAD;
+            // strip gives any offset to a segment that patchelf has emptied.
+            let maps_file = is_load && segment.file_size > 0;
             ensure!(
                 sane(&numbers, segment.alignment)
                     && segment.range().end <= self.file.len()
                     && (!is_load || segment.file_size <= segment.memory_size)
-                    && (!is_load || segment.offset.abs_diff(segment.address).is_multiple_of(segment.alignment.max(1))),
+                    && (!maps_file
+                        || segment.offset.abs_diff(segment.address).is_multiple_of(segment.alignment.max(1))),
                 "its segment at {:#x} is malformed",
                 segment.address
             );

@@ -21,11 +21,9 @@ use super::file::Elf;
 use super::header_room::HeaderRoom;
 use super::revision::{EmptySections, Revision};
 use super::split_debug;
-use super::tables::{Section, Segment};
+use super::tables::{PAGE_SIZE, Section, Segment};
 use crate::base::{Joined, Source};
 use crate::formats::{is_zero, overlap};
-
-pub(super) const PAGE_SIZE: usize = 4096;
 
 pub struct Shortened<'a> {
     pub index: usize,

@@ -6,9 +6,9 @@ use anyhow::{Result, ensure};
 use object::elf;
 
 use super::revision::{EmptySections, Revision};
-use super::shorten::{PAGE_SIZE, place_zero_filled};
+use super::shorten::place_zero_filled;
 use super::split_debug;
-use super::tables::Segment;
+use super::tables::{PAGE_SIZE, Segment};
 use crate::base::{Joined, Source};
 
 /// Until [`Self::finish`], sections and segments have their places in the old file.
@@ -57,8 +57,10 @@ impl<'e, 'a> Splices<'e, 'a> {
     pub fn finish(self, added: &[usize], loads: &[Segment]) -> Result<Joined<'a>> {
         let Self { mut revision, resized } = self;
         let (elf, moved) = (revision.elf, |offset| Self::moved(&resized, offset));
-        let rows = (revision.segments.len() + loads.len()) * Segment::ROW_SIZE;
-        let table = elf.segment_table.start..elf.segment_table.end.max(elf.segment_table.start + rows);
+        // Spare rows stay, as unused ones. Given a gap there, patchelf ends up with an empty segment, which strip breaks.
+        revision.segments.retain(|segment| segment.kind != elf::PT_NULL);
+        let rows = elf.segments.len().max(revision.segments.len() + loads.len());
+        let table = elf.segment_table.start..elf.segment_table.start + rows * Segment::ROW_SIZE;
         // Linux before 5.18 takes the offset of a program's headers for their address.
         ensure!(
             moved(table.start) == table.start || !elf.names_interpreter(),
@@ -85,12 +87,12 @@ impl<'e, 'a> Splices<'e, 'a> {
         let after_loads = revision.segments.iter().rposition(|load| load.kind == elf::PT_LOAD).map_or(0, |at| at + 1);
         let placed = loads.iter().map(|&load| Segment { offset: start + load.offset, ..load });
         revision.segments.splice(after_loads..after_loads, placed);
+        revision.segments.resize(rows, Segment::default());
         for own in revision.segments.iter_mut().filter(|segment| segment.kind == elf::PT_PHDR) {
-            (own.file_size, own.memory_size) = (rows, rows);
+            (own.file_size, own.memory_size) = (table.len(), table.len());
         }
         let mut bytes = Vec::new();
         revision.segments.iter().for_each(|segment| segment.push_to(&mut bytes, elf.header.encoding));
-        bytes.resize(table.len(), 0);
         revision.segment_table = moved(table.start);
         revision.edits.replace(table, bytes);
         // patchelf leaves the section table in the middle of the file.

@@ -5,6 +5,9 @@ use std::ops::Range;
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 use object::{Endian, Endianness, elf};
 
+/// The smallest page of any CPU that we support.
+pub(super) const PAGE_SIZE: usize = 4096;
+
 /// How a file stores its numbers.
 #[derive(Clone, Copy)]
 pub struct Encoding {
@@ -139,7 +142,7 @@ impl<'a> Section<'a> {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Segment {
     pub kind: u32,
     pub flags: u32,
