@@ -56,6 +56,8 @@ class Bench:
     # A real Tensile library directory with plain code objects, if the user has one.
     tensile_library: Path | None
     rows: list[Row] = field(default_factory=list)
+    # Results that have columns of their own, in Markdown.
+    tables: list[str] = field(default_factory=list)
 
     def run(self, command: Command) -> str:
         """Runs a step that is not timed, and returns what it printed."""

@@ -11,7 +11,8 @@ use super::*;
 use crate::seeded;
 
 type Target = (&'static str, fn(&[u8]));
-const TARGETS: [Target; 10] = [
+const TARGETS: [Target; 11] = [
+    ("stream", stream),
     ("bundle", bundle),
     ("kernel", kernel),
     ("kpack", kpack),

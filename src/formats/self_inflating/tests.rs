@@ -2,6 +2,7 @@ use proptest::prelude::*;
 
 use super::stream::{self, Stream};
 use super::{matcher, sequences};
+use crate::seeded;
 
 /// Fresh bytes and copies of earlier ones, at every scale.
 fn near_copies(seed: u64, size: usize) -> Vec<u8> {
@@ -35,7 +36,7 @@ fn blocks_join_into_one_range() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 64, rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+    #![proptest_config(seeded(64))]
 
     #[test]
     fn any_content_comes_back(seed: u64, size in 0..30_000usize) {

@@ -93,3 +93,20 @@ fn compress_and_unpack_write_what_2025_3_runs() {
         assert_compressed_for_2025_3(&scratch, folder);
     }
 }
+
+#[test]
+fn self_inflating_files_from_each_linker_run_on_both_runtimes() {
+    let scratch = Sycl::objects();
+    for linker in ["bfd", "gold", "lld", "mold"] {
+        Sycl::link(&scratch, linker, &format!("-fuse-ld={linker}"), || scratch.command("env"));
+        scratch.fatlink("compress --self-inflating").arg(linker).succeeds();
+        for file in FILES {
+            assert!(compressed_images(&scratch, &format!("{linker}/{file}")) > 0, "{linker}/{file} is plain");
+        }
+        Sycl::V2025_2.assert_runs(&scratch, linker);
+        scratch.fatlink("verify --oneapi 2025.2").arg(linker).succeeds();
+    }
+    Sycl::V2025_3.assert_runs(&scratch, "lld");
+    scratch.fatlink("decompress lld").succeeds();
+    assert_untouched(&scratch, "lld");
+}

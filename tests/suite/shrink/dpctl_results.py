@@ -1,11 +1,16 @@
-"""dpctl_results.py PACKAGE: runs kernels of all six tensor libraries on the CPU, and prints a hash of each result."""
+"""dpctl_results.py PACKAGE: runs kernels of all six tensor libraries on the CPU, and prints a hash of each result.
+
+PACKAGE is the folder of dpctl, or of dpnp, to which those libraries have moved.
+"""
 
 import hashlib
 import importlib
+import pathlib
 import sys
 
-dpctl, tensor, numpy = (importlib.import_module(name) for name in ("dpctl", "dpctl.tensor", "numpy"))
-assert dpctl.__path__ == [sys.argv[1]], dpctl.__path__
+top = pathlib.Path(sys.argv[1]).name
+package, tensor, numpy = (importlib.import_module(name) for name in (top, f"{top}.tensor", "numpy"))
+assert package.__path__ == [sys.argv[1]], package.__path__
 
 numbers = numpy.random.default_rng(1).random((24, 24), dtype=numpy.float32)
 on_device = tensor.asarray(numbers)

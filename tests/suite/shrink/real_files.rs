@@ -75,6 +75,17 @@ fn dpctl_shrinks_and_computes_the_same() {
 }
 
 #[test]
+fn dpctl_inflates_itself_and_computes_the_same() {
+    let scratch = Scratch::new();
+    scratch.fatlink("compress --self-inflating -o dpctl").arg(dpctl_package()).succeeds();
+    let libraries = files_like(&scratch.path("dpctl/tensor"), "_tensor_", "impl.");
+    assert_eq!(libraries.len(), 6);
+    assert!(libraries.iter().map(|library| size(&scratch, library)).sum::<u64>() < 106_000_000);
+
+    assert_eq!(dpctl_results(&scratch, &scratch.path("dpctl")), dpctl_results(&scratch, &dpctl_package()));
+}
+
+#[test]
 fn for_download_lets_an_archive_compress_further() {
     let scratch = Scratch::new();
     let library = &files_like(&dpctl_package().join("tensor"), "_tensor_linalg_impl", ".so")[0];

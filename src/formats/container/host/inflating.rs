@@ -113,7 +113,7 @@ impl StreamChange {
         let sections = Vec::from_iter(joining.map(|region| elf.sections[region.section].address));
         let concerned = code.iter().zip(new).filter(|(code, new)| code.form.is_in_stream() || joins(new));
         let taken = concerned.filter_map(|(_, new)| new.take()).count();
-        (taken > 0).then(|| if sections.is_empty() { Self::Remove } else { Self::Add(sections) })
+        (taken > 0).then_some(if sections.is_empty() { Self::Remove } else { Self::Add(sections) })
     }
 
     pub fn apply<'a>(&self, elf: &Elf<'a>) -> Result<Joined<'a>> {

@@ -37,8 +37,8 @@ pub fn add_sections(elf: &Elf, regions: &[Region], all: &mut Surroundings) -> Re
     let is_compared =
         |&(index, section): &(usize, &Section)| index != elf.names && section.name != OLD_LAYOUT_SECTION.as_bytes();
     let mut sections = Vec::from_iter(elf.sections.iter().enumerate().skip(1).filter(is_compared));
-    // A table that moves in a linked file also moves in the list of sections.
-    sections.sort_by_key(|(_, section)| (may_move(section) && !elf.is_relocatable()).then_some(section.name));
+    // In a linked file, a section may move in the list.
+    sections.sort_by_key(|(_, section)| (!elf.is_relocatable()).then_some(section.name));
     for (index, section) in sections {
         let is_region = regions.iter().any(|region| region.section == index);
         let is_loaded = section.is_in_file() && section.has_flag(elf::SHF_ALLOC) && !regions.is_empty();
