@@ -109,7 +109,10 @@ fn elf_content(file: &object::File) -> String {
 
 /// Runs `check` on each case's name and script, and fails with every fault that it returns.
 fn for_each_case(table: &str, check: impl Fn(&str, &str) -> Vec<String> + Sync) {
-    let cases: Vec<_> = table.split("\n== ").skip(1).map(|case| case.split_once('\n').unwrap()).collect();
+    let mut cases: Vec<_> = table.split("\n== ").skip(1).map(|case| case.split_once('\n').unwrap()).collect();
+    // `scripts/test-windows` leaves out the cases that only Linux can run.
+    let excluded = std::env::var("FATLINK_EXCLUDED_CASES").unwrap_or_default();
+    cases.retain(|(name, _)| excluded.lines().all(|line| line.strip_prefix("== ") != Some(name)));
     assert!(!cases.is_empty());
     let report = |&(name, script)| check(name, script).into_iter().map(move |fault| format!("== {name}: {fault}"));
     let faults: Vec<_> = cases.par_iter().flat_map_iter(report).collect();

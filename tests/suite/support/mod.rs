@@ -13,7 +13,11 @@ pub use hip::Hip;
 pub use scratch::{Outcome, Run, Scratch, Snapshot};
 pub use sycl::Sycl;
 
-pub const FATLINK: &str = env!("CARGO_BIN_EXE_fatlink");
+/// `scripts/test-windows` names a program that runs `fatlink.exe` in place of our own binary.
+pub const FATLINK: &str = match option_env!("FATLINK_UNDER_TEST") {
+    Some(other) => other,
+    None => env!("CARGO_BIN_EXE_fatlink"),
+};
 pub const LLVM_VERSIONS: [u32; 2] = [19, 22];
 
 /// A program of Debian's LLVM 19 or 22.
@@ -43,7 +47,7 @@ pub fn example(name: &str) -> PathBuf {
     let mut cargo = std::process::Command::new(env!("CARGO"));
     cargo.current_dir(project("")).words("build --offline --example").arg(name);
     cargo.args((!cfg!(debug_assertions)).then_some("--release")).succeeds();
-    Path::new(FATLINK).with_file_name("examples").join(name)
+    Path::new(env!("CARGO_BIN_EXE_fatlink")).with_file_name("examples").join(name)
 }
 
 /// The flags with which that clang compiles HIP against Debian's packages.
