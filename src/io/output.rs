@@ -1,7 +1,7 @@
 //! An output that appears whole or not at all.
 //!
 //! The draft is a file with no name in the output's directory, so not even SIGKILL leaves anything
-//! behind. File systems without such files (NFS, and all of Windows) get a draft in a scratch directory.
+//! behind. File systems without such files (NFS, and all of Windows) get a hidden draft.
 
 use std::fs::{self, File};
 use std::io::{self, Seek, SeekFrom, Write};
@@ -9,11 +9,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::cleanup::uninterrupted;
+use super::cleanup::{Cleanup, uninterrupted};
 use super::error::{AtPath, at_path};
 use super::input::Input;
-use super::replace::{directory_of, replace_with_links};
-use super::scratch::ScratchDir;
+use super::replace::{directory_of, hidden_names, replace_with_links};
 use crate::base::Sink;
 use crate::base::release;
 use crate::base::{STEP, Source};
@@ -29,7 +28,7 @@ pub struct Output {
 
 enum Publish {
     Link { target: PathBuf },
-    Rename { draft: PathBuf, target: PathBuf, _dir: ScratchDir },
+    Rename { draft: PathBuf, target: PathBuf, removal: Cleanup },
     CopyToDevice,
     AlreadyWritten,
 }
@@ -95,9 +94,10 @@ impl Output {
         let (file, publish) = match files::create_unnamed(dir, mode).at(path)? {
             Some(file) => (file, Publish::Link { target }),
             None => {
-                let _dir = ScratchDir::new_in(dir)?;
-                let draft = _dir.path().join("draft");
-                (files::create_new(&draft, mode).at(path)?, Publish::Rename { draft, target, _dir })
+                // Nobody else may open it before it has the old file's permissions.
+                let (file, draft, removal) =
+                    hidden_draft(dir, if inherited.is_some() { 0o600 } else { mode }).at(path)?;
+                (file, Publish::Rename { draft, target, removal })
             }
         };
         if let Some(permissions) = inherited {
@@ -149,7 +149,9 @@ impl Output {
                 return replace_with_links(&names(target), |name| files::name_file(&self.file, name));
             }
             // Some of these file systems have no hard links either.
-            Publish::Rename { draft, target, .. } if links.is_empty() => uninterrupted(|| files::rename(draft, target)),
+            Publish::Rename { draft, target, removal } if links.is_empty() => {
+                uninterrupted(|| files::rename(draft, target).map(|()| removal.cancel()))
+            }
             Publish::Rename { draft, target, .. } => {
                 return replace_with_links(&names(target), |name| fs::hard_link(draft, name));
             }
@@ -185,6 +187,16 @@ impl Seek for Output {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
         self.file.seek(to).map_err(|error| at_path(error, &self.path))
     }
+}
+
+/// It lies beside the output, since NFS and Windows may not remove a directory in which a file is still open.
+fn hidden_draft(directory: &Path, mode: u32) -> io::Result<(File, PathBuf, Cleanup)> {
+    let ((file, path), removal) = Cleanup::after(|| {
+        let made = hidden_names().disable_cleanup(true).make_in(directory, |path| files::create_new(path, mode))?;
+        let path = made.path().to_owned();
+        Ok(((made.into_file(), path.clone()), move || _ = fs::remove_file(path)))
+    })?;
+    Ok((file, path, removal))
 }
 
 /// Where `path` leads and what is there now, or `None` for what must be written in place:

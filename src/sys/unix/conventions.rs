@@ -22,10 +22,6 @@ pub const LONGEST_COMMAND_LINE: usize = 128 << 10;
 /// Whether LLVM's tools read response files by the rules of Windows.
 pub const HAS_WINDOWS_QUOTING: bool = false;
 
-pub fn is_null_device(path: &Path) -> bool {
-    path == Path::new("/dev/null")
-}
-
 pub fn cache_directory() -> Option<PathBuf> {
     let absolute = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
     absolute("XDG_CACHE_HOME").or_else(|| Some(absolute("HOME").filter(|home| home.is_dir())?.join(".cache")))

@@ -3,7 +3,7 @@
 use std::env;
 use std::ffi::OsStr;
 use std::os::windows::ffi::OsStrExt;
-use std::path::{self, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 pub const LIST_SEPARATOR: &str = ";";
 pub const LIST_SEPARATOR_NAME: &str = "semicolon";
@@ -18,10 +18,6 @@ pub const SPARE_TEMPORARY_DIRECTORIES: &[&str] = &[];
 pub const LONGEST_COMMAND_LINE: usize = 32_767;
 
 pub const HAS_WINDOWS_QUOTING: bool = true;
-
-pub fn is_null_device(path: &Path) -> bool {
-    path::absolute(path).is_ok_and(|whole| whole.as_os_str().eq_ignore_ascii_case(r"\\.\NUL"))
-}
 
 pub fn cache_directory() -> Option<PathBuf> {
     env::var_os("LOCALAPPDATA").map(PathBuf::from).filter(|path| path.is_absolute())

@@ -6,14 +6,14 @@ use std::os::windows::io::AsRawHandle;
 use std::path::{self, Component, Path, Prefix};
 use std::time::{Duration, SystemTime};
 
-use windows_sys::Win32::Foundation::FILETIME;
+use windows_sys::Win32::Foundation::{ERROR_INVALID_HANDLE, FILETIME};
 use windows_sys::Win32::Storage::FileSystem::{
     BY_HANDLE_FILE_INFORMATION, FILE_ATTRIBUTE_DIRECTORY, FILE_ATTRIBUTE_READONLY, FILE_ATTRIBUTE_REPARSE_POINT,
     FILE_FLAG_OPEN_REPARSE_POINT, FILE_ID_INFO, FILE_TYPE_DISK, FILE_TYPE_PIPE, FileIdInfo, GetFileInformationByHandle,
     GetFileInformationByHandleEx, GetFileType,
 };
 
-use super::call::{checked, open};
+use super::call::{checked, has_code, open};
 
 /// A time is a count of ticks since 1601.
 const TICKS_PER_SECOND: u64 = 10_000_000;
@@ -96,11 +96,15 @@ pub fn metadata_of(file: &File) -> io::Result<Metadata> {
         _ => return Ok(Metadata::default()),
     }
     let (mut facts, mut long_id) = (BY_HANDLE_FILE_INFORMATION::default(), FILE_ID_INFO::default());
-    // SAFETY: the handle is open, and each buffer has the type and size that its call fills.
-    let has_long_id = unsafe {
-        checked(GetFileInformationByHandle(handle, &mut facts))?;
-        GetFileInformationByHandleEx(handle, FileIdInfo, (&raw mut long_id).cast(), size_of_val(&long_id) as u32) != 0
-    };
+    // SAFETY: the handle is open, and the buffer has the type that the call fills.
+    match checked(unsafe { GetFileInformationByHandle(handle, &mut facts) }) {
+        // Wine says this of a file that a Linux shell opened for us, which can still be read as a stream.
+        Err(error) if has_code(&error, ERROR_INVALID_HANDLE) => return Ok(Metadata::default()),
+        asked => asked?,
+    }
+    let (buffer, size) = ((&raw mut long_id).cast(), size_of_val(&long_id) as u32);
+    // SAFETY: the handle is open, and the buffer has the type and size that the call fills.
+    let has_long_id = unsafe { GetFileInformationByHandleEx(handle, FileIdInfo, buffer, size) } != 0;
     let joined = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
     // Only the long ID is unique on ReFS, and FAT has only the short one.
     let short_id = u128::from(joined(facts.nFileIndexHigh, facts.nFileIndexLow)).to_le_bytes();

@@ -18,6 +18,12 @@ program() {
 # bundle RUNNER INPUT OUTPUT [OPTION...]: a bundle of one device entry, by `fatlink` or `windows`.
 bundle() { "$1" bundler -type=bc "-targets=${DEVICE}gfx90a" "-input=$2" "-output=$3" "${@:4}"; }
 
+# assembled_kernel OUT NAME: a gfx90a kernel as Tensile makes one, which the native linker takes.
+assembled_kernel() {
+    sed "s/KERNEL/$2/g" "$PROJECT/tests/suite/linker/kernel.s" |
+        "$LLVM/clang" -target amdgcn-amd-amdhsa -mcpu=gfx90a -mcode-object-version=4 -c -x assembler - -o "$1"
+}
+
 # eventually COMMAND...: it succeeds within a minute.
 eventually() {
     local tries
