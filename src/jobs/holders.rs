@@ -1,7 +1,6 @@
 //! Pruning the files that hold other files' device code, such as the archive that a library has for each GPU.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
@@ -13,7 +12,7 @@ use crate::base::memory::ok_unless_exhausted;
 use crate::formats::entry_id::EntryId;
 use crate::formats::gpu::Gpu;
 use crate::io::quoted;
-use crate::sys::files::identity;
+use crate::sys::files::{self, identity};
 use crate::tree::{Tree, TreeFile};
 
 /// The holders whose code is all for other GPUs, and the links to them. `contents` has one item for each of the tree's
@@ -41,7 +40,7 @@ pub fn spare(tree: &Tree, contents: &[Option<PruningSummary>], keep: &[Gpu]) -> 
 
     let on_disk = going.iter().filter(|(file, _)| !file.is_in_wheel());
     let files = HashSet::<_>::from_iter(on_disk.map(|(file, _)| identity(&file.metadata)));
-    let leads_to_one = |path: &PathBuf| fs::metadata(path).is_ok_and(|found| files.contains(&identity(&found)));
+    let leads_to_one = |path: &PathBuf| files::metadata(path).is_ok_and(|found| files.contains(&identity(&found)));
     let links = tree.others.iter().map(|(name, _)| &name.path).filter(|path| leads_to_one(path));
     Ok(going.iter().flat_map(|(file, _)| &file.names).map(|name| &name.path).chain(links).cloned().collect())
 }

@@ -8,7 +8,7 @@
 static void print(const wchar_t *text) {
     static char bytes[1 << 17];
     WideCharToMultiByte(CP_UTF8, 0, text, -1, bytes, sizeof bytes, NULL, NULL);
-    puts(bytes);
+    if (!getenv("TOOL_IS_QUIET")) puts(bytes);
 }
 
 /* A tool takes a moment to tidy up, and whoever started it has to wait for that. */
