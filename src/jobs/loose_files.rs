@@ -1,11 +1,11 @@
 //! Which files `prune --delete-files` may delete: those that are nothing but code for other GPUs.
 
 use std::collections::HashSet;
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::keep::PruningSummary;
 use crate::formats::gpu::Gpu;
+use crate::sys::files;
 use crate::tree::{Name, Tree};
 
 #[derive(Default)]
@@ -19,12 +19,12 @@ pub struct LooseFiles<'a> {
 /// `contents` has one item for each of the tree's files.
 pub fn survey<'a>(tree: &'a Tree, contents: &[Option<PruningSummary>], keep: &[Gpu]) -> LooseFiles<'a> {
     let names_any = |name: &Name, gpus: &[Gpu]| gpus.iter().any(|gpu| names(tree.relative(name), gpu));
-    let real = |name: &Name| fs::canonicalize(&name.path).ok();
+    let real = |name: &Name| files::canonicalize(&name.path).ok();
     let links = || tree.others.iter().filter(|(_, metadata)| metadata.is_symlink()).map(|(name, _)| name);
     // One GPU is often served with another's code: by a link such as `gfx941 -> gfx942`, or by a copy.
     let lent: HashSet<PathBuf> = links().filter(|link| names_any(link, keep)).filter_map(real).collect();
     let is_lent = |name: &Name| {
-        let directory = fs::canonicalize(Path::new(".").join(name.path.parent().unwrap_or(&name.path))).ok();
+        let directory = files::canonicalize(Path::new(".").join(name.path.parent().unwrap_or(&name.path))).ok();
         let places = real(name).into_iter().chain(directory);
         !lent.is_empty() && places.into_iter().any(|place| place.ancestors().any(|above| lent.contains(above)))
     };

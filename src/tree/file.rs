@@ -1,7 +1,7 @@
 //! One file of a tree, which is on the disk or in a wheel.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -121,7 +121,7 @@ impl TreeFile {
 
 /// Returns every name of a file, starting with its first, or `None` if some are neither known nor beside a known one.
 pub fn all_names(file: &TreeFile) -> Result<Option<Vec<PathBuf>>> {
-    let real = |path: &Path| fs::canonicalize(path).at(path);
+    let real = |path: &Path| files::canonicalize(path).at(path);
     let first = real(file.path())?;
     let mut names = file.names.iter().map(|name| real(&name.path)).collect::<Result<BTreeSet<_>>>()?;
     let is_complete = |names: &BTreeSet<PathBuf>| names.len() as u64 >= name_count(&file.metadata);

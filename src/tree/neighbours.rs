@@ -18,7 +18,7 @@ impl TreeFile {
     pub fn real_directory(&self) -> Result<PathBuf> {
         // A pipe has no directory.
         let is_on_disk = self.metadata.is_file() && !self.is_in_wheel();
-        let real = if is_on_disk { fs::canonicalize(self.path())? } else { self.path().to_owned() };
+        let real = if is_on_disk { files::canonicalize(self.path())? } else { self.path().to_owned() };
         Ok(real.parent().unwrap_or(&real).to_owned())
     }
 
@@ -31,7 +31,7 @@ impl TreeFile {
             return Ok(home.map(|home| Self { names: named(zip.input.path().join(inside)), home, ..self.clone() }));
         }
         let Some(metadata) = files::metadata(path).ok().filter(|found| found.is_file()) else { return Ok(None) };
-        let real = fs::canonicalize(path).at(path)?;
+        let real = files::canonicalize(path).at(path)?;
         // It starts from the current directory if the user's path for this file does.
         let current = env::current_dir().ok().filter(|_| self.path().is_relative());
         let short = current.and_then(|current| real.strip_prefix(current).ok().map(Path::to_owned));

@@ -47,7 +47,7 @@ impl<'a> OutputTree<'a> {
             if std::path::absolute(root)
                 .at(root)?
                 .ancestors()
-                .find_map(|path| fs::canonicalize(path).ok())
+                .find_map(|path| files::canonicalize(path).ok())
                 .is_some_and(|path| is_input(&path))
             {
                 bail!("{} is an input or lies inside one; leave out -o to rewrite in place", quoted(root));
@@ -137,6 +137,6 @@ impl<'a> OutputTree<'a> {
 fn last_part(path: &Path) -> Result<PathBuf> {
     match path.file_name() {
         Some(name) => Ok(name.into()),
-        None => Ok(fs::canonicalize(path).at(path)?.file_name().unwrap_or_default().into()),
+        None => Ok(files::canonicalize(path).at(path)?.file_name().unwrap_or_default().into()),
     }
 }

@@ -10,6 +10,7 @@ use super::names::{file_name, gpu_of_file, is_catalogue, is_code, is_shared_inde
 use crate::formats::catalogue;
 use crate::formats::gpu::Gpu;
 use crate::io::{AtPath, Input};
+use crate::sys::files;
 use crate::tree::TreeFile;
 
 /// Linux follows no more in one path.
@@ -37,7 +38,7 @@ impl LibraryFile<'_> {
             Some(_) => self.path.parent().unwrap_or(self.path).to_owned(),
             None => real_directory(self.path).at(self.path)?,
         };
-        let target = self.file.is_none().then(|| real_directory(&fs::canonicalize(self.path).ok()?).ok()).flatten();
+        let target = self.file.is_none().then(|| real_directory(&files::canonicalize(self.path).ok()?).ok()).flatten();
         Ok([own.clone(), target.unwrap_or(own)])
     }
 }
@@ -166,13 +167,13 @@ fn key(name: &str) -> &str {
 }
 
 fn real_directory(path: &Path) -> std::io::Result<PathBuf> {
-    fs::canonicalize(Path::new(".").join(path.parent().unwrap_or(path)))
+    files::canonicalize(Path::new(".").join(path.parent().unwrap_or(path)))
 }
 
 /// The one spelling of a path, with its last part left as it is even if that is a link.
 fn place(path: &Path) -> Option<PathBuf> {
     match path.file_name() {
         Some(name) => Some(real_directory(path).ok()?.join(name)),
-        None => fs::canonicalize(path).ok(),
+        None => files::canonicalize(path).ok(),
     }
 }

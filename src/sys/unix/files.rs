@@ -1,7 +1,7 @@
 //! What the standard library cannot portably ask about a file or do to one. A mode is Unix's twelve permission bits.
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
-pub use std::fs::{Metadata, canonicalize as tidy_path, metadata, read_link, rename, symlink_metadata};
+pub use std::fs::{Metadata, canonicalize, canonicalize as tidy_path, metadata, read_link, rename, symlink_metadata};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 pub use std::os::unix::fs::FileExt;

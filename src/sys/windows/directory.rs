@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::path::{self, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use windows_sys::Win32::Storage::FileSystem::{FILE_FLAG_OPEN_REPARSE_POINT, FILE_WRITE_ATTRIBUTES};
 
@@ -19,7 +19,7 @@ impl Directory {
 
     /// The path is resolved, since only what lies below it must not be reached through a link.
     pub fn open(path: &Path) -> io::Result<Self> {
-        fs::canonicalize(path).or_else(|_| path::absolute(path)).map(Self)
+        files::canonicalize(path).map(Self)
     }
 
     pub fn status(&self, path: &Path) -> io::Result<Status> {

@@ -149,6 +149,11 @@ pub fn link_program(program: &Path, path: &Path) -> io::Result<()> {
     })
 }
 
+/// Some RAM disks and network drives cannot tell a file's final path, and Wine cannot if it is long.
+pub fn canonicalize(path: impl AsRef<Path>) -> io::Result<PathBuf> {
+    fs::canonicalize(&path).or_else(|_| metadata(&path).and_then(|_| path::absolute(&path)))
+}
+
 /// A canonical path would start with `\\?\`, which not every tool takes.
 pub fn tidy_path(path: &Path) -> io::Result<PathBuf> {
     path::absolute(path)

@@ -12,7 +12,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use crate::support::{Run, Scratch};
+use crate::support::{IS_WINDOWS, Run, Scratch};
 
 /// A line for everything in a tree, with all that an archive keeps of it.
 fn describe(root: &Path) -> Vec<String> {
@@ -27,7 +27,12 @@ fn describe(root: &Path) -> Vec<String> {
             _ => "-".to_owned(),
         };
         let name = path.strip_prefix(root).unwrap();
-        format!("{name:?} {:o} {}.{:09} {content}", metadata.mode(), metadata.mtime(), metadata.mtime_nsec())
+        // Windows has no bits for running a file, and counts time in steps of 100 ns.
+        let (mode, nanoseconds) = match (metadata.mode(), metadata.mtime_nsec()) {
+            (mode, nanoseconds) if IS_WINDOWS => (mode & !0o111, nanoseconds / 100 * 100),
+            exact => exact,
+        };
+        format!("{name:?} {mode:o} {}.{nanoseconds:09} {content}", metadata.mtime())
     };
     entries.map(line).collect()
 }

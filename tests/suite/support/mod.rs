@@ -18,6 +18,7 @@ pub const FATLINK: &str = match option_env!("FATLINK_UNDER_TEST") {
     Some(other) => other,
     None => env!("CARGO_BIN_EXE_fatlink"),
 };
+pub const IS_WINDOWS: bool = option_env!("FATLINK_UNDER_TEST").is_some();
 pub const LLVM_VERSIONS: [u32; 2] = [19, 22];
 
 /// A program of Debian's LLVM 19 or 22.

@@ -2,10 +2,11 @@
 
 use std::ffi::OsStr;
 use std::fs;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
-use super::FATLINK;
+use super::{FATLINK, IS_WINDOWS};
 
 pub struct Scratch(tempfile::TempDir);
 
@@ -109,11 +110,16 @@ pub struct Outcome {
 
 impl From<Output> for Outcome {
     fn from(output: Output) -> Self {
+        // The tests spell paths with slashes. JSON doubles a backslash.
+        let text = |bytes| match String::from_utf8_lossy(bytes) {
+            text if IS_WINDOWS => text.replace(r"\\", "/").replace('\\', "/"),
+            text => text.into_owned(),
+        };
         Self {
             code: output.status.code(),
-            stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
             stdout_bytes: output.stdout,
-            stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
         }
     }
 }
@@ -141,6 +147,11 @@ impl Run for Command {
 
     #[track_caller]
     fn outcome(&mut self) -> Outcome {
+        // Windows has no bit for running a file, so a Linux program that it rewrote has lost it.
+        let program = self.get_current_dir().unwrap_or(Path::new("")).join(self.get_program());
+        if IS_WINDOWS && fs::metadata(&program).is_ok_and(|file| file.is_file() && file.mode() & 0o100 == 0) {
+            fs::set_permissions(program, fs::Permissions::from_mode(0o755)).unwrap();
+        }
         self.output().unwrap_or_else(|error| panic!("{self:?}: {error}")).into()
     }
 
