@@ -63,7 +63,7 @@ def compress(bench: Bench, inputs: list[Path], output: str) -> list[str]:
     for folder, (_, options) in list(VARIANTS.items())[1:]:
         (bench.scratch / folder).mkdir(exist_ok=True)
         command: list[str | Path] = [bench.fatlink, "compress", *options, *inputs, "-o", f"{folder}/{output}"]
-        row.append(f"{bench.measure(command, None, None, runs=1).seconds:.1f} s")
+        row.append(f"{bench.measure(command, None, None, runs=3).seconds:.1f} s")
     return row
 
 
@@ -79,7 +79,9 @@ def use(bench: Bench, package: str, module: str) -> list[list[str]]:
     script = PROJECT / "tests/suite/shrink/dpctl_results.py"
     if len({bench.run(python(folder, script, bench.scratch / folder / package)) for folder in VARIANTS}) != 1:
         raise SystemExit(f"{package} computes other results once it is compressed")
-    imports = bench.measure_in_turns([(python(folder, "-c", f"import {module}"), None) for folder in VARIANTS], None, 10)
+    imports = bench.measure_in_turns(
+        [(python(folder, "-c", f"import {module}"), None) for folder in VARIANTS], prepare=None, runs=30
+    )
     private = (int(bench.run(python(folder, "-c", f"import {module}; {PRIVATE_KIB}"))) * 1024 for folder in VARIANTS)
     times = [f"Python with `import {module}`", *(f"{result.seconds * 1000:.0f} ms" for result in imports)]
     return [times, megabytes("Its private memory", private)]
