@@ -3,7 +3,7 @@
 import os
 
 from benchmarks.harness import LLVM, Bench, size_of
-from benchmarks.real_code import HOST, ROCSPARSE, Bundle, bundles_in, thrust_module
+from benchmarks.real_code import HOST, ROCSPARSE, Bundle, bundles_in, cupy_module, thrust_module
 
 GPU = "hipv4-amdgcn-amd-amdhsa--"
 REAL = LLVM / "clang-offload-bundler"
@@ -20,8 +20,8 @@ def compare(bench: Bench, work: str, args: list[str], *, output: bool = False, r
     bench.compare(work, [bench.fatlink, "bundler", *ours], [REAL, *peer], outputs=outputs, runs=runs)
 
 
-def compress(bench: Bench, name: str, parts: list[Bundle]) -> None:
-    """Each GPU's payload is its code from all the parts."""
+def compress(bench: Bench, name: str, parts: list[Bundle], level: int | None = None) -> None:
+    """Each GPU's payload is its code from all the parts. Both tools get the same level, or none."""
     ids = list(parts[0])
     for index, entry in enumerate(ids):
         with (bench.scratch / f"code{index}").open("wb") as file:
@@ -30,14 +30,33 @@ def compress(bench: Bench, name: str, parts: list[Bundle]) -> None:
     inputs = [f"-input=code{index}" for index in range(len(ids))]
     args = ["-type=o", "-compress", "-bundle-align=4096", f"-targets={HOST},{','.join(ids)}", "-input=/dev/null"]
     work = f"Compress {total / 1e6:.1f} MB of {name}"
-    compare(bench, work, [*args, *inputs, "-output={}"], output=True, runs=7 if total > 2e7 else 30)
+    runs = 7 if total > 2e7 else 30
+    if level is not None:
+        args.append(f"-compression-level={level}")
+        work, runs = f"{work} at level {level}", 3
+    compare(bench, work, [*args, *inputs, "-output={}"], output=True, runs=runs)
+
+
+def nearest(bundles: list[Bundle], wanted: float) -> Bundle:
+    return min(bundles, key=lambda bundle: abs(size(bundle) - wanted))
+
+
+def higher_levels(bench: Bench) -> None:
+    """The search was tuned on none of these bundles."""
+    rocsparse = bundles_in(ROCSPARSE)
+    for wanted, levels in ((1.4e6, [19]), (1.42e7, [9, 16, 19])):
+        for level in levels:
+            compress(bench, "rocSPARSE", [nearest(rocsparse, wanted)], level)
+    # The code for all of its GPUs would take LLVM too long.
+    cub = bundles_in(cupy_module("cub"))[0]
+    compress(bench, "hipCUB for two GPUs", [dict(list(cub.items())[-2:])], 19)
 
 
 def real_bundles(bench: Bench) -> None:
     rocsparse = sorted(bundles_in(ROCSPARSE), key=size)
     compress(bench, "rocThrust", bundles_in(thrust_module()))
     for wanted in (3e5, 9e5, 1e7, 3.5e7):
-        compress(bench, "rocSPARSE", [min(rocsparse, key=lambda bundle: abs(size(bundle) - wanted))])
+        compress(bench, "rocSPARSE", [nearest(rocsparse, wanted)])
     compress(bench, "rocSPARSE", rocsparse[-5:-1])
     compress(bench, "rocSPARSE", rocsparse[-1:])
     (bench.scratch / "ours").rename(bench.scratch / "by-fatlink")
@@ -53,9 +72,11 @@ def unusual_bundles(bench: Bench) -> None:
     (bench.scratch / "noise").write_bytes(os.urandom(100_000_000))
     args = ["-type=o", "-compress", f"-targets={GPU}gfx90a", "-input=noise", "-output={}"]
     compare(bench, "Compress 100 MB of noise", args, output=True)
-    (bench.scratch / "tiny").write_bytes(os.urandom(2000))
+    for index in range(2000):
+        (bench.scratch / f"tiny{index}").write_bytes(os.urandom(2000))
+    inputs = [f"-input=tiny{index}" for index in range(2000)]
     ids = ",".join(f"hip-amdgcn-vendor{index}-amdhsa--gfx90a" for index in range(2000))
-    compare(bench, "Bundle 2,000 small entries", ["-type=o", f"-targets={ids}", *["-input=tiny"] * 2000, "-output={}"])
+    compare(bench, "Bundle 2,000 small entries", ["-type=o", f"-targets={ids}", *inputs, "-output={}"], runs=30)
 
 
 def layouts(bench: Bench) -> None:
@@ -95,6 +116,7 @@ def archives(bench: Bench) -> None:
 
 def run(bench: Bench) -> None:
     real_bundles(bench)
+    higher_levels(bench)
     unusual_bundles(bench)
     layouts(bench)
     archives(bench)

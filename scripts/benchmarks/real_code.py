@@ -14,8 +14,12 @@ ROCSPARSE = Path("/usr/lib/x86_64-linux-gnu/librocsparse.so.0")
 Bundle = dict[str, memoryview]
 
 
+def cupy_module(name: str) -> Path:
+    return next((REFERENCES / "cupy/cupy/cuda").glob(f"{name}.*.so"))
+
+
 def thrust_module() -> Path:
-    return next((REFERENCES / "cupy/cupy/cuda").glob("thrust.*.so"))
+    return cupy_module("thrust")
 
 
 def bundles_in(library: Path) -> list[Bundle]:

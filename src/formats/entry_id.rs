@@ -168,13 +168,17 @@ impl EntryId {
 
 impl fmt::Display for EntryId {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}-{}-{}", self.kind, self.triple(), self.target_id())
+        let [arch, vendor, os, env] = &self.triple;
+        f.write_str(&[&self.kind, arch, vendor, os, env, &self.processor].map(String::as_str).join("-"))?;
+        self.features.iter().try_for_each(|feature| write!(f, ":{feature}"))
     }
 }
 
 /// Two IDs for one processor of which the later names a feature that the first leaves open, so that a
 /// runtime could not tell which to load.
 pub fn find_conflict(ids: &[EntryId]) -> Option<(&EntryId, &EntryId)> {
+    // Only features can conflict, and most bundles name none.
+    ids.iter().find(|id| !id.features.is_empty())?;
     let mut sorted: Vec<_> = ids.iter().collect();
     sorted.sort_by_cached_key(|id| id.to_string());
     let mut firsts = BTreeMap::new();

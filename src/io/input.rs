@@ -75,6 +75,11 @@ impl Input {
         &self.metadata
     }
 
+    /// Other bytes were read whole when the file was opened, and no later change reaches them.
+    pub fn is_mapped(&self) -> bool {
+        matches!(self.bytes, Bytes::Mapped(_))
+    }
+
     /// Call this before publishing anything made from these bytes: a mapped file changes under its reader.
     pub fn ensure_unchanged(&self) -> Result<()> {
         match files::metadata(&self.path) {

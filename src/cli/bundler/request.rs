@@ -114,9 +114,11 @@ fn either_form(name: &str, new: Vec<PathBuf>, old: Vec<PathBuf>, warn: impl Fn(&
 
 fn entry_ids(targets: &[String], unbundle: bool) -> Result<Vec<EntryId>> {
     let ids: Vec<_> = targets.iter().map(|target| EntryId::parse(target)).collect();
-    let mut seen = HashSet::new();
+    let mut seen = HashSet::with_capacity(ids.len());
     for (target, id) in targets.iter().zip(&ids) {
-        ensure!(seen.insert(id.to_string()), "Duplicate targets are not allowed");
+        let stored = id.to_string();
+        let can_be_stored = EntryId::can_be_stored(&stored);
+        ensure!(seen.insert(stored), "Duplicate targets are not allowed");
         let kind = (!id.has_known_kind()).then(|| format!(", unknown offloading kind '{}'", id.kind));
         let triple = (!id.has_known_architecture()).then(|| {
             let fields: Vec<_> = target.split('-').skip(1).take(4).collect();
@@ -126,7 +128,7 @@ fn entry_ids(targets: &[String], unbundle: bool) -> Result<Vec<EntryId>> {
         // A short ID is clang 19's spelling if it is sound, and otherwise gets what LLVM 22 says of any short one.
         ensure!(faults.is_empty() || target.split('-').count() >= 5, "{TOO_FEW_FIELDS}");
         ensure!(faults.is_empty(), "invalid target '{target}'{faults}");
-        ensure!(EntryId::can_be_stored(&id.to_string()), "invalid target '{}'", target.escape_debug());
+        ensure!(can_be_stored, "invalid target '{}'", target.escape_debug());
     }
     if let Some((first, second)) = find_conflict(&ids) {
         bail!("Cannot bundle inputs with conflicting targets: '{first}' and '{second}'");

@@ -19,7 +19,7 @@ use super::encoder::{Directive, Encoder, Parameter};
 use super::header::MAGIC;
 use super::matches::{Found, WINDOW_LOG};
 use super::options::Options;
-use super::search::{SAMPLE, Search};
+use super::search::{LOOKAHEAD, SAMPLE, Search};
 use super::shared_buffer::SharedBuffer;
 use crate::base::Sink;
 use crate::base::threads;
@@ -121,10 +121,11 @@ impl<'a, S: Sink> FrameWriter<'a, S> {
         }
         self.done.content_left -= range.len() as u64;
         let last = if self.done.content_left == 0 { Directive::ZSTD_e_end } else { Directive::ZSTD_e_flush };
-        let (size, step) = (range.len(), search.step());
+        let (size, step) = (range.len(), search.step(range.len()));
 
         let mut search = |start: usize| match start < size {
-            true => part_up_to(range.start + size.min(start + step)).map(|data| search.matches(data, start)),
+            true => part_up_to(range.start + size.min(start + step + LOOKAHEAD))
+                .map(|data| search.matches(data, start..size.min(start + step))),
             false => Ok(Found::default()),
         };
         let mut buffer = vec![0; (size + 1024).min(512 << 10)];

@@ -7,7 +7,7 @@
 use super::matches::{Match, Table, bytes, mix, word};
 
 /// The bytes that a far copy must have in common.
-const FAR_KEY: usize = 32;
+pub const FAR_KEY: usize = 32;
 /// Where nothing matches we skip ahead, and look for far copies only at this byte. Random data and text both have it.
 const LANDMARK: u8 = b'3';
 /// Longer skips record too few positions to notice that the content has begun to repeat, as DWARF's ranges do.
@@ -19,6 +19,8 @@ pub struct Matcher {
     middle: Table,
     far: Table,
     recent_distances: [usize; 3],
+    /// Where the last match ends.
+    matched: usize,
 }
 
 impl Matcher {
@@ -29,11 +31,14 @@ impl Matcher {
             // A larger table than this misses the cache so often that the search takes twice as long.
             far: Table::new(content_size.max(1).ilog2().saturating_sub(8).clamp(15, 18)),
             recent_distances: [4, 8, 1],
+            matched: 0,
         }
     }
 
-    /// The matches from `from` to the end of `data`, in order. Earlier calls must have covered what precedes it.
+    /// The matches from `from` on, in order. The last [`FAR_KEY`] bytes of `data` start none, and are left to the next
+    /// call. Earlier calls must have covered what precedes `from`.
     pub fn parse(&mut self, data: &[u8], from: usize) -> Vec<Match> {
+        let from = from.max(self.matched);
         let mut matches = Vec::with_capacity((data.len() - from) / 16);
         let limit = data.len().saturating_sub(FAR_KEY);
         let mut literals_start = from;
@@ -82,6 +87,7 @@ impl Matcher {
             self.far.prefetch(hash);
             far_probe = Some((position, hash));
         }
+        self.matched = literals_start;
         matches
     }
 

@@ -1,15 +1,20 @@
 //! Who finds the matches, by the level and the content.
 
-use super::matcher::Matcher;
+use std::ops::Range;
+
+use super::matcher::{FAR_KEY, Matcher};
 use super::matches::Found;
 use super::optimal::{self, Effort, Optimal};
 use super::options::{DEFAULT_LEVEL, Options};
-use crate::base::STEP;
+use super::shared_buffer::step_for;
 
 /// Below this, zstd's own search finds more, and time does not matter.
 const LEAST_FOR_OURS: usize = 256 << 10;
 /// This much of the content's start tells text from code.
 pub const SAMPLE: usize = 64 << 10;
+
+/// A search may look at this much of what follows its step.
+pub const LOOKAHEAD: usize = FAR_KEY;
 
 pub enum Search {
     /// zstd searches as it codes.
@@ -29,17 +34,17 @@ impl Search {
         }
     }
 
-    /// How much content to search at a time.
-    pub fn step(&self) -> usize {
-        if let Self::Optimal(_) = self { optimal::ROUND } else { STEP }
+    /// How much of `size` bytes to search at a time.
+    pub fn step(&self, size: usize) -> usize {
+        if let Self::Optimal(_) = self { optimal::ROUND } else { step_for(size) }
     }
 
-    /// Searches from `from` to the end of `data`. Earlier calls must have covered what precedes it.
-    pub fn matches(&mut self, data: &[u8], from: usize) -> Found {
+    /// Searches a step of `data`. Earlier calls must have covered what precedes it.
+    pub fn matches(&mut self, data: &[u8], step: Range<usize>) -> Found {
         match self {
             Self::Zstd => Found::default(),
-            Self::Quick(matcher) => Found { matches: matcher.parse(data, from), block_ends: Vec::new() },
-            Self::Optimal(optimal) => optimal.parse(data, from),
+            Self::Quick(matcher) => Found { matches: matcher.parse(data, step.start), block_ends: Vec::new() },
+            Self::Optimal(optimal) => optimal.parse(&data[..step.end], step.start),
         }
     }
 }

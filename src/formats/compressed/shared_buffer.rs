@@ -42,8 +42,8 @@ impl<'a> SharedBuffer<'a> {
         while self.filled.load(Ordering::Acquire) < end {
             self.fill_next(self.filling.lock().unwrap_or_else(PoisonError::into_inner), end)?;
         }
-        // The thread in the lead reads ahead, so that one close behind need not wait for it.
-        let ahead = self.size().min(end + 4 * STEP);
+        // The thread in the lead reads ahead, so that one close behind need not wait for it. At first neither leads.
+        let ahead = self.size().min(end + end.min(4 * STEP));
         while self.filled.load(Ordering::Acquire) < ahead
             && let Ok(filling) = self.filling.try_lock()
         {
@@ -56,7 +56,7 @@ impl<'a> SharedBuffer<'a> {
     fn fill_next(&self, _filling: MutexGuard<()>, unless_past: usize) -> Result<()> {
         let start = self.filled.load(Ordering::Acquire);
         if start < unless_past {
-            let len = STEP.min(self.size() - start);
+            let len = step_for(self.size()).min(self.size() - start);
             // This takes all the pages in one call. Huge ones would be a little faster at best, and in a virtual machine that
             // hands free memory back to its host, far slower.
             memory::populate(self.start.as_ptr().wrapping_add(start), len);
@@ -71,5 +71,11 @@ impl<'a> SharedBuffer<'a> {
 
 /// `range` in steps, each of which [`SharedBuffer::up_to`] can make available at once.
 pub fn steps(range: Range<usize>) -> impl Iterator<Item = Range<usize>> {
-    range.clone().step_by(STEP).map(move |start| start..range.end.min(start + STEP))
+    let step = step_for(range.len());
+    range.clone().step_by(step).map(move |start| start..range.end.min(start + step))
+}
+
+/// Threads work on different steps, so small content needs small ones to keep them all busy.
+pub fn step_for(size: usize) -> usize {
+    (size / 32).next_power_of_two().clamp(STEP / 8, STEP)
 }

@@ -58,7 +58,7 @@ pub fn bundle(request: &Bundling) -> Result<BundlerReport> {
         Some(options) => compressed::compress(&bundle, options, &mut output).map(Some),
         None => output.fill(&bundle).map(|()| None),
     };
-    inputs.iter().try_for_each(Input::ensure_unchanged)?;
+    inputs.iter().filter(|input| input.is_mapped()).try_for_each(Input::ensure_unchanged)?;
     report.container = written?;
     report.output_bytes = report.container.map_or(bundle.size(), |header| header.total_size);
     output.commit()?;

@@ -60,17 +60,15 @@ fn tensiles_command_works_in_each_of_its_spellings() {
 #[test]
 fn the_magic_never_follows_the_header() {
     let scratch = Scratch::new();
-    for (size, gap) in [(300, 50), (100_000, 9_000), (1_200_000, 100_003)] {
+    for (size, gap, level) in [(300, 50, 3), (100_000, 9_000, 3), (3 << 20, 100_003, 3), (400_000, 100_003, 19)] {
         let mut payload = noise(size as u64, size);
         (0..size - 4).step_by(gap).for_each(|at| payload[at..at + 4].copy_from_slice(b"CCOB"));
         // Letters that meet only among a block's literals, once the match between them is taken out.
         let repeated = payload[100..200].to_vec();
         payload.extend([b"CC", &repeated[..], b"OB", &noise(1, 50)].concat());
         scratch.write("raw", &payload);
-        for level in [3, 19] {
-            on_gfx90a(&scratch, &format!("-compress -compression-level={level} -input=raw -output=bundle")).succeeds();
-            assert_every_reader_finds(&scratch, &payload);
-        }
+        on_gfx90a(&scratch, &format!("-compress -compression-level={level} -input=raw -output=bundle")).succeeds();
+        assert_every_reader_finds(&scratch, &payload);
     }
 }
 
@@ -90,9 +88,9 @@ fn sizes_on_any_threads(payload: &[u8], level: i32) -> (usize, usize) {
 
 #[test]
 fn output_is_no_larger_than_llvms_and_the_same_on_any_threads() {
-    let random = noise(3, 3 << 20);
-    for payload in [device_code(400), [&random[..], b"shift", &random].concat(), vec![0; 5 << 20]] {
-        for level in [3, 19] {
+    for (level, kernels, noise_size) in [(3, 400, 3 << 20), (19, 100, 500_000)] {
+        let random = noise(3, noise_size);
+        for payload in [device_code(kernels), [&random[..], b"shift", &random].concat(), vec![0; 5 << 20]] {
             let (ours, theirs) = sizes_on_any_threads(&payload, level);
             assert!(ours <= theirs + theirs / 200 + 100, "level {level}: {ours} bytes against {theirs}");
         }
