@@ -8,7 +8,7 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, ensure};
 
-use super::codec::{self, Codec, Effort};
+use super::codec::{self, Codec, CodecEffort};
 use super::limits::LARGEST_BLOCK;
 use super::streams::{Lengths, PerStream, Stream, Streams};
 use super::wire::{Put, StreamReader};
@@ -25,7 +25,7 @@ pub struct Block {
 
 impl Block {
     /// Returns the frame's payload, and how many bytes of it each stream took.
-    pub fn compress(self, effort: Effort) -> Result<(Vec<u8>, Lengths)> {
+    pub fn compress(self, effort: CodecEffort) -> Result<(Vec<u8>, Lengths)> {
         let cut =
             |stream: Stream| codec::segments(stream, &self.streams[stream], effort).map(move |bytes| (stream, bytes));
         let segments: Vec<_> = Stream::ALL.into_iter().flat_map(cut).collect();

@@ -23,7 +23,7 @@ mod transform;
 mod wire;
 mod writer;
 
-pub use codec::Effort;
+pub use codec::CodecEffort;
 pub use frames::{MAGIC, Version, is_archive};
 pub use index::{Member, MemberKind, Time};
 pub use reader::{ArchiveReader, ContentSink};

@@ -12,7 +12,7 @@ use super::frames::{ArchiveFrames, Version};
 use super::streams::{Stream, Streams};
 use super::transform::{self, TransformEncoder};
 use super::wire::Put;
-use super::{Effort, Expansion, Member, index, planner, record};
+use super::{CodecEffort, Expansion, Member, index, planner, record};
 use crate::base::release;
 
 /// A block ends once its streams hold this much. The last piece can still add twice its own size.
@@ -21,7 +21,7 @@ const COPY_STEP: usize = 16 << 20;
 
 pub struct Writer<W> {
     frames: ArchiveFrames<W>,
-    effort: Effort,
+    effort: CodecEffort,
     version: Version,
     streams: Streams,
     encoder: TransformEncoder,
@@ -39,7 +39,7 @@ pub struct Written {
 
 impl<W: Write> Writer<W> {
     /// `members` start with the root and are in the order of a sorted, depth-first walk.
-    pub fn new(sink: W, members: &[Member], effort: Effort, version: Version) -> Result<Self> {
+    pub fn new(sink: W, members: &[Member], effort: CodecEffort, version: Version) -> Result<Self> {
         let (index, _) = Block { streams: index::write(members)?, content_hash: 0 }.compress(effort)?;
         let mut frames = ArchiveFrames::new(sink, version)?;
         frames.write(&index)?;

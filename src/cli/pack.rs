@@ -13,9 +13,9 @@ use super::arguments::source_date_epoch;
 use super::progress::size;
 use super::report::{Failures, Style, Summary, counted};
 use super::rewrite::{CompressOptions, compress_in_place};
-use crate::archive::{Effort, Member, MemberKind, Time};
+use crate::archive::{CodecEffort, Member, MemberKind, Time};
 use crate::formats::container;
-use crate::jobs::pack::{Compressed, Options, Packed, Packing, Unpacking};
+use crate::jobs::pack::{Compressed, PackOptions, Packed, Packing, Unpacking};
 use crate::settings::Settings;
 use crate::sys::files;
 use crate::tree::has_wheel_ending;
@@ -91,9 +91,9 @@ impl Pack {
             !(self.is_piped() && io::stdout().is_terminal()),
             "an archive is not for a terminal; redirect it, or name a file"
         );
-        let effort = if self.smallest || settings.smallest { Effort::Smallest } else { Effort::Default };
+        let effort = if self.smallest || settings.smallest { CodecEffort::Smallest } else { CodecEffort::Default };
         let latest_time = source_date_epoch()?.map(|seconds| Time { seconds, nanoseconds: 0 });
-        let options = Options { effort, expand: self.expand, latest_time };
+        let options = PackOptions { effort, expand: self.expand, latest_time };
         let packing = Packing::new(&self.dir, &self.output, options)?;
         let bar = self.style.bar(content_size(&packing.members), "packing");
         let packed = packing.run(&|bytes| bar.inc(bytes))?;

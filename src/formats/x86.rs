@@ -12,7 +12,7 @@ use crate::base::{STEP, release};
 const LONGEST_PATTERN: usize = 10;
 
 /// Addresses that code might name.
-pub struct Target {
+pub struct WantedAddresses {
     pub addresses: Range<usize>,
     /// Whether other code could know it by a symbol. Then loads count too, and not only taking its address.
     pub is_named: bool,
@@ -30,7 +30,11 @@ pub enum Base {
 
 /// Whether any instruction seems to refer to one of `targets`, which must be sorted and must not overlap. Each section
 /// of code comes with its address.
-pub fn refers_to<'a>(mut sections: impl Iterator<Item = (usize, &'a [u8])>, targets: &[Target], base: Base) -> bool {
+pub fn refers_to<'a>(
+    mut sections: impl Iterator<Item = (usize, &'a [u8])>,
+    targets: &[WantedAddresses],
+    base: Base,
+) -> bool {
     let Some((first, last)) = targets.first().zip(targets.last()) else { return false };
     let span = first.addresses.start..last.addresses.end;
     let search = OperandScan { targets, span, base, any_named: targets.iter().any(|target| target.is_named) };
@@ -45,7 +49,7 @@ pub fn refers_to<'a>(mut sections: impl Iterator<Item = (usize, &'a [u8])>, targ
 }
 
 struct OperandScan<'t> {
-    targets: &'t [Target],
+    targets: &'t [WantedAddresses],
     span: Range<usize>,
     base: Base,
     any_named: bool,
@@ -56,7 +60,7 @@ impl OperandScan<'_> {
         self.base == Base::Fixed
     }
 
-    fn target_at(&self, address: usize) -> Option<&Target> {
+    fn target_at(&self, address: usize) -> Option<&WantedAddresses> {
         let after = |_| self.targets.partition_point(|target| target.addresses.start <= address);
         let last = self.span.contains(&address).then_some(()).map(after)? - 1;
         Some(&self.targets[last]).filter(|target| target.addresses.contains(&address))

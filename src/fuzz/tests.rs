@@ -10,8 +10,8 @@ use proptest::sample::{Index, select};
 use super::*;
 use crate::seeded;
 
-type Target = (&'static str, fn(&[u8]));
-const TARGETS: [Target; 11] = [
+type FuzzTarget = (&'static str, fn(&[u8]));
+const TARGETS: [FuzzTarget; 11] = [
     ("stream", stream),
     ("bundle", bundle),
     ("kernel", kernel),

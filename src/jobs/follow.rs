@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use memchr::memmem;
 
-use crate::formats::container::{self, DeviceCode, Found, Reference, Search};
+use crate::formats::container::{self, DeviceCode, Found, Reference, SearchPath};
 use crate::formats::entry_id::EntryId;
 use crate::formats::gpu::Gpu;
 use crate::io::{AtPath, Input, quoted};
@@ -123,7 +123,12 @@ impl<'r> WantedBundles<'r> {
 }
 
 /// The files that a search path stands for, in order, each with the target that took the placeholder's place.
-fn matches(file: &TreeFile, directory: &Path, pattern: &[u8], search: &Search) -> Result<Vec<(TreeFile, Option<Gpu>)>> {
+fn matches(
+    file: &TreeFile,
+    directory: &Path,
+    pattern: &[u8],
+    search: &SearchPath,
+) -> Result<Vec<(TreeFile, Option<Gpu>)>> {
     let existing = |parts: &[&[u8]]| file.neighbour(&directory.join(path_from_bytes(&parts.concat())));
     let Some(at) = memmem::find(pattern, search.placeholder.as_bytes()) else {
         return Ok(Vec::from_iter(existing(&[pattern])?.map(|holder| (holder, None))));

@@ -27,7 +27,7 @@ const TOOLS: [(&str, Role); 2] = [(BUNDLER, Role::Bundler), (LLD, Role::Linker)]
 const KEPT_PREFIX: &str = "fatlink-real-";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum State {
+pub enum DiversionState {
     Absent,
     Real,
     Diverted,
@@ -38,13 +38,13 @@ pub enum State {
 }
 
 /// The name of one tool in a toolchain's directory.
-pub struct Place {
+pub struct ToolPath {
     pub tool: PathBuf,
     /// Where the real tool is kept while fatlink has its name.
     pub kept: PathBuf,
 }
 
-impl Place {
+impl ToolPath {
     pub fn of(tool: PathBuf) -> Self {
         Self { kept: with_prefix(&tool, KEPT_PREFIX), tool }
     }
@@ -63,26 +63,26 @@ impl Place {
         None
     }
 
-    pub fn state(&self) -> Result<State> {
+    pub fn state(&self) -> Result<DiversionState> {
         let is_ours = is_fatlink(&self.tool) || is_copy_of_fatlink(&self.tool)?;
         Ok(match (exists(&self.tool), exists(&self.kept)) {
-            (false, false) => State::Absent,
-            (true, false) if is_ours => State::LeadsToFatlink,
-            (true, false) => State::Real,
-            (true, true) if !is_ours => State::Upgraded,
+            (false, false) => DiversionState::Absent,
+            (true, false) if is_ours => DiversionState::LeadsToFatlink,
+            (true, false) => DiversionState::Real,
+            (true, true) if !is_ours => DiversionState::Upgraded,
             // Where someone has deleted our copy, the kept tool is the only one left.
-            (_, true) => State::Diverted,
+            (_, true) => DiversionState::Diverted,
         })
     }
 
-    fn divert(&self, state: State) -> Result<()> {
-        if matches!(state, State::Absent | State::LeadsToFatlink) {
+    fn divert(&self, state: DiversionState) -> Result<()> {
+        if matches!(state, DiversionState::Absent | DiversionState::LeadsToFatlink) {
             return Ok(());
         }
         let draft = self.draft();
         let replace = || {
             copy_program(&own_path()?, &draft).at(&draft)?;
-            if state != State::Diverted {
+            if state != DiversionState::Diverted {
                 remove_if_there(&self.kept)?;
                 // This gives a symbolic link a second name too, and does not follow it.
                 fs::hard_link(&self.tool, &self.kept).at(&self.kept)?;
@@ -92,11 +92,11 @@ impl Place {
         replace().inspect_err(|_| _ = fs::remove_file(&draft))
     }
 
-    fn restore(&self, state: State) -> Result<()> {
+    fn restore(&self, state: DiversionState) -> Result<()> {
         match state {
-            State::Diverted => files::rename(&self.kept, &self.tool).at(&self.tool),
-            State::Upgraded => remove_if_there(&self.kept),
-            State::Absent | State::Real | State::LeadsToFatlink => Ok(()),
+            DiversionState::Diverted => files::rename(&self.kept, &self.tool).at(&self.tool),
+            DiversionState::Upgraded => remove_if_there(&self.kept),
+            DiversionState::Absent | DiversionState::Real | DiversionState::LeadsToFatlink => Ok(()),
         }
     }
 
@@ -107,27 +107,30 @@ impl Place {
 }
 
 /// Diverts the tools in `directory`, or renews their copies of fatlink. Returns the state that each was found in.
-pub fn divert(directory: &Path) -> Result<Vec<(Place, State)>> {
-    change_each_tool(directory, Place::divert)
+pub fn divert(directory: &Path) -> Result<Vec<(ToolPath, DiversionState)>> {
+    change_each_tool(directory, ToolPath::divert)
 }
 
 /// Gives the real tools their names back. Returns the state that each was found in.
-pub fn undo(directory: &Path) -> Result<Vec<(Place, State)>> {
-    change_each_tool(directory, Place::restore)
+pub fn undo(directory: &Path) -> Result<Vec<(ToolPath, DiversionState)>> {
+    change_each_tool(directory, ToolPath::restore)
 }
 
-fn change_each_tool(directory: &Path, change: fn(&Place, State) -> Result<()>) -> Result<Vec<(Place, State)>> {
+fn change_each_tool(
+    directory: &Path,
+    change: fn(&ToolPath, DiversionState) -> Result<()>,
+) -> Result<Vec<(ToolPath, DiversionState)>> {
     let lock = files::open_directory(directory).at(directory)?;
     // NFS and Windows cannot lock a directory, which matters only if two of us run at once.
     let _ = lock.lock();
     let mut found = Vec::new();
     for (name, _) in TOOLS {
-        let place = Place::of(directory.join(program_file(name)));
+        let place = ToolPath::of(directory.join(program_file(name)));
         ensure!(!place.tool.is_dir(), "{} is a directory", quoted(&place.tool));
         let state = place.state()?;
         found.push((place, state));
     }
-    if found.iter().all(|(_, state)| *state == State::Absent) {
+    if found.iter().all(|(_, state)| *state == DiversionState::Absent) {
         bail!("{} holds neither {BUNDLER} nor {LLD}; name the directory that clang is in", quoted(directory));
     }
     for (place, state) in &found {
@@ -139,14 +142,15 @@ fn change_each_tool(directory: &Path, change: fn(&Place, State) -> Result<()>) -
 
 /// The real tool, if this process runs a copy that `divert` put in its place.
 pub fn kept_beside_us() -> Option<MeantTool> {
-    let place = Place::of(own_path().ok()?);
+    let place = ToolPath::of(own_path().ok()?);
     let (_, role) = TOOLS.into_iter().find(|(name, _)| program_name(&place.tool) == *name)?;
     exists(&place.kept).then(|| MeantTool { role, path: place.kept, called_as: std::env::args_os().next() })
 }
 
 /// The real tool if `path` leads to a diverted one, and else `path`.
 pub fn real_behind(path: PathBuf) -> PathBuf {
-    let diverted = Place::behind(&path).filter(|place| place.state().is_ok_and(|state| state == State::Diverted));
+    let diverted =
+        ToolPath::behind(&path).filter(|place| place.state().is_ok_and(|state| state == DiversionState::Diverted));
     diverted.map_or(path, |place| place.kept)
 }
 

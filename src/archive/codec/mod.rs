@@ -21,7 +21,7 @@ const LARGEST_MODELLED: usize = 40 << 20;
 const MOST_MODELLED_BYTES: usize = 12 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Effort {
+pub enum CodecEffort {
     Default,
     Smallest,
 }
@@ -76,20 +76,20 @@ impl Codec {
 }
 
 /// Cuts a stream into equal segments, which keep words whole.
-pub fn segments(stream: Stream, bytes: &[u8], effort: Effort) -> impl Iterator<Item = &[u8]> {
+pub fn segments(stream: Stream, bytes: &[u8], effort: CodecEffort) -> impl Iterator<Item = &[u8]> {
     let largest =
-        if effort == Effort::Smallest && stream.family().is_some() { LARGEST_MODELLED } else { LARGEST_SEGMENT };
+        if effort == CodecEffort::Smallest && stream.family().is_some() { LARGEST_MODELLED } else { LARGEST_SEGMENT };
     let count = bytes.len().div_ceil(largest).max(1);
     bytes.chunks(bytes.len().div_ceil(count).max(1).next_multiple_of(4))
 }
 
-pub fn memory_to_compress(size: usize, effort: Effort) -> usize {
-    let model = if effort == Effort::Smallest { model::memory(size.min(LARGEST_MODELLED)) } else { 0 };
+pub fn memory_to_compress(size: usize, effort: CodecEffort) -> usize {
+    let model = if effort == CodecEffort::Smallest { model::memory(size.min(LARGEST_MODELLED)) } else { 0 };
     size + lzma::memory_to_compress(size).max(model)
 }
 
 /// The result is never larger than `bytes`.
-pub fn compress(stream: Stream, bytes: &[u8], effort: Effort) -> Result<(Codec, Vec<u8>)> {
+pub fn compress(stream: Stream, bytes: &[u8], effort: CodecEffort) -> Result<(Codec, Vec<u8>)> {
     let quick = quickly_compressed(bytes)?;
     // Trying harder on what is compressed already takes long and gains nothing.
     let is_dense = bytes.len() > 1 << 20 && quick.len() > bytes.len() - bytes.len() / 50;
@@ -102,18 +102,18 @@ pub fn compress(stream: Stream, bytes: &[u8], effort: Effort) -> Result<(Codec, 
     };
     match (stream.family(), effort) {
         _ if is_dense => {}
-        (Some(family), Effort::Smallest) => match model::compress_code(family, bytes) {
+        (Some(family), CodecEffort::Smallest) => match model::compress_code(family, bytes) {
             Some(modelled) => offer(CodeModel, modelled),
             None => offer(Lzma, lzma::compress(stream, bytes, LzmaSearch::Thorough)?),
         },
-        (Some(family), Effort::Default) => match helpful_deltas(family, bytes, quick_size)? {
+        (Some(family), CodecEffort::Default) => match helpful_deltas(family, bytes, quick_size)? {
             Some(deltas) => offer(DeltaLzma, lzma::compress(stream, &deltas, LzmaSearch::Quick)?),
             None => offer(Lzma, lzma::compress(stream, bytes, LzmaSearch::Thorough)?),
         },
         (None, _) => {
             offer(Lzma, lzma::compress(stream, bytes, LzmaSearch::Thorough)?);
             let suits_model = bytes.len() <= MOST_MODELLED_BYTES && !matches!(stream, Stream::Bundles | Stream::X86);
-            if effort == Effort::Smallest && suits_model {
+            if effort == CodecEffort::Smallest && suits_model {
                 offer(ByteModel, model::compress_bytes(bytes));
             }
         }

@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 use crate::cli::report::{Failures, Summary};
 use crate::settings::{Settings, VARIABLES};
-use crate::toolchain::divert::{Place, State};
+use crate::toolchain::divert::{DiversionState, ToolPath};
 use crate::toolchain::preload::Preload;
 use crate::toolchain::{BUNDLER, Caller, HOST_LINKERS, RealTool, Wanted, identity, shim};
 
@@ -76,10 +76,12 @@ fn describe(out: &mut impl Write, wanted: &Wanted, chosen: &RealTool) -> Result<
 }
 
 fn describe_diversion(out: &mut impl Write, tool: &RealTool) -> fmt::Result {
-    let Some(place) = Place::behind(&tool.path) else { return Ok(()) };
+    let Some(place) = ToolPath::behind(&tool.path) else { return Ok(()) };
     match place.state() {
-        Ok(State::Diverted) => writeln!(out, "        diverted: {} is fatlink", place.tool.display()),
-        Ok(State::Upgraded) => writeln!(out, "        was diverted and has been replaced; run `fatlink divert` again"),
+        Ok(DiversionState::Diverted) => writeln!(out, "        diverted: {} is fatlink", place.tool.display()),
+        Ok(DiversionState::Upgraded) => {
+            writeln!(out, "        was diverted and has been replaced; run `fatlink divert` again")
+        }
         _ => Ok(()),
     }
 }

@@ -18,7 +18,7 @@ use super::report::{Style, Summary};
 use crate::io::quoted;
 use crate::settings::{RUN_DIR, Settings};
 use crate::sys::conventions::shell_assignment;
-use crate::toolchain::divert::{self, State};
+use crate::toolchain::divert::{self, DiversionState};
 use crate::toolchain::preload::Preload;
 use crate::toolchain::shim::{self, Assignment, Shim};
 
@@ -106,14 +106,14 @@ fn divert(directory: &Path, undo: bool) -> Result<Summary> {
     let (mut text, mut rows) = (String::new(), Vec::new());
     for (place, found) in if undo { divert::undo(directory) } else { divert::divert(directory) }? {
         let outcome = match (found, undo) {
-            (State::Absent, _) => "is not installed".to_owned(),
-            (State::LeadsToFatlink, _) => {
+            (DiversionState::Absent, _) => "is not installed".to_owned(),
+            (DiversionState::LeadsToFatlink, _) => {
                 "leads to fatlink, with no real tool beside it, and was left alone".to_owned()
             }
             (_, false) => format!("is fatlink; the real tool is {}", quoted(&place.kept)),
-            (State::Real, true) => "was not diverted".to_owned(),
-            (State::Diverted, true) => "is the real tool again".to_owned(),
-            (State::Upgraded, true) => "had been replaced, and stays; the older tool was removed".to_owned(),
+            (DiversionState::Real, true) => "was not diverted".to_owned(),
+            (DiversionState::Diverted, true) => "is the real tool again".to_owned(),
+            (DiversionState::Upgraded, true) => "had been replaced, and stays; the older tool was removed".to_owned(),
         };
         text += &format!("{} {outcome}\n", quoted(&place.tool));
         rows.push(json!({"tool": place.tool.to_string_lossy(), "outcome": outcome}));

@@ -36,12 +36,12 @@ pub struct FrameWriter<'a, S> {
     options: Options,
     start: u64,
     header: Vec<u8>,
-    done: Progress,
+    done: FrameState,
 }
 
 /// What has been written so far. An abandoned part is undone by going back to a copy of this.
 #[derive(Clone)]
-struct Progress {
+struct FrameState {
     content_left: u64,
     checksum: Xxh64,
     /// The last bytes of output, to find a magic that spans two writes.
@@ -54,7 +54,13 @@ impl<'a, S: Sink> FrameWriter<'a, S> {
         let (start, header) = (sink.stream_position()?, frame_header(size));
         sink.write_all(&header)?;
         let tail = *header.last_chunk().expect("a header is longer than the magic");
-        Ok(Self { sink, options, start, header, done: Progress { content_left: size, checksum: Xxh64::new(0), tail } })
+        Ok(Self {
+            sink,
+            options,
+            start,
+            header,
+            done: FrameState { content_left: size, checksum: Xxh64::new(0), tail },
+        })
     }
 
     /// Adds `range` of the buffer to the frame's content.

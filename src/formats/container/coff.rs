@@ -17,7 +17,7 @@ use crate::formats::bundle::MAGIC;
 use crate::formats::coff::{self, Coff, NewSection, Pointer, References, Section, Symbol};
 use crate::formats::edits::Edits;
 use crate::formats::elf::Dependencies;
-use crate::formats::x86::{self, Target};
+use crate::formats::x86::{self, WantedAddresses};
 
 pub fn recognises(start: &[u8]) -> bool {
     coff::is_object(start) || start.starts_with(b"MZ")
@@ -41,7 +41,7 @@ pub fn open(file: &[u8]) -> Result<Found<'_>> {
 
 struct CoffFile<'a> {
     coff: Coff<'a>,
-    regions: Vec<Region<'a>>,
+    regions: Vec<CoffRegion<'a>>,
 }
 
 impl Container for CoffFile<'_> {
@@ -103,7 +103,7 @@ fn is_device_section(section: &Section) -> bool {
 }
 
 /// Adds the device code of `coff` to `pieces`, and returns the sections in which it can be replaced.
-fn scan<'a>(coff: &Coff<'a>, pieces: &mut Vec<DeviceCode<'a>>, has_stale_bundles: bool) -> Result<Vec<Region<'a>>> {
+fn scan<'a>(coff: &Coff<'a>, pieces: &mut Vec<DeviceCode<'a>>, has_stale_bundles: bool) -> Result<Vec<CoffRegion<'a>>> {
     let mut found = Vec::from_iter(coff.sections.iter().enumerate().filter(|(_, section)| is_device_section(section)));
     found.retain(|(_, section)| !has_stale_bundles || !is_named(section, HIP_SECTION));
     if found.is_empty() {
@@ -124,7 +124,7 @@ fn scan<'a>(coff: &Coff<'a>, pieces: &mut Vec<DeviceCode<'a>>, has_stale_bundles
         let region = scanned.with_context(|| format!("section {}", section.display_name()))?.and_then(|()| {
             match (&irregularity, &references) {
                 (Some(reason), _) | (_, Err(reason)) => bail!("{reason}"),
-                (None, Ok(references)) => Region::new(coff, index, references, pieces, first),
+                (None, Ok(references)) => CoffRegion::new(coff, index, references, pieces, first),
             }
         });
         match region {
@@ -164,7 +164,7 @@ fn scan_section<'a>(
 }
 
 /// A section of which every byte and every reference is accounted for, so that its pieces can be replaced and moved.
-struct Region<'a> {
+struct CoffRegion<'a> {
     section: usize,
     /// Indices among the pieces of the whole file. The others here are counted from the first of these.
     pieces: Range<usize>,
@@ -175,7 +175,7 @@ struct Region<'a> {
     symbols: Vec<(Symbol<'a>, Option<usize>)>,
 }
 
-impl<'a> Region<'a> {
+impl<'a> CoffRegion<'a> {
     /// For the section that holds `all_pieces[first..]`. Fails with the reason why they must stay as they are.
     fn new(
         coff: &Coff,
@@ -263,7 +263,7 @@ impl<'a> Region<'a> {
         let section = &coff.sections[self.section];
         let targets = Vec::from_iter(pieces.iter().map(|piece| {
             let start = section.addresses.start + (piece.offset - section.content.start);
-            Target { addresses: start..start + HEADER_BYTES_SEARCHED.min(piece.stored.len()), is_named: false }
+            WantedAddresses { addresses: start..start + HEADER_BYTES_SEARCHED.min(piece.stored.len()), is_named: false }
         }));
         let code = coff.sections.iter().filter(|section| section.has_flag(pe::IMAGE_SCN_MEM_EXECUTE));
         x86::refers_to(code.map(|section| (section.addresses.start, section.bytes)), &targets, x86::Base::None)

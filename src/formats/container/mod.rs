@@ -26,7 +26,7 @@ use anyhow::Result;
 
 pub use self::code::{DeviceCode, EMBEDDED, Effort, Replacement};
 pub use self::found::{Found, Room};
-pub use self::reference::{Reference, Search};
+pub use self::reference::{Reference, SearchPath};
 use super::bitcode;
 
 /// How many of a file's first bytes tell its kind. A tar archive takes the most.

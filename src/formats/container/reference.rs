@@ -5,12 +5,12 @@ use std::sync::Arc;
 /// Stands for one bundle, whose entries are members of other files.
 pub struct Reference<'a> {
     /// The same for all references of a file.
-    pub search: Arc<Search<'a>>,
+    pub search: Arc<SearchPath<'a>>,
     pub number: u32,
 }
 
 /// Where a runtime looks for the other files.
-pub struct Search<'a> {
+pub struct SearchPath<'a> {
     /// What to call one of them.
     pub noun: &'static str,
     /// The name that they know the referring file by.
@@ -28,7 +28,7 @@ impl Reference<'_> {
     }
 }
 
-impl Search<'_> {
+impl SearchPath<'_> {
     /// The number of the reference that has this key.
     pub fn number_in(&self, key: &[u8]) -> Option<u32> {
         let digits = str::from_utf8(key.strip_prefix(self.owner)?.strip_prefix(b"#")?).ok()?;

@@ -3,10 +3,10 @@
 use object::elf;
 
 use super::file::Elf;
-use crate::formats::x86::{self, Base, Target};
+use crate::formats::x86::{self, Base, WantedAddresses};
 
 /// Whether any instruction seems to refer to one of `targets`, which must be sorted and must not overlap.
-pub fn any(elf: &Elf, targets: &[Target]) -> bool {
+pub fn any(elf: &Elf, targets: &[WantedAddresses]) -> bool {
     let base = match elf.section_named(".got.plt").or(elf.section_named(".got")) {
         _ if elf.header.kind == elf::ET_EXEC => Base::Fixed,
         table => table.map_or(Base::None, |table| Base::GlobalOffsetTable(table.address)),

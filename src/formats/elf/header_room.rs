@@ -17,7 +17,7 @@ use super::revision::Revision;
 use super::tables::{PAGE_SIZE, Section, Segment};
 use crate::base::Joined;
 use crate::formats::overlap;
-use crate::formats::x86::Target;
+use crate::formats::x86::WantedAddresses;
 
 /// Other notes may hold offsets from themselves, as HWASan's and Crashpad's do.
 const SLIDING_SECTIONS: &[&str] = &[
@@ -148,7 +148,7 @@ impl HeaderRoom {
                 "the program refers to section {}, which is in the way of a new program header",
                 section.display_name()
             );
-            targets.push(Target { addresses: section.addresses(), is_named: false });
+            targets.push(WantedAddresses { addresses: section.addresses(), is_named: false });
         }
         ensure!(
             !code_references::any(elf, &targets),

@@ -8,15 +8,15 @@ use anyhow::{Result, ensure};
 use super::copies::Copies;
 use super::expand::{RecompressionBuffers, may_be_packaged, packaging_of};
 use super::members;
-use crate::archive::{Effort, Expansion, Member, Packaging, Time, Version, Writer, Written};
+use crate::archive::{CodecEffort, Expansion, Member, Packaging, Time, Version, Writer, Written};
 use crate::base::memory;
 use crate::formats::container;
 use crate::io::{AtPath, Input, Output, Stamp, quoted};
 use crate::sys::files::{self, Metadata};
 use crate::tree::TreeFile;
 
-pub struct Options {
-    pub effort: Effort,
+pub struct PackOptions {
+    pub effort: CodecEffort,
     /// Store the content of compressed bundles, kpack archives and catalogues.
     pub expand: bool,
     /// Later times are recorded as this one.
@@ -27,7 +27,7 @@ pub struct Options {
 pub struct Packing<'a> {
     root: &'a Path,
     archive: &'a Path,
-    options: Options,
+    options: PackOptions,
     pub members: Vec<Member>,
     /// How each member was when it was listed.
     stamps: Vec<Stamp>,
@@ -53,7 +53,7 @@ pub struct Compressed {
 
 impl<'a> Packing<'a> {
     /// `archive` may be `-`.
-    pub fn new(root: &'a Path, archive: &'a Path, options: Options) -> Result<Self> {
+    pub fn new(root: &'a Path, archive: &'a Path, options: PackOptions) -> Result<Self> {
         let (members, stamps) = members::list(root, existing(archive).ok().as_ref(), options.latest_time)?;
         Ok(Self { root, archive, options, members, stamps })
     }

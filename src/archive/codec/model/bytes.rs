@@ -1,7 +1,7 @@
 //! A model for any bytes. It suits the side streams, which repeat long records with a few changes.
 
 use super::coder::{BitDecoder, BitEncoder, Coder};
-use super::matcher::{Matcher, Recent};
+use super::matcher::{MatchModel, Recent};
 use super::predictor::{Guess, Predictor};
 use super::{hash, table_bits};
 
@@ -27,7 +27,7 @@ struct ByteModel {
     /// This holds each byte so far, and whether it and those that it was expected to repeat came as a surprise.
     history: Vec<(u8, u8)>,
     recent: Recent,
-    matchers: [Matcher; ORDERS.len()],
+    matchers: [MatchModel; ORDERS.len()],
     /// Each matcher has a bit for each of the last bytes that it got wrong.
     misses: [u32; ORDERS.len()],
     /// The last bytes that were not as expected, which tell more than the many that were.
@@ -45,7 +45,7 @@ impl ByteModel {
         Self {
             history,
             recent: Recent::new(),
-            matchers: ORDERS.map(|order| Matcher::new(order, table_bits(size, 20))),
+            matchers: ORDERS.map(|order| MatchModel::new(order, table_bits(size, 20))),
             misses: [0; _],
             surprises: 0,
             tokens: [0; _],

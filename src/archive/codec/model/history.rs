@@ -7,7 +7,7 @@
 use std::hint::select_unpredictable;
 
 use super::super::instruction::Field;
-use super::matcher::{Matcher, Recent};
+use super::matcher::{MatchModel, Recent};
 use super::operations::Operations;
 use super::{fold, hash, table_bits};
 use crate::base::memory;
@@ -97,7 +97,7 @@ pub struct History {
     pub exact: Recent,
     pub strides: Recent,
     pub opcodes: Recent,
-    matchers: [Matcher; MATCHERS.len()],
+    matchers: [MatchModel; MATCHERS.len()],
     /// Each candidate has a bit for each of the last instructions that it got right.
     pub hits: [u32; CANDIDATES],
     /// Each operation remembers whether its last uses were as expected, and which candidates got the last right.
@@ -121,7 +121,7 @@ impl History {
             exact: Recent::new(),
             strides: Recent::new(),
             opcodes: Recent::new(),
-            matchers: MATCHERS.map(|(_, order)| Matcher::new(order, table_bits(words, 21))),
+            matchers: MATCHERS.map(|(_, order)| MatchModel::new(order, table_bits(words, 21))),
             hits: [0; _],
             outcomes: [0; _],
             last_hits: [0; _],

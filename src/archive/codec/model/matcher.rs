@@ -44,7 +44,7 @@ impl Recent {
 /// A table entry is a position below this many bits of the hash.
 const CHECK_BITS: u32 = 6;
 
-pub struct Matcher {
+pub struct MatchModel {
     order: u8,
     table: Vec<u32>,
     shift: u32,
@@ -54,7 +54,7 @@ pub struct Matcher {
     run: u32,
 }
 
-impl Matcher {
+impl MatchModel {
     pub fn new(order: u8, table_bits: u32) -> Self {
         Self { order, table: memory::table(1 << table_bits), shift: 32 - table_bits, position: 0, run: 0 }
     }

@@ -123,9 +123,9 @@ fn scan<'a>(elf: &Elf<'a>, pieces: &mut Vec<DeviceCode<'a>>, has_stale_bundles: 
 }
 
 /// The outer error is damage. The inner one says why sound device code cannot be replaced.
-type Scanned<'a> = Result<Result<(References<'a>, Vec<Claim>)>>;
+type ScanResult<'a> = Result<Result<(References<'a>, Vec<Claim>)>>;
 
-fn scan_section<'a>(elf: &Elf<'a>, index: usize, pieces: &mut Vec<DeviceCode<'a>>) -> Scanned<'a> {
+fn scan_section<'a>(elf: &Elf<'a>, index: usize, pieces: &mut Vec<DeviceCode<'a>>) -> ScanResult<'a> {
     let section = &elf.sections[index];
     let bytes = elf.bytes(section);
     if section.name == HIP_SECTION {
@@ -153,7 +153,7 @@ fn scan_section<'a>(elf: &Elf<'a>, index: usize, pieces: &mut Vec<DeviceCode<'a>
     Ok(Err(reason))
 }
 
-fn scan_hip<'a>(elf: &Elf<'a>, index: usize, pieces: &mut Vec<DeviceCode<'a>>) -> Scanned<'a> {
+fn scan_hip<'a>(elf: &Elf<'a>, index: usize, pieces: &mut Vec<DeviceCode<'a>>) -> ScanResult<'a> {
     let section = &elf.sections[index];
     let bytes = elf.bytes(section);
     let references = pointers::find(elf, index);

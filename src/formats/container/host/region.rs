@@ -15,7 +15,7 @@ use crate::formats::edits::Edits;
 use crate::formats::elf::code_references;
 use crate::formats::elf::pointers::{self, Pointer, References};
 use crate::formats::elf::{self, Elf, NewSection, Section, Symbol};
-use crate::formats::x86::Target;
+use crate::formats::x86::WantedAddresses;
 
 /// What a SYCL record says of a plain image. The runtime works the format out, as it does after inflating one.
 pub const UNSTATED_FORMAT: u8 = 0;
@@ -215,14 +215,15 @@ impl<'a> Region<'a> {
             let is_bundle = piece.form.storage(piece).is_bundle();
             let header_end = start + if is_bundle { HEADER_BYTES_SEARCHED.min(piece.stored.len()) } else { 1 };
             let is_named = is_bundle && named.contains(&Named::Piece(index));
-            targets.push(Target { addresses: start..header_end, is_named });
+            targets.push(WantedAddresses { addresses: start..header_end, is_named });
             let plain_entries = piece.entries.iter().filter(|row| row.size > 0 && is_named && !piece.is_compressed());
             let starts = plain_entries.map(|row| start + row.offset as usize).filter(|&entry| entry >= header_end);
-            targets.extend(starts.map(|entry| Target { addresses: entry..entry + 1, is_named: false }));
+            targets.extend(starts.map(|entry| WantedAddresses { addresses: entry..entry + 1, is_named: false }));
         }
         let end = section.addresses().end;
-        targets
-            .extend(named.contains(&Named::SectionEnd).then_some(Target { addresses: end..end + 1, is_named: false }));
+        targets.extend(
+            named.contains(&Named::SectionEnd).then_some(WantedAddresses { addresses: end..end + 1, is_named: false }),
+        );
         // Code that walks an array of the section before may take the address of its end.
         targets.retain(|target| {
             target.is_named || target.addresses.start != section.address || previous_section(elf, section).is_none()

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use super::archive::MOST_PAYLOADS;
 use crate::formats::bundle::Bundle;
 use crate::formats::container::code::{DeviceCode, ReadOnly};
-use crate::formats::container::reference::{Reference, Search};
+use crate::formats::container::reference::{Reference, SearchPath};
 use crate::formats::msgpack::Value;
 
 const WRAPPER_SIZE: usize = 24;
@@ -56,7 +56,7 @@ pub fn pin_if_split(code: &mut [DeviceCode]) -> bool {
     is_split
 }
 
-fn read_marker(marker: &[u8]) -> Result<Search<'_>> {
+fn read_marker(marker: &[u8]) -> Result<SearchPath<'_>> {
     let map = Value::first_in(&marker[..marker.len().min(LARGEST_MARKER)]);
     let map = map.context("its MessagePack is cut short, damaged or longer than the runtime reads")?;
     let owner = map.get("kernel_name").and_then(Value::text).context("it has no kernel_name")?;
@@ -64,7 +64,7 @@ fn read_marker(marker: &[u8]) -> Result<Search<'_>> {
     let paths = Vec::from_iter(paths.into_iter().flatten().filter_map(Value::text));
     ensure!(!paths.is_empty(), "it has no kpack_search_paths");
     ensure!(paths.len() <= MOST_SEARCH_PATHS, "it has more than {MOST_SEARCH_PATHS} search paths");
-    Ok(Search { noun: "kpack archive", owner, paths, placeholder: "@GFXARCH@" })
+    Ok(SearchPath { noun: "kpack archive", owner, paths, placeholder: "@GFXARCH@" })
 }
 
 /// The `kernel_name` in a key.
