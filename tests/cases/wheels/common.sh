@@ -22,7 +22,7 @@ HIP
         "$LLVM/clang++" -x hip -nogpuinc -nogpulib -fhip-new-launch-api -O1 -fPIC --offload-arch=gfx90a \
             --offload-arch=gfx1100 -c kernels.hip
     fi
-    stand_in_runtime "$2"
+    stand_in_runtime "${2:-7}"
     gcc -shared kernels.o -L. -lamdhip64 -o "$1"
 }
 
