@@ -29,4 +29,4 @@ pub use error::zstd_error;
 pub use header::{Format, Header, MAGIC, Method};
 pub use options::{DEFAULT_LEVEL, Options, SMALLEST_LEVEL};
 pub use read::{Check, CompressedBundle};
-pub use write::{compress, compress_to_vec};
+pub use write::{compress, compress_to_frame, compress_to_vec};

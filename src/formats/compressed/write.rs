@@ -4,6 +4,7 @@ use std::io::{Cursor, SeekFrom};
 
 use anyhow::{Result, ensure};
 use fast_md5::Md5;
+use zstd::zstd_safe::get_frame_content_size;
 
 use super::frame::FrameWriter;
 use super::header::{Format, Header, Method, truncated};
@@ -36,6 +37,17 @@ pub fn compress_to_vec(content: &(impl Source + ?Sized), options: Options) -> Re
     Ok(cursor.into_inner())
 }
 
+/// The zstd frame alone, for formats that have a header of their own. It states its size and has a checksum.
+pub fn compress_to_frame(content: &[u8], level: i32) -> Result<Vec<u8>> {
+    let mut cursor = Cursor::new(Vec::new());
+    let size = write_frame(LIMITS, &content, Options { level, ..Options::default() }, &mut cursor, |_| ())?;
+    cursor.truncate(size)?;
+    let frame = cursor.into_inner();
+    // Our frames leave out the one size that spells the container's magic.
+    ensure!(matches!(get_frame_content_size(&frame), Ok(Some(_))), "cannot state a size of {}", content.len());
+    Ok(frame)
+}
+
 fn compress_within(limits: Limits, content: &dyn Source, options: Options, sink: &mut impl Sink) -> Result<Header> {
     let format_for = |size: u64| {
         let fitting = if size > limits.format_2 { Format::V3 } else { Format::V2 };
@@ -43,10 +55,10 @@ fn compress_within(limits: Limits, content: &dyn Source, options: Options, sink:
         Ok(options.format.unwrap_or(fitting))
     };
     let format = format_for(content.size())?;
-    let mut header = write_frame(limits, content, format, options, sink)?;
+    let mut header = write_behind_header(limits, content, format, options, sink)?;
     // Content that does not compress grows a little. Format 3 has a longer header, so the frame has to move.
     if format_for(header.total_size)? > format {
-        header = write_frame(limits, content, Format::V3, options, sink)?;
+        header = write_behind_header(limits, content, Format::V3, options, sink)?;
     }
     sink.rewind()?;
     sink.write_all(&header.to_bytes())?;
@@ -56,38 +68,47 @@ fn compress_within(limits: Limits, content: &dyn Source, options: Options, sink:
 }
 
 /// Writes the frame behind room for a header of this format, and gives that header.
-fn write_frame(
+fn write_behind_header(
     limits: Limits,
     content: &dyn Source,
     format: Format,
     options: Options,
     sink: &mut impl Sink,
 ) -> Result<Header> {
-    let raw_size = content.size();
     sink.seek(SeekFrom::Start(format.header_size() as u64))?;
-    let mut frame = FrameWriter::new(sink, raw_size, options)?;
     let mut md5 = Md5::new();
+    let total_size = write_frame(limits, content, options, sink, |bytes| md5.update(bytes))?;
+    Ok(Header { format, method: Method::Zstd, total_size, raw_size: content.size(), hash: truncated(md5) })
+}
+
+/// Gives the position of the frame's end. `hash` gets all of the content in order, on a thread of its own.
+fn write_frame(
+    limits: Limits,
+    content: &dyn Source,
+    options: Options,
+    sink: &mut impl Sink,
+    mut hash: impl FnMut(&[u8]) + Send,
+) -> Result<u64> {
+    let raw_size = content.size();
+    let mut frame = FrameWriter::new(sink, raw_size, options)?;
     threads::parallel_up_to(useful_threads(raw_size, options), || {
         for start in (0..raw_size.max(1)).step_by(limits.buffer as usize) {
             let buffer = SharedBuffer::new(content, start..raw_size.min(start + limits.buffer))?;
             let whole = 0..buffer.size();
             let (written, hashed) = threads::join(
                 || frame.write(&buffer, whole.clone()),
-                || {
-                    steps(whole.clone())
-                        .try_for_each(|step| buffer.up_to(step.end).map(|bytes| md5.update(&bytes[step])))
-                },
+                || steps(whole.clone()).try_for_each(|step| buffer.up_to(step.end).map(|bytes| hash(&bytes[step]))),
             );
             written.and(hashed)?;
         }
         anyhow::Ok(())
     })?;
-    Ok(Header { format, method: Method::Zstd, total_size: frame.finish()?, raw_size, hash: truncated(md5) })
+    frame.finish()
 }
 
 #[cfg(test)]
 mod tests {
-    use zstd::zstd_safe::{find_frame_compressed_size, get_frame_content_size};
+    use zstd::zstd_safe::find_frame_compressed_size;
 
     use super::super::{Check, CompressedBundle, MAGIC};
     use super::*;

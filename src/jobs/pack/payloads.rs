@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::base::{Source, release, threads};
 use crate::formats::bundle::Bundle;
-use crate::formats::compressed::Check;
+use crate::formats::compressed::{Check, compress_to_frame};
 use crate::formats::container::kpack::{self, Archive, DATA_START, Scheme};
 
 const LENGTH_SIZE: usize = size_of::<u32>();
@@ -61,7 +61,7 @@ pub fn remake(mut content: &[u8], level: i32, file: &mut dyn Write) -> Result<()
         ensure!(parts.len() <= 2 + kpack::MOST_PAYLOADS, "the archive is damaged: a kpack archive has too many parts");
     }
     let ([index_start, index_end], payloads) = parts.split_first_chunk().context(DAMAGED)?;
-    let compress = |code: &&[u8]| kpack::frame(code, level).inspect(|_| release(code));
+    let compress = |code: &&[u8]| compress_to_frame(code, level).inspect(|_| release(code));
     let frames = threads::map_largest_first(payloads, |code| code.size(), compress);
     let frames = frames.into_iter().collect::<Result<Vec<_>>>()?;
 

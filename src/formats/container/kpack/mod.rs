@@ -11,12 +11,12 @@ use anyhow::{Context, Result, ensure};
 
 pub use self::archive::{Archive, MOST_PAYLOADS, Scheme, recognises};
 pub use self::split::{pin_if_split, references, replace_all_bundles};
-pub use self::write::{DATA_START, frame, header};
+pub use self::write::{DATA_START, header};
 use super::code::{DeviceCode, Effort, Form, Replacement};
 use super::found::{Container, Found, Room, Surroundings};
 use crate::base::Joined;
 use crate::formats::bundle::Bundle;
-use crate::formats::compressed::{Check, DEFAULT_LEVEL, SMALLEST_LEVEL};
+use crate::formats::compressed::{Check, DEFAULT_LEVEL, SMALLEST_LEVEL, compress_to_frame};
 use crate::formats::elf::Dependencies;
 use crate::formats::entry_id::DEVICE_PREFIX;
 use crate::formats::runtime::Storage;
@@ -64,7 +64,9 @@ impl Form for Payload {
 }
 
 fn compress(payload: &[u8], effort: Effort) -> Result<Replacement<'static>> {
-    Replacement::compressed(frame(payload, if effort.smallest { SMALLEST_LEVEL } else { DEFAULT_LEVEL })?, payload)
+    let level = if effort.smallest { SMALLEST_LEVEL } else { DEFAULT_LEVEL };
+    // AMD's Python reader needs one frame that states its size.
+    Replacement::compressed(compress_to_frame(payload, level)?, payload)
 }
 
 impl Container for Archive<'_> {

@@ -2,11 +2,9 @@
 
 use anyhow::{Context, Result, ensure};
 use rmp::encode::{self, ByteBuf};
-use zstd::zstd_safe::{CCtx, CParameter, compress_bound};
 
 use super::archive::{Archive, MAGIC, MOST_COMPRESSED, Scheme, VERSION};
-use crate::base::{Joined, Source, memory};
-use crate::formats::compressed::zstd_error;
+use crate::base::{Joined, Source};
 use crate::formats::edits::Edits;
 use crate::formats::msgpack::Value;
 
@@ -19,18 +17,6 @@ pub fn header(data_size: u64) -> Vec<u8> {
     let mut header = [&MAGIC[..], &VERSION.to_le_bytes(), &(DATA_START + data_size).to_le_bytes()].concat();
     header.resize(DATA_START as usize, 0);
     header
-}
-
-/// One frame that states its size, which AMD's Python reader needs. Its checksum is the only one that the code gets.
-pub fn frame(content: &[u8], level: i32) -> Result<Vec<u8>> {
-    let mut context = CCtx::try_create().ok_or_else(memory::exhausted)?;
-    for parameter in [CParameter::CompressionLevel(level), CParameter::ChecksumFlag(true)] {
-        context.set_parameter(parameter).map_err(zstd_error)?;
-    }
-    let mut frame = Vec::with_capacity(compress_bound(content.len()));
-    context.compress2(&mut frame, content).map_err(zstd_error)?;
-    frame.shrink_to_fit();
-    Ok(frame)
 }
 
 fn is_storage_key(key: Value) -> bool {
