@@ -29,6 +29,8 @@ pub enum Command {
         /// Keep a shim here, for compilers that cannot load a library, such as static ones
         #[arg(long, value_name = "DIR")]
         shim: Option<PathBuf>,
+        #[command(flatten)]
+        style: Style,
         /// The build command and its arguments
         #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
         command: Vec<OsString>,
@@ -60,7 +62,7 @@ pub enum Command {
 impl Command {
     pub fn run(self, settings: &Settings) -> Result<ExitCode> {
         match self {
-            Self::Run { shim, command } => run::run(&command, shim.as_deref(), settings),
+            Self::Run { shim, style, command } => run::run(&command, shim.as_deref(), style, settings),
             Self::Shim { directory } => print_shim(&directory, settings),
             Self::Divert { directory, undo, style } => style.report(|_| divert(&directory, undo)),
             Self::Doctor { style } => style.report(|failures| doctor::run(settings, failures)),

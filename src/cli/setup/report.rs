@@ -5,9 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use serde_json::{Value, json};
+
 use super::missed::{Missed, without_file_names};
 use crate::cli::log::{LogLine, Route, Work};
 use crate::cli::progress::size;
+use crate::cli::report::counted;
 use crate::io::quoted;
 use crate::settings::Role;
 use crate::sys::conventions::shell_word;
@@ -65,10 +68,40 @@ impl BuildReport {
         report
     }
 
+    pub fn json(&self) -> Value {
+        let native = self.native.iter().map(|(tool, tally)| tally.json(*tool, Route::Native, None));
+        let forwarded = self.forwarded.iter().map(|((tool, why), tally)| tally.json(*tool, Route::Forward, Some(why)));
+        let Missed { code_objects, vanished_code_objects, plain_files } = &self.missed;
+        let left_plain = plain_files.iter().flat_map(|(reason, files)| {
+            files.iter().map(move |file| json!({"file": file.to_string_lossy(), "reason": reason}))
+        });
+        json!({
+            "calls": Vec::from_iter(native.chain(forwarded)),
+            "not_preloaded": self.why_not_preloaded,
+            "not_followed": Vec::from_iter(self.unwatched_programs.iter().map(|path| path.to_string_lossy())),
+            "left_plain": Vec::from_iter(left_plain),
+            "never_compressed": Vec::from_iter(code_objects.keys().map(|path| path.to_string_lossy())),
+            "totals": {
+                "native": self.native_calls(),
+                "forwarded": self.forwarded_calls(),
+                "saved_in_host_links": self.saved_in_host_links,
+                "saved_in_bundles": self.saved_in_bundles,
+                "moved_before_bundling": vanished_code_objects,
+            },
+        })
+    }
+
+    fn native_calls(&self) -> usize {
+        self.native.values().map(|tally| tally.calls).sum()
+    }
+
+    fn forwarded_calls(&self) -> usize {
+        self.forwarded.values().map(|tally| tally.calls).sum()
+    }
+
     /// Returns whether there were any.
     fn write_calls(&self, out: &mut fmt::Formatter) -> Result<bool, fmt::Error> {
-        let native: usize = self.native.values().map(|tally| tally.calls).sum();
-        let forwarded: usize = self.forwarded.values().map(|tally| tally.calls).sum();
+        let (native, forwarded) = (self.native_calls(), self.forwarded_calls());
         if native + forwarded == 0 {
             writeln!(out, "fatlink: never called: the build had nothing to bundle or link, or took it from a cache")?;
             return Ok(false);
@@ -148,10 +181,6 @@ impl fmt::Display for BuildReport {
     }
 }
 
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
 fn some_names(paths: &[PathBuf]) -> String {
     let names = Vec::from_iter(paths.iter().take(MOST_NAMES).map(|path| quoted(path))).join(", ");
     if paths.len() > MOST_NAMES { format!("{names} and {} more", paths.len() - MOST_NAMES) } else { names }
@@ -169,6 +198,14 @@ fn as_arguments<'a>(files: impl Iterator<Item = &'a PathBuf>) -> String {
 }
 
 impl Tally {
+    fn json(&self, tool: Role, route: Route, reason: Option<&str>) -> Value {
+        let Self { calls, failed, before, after } = self;
+        json!({
+            "tool": tool, "route": route, "reason": reason,
+            "count": calls, "failed": failed, "before": before, "after": after,
+        })
+    }
+
     fn write_row(&self, out: &mut fmt::Formatter, tool: Role, route: &str) -> fmt::Result {
         let tool = match tool {
             Role::Bundler => "bundler",

@@ -7,9 +7,11 @@ use std::process::{Command, ExitCode};
 use std::{env, fs};
 
 use anyhow::{Context, Result};
+use serde_json::json;
 
 use super::report::BuildReport;
 use crate::cli::log::{self, RUN_LOG};
+use crate::cli::report::{Style, Summary};
 use crate::io::{AtPath, Input, ScratchDir};
 use crate::settings::{RUN_DIR, Settings};
 use crate::sys::conventions::{SPARE_TEMPORARY_DIRECTORIES, cache_directory};
@@ -24,7 +26,7 @@ struct RunDirectory {
     _removed_at_the_end: ScratchDir,
 }
 
-pub fn run(command: &[OsString], chosen_shim: Option<&Path>, settings: &Settings) -> Result<ExitCode> {
+pub fn run(command: &[OsString], chosen_shim: Option<&Path>, style: Style, settings: &Settings) -> Result<ExitCode> {
     // Builds change directory, so they need the log's whole path.
     let users_log = settings.log.as_deref().map(|log| path::absolute(log).at(log)).transpose()?;
     let chosen_shim = chosen_shim.map(Shim::create).transpose()?;
@@ -47,8 +49,12 @@ pub fn run(command: &[OsString], chosen_shim: Option<&Path>, settings: &Settings
     };
 
     // From here on, nothing may change the build's own status.
-    let report = directory.report(settings).unwrap_or_else(|error| format!("fatlink: warning: {error:#}\n"));
-    let _ = io::stderr().write_all(report.as_bytes());
+    let _ = style.report_to(io::stderr(), |failures| {
+        Ok(directory.report(settings).unwrap_or_else(|error| {
+            failures.warn(format!("{error:#}"));
+            Summary { text: String::new(), json: json!({}) }
+        }))
+    });
     drop(directory);
     Ok(end_like(status))
 }
@@ -82,7 +88,7 @@ impl RunDirectory {
         Ok(Self { preload: Preload::install(&path, &shim, users_log), path, _removed_at_the_end: scratch })
     }
 
-    fn report(&self, settings: &Settings) -> Result<String> {
+    fn report(&self, settings: &Settings) -> Result<Summary> {
         let lines =
             Input::open(&self.path.join(RUN_LOG)).context("there is no report, and calls may have been missed")?;
         if let Some(outer_run) = &settings.run_directory {
@@ -96,7 +102,7 @@ impl RunDirectory {
             }
             false => format!("{error:#}; `fatlink divert` reaches them"),
         });
-        Ok(report.to_string())
+        Ok(Summary { text: report.to_string(), json: report.json() })
     }
 }
 
