@@ -11,14 +11,14 @@ use crate::jobs::runtimes::Runtimes;
 use crate::settings::Settings;
 
 #[derive(Args, Default)]
-pub struct Paths {
+pub struct InputPaths {
     /// Files with device code, wheels, or directories of them
     #[arg(required = true, value_name = "PATH")]
     pub paths: Vec<PathBuf>,
 }
 
 #[derive(Args)]
-pub struct Releases {
+pub struct ReleaseOptions {
     /// The oldest ROCm release that must load the files, where they cannot tell [env: FATLINK_ROCM]
     #[arg(long, value_name = "VERSION")]
     rocm: Option<Release>,
@@ -27,7 +27,7 @@ pub struct Releases {
     oneapi: Option<Release>,
 }
 
-impl Releases {
+impl ReleaseOptions {
     pub fn or(self, settings: &Settings) -> Runtimes {
         Runtimes { rocm: self.rocm.or(settings.rocm), oneapi: self.oneapi.or(settings.oneapi), linked: Vec::new() }
     }

@@ -1,31 +1,22 @@
 //! `fatlink build`.
 
 use std::ffi::OsString;
-use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use serde_json::json;
 
-use super::progress;
-use super::report::{Failures, Style, Summary};
+use super::phrases::{counted, size};
+use super::report::{Failures, ReportStyle, Summary};
 use crate::formats::compressed::{self, DEFAULT_LEVEL, Format, SMALLEST_LEVEL};
 use crate::formats::entry_id::DEVICE_PREFIX;
 use crate::formats::runtime::{Runtime, Storage, Support};
 use crate::jobs::build::{FatBinary, object_paths};
 use crate::settings::Settings;
 
-#[derive(clap::Subcommand)]
-pub enum Command {
-    /// Link kernel objects into one compressed fat binary
-    ///
-    /// The objects are grouped by GPU target, and each group becomes one code object in the bundle.
-    Build(Build),
-}
-
 #[derive(clap::Args)]
-pub struct Build {
+pub struct BuildCommand {
     /// Objects, directories to search for *.o, or @FILE for a list of them
     #[arg(required = true, value_name = "INPUT")]
     inputs: Vec<OsString>,
@@ -42,47 +33,41 @@ pub struct Build {
     #[arg(long, conflicts_with = "compression_level")]
     no_compress: bool,
     #[command(flatten)]
-    style: Style,
+    style: ReportStyle,
 }
 
-impl Command {
+impl BuildCommand {
     pub fn run(self, settings: &Settings) -> Result<ExitCode> {
-        let Self::Build(build) = self;
-        let settings = Settings { smallest: settings.smallest || build.smallest, ..settings.clone() };
-        let work = |failures: &mut Failures| build.run(&settings, failures);
-        let is_on_stdout = ["-", "/dev/stdout", "/dev/fd/1"].iter().any(|name| build.output.as_os_str() == *name);
-        if is_on_stdout { build.style.report_to(io::stderr(), work) } else { build.style.report(work) }
+        let settings = Settings { smallest: settings.smallest || self.smallest, ..settings.clone() };
+        self.style.report_beside(&self.output, |failures| self.build(&settings, failures))
     }
-}
 
-impl Build {
-    fn run(&self, settings: &Settings, failures: &mut Failures) -> Result<Summary> {
+    fn build(&self, settings: &Settings, failures: &mut Failures) -> Result<Summary> {
         let paths = object_paths(&self.inputs)?;
 
-        let bar = self.style.shown(progress::count_bar(paths.len() as u64, "reading"));
+        let bar = self.style.count_bar(paths.len() as u64, "reading");
         let fat_binary = FatBinary::plan(&paths, settings, || bar.inc(1))?;
         drop(bar);
         let compression = self.compression(&fat_binary, settings, failures)?;
         let bar = self.style.bar(fat_binary.plain_size(), "writing");
-        let size = fat_binary.write(&self.output, compression, |bytes| bar.inc(bytes))?;
+        let output_bytes = fat_binary.write(&self.output, compression, |bytes| bar.inc(bytes))?;
         drop(bar);
 
         let text = format!(
-            "{}: {} object{} for {}: {} in, {} linked, {} out ({:.1}x)\n",
+            "{}: {} for {}: {} in, {} linked, {} out ({:.1}x)\n",
             self.output.display(),
-            paths.len(),
-            if paths.len() == 1 { "" } else { "s" },
+            counted(paths.len(), "object"),
             fat_binary.target_ids.join(", "),
-            progress::size(fat_binary.input_bytes),
-            progress::size(fat_binary.plain_size()),
-            progress::size(size),
-            fat_binary.input_bytes as f64 / size as f64,
+            size(fat_binary.input_bytes),
+            size(fat_binary.plain_size()),
+            size(output_bytes),
+            fat_binary.input_bytes as f64 / output_bytes as f64,
         );
         let totals = json!({
             "objects": paths.len(),
             "input_size": fat_binary.input_bytes,
             "linked_size": fat_binary.plain_size(),
-            "size": size,
+            "size": output_bytes,
         });
         let json = json!({"file": self.output.to_string_lossy(), "targets": fat_binary.target_ids, "totals": totals});
         Ok(Summary { text, json })
@@ -101,7 +86,7 @@ impl Build {
         if let (Support::Lacking(reason), false) = (verdict.support, self.no_compress) {
             bail!("FATLINK_ROCM is set, and {reason}: add --no-compress");
         }
-        // Any bundler's output has the same flaw, and it loads on the other GPUs.
+        // This is only a warning: any bundler's output would have the same flaw, and the other GPUs load theirs.
         if let Some(flaw) = verdict.flaw {
             failures.warn(flaw);
         }

@@ -18,23 +18,25 @@ const TOOL_ROLES: &str = "\
 #[derive(Parser)]
 #[command(name = "fatlink", version, about, arg_required_else_help = true)]
 #[command(after_help = TOOL_ROLES, after_long_help = format!("{TOOL_ROLES}\n\n{}", environment_help()))]
-struct Arguments {
+struct CommandLine {
     #[command(subcommand)]
     command: Command,
 }
 
 #[derive(Subcommand)]
 enum Command {
+    /// Link kernel objects into one compressed fat binary
+    ///
+    /// The objects are grouped by GPU target, and each group becomes one code object in the bundle.
+    Build(build::BuildCommand),
     #[command(flatten)]
-    Build(build::Command),
+    Setup(setup::SetupCommand),
     #[command(flatten)]
-    Setup(setup::Command),
+    Inspect(inspect::InspectCommand),
     #[command(flatten)]
-    Inspect(inspect::Command),
+    Rewrite(rewrite::RewriteCommand),
     #[command(flatten)]
-    Rewrite(rewrite::Command),
-    #[command(flatten)]
-    Pack(pack::Command),
+    Pack(pack::PackCommand),
     /// Install manual pages and shell completions
     Manuals {
         /// They go below PREFIX/share, as in /usr/local or ~/.local
@@ -48,15 +50,17 @@ pub fn is_command(word: &OsStr) -> bool {
 
 pub fn run(args: &[OsString], settings: &Settings) -> Result<ExitCode> {
     let args = std::iter::once(OsStr::new("fatlink")).chain(args.iter().map(OsString::as_os_str));
-    match Arguments::try_parse_from(args) {
+    match CommandLine::try_parse_from(args) {
         Err(error) => error.exit(),
-        Ok(Arguments { command }) => match command {
+        Ok(CommandLine { command }) => match command {
             Command::Build(command) => command.run(settings),
             Command::Setup(command) => command.run(settings),
             Command::Inspect(command) => command.run(settings),
             Command::Rewrite(command) => command.run(settings),
             Command::Pack(command) => command.run(settings),
-            Command::Manuals { prefix } => manuals::install(Arguments::command(), &prefix).map(|()| ExitCode::SUCCESS),
+            Command::Manuals { prefix } => {
+                manuals::install(CommandLine::command(), &prefix).map(|()| ExitCode::SUCCESS)
+            }
         },
     }
 }

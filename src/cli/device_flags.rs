@@ -6,7 +6,7 @@ use std::hash::{BuildHasher, RandomState};
 use crate::formats::linker::{BuildId, LinkOptions, OutputKind};
 use crate::jobs::link::LinkRequest;
 use crate::toolchain::device_link;
-use crate::toolchain::link_line::{Item, LinkLine};
+use crate::toolchain::link_line::{LinkArgument, LinkLine};
 
 /// Plugin options that only steer the compilation of bitcode. Others make lld write other files.
 const CODE_GENERATION_OPTIONS: [&str; 7] = ["mcpu=", "-mattr=", "-amdgpu-", "O0", "O1", "O2", "O3"];
@@ -16,14 +16,14 @@ pub fn request(line: &LinkLine, smallest: bool) -> Result<LinkRequest, String> {
     let (mut inputs, mut kind, mut build_id) = (Vec::new(), None, None);
     let mut keep_locals = !smallest || device_link::needs_locals(line);
     let mut choose = |asked| if *kind.get_or_insert(asked) == asked { Ok(()) } else { Err("both -r and -shared") };
-    for item in &line.items {
-        let (name, value, words) = match item {
-            Item::Input { path, .. } if path.as_os_str() == "-" => return Err("the option -".into()),
-            Item::Input { path, .. } => {
+    for argument in &line.arguments {
+        let (name, value, words) = match argument {
+            LinkArgument::Input { path, .. } if path.as_os_str() == "-" => return Err("the option -".into()),
+            LinkArgument::Input { path, .. } => {
                 inputs.push(path.to_path_buf());
                 continue;
             }
-            Item::Option { name, value, words } => (*name, *value, &line.words[words.clone()]),
+            LinkArgument::Option { name, value, words } => (*name, *value, &line.words[words.clone()]),
         };
         let unknown = || format!("the option {}", words.join(OsStr::new("=")).display());
         match (name, value) {

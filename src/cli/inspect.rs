@@ -7,10 +7,10 @@ use std::process::ExitCode;
 use anyhow::{Result, anyhow, bail};
 use serde_json::json;
 
-use super::arguments::{GpuList, Paths, Releases, gpu_list};
+use super::arguments::{GpuList, InputPaths, ReleaseOptions, gpu_list};
 use super::list;
-use super::report::{Failures, Gaps, NO_CODE, Style, Summary, counted, line_about, printable, remarks};
-use crate::cli::progress::size;
+use super::phrases::{counted, line_about, printable, remarks, size};
+use super::report::{Failures, NO_CODE, ReportStyle, Summary, UnexaminedFiles};
 use crate::formats::gpu::Gpu;
 use crate::io::quoted;
 use crate::jobs;
@@ -20,16 +20,16 @@ use crate::settings::Settings;
 use crate::tree::{Provisional, Tree};
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+pub enum InspectCommand {
     /// Show the device code in files and directories, and each GPU's share of it; or the files in an archive
     List {
         #[command(flatten)]
-        paths: Paths,
+        paths: InputPaths,
         /// Print only the totals
         #[arg(long)]
         totals: bool,
         #[command(flatten)]
-        style: Style,
+        style: ReportStyle,
     },
     /// Write each code object to a file of its own
     Extract {
@@ -42,20 +42,20 @@ pub enum Command {
         #[arg(long, value_name = "NAME,...", value_parser = gpu_list)]
         gpu: Vec<GpuList>,
         #[command(flatten)]
-        style: Style,
+        style: ReportStyle,
     },
     /// Check that device code is sound, and that its runtime can load it
     Verify {
         #[command(flatten)]
-        paths: Paths,
+        paths: InputPaths,
         #[command(flatten)]
-        releases: Releases,
+        releases: ReleaseOptions,
         #[command(flatten)]
-        style: Style,
+        style: ReportStyle,
     },
 }
 
-impl Command {
+impl InspectCommand {
     pub fn run(self, settings: &Settings) -> Result<ExitCode> {
         match self {
             Self::List { paths, totals, style } => {
@@ -71,7 +71,7 @@ impl Command {
     }
 }
 
-fn extract(path: PathBuf, output: &Path, gpus: &[Gpu], style: Style, failures: &mut Failures) -> Result<Summary> {
+fn extract(path: PathBuf, output: &Path, gpus: &[Gpu], style: ReportStyle, failures: &mut Failures) -> Result<Summary> {
     let tree = Tree::collect(std::slice::from_ref(&path), |error| failures.add(error))?;
     let bar = style.bar(tree.total_bytes(), "extracting");
     // Dropping this removes the new directories that a failure has left empty.
@@ -82,9 +82,11 @@ fn extract(path: PathBuf, output: &Path, gpus: &[Gpu], style: Style, failures: &
     drop(bar);
 
     let (mut files, mut bytes, mut targets) = (Vec::new(), 0, BTreeSet::new());
-    let mut gaps = Gaps::default();
+    let mut unexamined = UnexaminedFiles::default();
     for (file, result) in tree.files.iter().zip(results) {
-        let Some(extracted) = failures.note(result).and_then(|examined| gaps.note(file, examined)) else { continue };
+        let Some(extracted) = failures.note(result).and_then(|examined| unexamined.note(file, examined)) else {
+            continue;
+        };
         files.extend(extracted.files);
         bytes += extracted.bytes;
         targets.extend(extracted.targets);
@@ -94,27 +96,29 @@ fn extract(path: PathBuf, output: &Path, gpus: &[Gpu], style: Style, failures: &
         bail!("{}: no code for {asked}; it has {}", quoted(&path), Vec::from_iter(targets).join(", "));
     }
     let total = match files.len() {
-        0 if failures.count() == 0 && gaps.remarks.is_empty() => line_about(&path, NO_CODE),
+        0 if failures.count() == 0 && unexamined.remarks.is_empty() => line_about(&path, NO_CODE),
         0 if failures.count() == 0 => String::new(),
         count => format!("{} written to {}, {}\n", counted(count, "file"), printable(output.display()), size(bytes)),
     };
     let names = Vec::from_iter(files.iter().map(|path| path.to_string_lossy()));
-    let text = remarks(&gaps.remarks) + &total;
+    let text = remarks(&unexamined.remarks) + &total;
     Ok(Summary {
         text,
-        json: json!({"files": names, "skipped": gaps.json, "totals": {"files": files.len(), "size": bytes}}),
+        json: json!({"files": names, "skipped": unexamined.json, "totals": {"files": files.len(), "size": bytes}}),
     })
 }
 
-fn verify(paths: &[PathBuf], runtimes: &Runtimes, style: Style, failures: &mut Failures) -> Result<Summary> {
+fn verify(paths: &[PathBuf], runtimes: &Runtimes, style: ReportStyle, failures: &mut Failures) -> Result<Summary> {
     let tree = Tree::collect(paths, |error| failures.add(error))?;
     let bar = style.bar(tree.total_bytes(), "verifying");
     let results = tree.map(&|bytes| bar.inc(bytes), |file, progress| jobs::verify::verify(file, runtimes, progress));
     drop(bar);
 
-    let (mut rows, mut checked, mut gaps) = (Vec::new(), 0, Gaps::default());
+    let (mut rows, mut checked, mut unexamined) = (Vec::new(), 0, UnexaminedFiles::default());
     for (file, result) in tree.files.iter().zip(results) {
-        let Some(findings) = failures.note(result).and_then(|examined| gaps.note(file, examined)) else { continue };
+        let Some(findings) = failures.note(result).and_then(|examined| unexamined.note(file, examined)) else {
+            continue;
+        };
         checked += findings.checked;
         findings.faults.iter().for_each(|Fault { place, cause }| failures.add_in(file.path(), place, cause));
         let faults = Vec::from_iter(findings.faults.iter().map(|Fault { place, cause }| format!("{place}: {cause}")));
@@ -128,7 +132,7 @@ fn verify(paths: &[PathBuf], runtimes: &Runtimes, style: Style, failures: &mut F
         total.clear();
     }
     Ok(Summary {
-        text: remarks(&gaps.remarks) + &total,
-        json: json!({"files": rows, "skipped": gaps.json, "totals": {"files": files, "code_objects": checked, "faults": faults}}),
+        text: remarks(&unexamined.remarks) + &total,
+        json: json!({"files": rows, "skipped": unexamined.json, "totals": {"files": files, "code_objects": checked, "faults": faults}}),
     })
 }

@@ -66,8 +66,8 @@ pub fn is_kept(settings: &Settings) -> bool {
 }
 
 /// A log that cannot be written must not fail the build, and Tensile takes even a warning for a failure.
-pub fn add(record: &LogLine, settings: &Settings) {
-    let Ok(line) = serde_json::to_string(record).map(|line| line + "\n") else { return };
+pub fn add(entry: &LogLine, settings: &Settings) {
+    let Ok(line) = serde_json::to_string(entry).map(|line| line + "\n") else { return };
     if let Some(Ok(log)) = settings.log.as_ref().map(|log| OpenOptions::new().append(true).create(true).open(log)) {
         append(log, line.as_bytes());
     }
@@ -91,11 +91,11 @@ fn append(mut log: File, lines: &[u8]) {
 }
 
 /// A line that a killed call left unfinished is passed over.
-pub fn records(log: &[u8]) -> Vec<LogLine> {
+pub fn parse(log: &[u8]) -> Vec<LogLine> {
     log.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()).collect()
 }
 
 /// A path as a record holds it.
-pub fn whole_path(path: impl AsRef<Path>) -> String {
+pub fn absolute_path(path: impl AsRef<Path>) -> String {
     path::absolute(&path).as_deref().unwrap_or(path.as_ref()).to_string_lossy().into_owned()
 }

@@ -3,16 +3,16 @@
 mod arguments;
 mod build;
 pub mod bundler;
-mod call;
 mod commands;
 pub mod device_flags;
 mod inspect;
+mod invocation;
 mod linker;
 mod list;
 mod log;
 mod manuals;
 mod pack;
-mod progress;
+mod phrases;
 mod report;
 mod rewrite;
 mod setup;
@@ -25,27 +25,27 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use self::call::Call;
+use self::invocation::Invocation;
 use crate::io::signals;
 use crate::settings::{Role, Settings};
 use crate::toolchain::link_line::LinkLine;
 use crate::toolchain::process::end_like;
-use crate::toolchain::{self, Caller, Wanted, preload, response_files};
+use crate::toolchain::{self, Caller, WantedTool, preload, response_files};
 
 /// Runs the program on this process's arguments and environment.
 pub fn main() -> ExitCode {
     let mut args = std::env::args_os();
     let program = args.next().unwrap_or_else(|| "fatlink".into()).into();
-    let mut call = Call { program, args: args.collect() };
+    let mut invocation = Invocation { program, args: args.collect() };
     signals::report_faults();
-    let outcome = run(&mut call);
+    let outcome = run(&mut invocation);
     signals::die_if_interrupted();
     outcome.unwrap_or_else(|error| {
         if is_closed_report(&error) {
             return ExitCode::SUCCESS;
         }
-        let name = match call.name() {
-            name if name.contains("clang-offload-bundler") => call.program.display().to_string(),
+        let name = match invocation.name() {
+            name if name.contains("clang-offload-bundler") => invocation.program.display().to_string(),
             name => name,
         };
         let _ = writeln!(io::stderr(), "{name}: error: {error:#}");
@@ -53,20 +53,20 @@ pub fn main() -> ExitCode {
     })
 }
 
-fn run(call: &mut Call) -> Result<ExitCode> {
+fn run(invocation: &mut Invocation) -> Result<ExitCode> {
     let intercepted = preload::take_meant_tool();
     let intercepted_role = intercepted.as_ref().map(|meant| meant.role);
     let settings = Settings { meant: toolchain::real_meant_tool(intercepted), ..Settings::from_env()? };
     crate::io::machine::lend(settings.threads);
     let role = intercepted_role.or(settings.meant.as_ref().map(|meant| meant.role));
-    if intercepted_role.is_none() && role == Some(Role::Linker) && call.asks_for_another_flavor_of_lld() {
+    if intercepted_role.is_none() && role == Some(Role::Linker) && invocation.asks_for_another_flavor_of_lld() {
         let real = Settings { ld: None, ..settings };
-        return Wanted::device_linker(&real).find(&Caller::default())?.exec(&call.args).map(end_like);
+        return WantedTool::device_linker(&real).find(&Caller::default())?.exec(&invocation.args).map(end_like);
     }
-    match role.or_else(|| call.take_role()) {
-        Some(Role::Bundler) => bundler::run(call, &settings),
-        Some(Role::Linker) => linker::run(call, &settings),
-        None => commands::run(&call.args, &settings),
+    match role.or_else(|| invocation.take_role()) {
+        Some(Role::Bundler) => bundler::run(invocation, &settings),
+        Some(Role::Linker) => linker::run(invocation, &settings),
+        None => commands::run(&invocation.args, &settings),
     }
 }
 
@@ -77,7 +77,7 @@ fn is_closed_report(error: &anyhow::Error) -> bool {
     from_the_system.is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
-impl Call {
+impl Invocation {
     /// In some toolchains `lld-link`, `wasm-ld` and `ld64.lld` are links to the `ld.lld` that `divert` replaces.
     fn asks_for_another_flavor_of_lld(&self) -> bool {
         match &self.args[..] {

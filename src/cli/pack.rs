@@ -10,14 +10,14 @@ use clap::{ArgGroup, Args};
 use serde_json::{Value, json};
 
 use super::arguments::source_date_epoch;
-use super::progress::size;
-use super::report::{Failures, Style, Summary, counted};
+use super::phrases::{counted, size};
+use super::report::{Failures, ReportStyle, Summary};
 use super::rewrite::{CompressOptions, compress_in_place};
 use crate::archive::{CodecEffort, Member, MemberKind, Time};
 use crate::formats::container;
+use crate::io::is_standard_output;
 use crate::jobs::pack::{Compressed, PackOptions, Packed, Packing, Unpacking};
 use crate::settings::Settings;
-use crate::sys::files;
 use crate::tree::has_wheel_ending;
 
 /// What real kpack archives and Tensile libraries gave.
@@ -25,7 +25,7 @@ const GAIN_OF_EXPANDING: &str = "--expand cuts that to about a half or a third, 
     They would unpack to the same content, but not the same bytes";
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+pub enum PackCommand {
     /// Make the smallest download of a directory tree
     Pack(Pack),
     /// Restore a tree from an archive
@@ -47,7 +47,7 @@ pub struct Pack {
     #[arg(long)]
     expand: bool,
     #[command(flatten)]
-    style: Style,
+    style: ReportStyle,
 }
 
 #[derive(Args)]
@@ -66,29 +66,24 @@ pub struct Unpack {
     #[arg(long)]
     compress: bool,
     #[command(flatten)]
-    style: Style,
+    style: ReportStyle,
     #[command(flatten, next_help_heading = "With --compress")]
     compression: CompressOptions,
 }
 
-impl Command {
+impl PackCommand {
     pub fn run(self, settings: &Settings) -> Result<ExitCode> {
         match self {
-            Self::Pack(pack) if pack.is_piped() => pack.style.report_to(io::stderr(), |_| pack.run(settings)),
-            Self::Pack(pack) => pack.style.report(|_| pack.run(settings)),
+            Self::Pack(pack) => pack.style.report_beside(&pack.output, |_| pack.run(settings)),
             Self::Unpack(unpack) => unpack.style.report(|failures| unpack.run(settings, failures)),
         }
     }
 }
 
 impl Pack {
-    fn is_piped(&self) -> bool {
-        self.output == Path::new("-") || is_standard_output(&self.output)
-    }
-
     fn run(&self, settings: &Settings) -> Result<Summary> {
         ensure!(
-            !(self.is_piped() && io::stdout().is_terminal()),
+            !(is_standard_output(&self.output) && io::stdout().is_terminal()),
             "an archive is not for a terminal; redirect it, or name a file"
         );
         let effort = if self.smallest || settings.smallest { CodecEffort::Smallest } else { CodecEffort::Default };
@@ -132,12 +127,6 @@ impl Pack {
         }
         Summary { text: report, json }
     }
-}
-
-/// With a path such as `/dev/stdout`, a summary would land in the archive.
-fn is_standard_output(path: &Path) -> bool {
-    let output = files::standard_output().and_then(|output| files::metadata_of(&output));
-    matches!((output, files::metadata(path)), (Ok(output), Ok(file)) if files::identity(&output) == files::identity(&file))
 }
 
 impl Unpack {

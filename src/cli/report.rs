@@ -1,23 +1,22 @@
 //! How a command tells what it did: as text, as JSON or not at all, and what went wrong on standard error.
 
-use std::collections::HashMap;
 use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use indicatif::{ProgressBar, ProgressDrawTarget};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Value, json};
 
-use super::progress::bytes_bar;
-use crate::io::quoted;
+use super::phrases::{grouped, printable};
+use crate::io::{is_standard_output, quoted};
 use crate::jobs::examine::Examined;
 use crate::tree::TreeFile;
 
 pub const NO_CODE: &str = "no device code";
 
 #[derive(clap::Args, Clone, Copy, Default)]
-pub struct Style {
+pub struct ReportStyle {
     /// Print the report as JSON
     #[arg(long)]
     pub json: bool,
@@ -34,10 +33,16 @@ pub struct Summary {
     pub json: Value,
 }
 
-impl Style {
+impl ReportStyle {
     /// Does a command's work, and prints its failures and then its summary.
     pub fn report(self, work: impl FnOnce(&mut Failures) -> Result<Summary>) -> Result<ExitCode> {
         self.report_to(io::stdout(), work)
+    }
+
+    /// As [`ReportStyle::report`], for a command that writes data to `output`. If that is standard output, the summary
+    /// goes to standard error.
+    pub fn report_beside(self, output: &Path, work: impl FnOnce(&mut Failures) -> Result<Summary>) -> Result<ExitCode> {
+        if is_standard_output(output) { self.report_to(io::stderr(), work) } else { self.report(work) }
     }
 
     pub fn report_to(
@@ -63,15 +68,20 @@ impl Style {
         Ok(if failures.errors.is_empty() { printed.map(|()| ExitCode::SUCCESS)? } else { ExitCode::FAILURE })
     }
 
+    /// A progress bar that counts bytes. It shows only if standard error is a terminal, and clears itself when dropped.
     pub fn bar(self, total_bytes: u64, doing: &'static str) -> ProgressBar {
-        self.shown(bytes_bar(total_bytes, doing))
+        self.bar_from("{msg} {wide_bar} {decimal_bytes}/{decimal_total_bytes}", total_bytes, doing)
     }
 
-    pub fn shown(self, bar: ProgressBar) -> ProgressBar {
-        if self.quiet {
-            bar.set_draw_target(ProgressDrawTarget::hidden());
-        }
-        bar
+    /// As [`ReportStyle::bar`], but it counts items.
+    pub fn count_bar(self, total: u64, doing: &'static str) -> ProgressBar {
+        self.bar_from("{msg} {wide_bar} {human_pos}/{human_len}", total, doing)
+    }
+
+    fn bar_from(self, template: &str, total: u64, doing: &'static str) -> ProgressBar {
+        let bar = if self.quiet { ProgressBar::hidden() } else { ProgressBar::new(total) };
+        let style = ProgressStyle::with_template(template).expect("the templates above are valid");
+        bar.with_style(style).with_message(doing).with_finish(ProgressFinish::AndClear)
     }
 }
 
@@ -140,41 +150,15 @@ impl Failures {
     }
 }
 
-/// The first item with each text, and how many have that text.
-fn grouped<'a, T>(items: &'a [T], text: impl Fn(&'a T) -> &'a str) -> Vec<(&'a T, usize)> {
-    let (mut groups, mut positions) = (Vec::new(), HashMap::new());
-    for item in items {
-        let position = *positions.entry(text(item)).or_insert_with(|| {
-            groups.push((item, 0));
-            groups.len() - 1
-        });
-        groups[position].1 += 1;
-    }
-    groups
-}
-
-/// One line for each different remark about files, with a count where it holds for several.
-pub fn remarks(remarks: &[(&Path, String)]) -> String {
-    let lines = grouped(remarks, |(_, remark)| remark).into_iter().map(|((path, remark), count)| match count {
-        1 => line_about(path, remark),
-        _ => format!("{count} files, such as {}", line_about(path, remark)),
-    });
-    lines.collect()
-}
-
-pub fn line_about(path: &Path, remark: &str) -> String {
-    printable(format!("{}: {remark}", path.display())) + "\n"
-}
-
 /// What the commands that only read have to say about files in which they found nothing, or could not see all.
 #[derive(Default)]
-pub struct Gaps<'a> {
+pub struct UnexaminedFiles<'a> {
     pub remarks: Vec<(&'a Path, String)>,
     /// An object for each file that was not examined in full.
     pub json: Vec<Value>,
 }
 
-impl<'a> Gaps<'a> {
+impl<'a> UnexaminedFiles<'a> {
     pub fn note<T>(&mut self, file: &'a TreeFile, Examined { result, blind_spot }: Examined<T>) -> Option<T> {
         let remark = match (blind_spot, &result) {
             (Some(reason), Some(_)) => Some(format!("part skipped: {reason}")),
@@ -185,17 +169,4 @@ impl<'a> Gaps<'a> {
         self.json.extend(blind_spot.map(|reason| json!({"file": file.path().to_string_lossy(), "reason": reason})));
         result
     }
-}
-
-/// Such as `1 file` or `2 files`.
-pub fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
-/// On one line, and with nothing that a terminal would act on.
-pub fn printable(text: impl ToString) -> String {
-    text.to_string()
-        .chars()
-        .map(|letter| if letter.is_control() { letter.escape_default().collect() } else { letter.to_string() })
-        .collect()
 }

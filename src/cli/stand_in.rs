@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use super::log::{self, LogLine, Route, Work};
 use crate::settings::{Mode, Role, Settings};
 use crate::toolchain::process::{end_like, shell_status};
-use crate::toolchain::{Caller, RealTool, Wanted, response_files};
+use crate::toolchain::{Caller, RealTool, WantedTool, response_files};
 
 /// What came of trying a call ourselves.
 pub enum Attempt {
@@ -32,7 +32,7 @@ pub struct BundlerFiles {
 /// One call to a tool that we stand in for.
 pub struct StandIn<'a> {
     pub settings: &'a Settings,
-    pub record: LogLine,
+    pub log_line: LogLine,
 }
 
 /// Serves a call to the bundler: by `native` if the mode allows and it can, else by the real one.
@@ -42,14 +42,14 @@ pub fn bundler(
     settings: &Settings,
     native: impl FnOnce() -> Result<Attempt>,
 ) -> Result<ExitCode> {
-    serve(Role::Bundler, settings, |call| {
-        call.note_work(files.work, &files.outputs);
+    serve(Role::Bundler, settings, |stand_in| {
+        stand_in.note_work(files.work, &files.outputs);
         if files.work == Work::Bundle && log::is_kept(settings) {
-            call.record.bundled = files.inputs.iter().map(log::whole_path).collect();
+            stand_in.log_line.bundled = files.inputs.iter().map(log::absolute_path).collect();
         }
-        let Some(reason) = call.attempt(native)? else { return Ok(ExitStatus::default()) };
-        let real = call.real_tool(&Wanted::bundler(settings), &Caller::of_this_process(), reason)?;
-        call.hand_over(&real, args)
+        let Some(reason) = stand_in.attempt(native)? else { return Ok(ExitStatus::default()) };
+        let real = stand_in.real_tool(&WantedTool::bundler(settings), &Caller::of_this_process(), reason)?;
+        stand_in.hand_over(&real, args)
     })
 }
 
@@ -60,17 +60,17 @@ pub fn serve(
     work: impl FnOnce(&mut StandIn) -> Result<ExitStatus>,
 ) -> Result<ExitCode> {
     let started = Instant::now();
-    let mut call = StandIn { settings, record: LogLine { tool, status: 1, ..LogLine::default() } };
-    let result = work(&mut call);
+    let mut stand_in = StandIn { settings, log_line: LogLine { tool, status: 1, ..LogLine::default() } };
+    let result = work(&mut stand_in);
 
     if log::is_kept(settings) {
-        let mut record = call.record;
-        record.seconds = started.elapsed().as_micros() as f64 / 1e6;
+        let mut log_line = stand_in.log_line;
+        log_line.seconds = started.elapsed().as_micros() as f64 / 1e6;
         match &result {
-            Ok(status) => record.status = shell_status(*status),
-            Err(error) => record.error = Some(format!("{error:#}")),
+            Ok(status) => log_line.status = shell_status(*status),
+            Err(error) => log_line.error = Some(format!("{error:#}")),
         }
-        log::add(&record, settings);
+        log::add(&log_line, settings);
     }
     result.map(end_like)
 }
@@ -97,21 +97,21 @@ impl StandIn<'_> {
 
     pub fn note_work(&mut self, work: Work, outputs: &[impl AsRef<Path>]) {
         if log::is_kept(self.settings) {
-            (self.record.work, self.record.written) = (work, outputs.iter().map(log::whole_path).collect());
+            (self.log_line.work, self.log_line.written) = (work, outputs.iter().map(log::absolute_path).collect());
         }
     }
 
     pub fn note_sizes(&mut self, before: u64, after: u64) {
-        (self.record.input_bytes, self.record.output_bytes) = (Some(before), Some(after));
+        (self.log_line.input_bytes, self.log_line.output_bytes) = (Some(before), Some(after));
     }
 
     /// The tool to forward to, or an error that says why it is needed and how to name it.
-    pub fn real_tool(&mut self, wanted: &Wanted, caller: &Caller, reason: String) -> Result<RealTool> {
+    pub fn real_tool(&mut self, wanted: &WantedTool, caller: &Caller, reason: String) -> Result<RealTool> {
         let needed = format!("the real {} is needed ({reason})", wanted.name.display());
-        (self.record.route, self.record.reason) = (Route::Forward, Some(reason));
+        (self.log_line.route, self.log_line.reason) = (Route::Forward, Some(reason));
         ensure!(self.settings.mode != Mode::Native, "{needed}, but FATLINK_MODE=native forbids starting it");
         let tool = wanted.find(caller).context(needed)?;
-        self.record.real_tool = Some(tool.path.to_string_lossy().into_owned());
+        self.log_line.real_tool = Some(tool.path.to_string_lossy().into_owned());
         Ok(tool)
     }
 

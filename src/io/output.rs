@@ -232,6 +232,13 @@ fn is_awaited(path: &Path, metadata: &Metadata) -> bool {
     metadata.len() == 0 && files::is_open(path)
 }
 
+/// Whether `path` is `-`, or any name of the file that standard output goes to.
+pub fn is_standard_output(path: &Path) -> bool {
+    let identity = |file: io::Result<Metadata>| file.ok().map(|file| files::identity(&file));
+    let standard_output = identity(files::standard_output().and_then(|output| files::metadata_of(&output)));
+    path == Path::new("-") || (standard_output.is_some() && standard_output == identity(files::metadata(path)))
+}
+
 fn open_device(path: &Path) -> io::Result<File> {
     if path == Path::new("-") { files::standard_output() } else { files::open_device(path) }
 }

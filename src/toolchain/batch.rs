@@ -16,7 +16,7 @@ use object::{LittleEndian as LE, elf};
 use rayon::prelude::*;
 
 use super::RealTool;
-use super::link_line::{Item, LinkLine};
+use super::link_line::{LinkArgument, LinkLine};
 use super::revised_line::RevisedLine;
 use crate::base::threads;
 use crate::formats::elf::Elf;
@@ -28,13 +28,14 @@ pub const DEFAULT_SIZE: usize = 10_000;
 
 /// Options whose effect depends on which file a section or symbol comes from, or that change how inputs are read.
 #[rustfmt::skip]
-const FORBIDDING: &[&str] = &[
+const OPTIONS_AGAINST_BATCHES: &[&str] = &[
     "T", "script", "dT", "default-script", "b", "format", "wrap", "remap-inputs", "remap-inputs-file", "reproduce",
     "icf", "fat-lto-objects",
 ];
 
 /// Options that print the names of inputs where we cannot put the real ones back.
-const NAMING_INPUTS: &[&str] = &["M", "print-map", "cref", "t", "trace", "y", "trace-symbol", "print-gc-sections"];
+const OPTIONS_THAT_NAME_INPUTS: &[&str] =
+    &["M", "print-map", "cref", "t", "trace", "y", "trace-symbol", "print-gc-sections"];
 
 /// A linker that can keep sections apart under `-r`.
 pub enum PartialLinker {
@@ -90,7 +91,7 @@ impl Batching {
         if objects.len() <= self.size && !self.needed {
             return Ok(None);
         }
-        for words in plan(&objects, self.size.min(self.linker.largest_batch())) {
+        for words in cut_into_batches(&objects, self.size.min(self.linker.largest_batch())) {
             let inputs = &line.words[words.clone()];
             let output = revised.temporary("batch.o", inputs.iter().map(PathBuf::from).collect())?;
             let list = revised.response_file([&options, inputs, &["-o".into(), output.clone().into()]].concat())?;
@@ -122,13 +123,15 @@ impl Batching {
     fn objects_to_batch(&self, revised: &RevisedLine) -> Vec<usize> {
         let line = revised.line();
         let exact = self.exact && !self.needed;
-        if line.has(FORBIDDING) || (!self.needed && line.has(NAMING_INPUTS)) || (exact && line.has(&["version-script"]))
+        if line.has(OPTIONS_AGAINST_BATCHES)
+            || (!self.needed && line.has(OPTIONS_THAT_NAME_INPUTS))
+            || (exact && line.has(&["version-script"]))
         {
             return Vec::new();
         }
         let mut objects = plain_objects(revised, exact);
         // lld turns hidden symbols into locals and lists them after the other locals of their file, or batch.
-        if exact && objects.iter().any(|(_, symbols)| symbols.local) {
+        if exact && objects.iter().any(|(_, symbols)| symbols.has_locals) {
             let mut defined = HashSet::new();
             objects.retain_mut(|(_, symbols)| {
                 let winners = symbols.hidden.drain(..).map(|(name, weak)| defined.insert(name) || !weak);
@@ -172,23 +175,23 @@ impl PartialLinker {
 }
 
 /// Which kinds of symbol an object defines.
-struct Symbols {
-    local: bool,
+struct DefinedSymbols {
+    has_locals: bool,
     /// Each name, and whether it is weak and so gives way to an earlier definition.
     hidden: Vec<(Vec<u8>, bool)>,
 }
 
-fn plain_objects(revised: &RevisedLine, exact: bool) -> Vec<(usize, Symbols)> {
+fn plain_objects(revised: &RevisedLine, exact: bool) -> Vec<(usize, DefinedSymbols)> {
     let line = revised.line();
     // Objects between these two options are linked only on demand, like an archive's members.
     let mut lazy = false;
-    let candidates: Vec<_> = (line.items.iter())
-        .filter_map(|item| match *item {
-            Item::Option { name: name @ ("start-lib" | "end-lib"), .. } => {
+    let candidates: Vec<_> = (line.arguments.iter())
+        .filter_map(|argument| match *argument {
+            LinkArgument::Option { name: name @ ("start-lib" | "end-lib"), .. } => {
                 lazy = name == "start-lib";
                 None
             }
-            Item::Input { index, path } if !lazy && !revised.is_replaced(index) => Some((index, path)),
+            LinkArgument::Input { index, path } if !lazy && !revised.is_replaced(index) => Some((index, path)),
             _ => None,
         })
         .collect();
@@ -198,7 +201,7 @@ fn plain_objects(revised: &RevisedLine, exact: bool) -> Vec<(usize, Symbols)> {
 }
 
 /// Hidden symbols are listed only for an `exact` link.
-fn plain_object(path: &Path, exact: bool) -> Option<Symbols> {
+fn plain_object(path: &Path, exact: bool) -> Option<DefinedSymbols> {
     // Linkers know the C runtime's start and end files by name.
     let name = path.file_name()?.to_string_lossy();
     if ["crtbegin", "crtend", "crt1.o", "crti.o", "crtn.o"].iter().any(|part| name.contains(part)) {
@@ -222,11 +225,11 @@ fn plain_object(path: &Path, exact: bool) -> Option<Symbols> {
         .filter(|symbol| matches!(symbol.st_visibility(), elf::STV_HIDDEN | elf::STV_INTERNAL))
         .map(|symbol| Some((table.symbol_name(LE, symbol).ok()?.to_vec(), symbol.is_weak())));
     let hidden = if exact { hidden.collect::<Option<_>>()? } else { Vec::new() };
-    Some(Symbols { local: named().any(|symbol| symbol.is_local()), hidden })
+    Some(DefinedSymbols { has_locals: named().any(|symbol| symbol.is_local()), hidden })
 }
 
 /// Cuts each run of consecutive `words` into batches of even length, so that they finish together.
-fn plan(words: &[usize], size: usize) -> Vec<Range<usize>> {
+fn cut_into_batches(words: &[usize], size: usize) -> Vec<Range<usize>> {
     let runs = words.chunk_by(|earlier, later| earlier + 1 == *later);
     let batches = runs.flat_map(|run| run.chunks(run.len().div_ceil(run.len().div_ceil(size))));
     batches.filter(|batch| batch.len() > 1).map(|batch| batch[0]..batch[0] + batch.len()).collect()
@@ -246,7 +249,7 @@ mod tests {
             words in prop::collection::btree_set(0..80_usize, 0..80),
             size in 1..30_usize,
         ) {
-            let batches = plan(&Vec::from_iter(words.iter().copied()), size);
+            let batches = cut_into_batches(&Vec::from_iter(words.iter().copied()), size);
             prop_assert!(batches.is_sorted_by(|earlier, later| earlier.end <= later.start));
             for mut batch in batches {
                 prop_assert!((2..=size).contains(&batch.len()));

@@ -8,14 +8,14 @@ use anyhow::Result;
 use super::batch::{self, Batching, PartialLinker};
 use super::link_line::LinkLine;
 use super::revised_line::RevisedLine;
-use super::{RealTool, Wanted, sniff};
+use super::{RealTool, WantedTool, sniff};
 use crate::formats::code_object::Target;
 use crate::formats::gpu::Processor;
 use crate::settings::Settings;
 
 /// An lld that can read the line's bitcode.
-pub fn wanted<'a>(line: &LinkLine, settings: &'a Settings) -> Wanted<'a> {
-    let mut wanted = Wanted::device_linker(settings);
+pub fn wanted<'a>(line: &LinkLine, settings: &'a Settings) -> WantedTool<'a> {
+    let mut wanted = WantedTool::device_linker(settings);
     wanted.oldest_release = sniff::newest_bitcode(line);
     wanted
 }

@@ -38,13 +38,13 @@ pub enum DiversionState {
 }
 
 /// The name of one tool in a toolchain's directory.
-pub struct ToolPath {
+pub struct ToolNames {
     pub tool: PathBuf,
     /// Where the real tool is kept while fatlink has its name.
     pub kept: PathBuf,
 }
 
-impl ToolPath {
+impl ToolNames {
     pub fn of(tool: PathBuf) -> Self {
         Self { kept: with_prefix(&tool, KEPT_PREFIX), tool }
     }
@@ -54,9 +54,9 @@ impl ToolPath {
         let mut path = path.to_owned();
         for _ in 0..MOST_LINKS {
             let name = path.file_name()?.to_str()?;
-            let place = Self::of(path.with_file_name(name.strip_prefix(KEPT_PREFIX).unwrap_or(name)));
-            if exists(&place.kept) {
-                return Some(place);
+            let names = Self::of(path.with_file_name(name.strip_prefix(KEPT_PREFIX).unwrap_or(name)));
+            if exists(&names.kept) {
+                return Some(names);
             }
             path = path.with_file_name(fs::read_link(&path).ok()?);
         }
@@ -107,51 +107,51 @@ impl ToolPath {
 }
 
 /// Diverts the tools in `directory`, or renews their copies of fatlink. Returns the state that each was found in.
-pub fn divert(directory: &Path) -> Result<Vec<(ToolPath, DiversionState)>> {
-    change_each_tool(directory, ToolPath::divert)
+pub fn divert(directory: &Path) -> Result<Vec<(ToolNames, DiversionState)>> {
+    change_each_tool(directory, ToolNames::divert)
 }
 
 /// Gives the real tools their names back. Returns the state that each was found in.
-pub fn undo(directory: &Path) -> Result<Vec<(ToolPath, DiversionState)>> {
-    change_each_tool(directory, ToolPath::restore)
+pub fn undo(directory: &Path) -> Result<Vec<(ToolNames, DiversionState)>> {
+    change_each_tool(directory, ToolNames::restore)
 }
 
 fn change_each_tool(
     directory: &Path,
-    change: fn(&ToolPath, DiversionState) -> Result<()>,
-) -> Result<Vec<(ToolPath, DiversionState)>> {
+    change: fn(&ToolNames, DiversionState) -> Result<()>,
+) -> Result<Vec<(ToolNames, DiversionState)>> {
     let lock = files::open_directory(directory).at(directory)?;
     // NFS and Windows cannot lock a directory, which matters only if two of us run at once.
     let _ = lock.lock();
     let mut found = Vec::new();
     for (name, _) in TOOLS {
-        let place = ToolPath::of(directory.join(program_file(name)));
-        ensure!(!place.tool.is_dir(), "{} is a directory", quoted(&place.tool));
-        let state = place.state()?;
-        found.push((place, state));
+        let names = ToolNames::of(directory.join(program_file(name)));
+        ensure!(!names.tool.is_dir(), "{} is a directory", quoted(&names.tool));
+        let state = names.state()?;
+        found.push((names, state));
     }
     if found.iter().all(|(_, state)| *state == DiversionState::Absent) {
         bail!("{} holds neither {BUNDLER} nor {LLD}; name the directory that clang is in", quoted(directory));
     }
-    for (place, state) in &found {
-        remove_if_there(&place.draft())?;
-        change(place, *state)?;
+    for (names, state) in &found {
+        remove_if_there(&names.draft())?;
+        change(names, *state)?;
     }
     Ok(found)
 }
 
 /// The real tool, if this process runs a copy that `divert` put in its place.
 pub fn kept_beside_us() -> Option<MeantTool> {
-    let place = ToolPath::of(own_path().ok()?);
-    let (_, role) = TOOLS.into_iter().find(|(name, _)| program_name(&place.tool) == *name)?;
-    exists(&place.kept).then(|| MeantTool { role, path: place.kept, called_as: std::env::args_os().next() })
+    let names = ToolNames::of(own_path().ok()?);
+    let (_, role) = TOOLS.into_iter().find(|(name, _)| program_name(&names.tool) == *name)?;
+    exists(&names.kept).then(|| MeantTool { role, path: names.kept, called_as: std::env::args_os().next() })
 }
 
 /// The real tool if `path` leads to a diverted one, and else `path`.
 pub fn real_behind(path: PathBuf) -> PathBuf {
     let diverted =
-        ToolPath::behind(&path).filter(|place| place.state().is_ok_and(|state| state == DiversionState::Diverted));
-    diverted.map_or(path, |place| place.kept)
+        ToolNames::behind(&path).filter(|names| names.state().is_ok_and(|state| state == DiversionState::Diverted));
+    diverted.map_or(path, |names| names.kept)
 }
 
 /// The copy is on the disk when this returns.

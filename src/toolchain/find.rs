@@ -19,18 +19,18 @@ const FORWARDED_TO: &str = "FATLINK_FORWARDED_TO";
 
 /// A tool may be among our ancestors once: gcc's LTO plugin starts `ld -r` from inside `ld`. One that is there twice
 /// is a copy of fatlink, or a script around it, and would hand the call back for ever.
-const LOOP_AT: usize = 2;
+const APPEARANCES_IN_A_LOOP: usize = 2;
 
 /// The releases that are tried as the suffix of a name. LLVM makes two a year.
 const LLVM_RELEASES: RangeInclusive<u32> = 7..=40;
 
 /// A real tool to look for.
 #[derive(Clone, Debug)]
-pub struct Wanted<'a> {
+pub struct WantedTool<'a> {
     pub name: &'a OsStr,
     /// The variable that overrides the search, and its value.
     variable: &'static str,
-    named: Option<&'a Path>,
+    override_path: Option<&'a Path>,
     meant: Option<&'a MeantTool>,
     /// The LLVM release that wrote the link's bitcode.
     pub oldest_release: Option<u32>,
@@ -52,36 +52,36 @@ pub enum ToolOrigin {
 pub struct RealTool {
     /// Not resolved: lld and mold go by the name that they are called by.
     pub path: PathBuf,
-    pub source: ToolOrigin,
+    pub origin: ToolOrigin,
     /// What the tool gets as `argv[0]`, if not its path.
     pub(super) called_as: Option<OsString>,
 }
 
-impl<'a> Wanted<'a> {
+impl<'a> WantedTool<'a> {
     pub fn bundler(settings: &'a Settings) -> Self {
-        let (named, meant) = (settings.bundler.as_deref(), meant_as(Role::Bundler, settings));
-        Self { name: BUNDLER.as_ref(), variable: "FATLINK_BUNDLER", named, meant, oldest_release: None }
+        let (override_path, meant) = (settings.bundler.as_deref(), meant_as(Role::Bundler, settings));
+        Self { name: BUNDLER.as_ref(), variable: "FATLINK_BUNDLER", override_path, meant, oldest_release: None }
     }
 
     /// The linker that goes by `name`, such as `ld.lld`.
     pub fn linker(name: &'a (impl AsRef<OsStr> + ?Sized), settings: &'a Settings) -> Self {
-        let (named, meant) = (settings.ld.as_deref(), meant_as(Role::Linker, settings));
-        Self { name: name.as_ref(), variable: "FATLINK_LD", named, meant, oldest_release: None }
+        let (override_path, meant) = (settings.ld.as_deref(), meant_as(Role::Linker, settings));
+        Self { name: name.as_ref(), variable: "FATLINK_LD", override_path, meant, oldest_release: None }
     }
 
     /// lld for device code. An override that is by its name a linker for the host alone does not count.
     pub fn device_linker(settings: &'a Settings) -> Self {
         let is_for_host =
             |path: &Path| matches!(program_name(path).rsplit(['-', '.']).next(), Some("ld" | "bfd" | "gold" | "mold"));
-        Self { named: settings.ld.as_deref().filter(|path| !is_for_host(path)), ..Self::linker(LLD, settings) }
+        Self { override_path: settings.ld.as_deref().filter(|path| !is_for_host(path)), ..Self::linker(LLD, settings) }
     }
 
     pub fn find(&self, caller: &Caller) -> Result<RealTool> {
-        if let Some(named) = self.named {
-            return self.overridden(named);
+        if let Some(override_path) = self.override_path {
+            return self.overridden(override_path);
         }
         if let Some(MeantTool { path, called_as, .. }) = self.meant {
-            return Ok(RealTool { path: path.clone(), source: ToolOrigin::Meant, called_as: called_as.clone() });
+            return Ok(RealTool { path: path.clone(), origin: ToolOrigin::Meant, called_as: called_as.clone() });
         }
         let mut too_old = None;
         for tool in self.candidates(caller) {
@@ -102,16 +102,16 @@ impl<'a> Wanted<'a> {
     }
 
     pub fn is_overridden(&self) -> bool {
-        self.named.is_some()
+        self.override_path.is_some()
     }
 
-    fn overridden(&self, named: &Path) -> Result<RealTool> {
-        let setting = || format!("{}={}", self.variable, named.display());
-        let mut programs = which::which_all(named).into_iter().flatten().peekable();
+    fn overridden(&self, override_path: &Path) -> Result<RealTool> {
+        let setting = || format!("{}={}", self.variable, override_path.display());
+        let mut programs = which::which_all(override_path).into_iter().flatten().peekable();
         programs.peek().with_context(|| format!("{} names no executable file", setting()))?;
         let path = programs.map(divert::real_behind).find(|path| is_real(path));
         let path = path.with_context(|| format!("{} leads back to fatlink; name the real tool", setting()))?;
-        Ok(RealTool { path, source: ToolOrigin::Override(self.variable), called_as: None })
+        Ok(RealTool { path, origin: ToolOrigin::Override(self.variable), called_as: None })
     }
 
     /// Every tool of this name, best first. Later places are not looked at until they are asked for.
@@ -136,11 +136,14 @@ impl<'a> Wanted<'a> {
             folders.iter().map(move |folder| root.join(folder).join(program_file(name)))
         };
 
-        found(ToolOrigin::Toolchain, toolchain)
-            .chain(found(ToolOrigin::RocmPath, named_rocms().flat_map(in_rocm)))
-            .chain(found(ToolOrigin::Path, directories("PATH").map(inside)))
-            .chain(found(ToolOrigin::DefaultRocm, DEFAULT_ROCM.into_iter().map(PathBuf::from).flat_map(in_rocm)))
-            .chain(found(ToolOrigin::VersionedName, iter::once(name).flat_map(versioned_names)))
+        real_tools_among(ToolOrigin::Toolchain, toolchain)
+            .chain(real_tools_among(ToolOrigin::RocmPath, named_rocms().flat_map(in_rocm)))
+            .chain(real_tools_among(ToolOrigin::Path, directories("PATH").map(inside)))
+            .chain(real_tools_among(
+                ToolOrigin::DefaultRocm,
+                DEFAULT_ROCM.into_iter().map(PathBuf::from).flat_map(in_rocm),
+            ))
+            .chain(real_tools_among(ToolOrigin::VersionedName, iter::once(name).flat_map(versioned_names)))
     }
 }
 
@@ -193,9 +196,9 @@ pub(super) fn named_rocms() -> impl Iterator<Item = PathBuf> {
     ROCM_VARIABLES.iter().flat_map(|variable| directories(variable))
 }
 
-fn found(source: ToolOrigin, paths: impl Iterator<Item = PathBuf>) -> impl Iterator<Item = RealTool> {
+fn real_tools_among(origin: ToolOrigin, paths: impl Iterator<Item = PathBuf>) -> impl Iterator<Item = RealTool> {
     let programs = paths.filter(|path| path.is_file()).map(divert::real_behind).filter(|path| is_real(path));
-    programs.map(move |path| RealTool { path, source, called_as: None })
+    programs.map(move |path| RealTool { path, origin, called_as: None })
 }
 
 fn meant_as(role: Role, settings: &Settings) -> Option<&MeantTool> {
@@ -215,7 +218,7 @@ fn versioned_names(name: &OsStr) -> impl Iterator<Item = PathBuf> {
 fn is_real(path: &Path) -> bool {
     is_program(path)
         && !is_fatlink(path)
-        && directories(FORWARDED_TO).filter(|earlier| earlier == path).count() < LOOP_AT
+        && directories(FORWARDED_TO).filter(|earlier| earlier == path).count() < APPEARANCES_IN_A_LOOP
 }
 
 /// The real tool in whose place this process was started, if the preloaded library or `divert` says which that is.

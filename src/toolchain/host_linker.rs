@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use super::link_line::LinkLine;
-use super::{Caller, HOST_LINKERS, LLD, Wanted, sniff};
+use super::{Caller, HOST_LINKERS, LLD, WantedTool, sniff};
 use crate::settings::Settings;
 
 /// What to look for, and on whose behalf.
@@ -27,14 +27,14 @@ impl HostLinker {
             _ if names_a_linker(called_as) => called_as.to_owned(),
             Some(chosen) => format!("ld.{chosen}"),
             None if bitcode.is_some() || !line.flavor().is_empty() => LLD.to_owned(),
-            None if Wanted::linker(HOST_LINKERS[0], settings).find(&caller).is_ok() => HOST_LINKERS[0].to_owned(),
+            None if WantedTool::linker(HOST_LINKERS[0], settings).find(&caller).is_ok() => HOST_LINKERS[0].to_owned(),
             None => LLD.to_owned(),
         };
         Self { name: name.into(), oldest_release: bitcode, caller }
     }
 
-    pub fn wanted<'a>(&'a self, settings: &'a Settings) -> Wanted<'a> {
-        let mut wanted = Wanted::linker(&self.name, settings);
+    pub fn wanted<'a>(&'a self, settings: &'a Settings) -> WantedTool<'a> {
+        let mut wanted = WantedTool::linker(&self.name, settings);
         wanted.oldest_release = self.oldest_release;
         wanted
     }

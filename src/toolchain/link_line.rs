@@ -9,7 +9,7 @@ use crate::sys::files;
 use crate::sys::text::{strip_prefix, to_bytes};
 
 #[derive(Clone, Debug)]
-pub enum Item<'a> {
+pub enum LinkArgument<'a> {
     /// A file, and the index of its word.
     Input { index: usize, path: &'a Path },
     /// An option without its dashes, and the one or two words that spell it.
@@ -20,7 +20,7 @@ pub enum Item<'a> {
 pub struct LinkLine<'a> {
     /// Response files have been expanded.
     pub words: &'a [OsString],
-    pub items: Vec<Item<'a>>,
+    pub arguments: Vec<LinkArgument<'a>>,
 }
 
 impl<'a> LinkLine<'a> {
@@ -31,20 +31,20 @@ impl<'a> LinkLine<'a> {
 
     /// The line as its linker reads it, if that matters. Only a line that linkers read differently asks for `family`.
     pub fn reread(&self, family: impl FnOnce() -> Option<LinkerFamily>) -> Option<Self> {
-        let is_disputed = |item: &Item| {
-            let Item::Option { words, .. } = item else { return false };
+        let is_disputed = |argument: &LinkArgument| {
+            let LinkArgument::Option { words, .. } = argument else { return false };
             let read = |family| read_option(self.words, words.start, family);
             let ours = read(None);
             LinkerFamily::ALL.into_iter().any(|family| read(Some(family)) != ours)
         };
-        self.items.iter().any(is_disputed).then(|| Self::parse_for(self.words, family()))
+        self.arguments.iter().any(is_disputed).then(|| Self::parse_for(self.words, family()))
     }
 
     pub fn parse_for(words: &'a [OsString], family: Option<LinkerFamily>) -> Self {
         let mut rest = words.iter().enumerate();
-        let mut items = Vec::with_capacity(words.len());
+        let mut arguments = Vec::with_capacity(words.len());
         while let Some((index, word)) = rest.next() {
-            items.push(match to_bytes(word) {
+            arguments.push(match to_bytes(word) {
                 [b'-', _, ..] => {
                     let OptionReading { name, value } = read_option(words, index, family);
                     let value = match value {
@@ -52,18 +52,18 @@ impl<'a> LinkLine<'a> {
                         OptionValue::Joined(value) => Some(value),
                         OptionValue::NextWord => rest.next().map(|(_, value)| value.as_os_str()),
                     };
-                    Item::Option { name, value, words: index..words.len() - rest.len() }
+                    LinkArgument::Option { name, value, words: index..words.len() - rest.len() }
                 }
-                _ => Item::Input { index, path: Path::new(word) },
+                _ => LinkArgument::Input { index, path: Path::new(word) },
             });
         }
-        Self { words, items }
+        Self { words, arguments }
     }
 
     pub fn inputs(&self) -> impl Iterator<Item = (usize, &'a Path)> {
-        self.items.iter().filter_map(|item| match *item {
-            Item::Input { index, path } => Some((index, path)),
-            Item::Option { .. } => None,
+        self.arguments.iter().filter_map(|argument| match *argument {
+            LinkArgument::Input { index, path } => Some((index, path)),
+            LinkArgument::Option { .. } => None,
         })
     }
 
@@ -95,9 +95,9 @@ impl<'a> LinkLine<'a> {
 
     /// Whether any input or value is a pipe, as `<(...)` gives.
     pub fn names_a_pipe(&self) -> bool {
-        let mut paths = self.items.iter().filter_map(|item| match *item {
-            Item::Input { path, .. } => Some(path),
-            Item::Option { value, .. } => value.map(Path::new),
+        let mut paths = self.arguments.iter().filter_map(|argument| match *argument {
+            LinkArgument::Input { path, .. } => Some(path),
+            LinkArgument::Option { value, .. } => value.map(Path::new),
         });
         paths.any(|path| files::metadata(path).is_ok_and(|file| files::is_named_pipe(&file)))
     }
@@ -122,8 +122,8 @@ impl<'a> LinkLine<'a> {
     }
 
     fn options(&self, names: &[&str]) -> impl Iterator<Item = (&'a str, Option<&'a OsStr>)> {
-        self.items.iter().filter_map(move |item| match *item {
-            Item::Option { name, value, .. } if names.contains(&name) => Some((name, value)),
+        self.arguments.iter().filter_map(move |argument| match *argument {
+            LinkArgument::Option { name, value, .. } if names.contains(&name) => Some((name, value)),
             _ => None,
         })
     }

@@ -17,7 +17,7 @@ pub mod shim;
 pub mod sniff;
 
 pub use caller::Caller;
-pub use find::{RealTool, Wanted, real_meant_tool};
+pub use find::{RealTool, WantedTool, real_meant_tool};
 pub use linker_options::LinkerFamily;
 
 pub const BUNDLER: &str = "clang-offload-bundler";

@@ -19,13 +19,14 @@ const LIBRARY_NAME: &str = "fatlink-preload.so";
 
 /// The text with which the library's room for a configuration starts, and the size of that room.
 const PLACEHOLDER: &[u8] = b"fatlink writes the configuration here";
-const CONFIGURATION_ROOM: usize = 32768;
+const CONFIGURATION_SIZE: usize = 32768;
 
 /// In a run's directory: the paths of the programs that could not load the library, each ended by a zero byte.
 pub const UNWATCHED_LIST: &str = "unwatched";
 
 /// The variables in which the library names the file that the caller meant to run.
-const MEANT: [(&str, Role); 2] = [("FATLINK_MEANT_BUNDLER", Role::Bundler), ("FATLINK_MEANT_LINKER", Role::Linker)];
+const MEANT_TOOL_VARIABLES: [(&str, Role); 2] =
+    [("FATLINK_MEANT_BUNDLER", Role::Bundler), ("FATLINK_MEANT_LINKER", Role::Linker)];
 
 pub struct Preload {
     pub library: PathBuf,
@@ -56,7 +57,7 @@ impl Preload {
             name => Some(assignment(name, env::var_os(name)?)),
         }));
         let configuration = [to_bytes(&fields.join(OsStr::new("\0"))), b"\0\0"].concat();
-        ensure!(configuration.len() <= CONFIGURATION_ROOM, "the settings take more than {CONFIGURATION_ROOM} bytes");
+        ensure!(configuration.len() <= CONFIGURATION_SIZE, "the settings take more than {CONFIGURATION_SIZE} bytes");
 
         let start = memchr::memmem::find(&bytes, PLACEHOLDER).context("the library has no room for settings")?;
         bytes[start..][..configuration.len()].copy_from_slice(&configuration);
@@ -78,7 +79,8 @@ impl Preload {
 
 /// The tool in whose place the library started us. Call this before there are threads.
 pub fn take_meant_tool() -> Option<MeantTool> {
-    let (variable, role, path) = MEANT.into_iter().find_map(|(name, role)| Some((name, role, env::var_os(name)?)))?;
+    let (variable, role, path) =
+        MEANT_TOOL_VARIABLES.into_iter().find_map(|(name, role)| Some((name, role, env::var_os(name)?)))?;
     // SAFETY: no other thread exists yet. Our own children must not take the word for theirs.
     unsafe { env::remove_var(variable) };
     // Without a slash, the path would be looked up on PATH.

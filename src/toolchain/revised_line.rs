@@ -25,7 +25,7 @@ pub struct RevisedLine<'a> {
     given: &'a [OsString],
     scratch: Option<ScratchDir>,
     /// The file at index N lies in the scratch directory's folder `N`.
-    temporaries: Vec<Temporary>,
+    temporaries: Vec<TemporaryFile>,
     edits: Vec<Edit>,
     /// An edit that is made only for a second try.
     on_failure: Option<Edit>,
@@ -34,7 +34,7 @@ pub struct RevisedLine<'a> {
 /// Some words of the line, and what takes their place.
 type Edit = (Range<usize>, Vec<OsString>);
 
-struct Temporary {
+struct TemporaryFile {
     path: PathBuf,
     stands_for: Vec<PathBuf>,
 }
@@ -58,7 +58,7 @@ impl<'a> RevisedLine<'a> {
         let folder = scratch.path().join(self.temporaries.len().to_string());
         fs::create_dir(&folder).at(&folder)?;
         let path = folder.join(name);
-        self.temporaries.push(Temporary { path: path.clone(), stands_for });
+        self.temporaries.push(TemporaryFile { path: path.clone(), stands_for });
         Ok(path)
     }
 
@@ -155,11 +155,11 @@ impl<'a> RevisedLine<'a> {
         Ok((status, messages))
     }
 
-    fn restore_names(&self, report: &Path, style: ListingSyntax) -> Result<()> {
+    fn restore_names(&self, report: &Path, syntax: ListingSyntax) -> Result<()> {
         // A link that failed early wrote no report, and one sent to a pipe is gone.
         let Some(scratch) = self.scratch.as_ref().filter(|_| report.is_file()) else { return Ok(()) };
         let text = Input::open(report)?;
-        Output::write_whole(report, &with_real_names(&text, scratch.path(), &self.temporaries, style))
+        Output::write_whole(report, &with_real_names(&text, scratch.path(), &self.temporaries, syntax))
     }
 }
 
@@ -203,7 +203,7 @@ enum ListingSyntax {
     Map,
 }
 
-fn with_real_names(text: &[u8], scratch: &Path, temporaries: &[Temporary], style: ListingSyntax) -> Vec<u8> {
+fn with_real_names(text: &[u8], scratch: &Path, temporaries: &[TemporaryFile], syntax: ListingSyntax) -> Vec<u8> {
     // The scratch directory's own name needs no escaping, so it finds every mention however the rest is spelled.
     let marker = [to_bytes(scratch.file_name().unwrap_or_default()), MAIN_SEPARATOR_STR.as_bytes()].concat();
     let (mut restored, mut copied) = (Vec::with_capacity(text.len()), 0);
@@ -213,7 +213,7 @@ fn with_real_names(text: &[u8], scratch: &Path, temporaries: &[Temporary], style
         copied = mention.end;
 
         let names = || temporary.stands_for.iter().map(to_bytes);
-        match (style, &temporary.stands_for[..]) {
+        match (syntax, &temporary.stands_for[..]) {
             (ListingSyntax::Makefile, _) if text.get(copied) == Some(&b':') => {
                 copied += 1;
                 let rules: Vec<_> = names().map(|name| [escaped_for_make(name), b":".into()].concat()).collect();
@@ -238,8 +238,8 @@ fn mention_at<'t>(
     text: &[u8],
     at: usize,
     marker: &[u8],
-    temporaries: &'t [Temporary],
-) -> Option<(Range<usize>, &'t Temporary)> {
+    temporaries: &'t [TemporaryFile],
+) -> Option<(Range<usize>, &'t TemporaryFile)> {
     let folder = text[at + marker.len()..].split(|&byte| is_separator(byte.into())).next()?;
     let temporary = temporaries.get(str::from_utf8(folder).ok()?.parse::<usize>().ok()?)?;
     let plain = to_bytes(&temporary.path);
@@ -266,15 +266,15 @@ fn escaped_for_make(name: &[u8]) -> Vec<u8> {
 mod tests {
     use super::*;
 
-    fn restored(text: &str, style: ListingSyntax) -> String {
+    fn restored(text: &str, syntax: ListingSyntax) -> String {
         let temporaries = [
-            Temporary {
+            TemporaryFile {
                 path: "/t m/.x/0/batch.o".into(),
                 stands_for: vec!["a b.o".into(), "c.o".into(), "d.o".into()],
             },
-            Temporary { path: "/t m/.x/1/script".into(), stands_for: vec![] },
+            TemporaryFile { path: "/t m/.x/1/script".into(), stands_for: vec![] },
         ];
-        String::from_utf8(with_real_names(text.as_bytes(), Path::new("/t m/.x"), &temporaries, style)).unwrap()
+        String::from_utf8(with_real_names(text.as_bytes(), Path::new("/t m/.x"), &temporaries, syntax)).unwrap()
     }
 
     #[test]

@@ -15,7 +15,7 @@ use anyhow::{Result, ensure};
 
 use super::find::{directories, named_rocms};
 use super::identity::{is_shim_link, is_this_program, own_path, program_file};
-use super::{BUNDLER, Caller, HOST_LINKERS, LLD, ROCM_TOOL_FOLDERS, Wanted};
+use super::{BUNDLER, Caller, HOST_LINKERS, LLD, ROCM_TOOL_FOLDERS, WantedTool};
 use crate::io::{AtPath, Output, quoted, replace_with_links};
 use crate::settings::Settings;
 use crate::sys::conventions::{DEFAULT_ROCM, LIST_SEPARATOR, LIST_SEPARATOR_NAME, cache_directory};
@@ -39,7 +39,8 @@ pub struct Shim {
 impl Shim {
     /// Makes or renews the shim. Builds may be using it meanwhile.
     pub fn create(directory: &Path) -> Result<Self> {
-        let is_installed = |name: &&str| Wanted::linker(name, &Settings::default()).find(&Caller::default()).is_ok();
+        let is_installed =
+            |name: &&str| WantedTool::linker(name, &Settings::default()).find(&Caller::default()).is_ok();
         let on_path = linker_names().filter(is_installed).chain([BUNDLER, "fatlink"]);
         let shim = Self::with_links(directory, on_path.map(|name| Path::new("bin").join(name)))?;
         for (name, text) in CMAKE_FILES {

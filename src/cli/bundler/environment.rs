@@ -3,7 +3,7 @@
 use crate::formats::compressed::Format;
 
 #[derive(Default)]
-pub struct Environment {
+pub struct BundlerEnvironment {
     pub compress: bool,
     pub verbose: bool,
     pub level: Option<i32>,
@@ -11,7 +11,7 @@ pub struct Environment {
     pub warnings: Vec<String>,
 }
 
-impl Environment {
+impl BundlerEnvironment {
     pub fn read() -> Self {
         let variable = |name| std::env::var_os(name).map(|value| value.to_string_lossy().into_owned());
         let is_on = |name| variable(name).is_some_and(|value| value == "1");

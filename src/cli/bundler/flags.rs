@@ -7,7 +7,7 @@ use crate::sys::text::{self, to_bytes};
 
 /// What the command line says, before defaults and the environment.
 #[derive(Default)]
-pub struct Flags {
+pub struct BundlerFlags {
     pub file_type: Option<String>,
     pub targets: Vec<String>,
     pub input: Vec<PathBuf>,
@@ -39,17 +39,17 @@ pub enum Question {
     Version,
 }
 
-enum Takes {
+enum OptionKind {
     Nothing(Question),
-    Switch(fn(&mut Flags) -> &mut Option<bool>),
+    Switch(fn(&mut BundlerFlags) -> &mut Option<bool>),
     /// With its name in the help.
-    Value(&'static str, fn(&mut Flags, &OsStr) -> Result<(), String>),
+    Value(&'static str, fn(&mut BundlerFlags, &OsStr) -> Result<(), String>),
 }
 
-use Takes::{Nothing, Switch, Value};
+use OptionKind::{Nothing, Switch, Value};
 
 /// Name, value and help. An option with no help is hidden.
-const OPTIONS: &[(&str, Takes, &str)] = &[
+const OPTIONS: &[(&str, OptionKind, &str)] = &[
     (
         "###",
         Switch(|flags| &mut flags.skip_objcopy),
@@ -114,8 +114,8 @@ pub fn help() -> String {
     )
 }
 
-pub fn parse(args: &[OsString], program: &Path) -> Flags {
-    let mut flags = Flags::default();
+pub fn parse(args: &[OsString], program: &Path) -> BundlerFlags {
+    let mut flags = BundlerFlags::default();
     let mut args = args.iter();
     let mut options_ended = false;
     while let Some(arg) = args.next().filter(|_| flags.question.is_none()) {
@@ -173,21 +173,21 @@ fn add<'a>(files: &mut Vec<PathBuf>, more: impl IntoIterator<Item = &'a OsStr>) 
     Ok(())
 }
 
-fn targets(flags: &mut Flags, list: &OsStr) -> Result<(), String> {
+fn targets(flags: &mut BundlerFlags, list: &OsStr) -> Result<(), String> {
     flags.targets.extend(split(list).map(|id| id.to_string_lossy().into_owned()));
     Ok(())
 }
 
-fn file_type(flags: &mut Flags, name: &OsStr) -> Result<(), String> {
+fn file_type(flags: &mut BundlerFlags, name: &OsStr) -> Result<(), String> {
     flags.file_type = Some(name.to_string_lossy().into_owned());
     Ok(())
 }
 
-fn alignment(flags: &mut Flags, value: &OsStr) -> Result<(), String> {
+fn alignment(flags: &mut BundlerFlags, value: &OsStr) -> Result<(), String> {
     number(value, "uint").map(|number| flags.alignment = Some(number))
 }
 
-fn level(flags: &mut Flags, value: &OsStr) -> Result<(), String> {
+fn level(flags: &mut BundlerFlags, value: &OsStr) -> Result<(), String> {
     number(value, "integer").map(|number| flags.level = Some(number))
 }
 

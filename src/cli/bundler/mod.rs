@@ -11,16 +11,16 @@ use std::time::Instant;
 
 use anyhow::{Result, bail};
 
-use self::environment::Environment;
-use self::flags::{Flags, Question};
+use self::environment::BundlerEnvironment;
+use self::flags::{BundlerFlags, Question};
 use self::request::BundlerRequest;
-use super::Call;
+use super::Invocation;
 use super::log::Work;
 use super::stand_in::{self, Attempt, BundlerFiles};
 use crate::formats::entry_id::EntryId;
 use crate::jobs::bundler::{self, BundlerReport};
 use crate::settings::{Mode, Settings};
-use crate::toolchain::{Caller, Wanted, response_files};
+use crate::toolchain::{Caller, WantedTool, response_files};
 
 /// The LLVM release whose behaviour we follow. Tensile needs three numbers after the first "version".
 const LLVM_RELEASE: &str = "22.1.8";
@@ -33,30 +33,30 @@ const FORK_KINDS: [&str; 2] = ["sycl", "fpga"];
 
 /// The errors of LLVM's option parser, which have a form of their own.
 #[derive(Debug)]
-struct Misuse(Vec<String>);
+struct UsageErrors(Vec<String>);
 
-impl std::fmt::Display for Misuse {
+impl std::fmt::Display for UsageErrors {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         f.write_str(&self.0.iter().map(|line| format!("clang-offload-bundler: {line}")).collect::<Vec<_>>().join("\n"))
     }
 }
 
-pub fn run(call: &Call, settings: &Settings) -> Result<ExitCode> {
-    let args = response_files::expand(&call.args)?;
-    let flags = flags::parse(&args, &call.program);
-    let (forwardable, files) = (stand_in::forwardable(&call.args, &args), files_of(&flags));
-    let served = stand_in::bundler(forwardable, files, settings, || attempt(flags, call, settings));
+pub fn run(invocation: &Invocation, settings: &Settings) -> Result<ExitCode> {
+    let args = response_files::expand(&invocation.args)?;
+    let flags = flags::parse(&args, &invocation.program);
+    let (forwardable, files) = (stand_in::forwardable(&invocation.args, &args), files_of(&flags));
+    let served = stand_in::bundler(forwardable, files, settings, || attempt(flags, invocation, settings));
     served.or_else(|error| {
         match crate::io::write_failure(&error) {
             Some(cause) => tell(format!("LLVM ERROR: IO failure on output stream: {cause}\n")),
-            None if error.is::<Misuse>() => tell(format!("{error}\n")),
+            None if error.is::<UsageErrors>() => tell(format!("{error}\n")),
             None => return Err(error),
         }
         Ok(ExitCode::FAILURE)
     })
 }
 
-fn files_of(flags: &Flags) -> BundlerFiles {
+fn files_of(flags: &BundlerFlags) -> BundlerFiles {
     let outputs = [&flags.output[..], &flags.old_outputs].concat();
     let work = match flags.unbundle {
         _ if outputs.is_empty() => Work::Other,
@@ -70,7 +70,7 @@ fn tell(text: impl AsRef<[u8]>) {
     let _ = io::stderr().write_all(text.as_ref());
 }
 
-fn attempt(flags: Flags, call: &Call, settings: &Settings) -> Result<Attempt> {
+fn attempt(flags: BundlerFlags, invocation: &Invocation, settings: &Settings) -> Result<Attempt> {
     let answer = |text: String| {
         Ok(io::stdout().write_all(text.as_bytes()).map(|()| Attempt::Done { input_bytes: 0, output_bytes: 0 })?)
     };
@@ -88,23 +88,23 @@ fn attempt(flags: Flags, call: &Call, settings: &Settings) -> Result<Attempt> {
         return Ok(Attempt::Forward(reason));
     }
     if !flags.errors.is_empty() {
-        bail!(Misuse(flags.errors));
+        bail!(UsageErrors(flags.errors));
     }
     if flags.short_help == Some(true) {
         return answer(flags::help());
     }
 
-    let environment = Environment::read();
+    let environment = BundlerEnvironment::read();
     environment.warnings.iter().for_each(|warning| tell(format!("{warning}\n")));
     let verbose = flags.verbose.unwrap_or(environment.verbose);
-    let warn = |warning: &str| tell(format!("{}: warning: {warning}\n", call.program.display()));
+    let warn = |warning: &str| tell(format!("{}: warning: {warning}\n", invocation.program.display()));
     let BundlerReport { input_bytes, output_bytes, .. } =
         perform(request::resolve(flags, &environment, settings, warn)?, verbose)?;
     Ok(Attempt::Done { input_bytes, output_bytes })
 }
 
 /// What we have never heard of may be a newer bundler's, or a typo. With no real tool to judge, it is an error.
-fn reason_to_forward(flags: &Flags, settings: &Settings) -> Option<String> {
+fn reason_to_forward(flags: &BundlerFlags, settings: &Settings) -> Option<String> {
     let option = flags.unknown_option.as_deref().map(|name| (format!("option -{name}"), FORK_OPTIONS.contains(&name)));
     let file_type = flags.file_type.as_deref().filter(|name| request::layout_of(name).is_err());
     let file_type = file_type.map(|name| (format!("type {name}"), FORK_TYPES.contains(&name)));
@@ -116,7 +116,7 @@ fn reason_to_forward(flags: &Flags, settings: &Settings) -> Option<String> {
     let (what, is_of_a_fork) =
         [option, file_type, target].into_iter().flatten().max_by_key(|&(_, is_of_a_fork)| is_of_a_fork)?;
     let can_forward =
-        || settings.mode != Mode::Native && Wanted::bundler(settings).find(&Caller::of_this_process()).is_ok();
+        || settings.mode != Mode::Native && WantedTool::bundler(settings).find(&Caller::of_this_process()).is_ok();
     (is_of_a_fork || can_forward()).then(|| format!("{what} is not LLVM {LLVM_RELEASE}'s"))
 }
 

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::environment::Environment;
-use super::flags::Flags;
+use super::environment::BundlerEnvironment;
+use super::flags::BundlerFlags;
 use crate::formats::bundle::Layout;
 use crate::formats::compressed::{Check, DEFAULT_LEVEL, Format, Options, SMALLEST_LEVEL};
 use crate::formats::entry_id::{EntryId, find_conflict};
@@ -37,8 +37,8 @@ pub fn layout_of(file_type: &str) -> Result<Layout> {
 }
 
 pub fn resolve(
-    flags: Flags,
-    environment: &Environment,
+    flags: BundlerFlags,
+    environment: &BundlerEnvironment,
     settings: &Settings,
     warn: impl Fn(&str),
 ) -> Result<BundlerRequest> {
@@ -140,7 +140,7 @@ fn entry_ids(targets: &[String], unbundle: bool) -> Result<Vec<EntryId>> {
 }
 
 /// Never what the release in `FATLINK_ROCM` cannot load.
-fn compression(flags: &Flags, environment: &Environment, settings: &Settings) -> Result<Option<Options>> {
+fn compression(flags: &BundlerFlags, environment: &BundlerEnvironment, settings: &Settings) -> Result<Option<Options>> {
     if !flags.compress.unwrap_or(environment.compress) {
         return Ok(None);
     }

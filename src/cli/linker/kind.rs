@@ -8,7 +8,7 @@ use crate::toolchain::link_line::LinkLine;
 use crate::toolchain::sniff::first_object_head;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kind {
+pub enum LinkKind {
     /// No link at all: a build system wants the version, the help or the verdict on an option.
     Probe,
     Device,
@@ -17,7 +17,7 @@ pub enum Kind {
     Unknown,
 }
 
-impl Kind {
+impl LinkKind {
     pub fn of(line: &LinkLine) -> Self {
         // Meson asks for the version in the middle of a whole link line.
         if line.has(&["version", "help"]) || (line.inputs().next().is_none() && !line.has(&["l", "library"])) {

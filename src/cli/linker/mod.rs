@@ -8,11 +8,11 @@ use std::process::{ExitCode, ExitStatus};
 
 use anyhow::Result;
 
-use self::kind::Kind;
-use super::call::Call;
+use self::kind::LinkKind;
+use super::invocation::Invocation;
 use super::log::Work;
 use super::stand_in::{self, Attempt, StandIn};
-use super::{device_flags, progress};
+use super::{device_flags, phrases};
 use crate::jobs::host_link::{HostLink, OutOfRange};
 use crate::jobs::link::{self, LinkOutcome};
 use crate::jobs::rewrite;
@@ -23,13 +23,13 @@ use crate::toolchain::{Caller, LinkerFamily, RealTool, device_link, response_fil
 
 const HOST_LINK: &str = "a host link";
 
-pub fn run(call: &Call, settings: &Settings) -> Result<ExitCode> {
+pub fn run(invocation: &Invocation, settings: &Settings) -> Result<ExitCode> {
     stand_in::serve(Role::Linker, settings, |stand_in| {
         // What is wrong with a response file is the real linker's to say; to us it is an input of no known kind.
-        let words = response_files::expand(&call.args).unwrap_or_else(|_| call.args.clone());
+        let words = response_files::expand(&invocation.args).unwrap_or_else(|_| invocation.args.clone());
         let line = &LinkLine::parse(&words);
-        let given = stand_in::forwardable(&call.args, &words);
-        LinkerCall { stand_in, name: &call.name(), line, given }.serve()
+        let given = stand_in::forwardable(&invocation.args, &words);
+        LinkerCall { stand_in, name: &invocation.name(), line, given }.serve()
     })
 }
 
@@ -43,20 +43,20 @@ struct LinkerCall<'a, 's> {
 
 impl LinkerCall<'_, '_> {
     fn serve(mut self) -> Result<ExitStatus> {
-        let kind = Kind::of(self.line);
-        if kind == Kind::Probe {
+        let kind = LinkKind::of(self.line);
+        if kind == LinkKind::Probe {
             let linker = self.host_linker("a question about the linker")?;
             return self.stand_in.hand_over(&linker, self.given);
         }
-        self.stand_in.record.output = Some(self.line.output().to_string_lossy().into_owned());
-        if kind == Kind::Host || (kind == Kind::Unknown && !may_be_lld(self.name)) {
+        self.stand_in.log_line.output = Some(self.line.output().to_string_lossy().into_owned());
+        if kind == LinkKind::Host || (kind == LinkKind::Unknown && !may_be_lld(self.name)) {
             return self.link_host();
         }
         self.note_work(Work::DeviceLink);
         let (line, settings) = (self.line, self.stand_in.settings);
         match self.stand_in.attempt(|| link_natively(line, settings))? {
             None => Ok(ExitStatus::default()),
-            Some(reason) if kind == Kind::Device => self.forward_device(reason),
+            Some(reason) if kind == LinkKind::Device => self.forward_device(reason),
             Some(_) => self.link_host(),
         }
     }
@@ -78,7 +78,7 @@ impl LinkerCall<'_, '_> {
             &and_flags(self.given),
             settings,
         )?;
-        self.stand_in.record.batches = batches;
+        self.stand_in.log_line.batches = batches;
         Ok(status)
     }
 
@@ -92,11 +92,11 @@ impl LinkerCall<'_, '_> {
         }
         let linked = link.run()?;
 
-        self.stand_in.record.batches = linked.batches;
+        self.stand_in.log_line.batches = linked.batches;
         if let Some(rewrite::Outcome::Skipped(reason) | rewrite::Outcome::Rewritten { left: Some(reason), .. }) =
             &linked.compressed
         {
-            self.stand_in.record.left_plain = Some(reason.to_string());
+            self.stand_in.log_line.left_plain = Some(reason.to_string());
         }
         let detail = match linked.compressed {
             None | Some(rewrite::Outcome::Removed { .. }) => String::new(),
@@ -108,7 +108,7 @@ impl LinkerCall<'_, '_> {
                 left.map_or(", then compressed".to_owned(), |reason| format!(", then partly compressed: {reason}"))
             }
         };
-        self.stand_in.record.reason = Some(format!("{HOST_LINK}{detail}"));
+        self.stand_in.log_line.reason = Some(format!("{HOST_LINK}{detail}"));
         if let Some(OutOfRange { device_bytes, obstacle }) = linked.out_of_range {
             let _ = writeln!(
                 io::stderr(),
@@ -116,7 +116,7 @@ impl LinkerCall<'_, '_> {
                  and {obstacle}; link with GNU ld or lld (-fuse-ld=bfd, -fuse-ld=lld) and their built-in layout, \
                  or build for fewer GPUs",
                 self.name,
-                progress::size(device_bytes),
+                phrases::size(device_bytes),
             );
         }
         Ok(linked.status)

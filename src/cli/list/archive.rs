@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::archive::{Member, MemberKind};
 use crate::cli::pack::{contents, json_contents};
-use crate::cli::report::printable;
+use crate::cli::phrases::printable;
 
 fn type_name(member: &Member) -> &'static str {
     match member.kind {

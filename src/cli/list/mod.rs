@@ -11,9 +11,9 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::report::{Failures, Gaps, NO_CODE, Style, Summary, printable, remarks};
+use super::phrases::{printable, remarks, size};
+use super::report::{Failures, NO_CODE, ReportStyle, Summary, UnexaminedFiles};
 use crate::archive::{Member, is_archive};
-use crate::cli::progress::size;
 use crate::jobs::list::{Listed, ListedEntry, list};
 use crate::jobs::pack;
 use crate::tree::{Tree, TreeFile};
@@ -21,7 +21,7 @@ use crate::tree::{Tree, TreeFile};
 const BAR_WIDTH: usize = 30;
 
 #[derive(Default, Serialize)]
-struct Total {
+struct EntryTotals {
     entries: usize,
     size: u64,
     stored_size: u64,
@@ -31,10 +31,10 @@ struct Listing<'a> {
     /// Those of `fatlink pack`.
     archives: Vec<(&'a Path, Vec<Member>)>,
     files: Vec<(&'a TreeFile, Listed)>,
-    gaps: Gaps<'a>,
+    unexamined: UnexaminedFiles<'a>,
 }
 
-pub fn summary(paths: &[PathBuf], only_totals: bool, style: Style, failures: &mut Failures) -> Result<Summary> {
+pub fn summary(paths: &[PathBuf], only_totals: bool, style: ReportStyle, failures: &mut Failures) -> Result<Summary> {
     let (archives, others): (Vec<_>, Vec<_>) = paths.iter().cloned().partition(|path| names_an_archive(path));
     let archives =
         archives.iter().filter_map(|path| Some((path.as_path(), failures.note(pack::list(path))?))).collect();
@@ -42,9 +42,10 @@ pub fn summary(paths: &[PathBuf], only_totals: bool, style: Style, failures: &mu
     let tree = Tree::collect(&others, |error| failures.add(error));
     let tree = failures.note(tree).unwrap_or_default();
     let results = tree.files.iter().zip(tree.map(&|_| (), |file, _| list(file)));
-    let mut gaps = Gaps::default();
-    let files = results.filter_map(|(file, result)| Some((file, gaps.note(file, failures.note(result)?)?))).collect();
-    let listing = Listing { archives, files, gaps };
+    let mut unexamined = UnexaminedFiles::default();
+    let files =
+        results.filter_map(|(file, result)| Some((file, unexamined.note(file, failures.note(result)?)?))).collect();
+    let listing = Listing { archives, files, unexamined };
     // A listing can be long, so only the form that is printed is made.
     let (mut text, mut json) = (String::new(), Value::Null);
     match (style.json, only_totals) {
@@ -56,7 +57,7 @@ pub fn summary(paths: &[PathBuf], only_totals: bool, style: Style, failures: &mu
         // The rows are entries, and a file whose entries lie elsewhere must not pass for one without code.
         let elsewhere = listing.files.iter().filter(|(_, listed)| listed.entries.is_empty());
         let notes = elsewhere.filter_map(|(file, listed)| Some((file.path(), listed.whereabouts.clone()?)));
-        let skipped = listing.gaps.remarks.iter().filter(|(_, remark)| remark != NO_CODE).cloned();
+        let skipped = listing.unexamined.remarks.iter().filter(|(_, remark)| remark != NO_CODE).cloned();
         let _ = io::stderr().write_all(remarks(&Vec::from_iter(notes.chain(skipped))).as_bytes());
     }
     if text.is_empty() && failures.count() == 0 {
@@ -106,12 +107,12 @@ impl Listing<'_> {
     fn json_totals(&self) -> Value {
         let archives = Vec::from_iter(self.archives.iter().map(|(path, members)| archive::json_total(path, members)));
         let (by_gpu, all) = self.totals();
-        json!({"archives": archives, "gpus": by_gpu, "skipped": self.gaps.json, "totals": all})
+        json!({"archives": archives, "gpus": by_gpu, "skipped": self.unexamined.json, "totals": all})
     }
 
     /// For each GPU, and for all.
-    fn totals(&self) -> (BTreeMap<&str, Total>, Total) {
-        let (mut by_gpu, mut all) = (BTreeMap::<_, Total>::new(), Total::default());
+    fn totals(&self) -> (BTreeMap<&str, EntryTotals>, EntryTotals) {
+        let (mut by_gpu, mut all) = (BTreeMap::<_, EntryTotals>::new(), EntryTotals::default());
         for entry in self.files.iter().flat_map(|(_, listed)| shown(&listed.entries)) {
             by_gpu.entry(entry.target.processor.as_str()).or_default().add(entry);
             all.add(entry);
@@ -121,7 +122,7 @@ impl Listing<'_> {
 
     fn write(&self, out: &mut String, only_totals: bool) -> fmt::Result {
         self.archives.iter().try_for_each(|(path, members)| archive::write(out, path, members, only_totals))?;
-        let mut without_code = self.gaps.remarks.clone();
+        let mut without_code = self.unexamined.remarks.clone();
         for (file, Listed { entries, whereabouts }) in &self.files {
             let entries = shown(entries);
             if let Some(whereabouts) = whereabouts.as_ref().filter(|_| entries.is_empty()) {
@@ -159,7 +160,7 @@ fn write_entries(out: &mut impl Write, entries: &[&ListedEntry]) -> fmt::Result 
     writeln!(out)
 }
 
-impl Total {
+impl EntryTotals {
     fn add(&mut self, entry: &ListedEntry) {
         self.entries += 1;
         self.size = self.size.saturating_add(entry.size);
@@ -167,9 +168,9 @@ impl Total {
     }
 }
 
-fn write_totals(out: &mut impl Write, totals: BTreeMap<&str, Total>, all: &Total) -> fmt::Result {
+fn write_totals(out: &mut impl Write, totals: BTreeMap<&str, EntryTotals>, all: &EntryTotals) -> fmt::Result {
     let width = totals.keys().map(|name| name.len()).fold("total".len(), usize::max);
-    let columns = |name: &str, total: &Total| {
+    let columns = |name: &str, total: &EntryTotals| {
         format!("{name:width$}  {:>7}  {:>9}  {:>9}", total.entries, size(total.size), size(total.stored_size))
     };
     writeln!(out, "{:width$}  entries  {:>9}  {:>9}  share", "GPU", "raw", "stored")?;

@@ -11,8 +11,9 @@ use clap::Args;
 use serde_json::json;
 
 use self::summary::Wording;
-use super::arguments::{GpuList, Paths, Releases, gpu_list, source_date_epoch};
-use super::report::{Failures, Style, Summary, line_about};
+use super::arguments::{GpuList, InputPaths, ReleaseOptions, gpu_list, source_date_epoch};
+use super::phrases::line_about;
+use super::report::{Failures, ReportStyle, Summary};
 use crate::formats::container::Effort;
 use crate::formats::gpu::Gpu;
 use crate::jobs::compress::{Compressing, compress};
@@ -25,23 +26,23 @@ use crate::settings::Settings;
 use crate::tree::Tree;
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+pub enum RewriteCommand {
     /// Compress the device code in libraries, programs, objects and bundles
     Compress {
         #[command(flatten)]
-        target: RewriteOptions,
+        rewriting: RewriteOptions,
         #[command(flatten)]
         options: CompressOptions,
     },
     /// Turn compressed bundles, objects and static archives back into plain ones
     Decompress {
         #[command(flatten)]
-        target: RewriteOptions,
+        rewriting: RewriteOptions,
     },
     /// Drop the code of other GPUs, and their files from a Tensile library directory
     Prune {
         #[command(flatten)]
-        target: RewriteOptions,
+        rewriting: RewriteOptions,
         /// The GPUs to keep, such as gfx90a,gfx1100 or gfx90a:xnack-. Semicolons separate them too
         #[arg(long, required_unless_present = "each", value_name = "NAME,...", value_parser = gpu_list)]
         keep: Vec<GpuList>,
@@ -65,23 +66,23 @@ pub enum Command {
         #[arg(long, value_name = "NAME")]
         gpu: Gpu,
         #[command(flatten)]
-        writing: Writing,
+        output_options: OutputOptions,
     },
 }
 
 #[derive(Args)]
 pub struct RewriteOptions {
     #[command(flatten)]
-    paths: Paths,
+    paths: InputPaths,
     #[command(flatten)]
-    writing: Writing,
+    output_options: OutputOptions,
     /// Change a wheel even where that makes it larger
     #[arg(long)]
     allow_larger_download: bool,
 }
 
 #[derive(Args, Default)]
-pub struct Writing {
+pub struct OutputOptions {
     /// Write a complete copy here instead of rewriting in place
     #[arg(short, long, value_name = "PATH")]
     output: Option<PathBuf>,
@@ -92,7 +93,7 @@ pub struct Writing {
     #[arg(short, long, conflicts_with_all = ["json", "quiet"])]
     verbose: bool,
     #[command(flatten)]
-    style: Style,
+    style: ReportStyle,
 }
 
 #[derive(Args)]
@@ -113,7 +114,7 @@ pub struct CompressOptions {
     #[arg(long)]
     wrap: bool,
     #[command(flatten)]
-    releases: Releases,
+    releases: ReleaseOptions,
 }
 
 impl CompressOptions {
@@ -124,30 +125,34 @@ impl CompressOptions {
     }
 }
 
-impl Command {
+impl RewriteCommand {
     pub fn run(self, settings: &Settings) -> Result<ExitCode> {
         match self {
-            Self::Compress { target, options } => {
-                target.writing.style.report(|failures| target.compress(&options.or(settings), failures))
+            Self::Compress { rewriting, options } => {
+                rewriting.output_options.style.report(|failures| rewriting.compress(&options.or(settings), failures))
             }
-            Self::Decompress { target } => target.writing.style.report(|failures| {
-                let reports = target.run("decompressing", failures, decompress)?;
-                Ok(target.summary(reports, "decompressed", failures))
+            Self::Decompress { rewriting } => rewriting.output_options.style.report(|failures| {
+                let reports = rewriting.run("decompressing", failures, decompress)?;
+                Ok(rewriting.summary(reports, "decompressed", failures))
             }),
-            Self::Prune { target, keep, each, delete_files } => target.writing.style.report(|failures| {
-                if let Some(directory) = target.writing.output.as_ref().filter(|_| each) {
-                    return target.prune_each(directory, &keep.concat(), delete_files, failures);
+            Self::Prune { rewriting, keep, each, delete_files } => rewriting.output_options.style.report(|failures| {
+                if let Some(directory) = rewriting.output_options.output.as_ref().filter(|_| each) {
+                    return rewriting.prune_each(directory, &keep.concat(), delete_files, failures);
                 }
-                let pruned = target.run("pruning", failures, |request| prune(request, &keep.concat(), delete_files))?;
-                Ok(target.summary_of_pruning(pruned, failures))
+                let pruned =
+                    rewriting.run("pruning", failures, |request| prune(request, &keep.concat(), delete_files))?;
+                Ok(rewriting.summary_of_pruning(pruned, failures))
             }),
-            Self::Replace { file, code, bundle, gpu, writing } => writing.style.report(|failures| {
+            Self::Replace { file, code, bundle, gpu, output_options } => output_options.style.report(|failures| {
                 let (choice, runtimes) = (Choice { bundle, gpu }, Runtimes::from_settings(settings));
-                let target =
-                    RewriteOptions { paths: Paths { paths: vec![file] }, writing, allow_larger_download: true };
+                let rewriting = RewriteOptions {
+                    paths: InputPaths { paths: vec![file] },
+                    output_options,
+                    allow_larger_download: true,
+                };
                 let reports =
-                    target.run("replacing", failures, |request| replace(request, &choice, &code, &runtimes))?;
-                Ok(target.summary(reports, "rewritten", failures))
+                    rewriting.run("replacing", failures, |request| replace(request, &choice, &code, &runtimes))?;
+                Ok(rewriting.summary(reports, "rewritten", failures))
             }),
         }
     }
@@ -155,7 +160,7 @@ impl Command {
 
 impl RewriteOptions {
     fn compress(&self, compression: &Compressing, failures: &mut Failures) -> Result<Summary> {
-        let downloads = (self.writing.dry_run && !self.writing.style.quiet).then(Downloads::default);
+        let downloads = (self.output_options.dry_run && !self.output_options.style.quiet).then(Downloads::default);
         let reports = self.run("compressing", failures, |request| {
             let wheels = WheelOptions { smallest: compression.effort.smallest, ..request.wheels };
             compress(&Request { wheels, downloads: downloads.as_ref(), ..*request }, compression)
@@ -202,11 +207,11 @@ impl RewriteOptions {
     ) -> Result<T> {
         let since_1970 = source_date_epoch()?.map(|seconds| Duration::from_secs(seconds.try_into().unwrap_or(0)));
         let tree = Tree::collect(&self.paths.paths, |error| failures.add(error))?;
-        let bar = self.writing.style.bar(tree.total_bytes(), doing);
+        let bar = self.output_options.style.bar(tree.total_bytes(), doing);
         job(&Request {
             tree: &tree,
-            output: self.writing.output.as_deref(),
-            dry_run: self.writing.dry_run,
+            output: self.output_options.output.as_deref(),
+            dry_run: self.output_options.dry_run,
             latest_time: since_1970.and_then(|duration| SystemTime::UNIX_EPOCH.checked_add(duration)),
             wheels: WheelOptions { may_grow: self.allow_larger_download, smallest: false },
             downloads: None,
@@ -219,7 +224,7 @@ impl RewriteOptions {
     }
 
     fn wording(&self, done: &'static str) -> Wording {
-        Wording { done, dry_run: self.writing.dry_run, verbose: self.writing.verbose }
+        Wording { done, dry_run: self.output_options.dry_run, verbose: self.output_options.verbose }
     }
 }
 
@@ -228,12 +233,12 @@ pub fn compress_in_place(
     paths: Vec<PathBuf>,
     options: CompressOptions,
     settings: &Settings,
-    style: Style,
+    style: ReportStyle,
     failures: &mut Failures,
 ) -> Result<Summary> {
     RewriteOptions {
-        paths: Paths { paths },
-        writing: Writing { style, ..Writing::default() },
+        paths: InputPaths { paths },
+        output_options: OutputOptions { style, ..OutputOptions::default() },
         allow_larger_download: false,
     }
     .compress(&options.or(settings), failures)

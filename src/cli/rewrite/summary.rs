@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::cli::progress::{size, size_change};
-use crate::cli::report::{Failures, Summary, counted, line_about, remarks};
+use crate::cli::phrases::{counted, line_about, remarks, size, size_change};
+use crate::cli::report::{Failures, Summary};
 use crate::formats::download::Sizes;
 use crate::io::quoted;
 use crate::jobs::rewrite::{Done, Outcome, Report, WheelDone};
@@ -21,7 +21,7 @@ pub struct Wording {
 }
 
 #[derive(Default, Serialize)]
-struct Totals {
+struct RewriteTotals {
     rewritten: usize,
     removed: usize,
     unchanged: usize,
@@ -36,8 +36,8 @@ struct Totals {
 /// `downloads` are the estimates for the rewritten files that are in no wheel, before and after.
 pub fn of(reports: Vec<Report>, wording: Wording, downloads: Option<[Sizes; 2]>, failures: &mut Failures) -> Summary {
     let (mut files, mut wheels) = (Vec::new(), Vec::new());
-    sort_out(reports, &mut files, &mut wheels, failures);
-    let mut totals = Totals { failed: failures.count(), ..Totals::default() };
+    flatten_wheels(reports, &mut files, &mut wheels, failures);
+    let mut totals = RewriteTotals { failed: failures.count(), ..RewriteTotals::default() };
     let (mut text, mut repeated, mut rows) = (String::new(), Vec::new(), Vec::new());
     for (path, is_named, done) in &files {
         totals.add(done);
@@ -90,7 +90,7 @@ pub fn of(reports: Vec<Report>, wording: Wording, downloads: Option<[Sizes; 2]>,
 }
 
 /// Counts the members of a wheel among the files, each with whether it was named.
-fn sort_out(
+fn flatten_wheels(
     reports: Vec<Report>,
     files: &mut Vec<(PathBuf, bool, Done)>,
     wheels: &mut Vec<(PathBuf, WheelDone)>,
@@ -106,7 +106,7 @@ fn sort_out(
             let files = counted(wheel.corrected_rows, "unchanged file");
             failures.warn(format!("{}: its old RECORD left out or misstated {files}", quoted(&path)));
         }
-        sort_out(std::mem::take(&mut wheel.members), files, wheels, failures);
+        flatten_wheels(std::mem::take(&mut wheel.members), files, wheels, failures);
         wheels.push((path, *wheel));
     }
 }
@@ -130,7 +130,7 @@ fn row(path: &Path, outcome: &Outcome) -> Value {
     json!({"file": path.to_string_lossy(), "outcome": name, "before": before, "after": after, "reason": reason})
 }
 
-impl Totals {
+impl RewriteTotals {
     fn add(&mut self, done: &Done) {
         self.inflated_at_start += done.inflated_at_start;
         self.private_memory += done.private_memory;

@@ -9,9 +9,9 @@ use serde_json::{Map, Value, json};
 
 use crate::cli::report::{Failures, Summary};
 use crate::settings::{Settings, VARIABLES};
-use crate::toolchain::divert::{DiversionState, ToolPath};
+use crate::toolchain::divert::{DiversionState, ToolNames};
 use crate::toolchain::preload::Preload;
-use crate::toolchain::{BUNDLER, Caller, HOST_LINKERS, RealTool, Wanted, identity, shim};
+use crate::toolchain::{BUNDLER, Caller, HOST_LINKERS, RealTool, WantedTool, identity, shim};
 
 pub fn run(settings: &Settings, failures: &mut Failures) -> Result<Summary> {
     let (version, own_path) = (env!("CARGO_PKG_VERSION"), identity::own_path()?);
@@ -35,10 +35,10 @@ pub fn run(settings: &Settings, failures: &mut Failures) -> Result<Summary> {
     }
 
     let mut tools = vec![
-        (Wanted::bundler(settings), "flags and types of other LLVM forks"),
-        (Wanted::device_linker(settings), "device links of bitcode or compiled code"),
+        (WantedTool::bundler(settings), "flags and types of other LLVM forks"),
+        (WantedTool::device_linker(settings), "device links of bitcode or compiled code"),
     ];
-    tools.extend(HOST_LINKERS.iter().map(|name| (Wanted::linker(name, settings), "host links that ask for it")));
+    tools.extend(HOST_LINKERS.iter().map(|name| (WantedTool::linker(name, settings), "host links that ask for it")));
     for (wanted, purpose) in tools {
         writeln!(out, "\n{}, for {purpose}", wanted.name.display())?;
         let mut row = match wanted.find(&Caller::default()) {
@@ -62,23 +62,23 @@ pub fn run(settings: &Settings, failures: &mut Failures) -> Result<Summary> {
     Ok(Summary { text, json })
 }
 
-fn describe(out: &mut impl Write, wanted: &Wanted, chosen: &RealTool) -> Result<Value> {
+fn describe(out: &mut impl Write, wanted: &WantedTool, chosen: &RealTool) -> Result<Value> {
     let banner = chosen.banner();
-    writeln!(out, "  uses  {} ({})", chosen.path.display(), chosen.source)?;
+    writeln!(out, "  uses  {} ({})", chosen.path.display(), chosen.origin)?;
     writeln!(out, "        {}", banner.as_deref().unwrap_or("does not answer --version"))?;
     describe_diversion(out, chosen)?;
     let mut seen = HashSet::from([fs::canonicalize(&chosen.path).ok()]);
     for other in wanted.candidates(&Caller::default()).filter(|tool| seen.insert(fs::canonicalize(&tool.path).ok())) {
-        writeln!(out, "  also  {} ({})", other.path.display(), other.source)?;
+        writeln!(out, "  also  {} ({})", other.path.display(), other.origin)?;
         describe_diversion(out, &other)?;
     }
     Ok(json!({"path": chosen.path.to_string_lossy(), "version": banner}))
 }
 
 fn describe_diversion(out: &mut impl Write, tool: &RealTool) -> fmt::Result {
-    let Some(place) = ToolPath::behind(&tool.path) else { return Ok(()) };
-    match place.state() {
-        Ok(DiversionState::Diverted) => writeln!(out, "        diverted: {} is fatlink", place.tool.display()),
+    let Some(names) = ToolNames::behind(&tool.path) else { return Ok(()) };
+    match names.state() {
+        Ok(DiversionState::Diverted) => writeln!(out, "        diverted: {} is fatlink", names.tool.display()),
         Ok(DiversionState::Upgraded) => {
             writeln!(out, "        was diverted and has been replaced; run `fatlink divert` again")
         }

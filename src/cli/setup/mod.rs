@@ -1,9 +1,9 @@
 //! The commands that put fatlink into a build.
 
 mod doctor;
-mod missed;
 mod report;
 mod run;
+mod uncompressed;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -14,7 +14,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::log::RUN_LOG;
-use super::report::{Style, Summary};
+use super::report::{ReportStyle, Summary};
 use crate::io::quoted;
 use crate::settings::{RUN_DIR, Settings};
 use crate::sys::conventions::shell_assignment;
@@ -23,14 +23,14 @@ use crate::toolchain::preload::Preload;
 use crate::toolchain::shim::{self, Assignment, Shim};
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+pub enum SetupCommand {
     /// Run a build with fatlink as its bundler and linker, and report what fatlink did
     Run {
         /// Keep a shim here, for compilers that cannot load a library, such as static ones
         #[arg(long, value_name = "DIR")]
         shim: Option<PathBuf>,
         #[command(flatten)]
-        style: Style,
+        style: ReportStyle,
         /// The build command and its arguments
         #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
         command: Vec<OsString>,
@@ -50,16 +50,16 @@ pub enum Command {
         #[arg(long)]
         undo: bool,
         #[command(flatten)]
-        style: Style,
+        style: ReportStyle,
     },
     /// Show which real tools calls would be forwarded to, and why
     Doctor {
         #[command(flatten)]
-        style: Style,
+        style: ReportStyle,
     },
 }
 
-impl Command {
+impl SetupCommand {
     pub fn run(self, settings: &Settings) -> Result<ExitCode> {
         match self {
             Self::Run { shim, style, command } => run::run(&command, shim.as_deref(), style, settings),
@@ -106,19 +106,19 @@ fn print_shim(directory: &Path, settings: &Settings) -> Result<ExitCode> {
 
 fn divert(directory: &Path, undo: bool) -> Result<Summary> {
     let (mut text, mut rows) = (String::new(), Vec::new());
-    for (place, found) in if undo { divert::undo(directory) } else { divert::divert(directory) }? {
+    for (names, found) in if undo { divert::undo(directory) } else { divert::divert(directory) }? {
         let outcome = match (found, undo) {
             (DiversionState::Absent, _) => "is not installed".to_owned(),
             (DiversionState::LeadsToFatlink, _) => {
                 "leads to fatlink, with no real tool beside it, and was left alone".to_owned()
             }
-            (_, false) => format!("is fatlink; the real tool is {}", quoted(&place.kept)),
+            (_, false) => format!("is fatlink; the real tool is {}", quoted(&names.kept)),
             (DiversionState::Real, true) => "was not diverted".to_owned(),
             (DiversionState::Diverted, true) => "is the real tool again".to_owned(),
             (DiversionState::Upgraded, true) => "had been replaced, and stays; the older tool was removed".to_owned(),
         };
-        text += &format!("{} {outcome}\n", quoted(&place.tool));
-        rows.push(json!({"tool": place.tool.to_string_lossy(), "outcome": outcome}));
+        text += &format!("{} {outcome}\n", quoted(&names.tool));
+        rows.push(json!({"tool": names.tool.to_string_lossy(), "outcome": outcome}));
     }
     Ok(Summary { text, json: json!({"tools": rows}) })
 }

@@ -7,10 +7,9 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::missed::{Missed, without_file_names};
+use super::uncompressed::{UncompressedCode, without_file_names};
 use crate::cli::log::{LogLine, Route, Work};
-use crate::cli::progress::size;
-use crate::cli::report::counted;
+use crate::cli::phrases::{counted, size};
 use crate::io::quoted;
 use crate::settings::Role;
 use crate::sys::conventions::shell_word;
@@ -25,18 +24,18 @@ const MOST_ARGUMENTS: usize = 8;
 
 #[derive(Default)]
 pub struct BuildReport {
-    native: BTreeMap<Role, Tally>,
-    forwarded: BTreeMap<(Role, String), Tally>,
+    native: BTreeMap<Role, CallTotals>,
+    forwarded: BTreeMap<(Role, String), CallTotals>,
     saved_in_host_links: u64,
     saved_in_bundles: u64,
-    missed: Missed,
+    uncompressed: UncompressedCode,
     pub unwatched_programs: Vec<PathBuf>,
     /// The reason, and what to do about it.
     pub why_not_preloaded: Option<String>,
 }
 
 #[derive(Default)]
-struct Tally {
+struct CallTotals {
     calls: usize,
     failed: usize,
     before: u64,
@@ -44,34 +43,35 @@ struct Tally {
 }
 
 impl BuildReport {
-    pub fn of(records: &[LogLine]) -> Self {
-        let mut report = Self { missed: Missed::in_build(records), ..Self::default() };
-        for record in records {
-            let saved = record.input_bytes.unwrap_or(0).saturating_sub(record.output_bytes.unwrap_or(0));
-            match record.work {
+    pub fn of(calls: &[LogLine]) -> Self {
+        let mut report = Self { uncompressed: UncompressedCode::in_build(calls), ..Self::default() };
+        for call in calls {
+            let saved = call.input_bytes.unwrap_or(0).saturating_sub(call.output_bytes.unwrap_or(0));
+            match call.work {
                 Work::HostLink => report.saved_in_host_links += saved,
                 Work::Bundle => report.saved_in_bundles += saved,
                 Work::Unbundle | Work::DeviceLink | Work::Other => {}
             }
-            let tally = match record.route {
-                Route::Native => report.native.entry(record.tool).or_default(),
+            let totals = match call.route {
+                Route::Native => report.native.entry(call.tool).or_default(),
                 Route::Forward => {
-                    let reason = without_file_names(record.reason.as_deref().unwrap_or_default());
-                    report.forwarded.entry((record.tool, reason)).or_default()
+                    let reason = without_file_names(call.reason.as_deref().unwrap_or_default());
+                    report.forwarded.entry((call.tool, reason)).or_default()
                 }
             };
-            tally.calls += 1;
-            tally.failed += usize::from(record.status != 0);
-            tally.before = tally.before.saturating_add(record.input_bytes.unwrap_or(0));
-            tally.after = tally.after.saturating_add(record.output_bytes.unwrap_or(0));
+            totals.calls += 1;
+            totals.failed += usize::from(call.status != 0);
+            totals.before = totals.before.saturating_add(call.input_bytes.unwrap_or(0));
+            totals.after = totals.after.saturating_add(call.output_bytes.unwrap_or(0));
         }
         report
     }
 
     pub fn json(&self) -> Value {
-        let native = self.native.iter().map(|(tool, tally)| tally.json(*tool, Route::Native, None));
-        let forwarded = self.forwarded.iter().map(|((tool, why), tally)| tally.json(*tool, Route::Forward, Some(why)));
-        let Missed { code_objects, vanished_code_objects, plain_files } = &self.missed;
+        let native = self.native.iter().map(|(tool, totals)| totals.json(*tool, Route::Native, None));
+        let forwarded =
+            self.forwarded.iter().map(|((tool, why), totals)| totals.json(*tool, Route::Forward, Some(why)));
+        let UncompressedCode { code_objects, vanished_code_objects, plain_files } = &self.uncompressed;
         let left_plain = plain_files.iter().flat_map(|(reason, files)| {
             files.iter().map(move |file| json!({"file": file.to_string_lossy(), "reason": reason}))
         });
@@ -92,11 +92,11 @@ impl BuildReport {
     }
 
     fn native_calls(&self) -> usize {
-        self.native.values().map(|tally| tally.calls).sum()
+        self.native.values().map(|totals| totals.calls).sum()
     }
 
     fn forwarded_calls(&self) -> usize {
-        self.forwarded.values().map(|tally| tally.calls).sum()
+        self.forwarded.values().map(|totals| totals.calls).sum()
     }
 
     /// Returns whether there were any.
@@ -107,16 +107,16 @@ impl BuildReport {
             return Ok(false);
         }
         writeln!(out, "fatlink: {native} done natively, {forwarded} forwarded")?;
-        for (tool, tally) in &self.native {
-            tally.write_row(out, *tool, "native")?;
+        for (tool, totals) in &self.native {
+            totals.write_row(out, *tool, "native")?;
         }
         let mut rows: Vec<_> = self.forwarded.iter().collect();
-        rows.sort_by_key(|(_, tally)| (Reverse(tally.before), Reverse(tally.calls)));
+        rows.sort_by_key(|(_, totals)| (Reverse(totals.before), Reverse(totals.calls)));
         let (shown, rest) = rows.split_at(rows.len().min(MOST_REASONS));
-        for ((tool, reason), tally) in shown {
-            tally.write_row(out, *tool, &format!("forwarded: {reason}"))?;
+        for ((tool, reason), totals) in shown {
+            totals.write_row(out, *tool, &format!("forwarded: {reason}"))?;
         }
-        if let calls @ 1.. = rest.iter().map(|(_, tally)| tally.calls).sum::<usize>() {
+        if let calls @ 1.. = rest.iter().map(|(_, totals)| totals.calls).sum::<usize>() {
             writeln!(out, "{calls:>7} forwarded for other reasons, which FATLINK_LOG records")?;
         }
         Ok(true)
@@ -137,8 +137,8 @@ impl BuildReport {
         Ok(())
     }
 
-    fn write_missed(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let Missed { code_objects, vanished_code_objects, plain_files } = &self.missed;
+    fn write_uncompressed(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let UncompressedCode { code_objects, vanished_code_objects, plain_files } = &self.uncompressed;
         for (reason, files) in plain_files {
             writeln!(out, "fatlink: {} left plain: {reason}", counted(files.len(), "file"))?;
             writeln!(out, "        {}", some_names(files))?;
@@ -166,7 +166,7 @@ impl fmt::Display for BuildReport {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let was_called = self.write_calls(out)?;
         self.write_blind_spots(out)?;
-        self.write_missed(out)?;
+        self.write_uncompressed(out)?;
         match (self.saved_in_host_links, self.saved_in_bundles) {
             _ if !was_called => Ok(()),
             (0, 0) => writeln!(out, "fatlink: saved 0 B"),
@@ -197,7 +197,7 @@ fn as_arguments<'a>(files: impl Iterator<Item = &'a PathBuf>) -> String {
     Vec::from_iter(words).join(" ")
 }
 
-impl Tally {
+impl CallTotals {
     fn json(&self, tool: Role, route: Route, reason: Option<&str>) -> Value {
         let Self { calls, failed, before, after } = self;
         json!({

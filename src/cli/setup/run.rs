@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::report::BuildReport;
 use crate::cli::log::{self, RUN_LOG};
-use crate::cli::report::{Style, Summary};
+use crate::cli::report::{ReportStyle, Summary};
 use crate::io::{AtPath, Input, ScratchDir};
 use crate::settings::{RUN_DIR, Settings};
 use crate::sys::conventions::{SPARE_TEMPORARY_DIRECTORIES, cache_directory};
@@ -26,7 +26,12 @@ struct RunDirectory {
     _removed_at_the_end: ScratchDir,
 }
 
-pub fn run(command: &[OsString], chosen_shim: Option<&Path>, style: Style, settings: &Settings) -> Result<ExitCode> {
+pub fn run(
+    command: &[OsString],
+    chosen_shim: Option<&Path>,
+    style: ReportStyle,
+    settings: &Settings,
+) -> Result<ExitCode> {
     // Builds change directory, so they need the log's whole path.
     let users_log = settings.log.as_deref().map(|log| path::absolute(log).at(log)).transpose()?;
     let chosen_shim = chosen_shim.map(Shim::create).transpose()?;
@@ -94,7 +99,7 @@ impl RunDirectory {
         if let Some(outer_run) = &settings.run_directory {
             log::add_to_run(outer_run, &lines);
         }
-        let mut report = BuildReport::of(&log::records(&lines));
+        let mut report = BuildReport::of(&log::parse(&lines));
         report.unwatched_programs = preload::unwatched_programs(&self.path);
         report.why_not_preloaded = self.preload.as_ref().err().map(|error| match Preload::IS_POSSIBLE {
             true => {

@@ -28,8 +28,9 @@ impl UserScripts {
     pub fn of(line: &LinkLine) -> Self {
         let directories = line.library_directories();
         let words = |name| {
-            let mut places = [name].into_iter().map(Into::into).chain(directories.iter().map(|place| place.join(name)));
-            let text = places.find_map(|path: std::path::PathBuf| fs::read(path).ok()).unwrap_or_default();
+            let mut candidates =
+                [name].into_iter().map(Into::into).chain(directories.iter().map(|directory| directory.join(name)));
+            let text = candidates.find_map(|path: std::path::PathBuf| fs::read(path).ok()).unwrap_or_default();
             let is_separator = |letter: char| !letter.is_ascii_alphanumeric() && !"._-".contains(letter);
             String::from_utf8_lossy(&text).split(is_separator).map(String::from).collect()
         };

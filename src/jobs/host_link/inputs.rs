@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use crate::formats::ar;
 use crate::io::Input;
 use crate::sys::text::{from_bytes, path_from_bytes, to_bytes};
-use crate::toolchain::link_line::{Item, LinkLine};
+use crate::toolchain::link_line::{LinkArgument, LinkLine};
 use crate::toolchain::sniff;
 
 /// This limits scripts that name scripts, and thin archives inside thin archives.
@@ -21,7 +21,7 @@ const LARGEST_LIBRARY_SCRIPT: u64 = 8 << 10;
 /// The libraries that load device code, as `-l` names them.
 const RUNTIMES: [&str; 2] = ["amdhip64", "sycl"];
 
-pub struct Inputs {
+pub struct LinkInputs {
     /// A file that the line names twice is here twice.
     pub files: Vec<LinkInput>,
     /// True also of a runtime that only the linker can find, in its built-in directories.
@@ -36,7 +36,7 @@ pub struct LinkInput {
     pub words: Option<Range<usize>>,
 }
 
-impl Inputs {
+impl LinkInputs {
     pub fn find(line: &LinkLine) -> Self {
         let mut search = InputSearch {
             directories: line.library_directories(),
@@ -46,17 +46,21 @@ impl Inputs {
             files: Vec::new(),
         };
         let mut saved_states = Vec::new();
-        for item in &line.items {
-            match item.clone() {
-                Item::Input { index, path } => search.add(regular_file(path.into()), Some(index..index + 1), 0),
-                Item::Option { name: "l" | "library", value: Some(name), words } => {
+        for argument in &line.arguments {
+            match argument.clone() {
+                LinkArgument::Input { index, path } => search.add(regular_file(path.into()), Some(index..index + 1), 0),
+                LinkArgument::Option { name: "l" | "library", value: Some(name), words } => {
                     search.add_library(name, Some(words), 0)
                 }
-                Item::Option { name: "Bstatic" | "static" | "dn" | "non_shared", .. } => search.static_only = true,
-                Item::Option { name: "Bdynamic" | "dy" | "call_shared", .. } => search.static_only = false,
-                Item::Option { name: "push-state", .. } => saved_states.push(search.static_only),
-                Item::Option { name: "pop-state", .. } => search.static_only = saved_states.pop().unwrap_or_default(),
-                Item::Option { .. } => {}
+                LinkArgument::Option { name: "Bstatic" | "static" | "dn" | "non_shared", .. } => {
+                    search.static_only = true
+                }
+                LinkArgument::Option { name: "Bdynamic" | "dy" | "call_shared", .. } => search.static_only = false,
+                LinkArgument::Option { name: "push-state", .. } => saved_states.push(search.static_only),
+                LinkArgument::Option { name: "pop-state", .. } => {
+                    search.static_only = saved_states.pop().unwrap_or_default()
+                }
+                LinkArgument::Option { .. } => {}
             }
         }
         let has_runtime = search.libraries.iter().any(|(name, ..)| is_runtime(name))

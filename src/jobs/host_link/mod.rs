@@ -14,7 +14,7 @@ use std::process::ExitStatus;
 
 use anyhow::Result;
 
-use self::inputs::Inputs;
+use self::inputs::LinkInputs;
 #[cfg(any(test, fuzzing))]
 pub use self::inputs::script_inputs;
 pub use self::relocation_range::OutOfRange;
@@ -27,7 +27,7 @@ use crate::sys::files::{self, FileId};
 use crate::toolchain::batch::{self, Batching, PartialLinker};
 use crate::toolchain::link_line::LinkLine;
 use crate::toolchain::revised_line::RevisedLine;
-use crate::toolchain::{Caller, LinkerFamily, RealTool, Wanted};
+use crate::toolchain::{Caller, LinkerFamily, RealTool, WantedTool};
 
 /// LLVM reads a smaller file rather than map it.
 const LEAST_MAPPED_BY_LLD: u64 = 16 << 10;
@@ -40,7 +40,7 @@ pub struct HostLink<'a> {
     batching: Option<Batching>,
     /// `None` where the settings, or the lack of a runtime, rule it out.
     compression: Option<Compressing>,
-    room: RangeFindings,
+    range: RangeFindings,
 }
 
 pub struct HostLinkResult {
@@ -55,14 +55,14 @@ pub struct HostLinkResult {
 impl<'a> HostLink<'a> {
     /// `line` is `given` with its response files expanded.
     pub fn plan(linker: &'a RealTool, line: &'a LinkLine, given: &'a [OsString], settings: &Settings) -> Result<Self> {
-        let inputs = Inputs::find(line);
+        let inputs = LinkInputs::find(line);
         let mut revised = RevisedLine::new(line, given);
-        let (mut compression, mut room) = (None, RangeFindings::default());
+        let (mut compression, mut range) = (None, RangeFindings::default());
         // An object made by `-r` meets its runtime, and the 2 GiB limit, in a later link.
         if settings.mode != Mode::Forward && !line.is_relocatable() {
             compression = settings.host_compress.then(|| Compressing::from_settings(settings));
             compression.iter_mut().for_each(|compression| compression.runtimes.linked = inputs.runtimes());
-            room = relocation_range::make_room(linker, line, &inputs, compression.as_ref(), &mut revised)?;
+            range = relocation_range::keep_in_range(linker, line, &inputs, compression.as_ref(), &mut revised)?;
         }
         let names_a_runtime = inputs.has_runtime || settings.rocm.is_some() || settings.oneapi.is_some();
         Ok(Self {
@@ -71,7 +71,7 @@ impl<'a> HostLink<'a> {
             revised,
             batching: batching(linker, line, &inputs, settings),
             compression: compression.filter(|_| names_a_runtime),
-            room,
+            range,
         })
     }
 
@@ -79,22 +79,22 @@ impl<'a> HostLink<'a> {
     pub fn is_ordinary(&self) -> bool {
         self.compression.is_none()
             && self.batching.is_none()
-            && self.room.out_of_range.is_none()
+            && self.range.out_of_range.is_none()
             && self.revised.is_as_given()
     }
 
     /// Links on our streams.
     pub fn run(self) -> Result<HostLinkResult> {
-        let old_output = stamp(self.output);
+        let old_output = version_of(self.output);
         let batch::BatchedLink { status, batches } = batch::link(self.linker, self.revised, self.batching)?;
 
         // Should we have misread the line, the file that we take for the output is not ours to rewrite.
-        let written = status.success() && stamp(self.output).is_some_and(|new| Some(new) != old_output);
+        let written = status.success() && version_of(self.output).is_some_and(|new| Some(new) != old_output);
         let compressed = self.compression.filter(|_| written).map(|compression| {
             // The linker's output is still there and is right, so the build goes on.
             let compressed =
                 fs::canonicalize(self.output).at(self.output).and_then(|file| compress_file(&file, None, &compression));
-            match (compressed.unwrap_or_else(|error| Outcome::Skipped(format!("{error:#}"))), self.room.saved_bytes) {
+            match (compressed.unwrap_or_else(|error| Outcome::Skipped(format!("{error:#}"))), self.range.saved_bytes) {
                 (Outcome::Unchanged, saved @ 1..) => {
                     let after = fs::metadata(self.output).map_or(0, |file| file.len());
                     Outcome::Rewritten { before: after + saved, after, left: None }
@@ -106,12 +106,12 @@ impl<'a> HostLink<'a> {
             status,
             batches,
             compressed,
-            out_of_range: self.room.out_of_range.filter(|_| !status.success()),
+            out_of_range: self.range.out_of_range.filter(|_| !status.success()),
         })
     }
 }
 
-fn batching(linker: &RealTool, line: &LinkLine, inputs: &Inputs, settings: &Settings) -> Option<Batching> {
+fn batching(linker: &RealTool, line: &LinkLine, inputs: &LinkInputs, settings: &Settings) -> Option<Batching> {
     let count = line.inputs().count();
     let requested = settings.batch_size.is_some_and(|size| count > size);
     // Most links are not worth asking the kernel for its limit.
@@ -131,14 +131,14 @@ fn batching(linker: &RealTool, line: &LinkLine, inputs: &Inputs, settings: &Sett
         LinkerFamily::Lld => PartialLinker::Lld(linker.clone()),
         LinkerFamily::Gnu => PartialLinker::Gnu(linker.clone()),
         // Under `-r` these two merge sections of one name, which would defeat `--gc-sections`.
-        LinkerFamily::Gold | LinkerFamily::Mold => {
-            PartialLinker::Gnu(Wanted::linker("ld.bfd", &Settings::default()).find(&Caller::of_host_link(line)).ok()?)
-        }
+        LinkerFamily::Gold | LinkerFamily::Mold => PartialLinker::Gnu(
+            WantedTool::linker("ld.bfd", &Settings::default()).find(&Caller::of_host_link(line)).ok()?,
+        ),
     };
     Some(Batching { linker, size: settings.batch_size.unwrap_or(batch::DEFAULT_SIZE), needed, exact: false })
 }
 
 /// Changes whenever a regular file is written or replaced.
-fn stamp(path: &Path) -> Option<(FileId, (i64, u32))> {
+fn version_of(path: &Path) -> Option<(FileId, (i64, u32))> {
     files::metadata(path).ok().filter(|file| file.is_file()).map(|file| (files::identity(&file), files::changed(&file)))
 }

@@ -13,7 +13,7 @@ use memchr::memmem;
 use object::elf::SHF_ALLOC;
 
 use super::device_code_last::{self, UserScripts};
-use super::inputs::{Inputs, LinkInput};
+use super::inputs::{LinkInput, LinkInputs};
 use crate::base::release;
 use crate::formats::elf::Elf;
 use crate::formats::{ar, bitcode};
@@ -53,10 +53,10 @@ pub(super) struct RangeFindings {
 }
 
 /// Revises the line if its inputs nearly fill the range.
-pub(super) fn make_room(
+pub(super) fn keep_in_range(
     linker: &RealTool,
     line: &LinkLine,
-    inputs: &Inputs,
+    inputs: &LinkInputs,
     compression: Option<&Compressing>,
     revised: &mut RevisedLine,
 ) -> Result<RangeFindings> {
@@ -65,9 +65,9 @@ pub(super) fn make_room(
     if files.iter().map(|file| file.size).sum::<u64>() < least {
         return Ok(RangeFindings::default());
     }
-    let mut survey = Survey::default();
-    let carriers: Vec<_> = files.into_iter().filter(|file| survey.add_file(file)).collect();
-    if carriers.is_empty() || survey.loaded_bytes() < NEARLY_OUT_OF_RANGE {
+    let mut survey = SizeSurvey::default();
+    let with_device_code: Vec<_> = files.into_iter().filter(|file| survey.add_file(file)).collect();
+    if with_device_code.is_empty() || survey.loaded_bytes() < NEARLY_OUT_OF_RANGE {
         return Ok(RangeFindings::default());
     }
 
@@ -85,7 +85,7 @@ pub(super) fn make_room(
 
     let cannot_move = "this linker cannot move it aside";
     let (saved, why_plain) = match compression {
-        Some(compression) => compress_inputs(&carriers, inputs, compression, revised)?,
+        Some(compression) => compress_inputs(&with_device_code, inputs, compression, revised)?,
         None => (0, Some("FATLINK_HOST_COMPRESS is 0".to_owned())),
     };
     let obstacle = match why_plain {
@@ -99,14 +99,14 @@ pub(super) fn make_room(
 
 /// Gives the bytes saved, and the first reason why a file was left as it is.
 fn compress_inputs(
-    carriers: &[&LinkInput],
-    inputs: &Inputs,
+    with_device_code: &[&LinkInput],
+    inputs: &LinkInputs,
     compression: &Compressing,
     revised: &mut RevisedLine,
 ) -> Result<(u64, Option<String>)> {
     let (mut saved, mut why_plain) = (0, None);
     let mut copies: HashMap<_, PathBuf> = HashMap::new();
-    for LinkInput { path, words, .. } in carriers {
+    for LinkInput { path, words, .. } in with_device_code {
         if words.is_none() {
             why_plain.get_or_insert(format!("only a thin archive or a script names {}", quoted(path)));
             continue;
@@ -134,14 +134,14 @@ fn compress_inputs(
 
 /// An upper bound on what the output loads: it counts members and sections that the linker may leave out.
 #[derive(Default)]
-struct Survey {
+struct SizeSurvey {
     device_bytes: u64,
     host_bytes: u64,
     /// The names of the sections that hold device code.
     sections: BTreeSet<String>,
 }
 
-impl Survey {
+impl SizeSurvey {
     fn loaded_bytes(&self) -> u64 {
         self.device_bytes.saturating_add(self.host_bytes)
     }

@@ -14,7 +14,7 @@ use crate::io::Input;
 const NOT_TRIED: &str = "the link names no runtime, or compressing is switched off; FATLINK_ROCM names a release";
 
 #[derive(Default)]
-pub struct Missed {
+pub struct UncompressedCode {
     /// Code objects that went into no bundle, with their sizes.
     pub code_objects: BTreeMap<PathBuf, u64>,
     /// How many more were linked natively, went into no bundle, and have been moved or removed since.
@@ -23,50 +23,50 @@ pub struct Missed {
     pub plain_files: BTreeMap<String, Vec<PathBuf>>,
 }
 
-impl Missed {
-    pub fn in_build(records: &[LogLine]) -> Self {
+impl UncompressedCode {
+    pub fn in_build(calls: &[LogLine]) -> Self {
         // A file that was written several times is judged by the last call that touched it.
         let mut last_writer = BTreeMap::new();
-        for record in records.iter().filter(|record| record.status == 0) {
-            for path in &record.bundled {
+        for call in calls.iter().filter(|call| call.status == 0) {
+            for path in &call.bundled {
                 last_writer.remove(Path::new(path));
             }
-            last_writer.extend(record.written.iter().map(|path| (Path::new(path), record)));
+            last_writer.extend(call.written.iter().map(|path| (Path::new(path), call)));
         }
         let bundled: BTreeSet<_> =
-            records.iter().flat_map(|record| &record.bundled).filter_map(|path| fs::canonicalize(path).ok()).collect();
+            calls.iter().flat_map(|call| &call.bundled).filter_map(|path| fs::canonicalize(path).ok()).collect();
 
-        let mut missed = Self::default();
-        for (path, record) in last_writer {
-            match record.work {
+        let mut uncompressed = Self::default();
+        for (path, call) in last_writer {
+            match call.work {
                 // Compilers link device code into temporary files, and OpenMP embeds those with no bundler.
                 Work::DeviceLink if !path.exists() => {
-                    missed.vanished_code_objects += usize::from(record.route == Route::Native);
+                    uncompressed.vanished_code_objects += usize::from(call.route == Route::Native);
                 }
                 Work::DeviceLink | Work::Unbundle => {
                     let is_bundled = fs::canonicalize(path).is_ok_and(|path| bundled.contains(&path));
                     if let Some(size) = examine(path, has_kernels).filter(|_| !is_bundled) {
-                        missed.code_objects.insert(path.into(), size);
+                        uncompressed.code_objects.insert(path.into(), size);
                     }
                 }
                 Work::HostLink => {
-                    let reason = match &record.left_plain {
+                    let reason = match &call.left_plain {
                         Some(reason) => path.exists().then(|| without_file_names(reason)),
-                        None if record.output_bytes.is_some() => None,
+                        None if call.output_bytes.is_some() => None,
                         None => examine(path, starts_with_plain_bundle).map(|_| NOT_TRIED.to_owned()),
                     };
                     if let Some(reason) = reason {
-                        missed.plain_files.entry(reason).or_default().push(path.into());
+                        uncompressed.plain_files.entry(reason).or_default().push(path.into());
                     }
                 }
                 Work::Bundle | Work::Other => {}
             }
         }
         // A build that bundles removes its probes and intermediate files too, and those are no loss.
-        if records.iter().any(|record| record.work == Work::Bundle) && missed.code_objects.is_empty() {
-            missed.vanished_code_objects = 0;
+        if calls.iter().any(|call| call.work == Work::Bundle) && uncompressed.code_objects.is_empty() {
+            uncompressed.vanished_code_objects = 0;
         }
-        missed
+        uncompressed
     }
 }
 
