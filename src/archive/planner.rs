@@ -15,7 +15,7 @@ use super::streams::Stream;
 use super::transform::{self, MOST_PARTS, Part, Transform};
 use crate::base::release;
 use crate::formats::code_object::Target;
-use crate::formats::elf::{Elf, Header, Section};
+use crate::formats::elf::{Elf, ElfHeader, Section};
 use crate::formats::gpu::Processor;
 
 /// A code object is 64-bit, little-endian ELF of version 1, for the HSA runtime.
@@ -124,7 +124,8 @@ impl<'a> ElfParts<'a> {
     fn parse(data: &'a [u8]) -> Option<Self> {
         // Parsing reads every section's header, so their number is checked first.
         let count = data.get(offset_of!(elf::FileHeader64<object::LittleEndian>, e_shnum)..)?.first_chunk()?;
-        if !(1..=MOST_SECTIONS).contains(&u16::from_le_bytes(*count)) || !Header::read(data)?.is_64_bit_little_endian()
+        if !(1..=MOST_SECTIONS).contains(&u16::from_le_bytes(*count))
+            || !ElfHeader::read(data)?.is_64_bit_little_endian()
         {
             return None;
         }

@@ -8,7 +8,7 @@ use object::LittleEndian as LE;
 use object::elf::{FileHeader64, SHT_NOTE};
 use object::read::elf::{FileHeader, SectionHeader};
 
-use super::elf::Header;
+use super::elf::ElfHeader;
 
 const EM_INTELGT: u16 = 205;
 const OWN_FILE_TYPES: std::ops::RangeInclusive<u16> = 0xff11..=0xff13;
@@ -18,7 +18,7 @@ const NT_GPU_VERSION: u32 = 6;
 const MOST_NOTE_SECTIONS: usize = 8;
 
 pub fn is_zebin(start: &[u8]) -> bool {
-    let header = Header::read(start).filter(Header::is_64_bit_little_endian);
+    let header = ElfHeader::read(start).filter(ElfHeader::is_64_bit_little_endian);
     header.is_some_and(|header| header.machine == EM_INTELGT || OWN_FILE_TYPES.contains(&header.kind))
 }
 

@@ -22,7 +22,7 @@ use crate::formats::code_object::{self};
 use crate::formats::compressed::{Check, CompressedBundle, DEFAULT_LEVEL, Options, compress_to_vec};
 use crate::formats::container::{self, Found, Replacement};
 use crate::formats::entry_id::{EntryId, find_conflict};
-use crate::formats::linker::{self, BuildId, LinkOptions, NamePool, Object, OutputKind};
+use crate::formats::linker::{self, BuildId, KernelObject, LinkOptions, NamePool, OutputKind};
 use crate::formats::self_inflating::stream::{self, Stream};
 use crate::formats::{ar_writer, bitcode, response_file};
 use crate::toolchain::link_line::LinkLine;
@@ -73,7 +73,7 @@ pub fn kernel(file: &[u8]) {
 /// Reads the output in steps of `step` bytes.
 fn link(files: &[&[u8]], kind: OutputKind, step: usize) -> Result<Vec<u8>> {
     let pool = NamePool::default();
-    let objects = files.iter().map(|file| Object::parse(file, "file".into(), true, &mut pool.workspace()));
+    let objects = files.iter().map(|file| KernelObject::parse(file, "file".into(), true, &mut pool.workspace()));
     let objects = objects.collect::<Result<_>>()?;
     let options = LinkOptions { kind, build_id: Some(BuildId::Xxh3), keep_locals: true };
     let image = linker::link(objects, &pool.finish(), &options)?;

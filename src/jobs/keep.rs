@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 
-use crate::formats::bundle::Row;
+use crate::formats::bundle::EntryRow;
 use crate::formats::container::{DeviceCode, Found, Room};
 use crate::formats::entry_id::EntryId;
 use crate::formats::gpu::Gpu;
@@ -55,7 +55,7 @@ impl PruningSummary {
 
     /// All that does not depend on `--keep`.
     pub fn unjudged(found: &Found) -> Self {
-        let is_for_host = |row: &Row| row.size > 0 && EntryId::parse(&row.id).is_host();
+        let is_for_host = |row: &EntryRow| row.size > 0 && EntryId::parse(&row.id).is_host();
         let mut owners: BTreeMap<_, Vec<_>> = BTreeMap::new();
         let owned = found.owners().into_iter().zip(&found.code);
         for (owner, id) in BTreeSet::from_iter(owned.flat_map(|(owner, code)| code.ids().map(move |id| (owner, id)))) {

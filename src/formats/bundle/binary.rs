@@ -11,7 +11,7 @@ use std::num::NonZeroU32;
 
 use anyhow::{Result, bail, ensure};
 
-use super::entry::{MAGIC, Row, stored_id};
+use super::entry::{EntryRow, MAGIC, stored_id};
 use crate::base::{Joined, Source};
 use crate::formats::entry_id::EntryId;
 
@@ -27,13 +27,13 @@ const COUNT_END: u64 = MAGIC.len() as u64 + 8;
 const ROW_SIZE: u64 = 24;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Table {
-    pub rows: Vec<Row>,
+pub struct EntryTable {
+    pub rows: Vec<EntryRow>,
     /// Where the last payload ends.
     pub bundle_size: u64,
 }
 
-impl Table {
+impl EntryTable {
     /// Reads no further than the table. Every row is checked to lie within `available` bytes.
     pub fn read(mut source: impl Read, available: u64) -> Result<Self> {
         ensure!(read_array::<24>(&mut source)? == MAGIC.as_bytes(), "not a binary offload bundle");
@@ -54,7 +54,7 @@ impl Table {
                 offset.checked_add(size).is_some_and(|end| end <= available),
                 "entry {id} claims {size} bytes at {offset:#x}, past the end of the bundle"
             );
-            rows.push(Row { id, offset, size });
+            rows.push(EntryRow { id, offset, size });
         }
         if let Some(row) = rows.iter().find(|row| row.size > 0 && row.offset < table_size) {
             bail!("entry {} starts inside the bundle's table", row.id);

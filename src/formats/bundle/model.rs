@@ -5,8 +5,8 @@ use std::io::{self, BufReader, Write};
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use super::binary::Table;
-use super::entry::{Entry, MAGIC, Row};
+use super::binary::EntryTable;
+use super::entry::{Entry, EntryRow, MAGIC};
 use crate::base::{STEP, Source, memory, release};
 use crate::formats::compressed::{self, Check, CompressedBundle};
 
@@ -33,19 +33,19 @@ pub struct Bundle<'a> {
     pub compression: Compression<'a>,
     /// The size of the content, which is `stored` after decompression.
     pub raw_size: u64,
-    pub entries: Vec<Row>,
+    pub entries: Vec<EntryRow>,
     /// The content, where all of it had to be inflated to find the entries.
     pub(super) inflated: Option<Vec<u8>>,
 }
 
 impl<'a> Bundle<'a> {
     /// The entries must lie within `stored`.
-    pub fn plain(stored: &'a [u8], entries: Vec<Row>) -> Self {
+    pub fn plain(stored: &'a [u8], entries: Vec<EntryRow>) -> Self {
         Self { stored, compression: Compression::None, raw_size: stored.len() as u64, entries, inflated: None }
     }
 
     pub fn single(stored: &'a [u8], id: String) -> Self {
-        Self::plain(stored, vec![Row { id, offset: 0, size: stored.len() as u64 }])
+        Self::plain(stored, vec![EntryRow { id, offset: 0, size: stored.len() as u64 }])
     }
 
     /// One entry, compressed as a bare zstd frame that states its size.
@@ -58,12 +58,12 @@ impl<'a> Bundle<'a> {
     /// The same, where the size is stated elsewhere.
     pub fn frame_of_size(stored: &'a [u8], id: String, raw_size: u64) -> Result<Self> {
         ensure!(raw_size <= LARGEST_FRAME, "a compressed image claims over {LARGEST_FRAME} bytes");
-        let entries = vec![Row { id, offset: 0, size: raw_size }];
+        let entries = vec![EntryRow { id, offset: 0, size: raw_size }];
         Ok(Self { compression: Compression::Frame, raw_size, ..Self::plain(stored, entries) })
     }
 
     /// Content that was inflated from `stored`, and checked. The entries must lie within it.
-    pub fn inflated(stored: &'a [u8], content: Vec<u8>, entries: Vec<Row>) -> Self {
+    pub fn inflated(stored: &'a [u8], content: Vec<u8>, entries: Vec<EntryRow>) -> Self {
         let raw_size = content.len() as u64;
         Self { stored, compression: Compression::Frame, raw_size, entries, inflated: Some(content) }
     }
@@ -71,12 +71,12 @@ impl<'a> Bundle<'a> {
     /// The binary bundle at the start of `data`, plain or compressed. Only its table is read or inflated.
     pub fn parse(data: &'a [u8]) -> Result<Self> {
         if !data.starts_with(compressed::MAGIC) {
-            let table = Table::read(data, data.len() as u64)?;
+            let table = EntryTable::read(data, data.len() as u64)?;
             return Ok(Self::plain(&data[..table.bundle_size as usize], table.rows));
         }
         let compressed = CompressedBundle::parse(data)?;
         let (stored, raw_size) = (&data[..compressed.header.total_size as usize], compressed.header.raw_size);
-        let table = Table::read(compressed.reader()?, raw_size)?;
+        let table = EntryTable::read(compressed.reader()?, raw_size)?;
         Ok(Self { compression: Compression::Bundle(compressed), raw_size, ..Self::plain(stored, table.rows) })
     }
 

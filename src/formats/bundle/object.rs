@@ -58,7 +58,7 @@ fn with_entries<'a>(
     if !coff::is_object(object) {
         return elf_with_entries(object, is_removed, added).context(MALFORMED_ELF);
     }
-    let is_removed = |section: &coff::Section| entry_id(section.name, section.is_loaded()).is_some_and(&is_removed);
+    let is_removed = |section: &coff::CoffSection| entry_id(section.name, section.is_loaded()).is_some_and(&is_removed);
     coff::with_sections(&Coff::parse(object).context(MALFORMED_COFF)?, is_removed, &added)
 }
 

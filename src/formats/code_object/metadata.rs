@@ -15,7 +15,7 @@ const NT_AMDGPU_METADATA: u32 = 32;
 
 /// What decides whether the runtime can join one note to another.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Metadata {
+pub struct MetadataNote {
     /// `amdhsa.version`, which must be the same in both.
     pub version: Option<[u32; 2]>,
     /// Whether there is an `amdhsa.printf`, which only one may have.
@@ -23,7 +23,7 @@ pub struct Metadata {
 }
 
 /// One item for each metadata note of a code object, linked or not.
-pub fn read_metadata(file: &[u8]) -> Result<Vec<Metadata>> {
+pub fn read_metadata(file: &[u8]) -> Result<Vec<MetadataNote>> {
     let mut found = Vec::new();
     // Older versions have no such notes, and pad their own in a way that ELF does not allow.
     if Target::read(file).is_ok_and(|target| target.code_object_version() < 3) {
@@ -41,8 +41,8 @@ pub fn read_metadata(file: &[u8]) -> Result<Vec<Metadata>> {
     Ok(found)
 }
 
-fn parse(mut map: &[u8]) -> Result<Metadata> {
-    let mut metadata = Metadata::default();
+fn parse(mut map: &[u8]) -> Result<MetadataNote> {
+    let mut metadata = MetadataNote::default();
     for _ in 0..rmp::decode::read_map_len(&mut map)? {
         let key = rmp::decode::read_str_from_slice(map).map_or("", |(key, _)| key);
         let value = skip_value(map).context("a key is cut short")?;

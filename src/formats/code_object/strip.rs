@@ -9,7 +9,7 @@ use super::file::{NameReader, read};
 use crate::base::Source;
 use crate::formats::elf::{EmptySections, Revision, Section};
 
-type Symbol = elf::Sym64<LE>;
+type SymbolRow = elf::Sym64<LE>;
 
 /// The same code object without local symbols: every segment and every other section is as it was.
 ///
@@ -54,8 +54,8 @@ pub fn without_local_symbols(file: &[u8]) -> Result<Option<Vec<u8>>> {
 }
 
 /// A symbol table and a string table that hold `globals` alone.
-fn repack(globals: &[Symbol], mut old_names: NameReader) -> Result<(Vec<Symbol>, Vec<u8>)> {
-    let mut symbols = [&[Symbol::default()], globals].concat();
+fn repack(globals: &[SymbolRow], mut old_names: NameReader) -> Result<(Vec<SymbolRow>, Vec<u8>)> {
+    let mut symbols = [&[SymbolRow::default()], globals].concat();
     let mut names = vec![0];
     for symbol in &mut symbols[1..] {
         let name = old_names.read(symbol.st_name.get(LE))?;

@@ -46,7 +46,7 @@ pub fn is_image(file: &[u8]) -> bool {
 pub struct Coff<'a> {
     pub file: &'a [u8],
     pub machine: u16,
-    pub sections: Vec<Section<'a>>,
+    pub sections: Vec<CoffSection<'a>>,
     /// `None` in an object.
     pub(super) image: Option<PeImage<'a>>,
     pub(super) is_big: bool,
@@ -60,7 +60,7 @@ pub struct Coff<'a> {
     pub(super) strings: Range<usize>,
 }
 
-pub struct Section<'a> {
+pub struct CoffSection<'a> {
     pub name: &'a [u8],
     /// Without the padding that an image gives them.
     pub bytes: &'a [u8],
@@ -75,7 +75,7 @@ pub struct Section<'a> {
     pub(super) row: usize,
 }
 
-impl Section<'_> {
+impl CoffSection<'_> {
     pub fn display_name(&self) -> impl std::fmt::Display {
         self.name.escape_ascii()
     }
@@ -136,7 +136,7 @@ impl<'a> Coff<'a> {
         Ok(coff)
     }
 
-    fn section(&self, row: usize, header: &'a ImageSectionHeader) -> Result<Section<'a>> {
+    fn section(&self, row: usize, header: &'a ImageSectionHeader) -> Result<CoffSection<'a>> {
         let name = match self.section_name(header, LONGEST_NAME) {
             Err(_) if self.is_linked() => header.raw_name(),
             name => name?,
@@ -149,7 +149,7 @@ impl<'a> Coff<'a> {
         let (content, stored) = (range(stored_size.min(memory_size)), range(stored_size));
         ensure!(content.end <= self.file.len(), "section {} runs past the end of the file", name.escape_ascii());
         let bytes = &self.file[content.clone()];
-        Ok(Section { name, bytes, content, stored, addresses: address..address + memory_size, header, row })
+        Ok(CoffSection { name, bytes, content, stored, addresses: address..address + memory_size, header, row })
     }
 
     pub(super) fn section_name(&self, header: &'a ImageSectionHeader, longest: usize) -> Result<&'a [u8]> {
@@ -186,7 +186,7 @@ impl<'a> Coff<'a> {
         Some((index, address.checked_sub(addresses.start)?)).filter(|_| address <= addresses.end)
     }
 
-    pub(super) fn relocations(&self, section: &Section) -> Result<&'a [ImageRelocation]> {
+    pub(super) fn relocations(&self, section: &CoffSection) -> Result<&'a [ImageRelocation]> {
         if section.header.number_of_relocations.get(LE) == 0 {
             return Ok(&[]);
         }

@@ -17,9 +17,9 @@ mod regular;
 mod resize;
 mod symbols;
 
-pub use file::{Coff, Section, is_image, is_object};
+pub use file::{Coff, CoffSection, is_image, is_object};
 pub use imports::dependencies;
 pub use objcopy::with_sections;
-pub use references::{Pointer, References};
-pub use resize::{NewSection, layout_fields, resize};
-pub use symbols::Symbol;
+pub use references::{CoffPointer, CoffReferences};
+pub use resize::{NewCoffSection, layout_fields, resize};
+pub use symbols::CoffSymbol;

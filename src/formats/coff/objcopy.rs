@@ -9,9 +9,9 @@ use anyhow::{Context, Result};
 use object::pe::{self, AnonObjectHeaderBigobj, ImageFileHeader, ImageRelocation, ImageSectionHeader};
 use object::{LittleEndian as LE, U16, U32, bytes_of, bytes_of_slice, from_bytes};
 
-use super::file::{Coff, Section};
+use super::file::{Coff, CoffSection};
 use super::resize::narrow;
-use super::symbols::Symbol;
+use super::symbols::CoffSymbol;
 use crate::base::{Joined, Source};
 
 const MOST_ORDINARY_SECTIONS: usize = pe::IMAGE_SYM_SECTION_MAX as usize;
@@ -29,7 +29,7 @@ struct Planned<'n, 'a> {
 /// The object without the sections that `is_removed` picks, and with `added` ones that a link will leave out.
 pub fn with_sections<'a>(
     coff: &Coff<'a>,
-    is_removed: impl Fn(&Section) -> bool,
+    is_removed: impl Fn(&CoffSection) -> bool,
     added: &[(String, &'a [u8])],
 ) -> Result<Joined<'a>> {
     coff.ensure_regular()?;
@@ -150,7 +150,7 @@ fn file_header(coff: &Coff, section_count: usize, symbols_start: u32, symbol_cou
     Ok(bytes_of(&header).to_vec())
 }
 
-fn symbol_name<'a>(coff: &Coff<'a>, symbol: &Symbol<'a>) -> Result<&'a [u8]> {
+fn symbol_name<'a>(coff: &Coff<'a>, symbol: &CoffSymbol<'a>) -> Result<&'a [u8]> {
     let name = match *symbol.name {
         [0, 0, 0, 0, 0, 0, 0, 0] => Some(&[][..]),
         [0, 0, 0, 0, offset @ ..] => coff.string(u32::from_le_bytes(offset), usize::MAX),
@@ -179,7 +179,7 @@ impl SymbolTable<'_, '_> {
     }
 
     /// `is_at_end` says that no symbol follows whose number matters.
-    fn push(&mut self, symbol: &Symbol, name: [u8; SHORT_NAME], is_at_end: bool) {
+    fn push(&mut self, symbol: &CoffSymbol, name: [u8; SHORT_NAME], is_at_end: bool) {
         let (old_size, size) = (self.coff.symbol_size(), self.row_size());
         let (number, mut count) = (self.renumbered(symbol.section_number), symbol.auxiliary.len() / old_size);
         let mut auxiliary = Vec::new();

@@ -12,37 +12,37 @@ use anyhow::{Context, Result, bail};
 use object::LittleEndian as LE;
 use object::pe;
 
-use super::file::{Coff, Section};
+use super::file::{Coff, CoffSection};
 use super::image::PeImage;
-use super::symbols::Symbol;
+use super::symbols::CoffSymbol;
 use crate::base::release;
 use crate::formats::word_at;
 
 #[derive(Clone, Copy)]
-pub struct Pointer<'a> {
+pub struct CoffPointer<'a> {
     /// Where the pointer is in the file.
     pub slot: usize,
     pub section: usize,
     /// Where it points, from the start of that section. It may be the section's end.
     pub target: usize,
     /// In an object, what the word in place is counted from.
-    pub symbol: Option<Symbol<'a>>,
+    pub symbol: Option<CoffSymbol<'a>>,
     /// False for a word that may as well be a number.
     pub is_certain: bool,
 }
 
 #[derive(Default)]
-pub struct References<'a> {
+pub struct CoffReferences<'a> {
     /// Sorted by slot.
-    pub pointers: Vec<Pointer<'a>>,
-    pub symbols: Vec<Symbol<'a>>,
+    pub pointers: Vec<CoffPointer<'a>>,
+    pub symbols: Vec<CoffSymbol<'a>>,
     /// The sections that something other than a pointer refers to, or that are relocated themselves.
     pub tied: HashSet<usize>,
 }
 
-impl<'a> References<'a> {
+impl<'a> CoffReferences<'a> {
     /// `is_opaque` tells the sections in which no number can be a pointer.
-    pub fn find(coff: &Coff<'a>, is_opaque: fn(&Section) -> bool) -> Result<Self> {
+    pub fn find(coff: &Coff<'a>, is_opaque: fn(&CoffSection) -> bool) -> Result<Self> {
         let absolute = match coff.machine {
             pe::IMAGE_FILE_MACHINE_AMD64 => pe::IMAGE_REL_AMD64_ADDR64,
             pe::IMAGE_FILE_MACHINE_ARM64 => pe::IMAGE_REL_ARM64_ADDR64,
@@ -74,7 +74,13 @@ impl<'a> References<'a> {
                 match addend.map(|addend| addend.wrapping_add(symbol.value.into()) as usize) {
                     Some(target) if target <= coff.sections[section].content.len() => {
                         let slot = holder.content.start + place;
-                        self.pointers.push(Pointer { slot, section, target, symbol: Some(symbol), is_certain: true });
+                        self.pointers.push(CoffPointer {
+                            slot,
+                            section,
+                            target,
+                            symbol: Some(symbol),
+                            is_certain: true,
+                        });
                     }
                     _ => drop(self.tied.insert(section)),
                 }
@@ -83,11 +89,16 @@ impl<'a> References<'a> {
         Ok(())
     }
 
-    fn search_image(&mut self, coff: &Coff<'a>, image: &PeImage<'a>, is_opaque: fn(&Section) -> bool) -> Result<()> {
+    fn search_image(
+        &mut self,
+        coff: &Coff<'a>,
+        image: &PeImage<'a>,
+        is_opaque: fn(&CoffSection) -> bool,
+    ) -> Result<()> {
         let PeImage { directories, base, .. } = image;
         let pointer_at = |slot: usize, is_certain: bool| {
             let (section, target) = coff.locate(word_at(coff.file, slot)?.checked_sub(*base)? as usize)?;
-            Some(Pointer { slot, section, target, symbol: None, is_certain })
+            Some(CoffPointer { slot, section, target, symbol: None, is_certain })
         };
         let holder_of = |address: u32| {
             coff.locate(address as usize).filter(|&(section, offset)| offset < coff.sections[section].addresses.len())
@@ -95,7 +106,7 @@ impl<'a> References<'a> {
 
         let blocks = directories.relocation_blocks(coff.file, &coff.section_table).context(MALFORMED_RELOCATIONS)?;
         if blocks.is_none() {
-            let is_data = |section: &&Section| !section.has_flag(pe::IMAGE_SCN_MEM_EXECUTE) && !is_opaque(section);
+            let is_data = |section: &&CoffSection| !section.has_flag(pe::IMAGE_SCN_MEM_EXECUTE) && !is_opaque(section);
             let mut searched = 0;
             for data in coff.sections.iter().filter(is_data) {
                 let slots = (searched.max(data.content.start)..data.content.end.saturating_sub(7)).step_by(8);
@@ -129,9 +140,9 @@ impl<'a> References<'a> {
 
 const MALFORMED_RELOCATIONS: &str = "its base relocations are malformed";
 
-impl Pointer<'_> {
+impl CoffPointer<'_> {
     /// The word in place that makes it point at `target`. `symbol_value` gives a symbol's new value.
-    pub fn word_for(&self, coff: &Coff, target: usize, symbol_value: impl Fn(&Symbol) -> u32) -> u64 {
+    pub fn word_for(&self, coff: &Coff, target: usize, symbol_value: impl Fn(&CoffSymbol) -> u32) -> u64 {
         match &coff.image {
             Some(image) => image.base.wrapping_add((coff.sections[self.section].addresses.start + target) as u64),
             None => (target as u64).wrapping_sub(self.symbol.as_ref().map_or(0, symbol_value).into()),

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use object::LittleEndian as LE;
 use object::pe;
 
-use super::file::{Coff, Section};
+use super::file::{Coff, CoffSection};
 use super::image::PeImage;
 use crate::formats::is_zero;
 
@@ -19,7 +19,7 @@ impl Coff<'_> {
     /// Every part of the file that its tables name, in file order.
     fn parts(&self) -> Result<Vec<Range<usize>>> {
         let mut parts = vec![0..self.headers_end, self.symbols.start..self.strings.end];
-        for section @ Section { header, .. } in &self.sections {
+        for section @ CoffSection { header, .. } in &self.sections {
             let relocations = self.relocations(section)?.as_ptr_range();
             let start = header.pointer_to_relocations.get(LE) as usize;
             let end = if relocations.is_empty() { start } else { relocations.end.addr() - self.file.as_ptr().addr() };
@@ -49,7 +49,7 @@ fn ensure_regular_image<'a>(coff: &Coff<'a>, image: &PeImage<'a>, mut end: usize
     ensure!(!has(pe::IMAGE_DIRECTORY_ENTRY_COM_DESCRIPTOR), "it is a .NET assembly, which may be signed inside");
     // Windows then maps the file as it lies, so that nothing in it can move.
     ensure!(image.section_alignment >= PAGE_SIZE, "its sections are aligned to less than a page");
-    let is_aligned = |section: &Section| {
+    let is_aligned = |section: &CoffSection| {
         [section.stored.start, section.stored.end].iter().all(|offset| offset.is_multiple_of(image.file_alignment))
             && section.addresses.start.is_multiple_of(image.section_alignment)
     };

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use object::LittleEndian as LE;
 use object::pe::{self, ImageAuxSymbolSection, ImageDebugDirectory, ImageSectionHeader};
 
-use super::file::{Coff, Section};
+use super::file::{Coff, CoffSection};
 use super::image::{Checksum, PeImage};
 use crate::base::{Joined, Source};
 use crate::formats::edits::Edits;
@@ -19,18 +19,18 @@ use crate::formats::edits::Edits;
 const FIELD_SIZE: usize = size_of::<u32>();
 const ALIGNMENT_SHIFT: u32 = pe::IMAGE_SCN_ALIGN_MASK.trailing_zeros();
 
-pub struct NewSection<'a> {
+pub struct NewCoffSection<'a> {
     pub index: usize,
     pub content: Joined<'a>,
     pub alignment: usize,
 }
 
 /// The new file, with `edits` to the old one's other parts. The file must be [regular](Coff::ensure_regular).
-pub fn resize<'a>(coff: &Coff<'a>, mut edits: Edits<'a>, new_sections: Vec<NewSection<'a>>) -> Result<Joined<'a>> {
+pub fn resize<'a>(coff: &Coff<'a>, mut edits: Edits<'a>, new_sections: Vec<NewCoffSection<'a>>) -> Result<Joined<'a>> {
     // For each section: where it ended, and by how much it grows.
     let mut growths = Vec::new();
     let copies = section_copies(coff)?;
-    for NewSection { index, mut content, alignment } in new_sections {
+    for NewCoffSection { index, mut content, alignment } in new_sections {
         let section = &coff.sections[index];
         match &coff.image {
             Some(image) => fit(image, section, &mut content, &mut edits)?,
@@ -109,7 +109,7 @@ fn update_copy(coff: &Coff, copy: usize, content: &Joined, edits: &mut Edits) ->
     Ok(())
 }
 
-fn fit(image: &PeImage, section: &Section, content: &mut Joined, edits: &mut Edits) -> Result<()> {
+fn fit(image: &PeImage, section: &CoffSection, content: &mut Joined, edits: &mut Edits) -> Result<()> {
     let (size, room) = (content.size(), section.addresses.len().next_multiple_of(image.section_alignment) as u64);
     let name = section.display_name();
     ensure!(size <= room, "section {name} has room for {room} bytes, and its new code needs {size}");

@@ -9,12 +9,12 @@
 
 use anyhow::{Context, Result, ensure};
 use object::pe::{self, ImageSymbol, ImageSymbolEx};
-use object::read::coff::ImageSymbol as Row;
+use object::read::coff::ImageSymbol as RawSymbol;
 
 use super::file::Coff;
 
 #[derive(Clone, Copy)]
-pub struct Symbol<'a> {
+pub struct CoffSymbol<'a> {
     /// The number by which relocations know it.
     pub(super) index: usize,
     /// Where it is in the file.
@@ -27,7 +27,7 @@ pub struct Symbol<'a> {
     pub(super) auxiliary: &'a [u8],
 }
 
-impl Symbol<'_> {
+impl CoffSymbol<'_> {
     pub fn section(&self) -> Option<usize> {
         usize::try_from(self.section_number).ok()?.checked_sub(1)
     }
@@ -47,11 +47,11 @@ impl<'a> Coff<'a> {
         if self.is_big { size_of::<ImageSymbolEx>() } else { size_of::<ImageSymbol>() }
     }
 
-    pub(super) fn symbols(&self) -> Result<Vec<Symbol<'a>>> {
+    pub(super) fn symbols(&self) -> Result<Vec<CoffSymbol<'a>>> {
         if self.is_big { self.symbols_as::<ImageSymbolEx>() } else { self.symbols_as::<ImageSymbol>() }
     }
 
-    fn symbols_as<R: Row>(&self) -> Result<Vec<Symbol<'a>>> {
+    fn symbols_as<R: RawSymbol>(&self) -> Result<Vec<CoffSymbol<'a>>> {
         let (mut rest, mut symbols) = (&self.file[self.symbols.clone()], Vec::new());
         while let Ok((raw, after)) = object::from_bytes::<R>(rest) {
             let row = self.symbols.end - rest.len();
@@ -60,7 +60,7 @@ impl<'a> Coff<'a> {
             let (auxiliary, next) = split.with_context(|| format!("symbol {index} runs past the end of its table"))?;
             let (name, value, section_number) = (raw.raw_name(), raw.value(), raw.section_number());
             let (kind, class) = (raw.typ(), raw.storage_class());
-            let symbol = Symbol { index, row, name, value, section_number, kind, class, auxiliary };
+            let symbol = CoffSymbol { index, row, name, value, section_number, kind, class, auxiliary };
             let has_section = symbol.section().is_none_or(|section| section < self.sections.len());
             ensure!(has_section, "symbol {index} is in section {section_number}, and there is none");
             symbols.push(symbol);

@@ -1,6 +1,6 @@
 //! Kinds of file that can carry device code and that we do not read. They are named, so that none passes for empty.
 
-use crate::formats::elf::Header;
+use crate::formats::elf::ElfHeader;
 
 pub const CUDA_FAT_BINARY: &[u8] = b"\x50\xed\x55\xba\x01\x00\x10\x00";
 /// A linker for Windows keeps eight bytes of a name.
@@ -52,7 +52,7 @@ pub fn identify(start: &[u8]) -> Option<&'static str> {
     if has(0, ZIP_START) && ["metadata.json", "info-", "pkg-"].iter().any(is_conda_member) {
         return Some(CONDA);
     }
-    match Header::read(start) {
+    match ElfHeader::read(start) {
         Some(_) if is_cubin(start) => Some("it is a CUDA cubin, which fatlink does not read"),
         Some(header) if !header.is_64_bit_little_endian() => Some("it is a 32-bit or big-endian ELF file"),
         Some(_) => None,
@@ -61,5 +61,5 @@ pub fn identify(start: &[u8]) -> Option<&'static str> {
 }
 
 pub fn is_cubin(start: &[u8]) -> bool {
-    Header::read(start).is_some_and(|header| header.machine == object::elf::EM_CUDA)
+    ElfHeader::read(start).is_some_and(|header| header.machine == object::elf::EM_CUDA)
 }

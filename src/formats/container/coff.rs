@@ -14,7 +14,7 @@ use super::sections::{self, HEADER_BYTES_SEARCHED, HIP_SECTION, MOST_LOADED_SECT
 use super::{kpack, offload_binary};
 use crate::base::Joined;
 use crate::formats::bundle::MAGIC;
-use crate::formats::coff::{self, Coff, NewSection, Pointer, References, Section, Symbol};
+use crate::formats::coff::{self, Coff, CoffPointer, CoffReferences, CoffSection, CoffSymbol, NewCoffSection};
 use crate::formats::edits::Edits;
 use crate::formats::elf::Dependencies;
 use crate::formats::x86::{self, WantedAddresses};
@@ -88,17 +88,17 @@ impl Container for CoffFile<'_> {
 }
 
 /// Whether a section has this name, or the first eight bytes of it, which are all that most linkers keep.
-fn is_named(section: &Section, name: &[u8]) -> bool {
+fn is_named(section: &CoffSection, name: &[u8]) -> bool {
     section.name == name || section.name == &name[..pe::IMAGE_SIZEOF_SHORT_NAME]
 }
 
-fn holds_offload_binaries(section: &Section) -> bool {
+fn holds_offload_binaries(section: &CoffSection) -> bool {
     // lld cuts a name at its second period, so other sections can end up under this one too.
     OFFLOAD_SECTIONS.iter().any(|name| is_named(section, name))
         || section.name == b".llvm" && offload_binary::fill(section.bytes)
 }
 
-fn is_device_section(section: &Section) -> bool {
+fn is_device_section(section: &CoffSection) -> bool {
     is_named(section, HIP_SECTION) || holds_offload_binaries(section) || section.name.starts_with(MAGIC.as_bytes())
 }
 
@@ -114,7 +114,7 @@ fn scan<'a>(coff: &Coff<'a>, pieces: &mut Vec<DeviceCode<'a>>, has_stale_bundles
     let searched = found.iter().filter(|(_, section)| !section.name.starts_with(MAGIC.as_bytes())).count();
     ensure!(searched <= MOST_LOADED_SECTIONS, "it has more than {MOST_LOADED_SECTIONS} sections of device code");
 
-    let references = References::find(coff, is_device_section).map_err(|reason| format!("{reason:#}"));
+    let references = CoffReferences::find(coff, is_device_section).map_err(|reason| format!("{reason:#}"));
     let irregularity = coff.ensure_regular().err().map(|reason| format!("{reason:#}"));
     let mut regions = Vec::new();
     for (index, section) in found {
@@ -139,7 +139,7 @@ fn scan<'a>(coff: &Coff<'a>, pieces: &mut Vec<DeviceCode<'a>>, has_stale_bundles
 fn scan_section<'a>(
     coff: &Coff<'a>,
     index: usize,
-    pointers: &[Pointer],
+    pointers: &[CoffPointer],
     pieces: &mut Vec<DeviceCode<'a>>,
 ) -> Result<Result<()>> {
     let section = &coff.sections[index];
@@ -169,10 +169,10 @@ struct CoffRegion<'a> {
     /// Indices among the pieces of the whole file. The others here are counted from the first of these.
     pieces: Range<usize>,
     /// The pointer of each wrapper with its piece, and those of `tables` with none.
-    links: Vec<(Pointer<'a>, Option<usize>)>,
+    links: Vec<(CoffPointer<'a>, Option<usize>)>,
     tables: ImageTables,
     /// Each with the piece that it names, or none if it stays as it is.
-    symbols: Vec<(Symbol<'a>, Option<usize>)>,
+    symbols: Vec<(CoffSymbol<'a>, Option<usize>)>,
 }
 
 impl<'a> CoffRegion<'a> {
@@ -180,7 +180,7 @@ impl<'a> CoffRegion<'a> {
     fn new(
         coff: &Coff,
         index: usize,
-        references: &References<'a>,
+        references: &CoffReferences<'a>,
         all_pieces: &[DeviceCode],
         first: usize,
     ) -> Result<Self> {
@@ -196,7 +196,7 @@ impl<'a> CoffRegion<'a> {
         let mut tables = ImageTables::default();
         if holds_offload_binaries(section) && section.is_loaded() {
             let targets = pointers().map(|pointer| (pointer.slot, pointer.target)).collect();
-            let in_file = |pointer: &Pointer| coff.sections[pointer.section].content.clone().nth(pointer.target);
+            let in_file = |pointer: &CoffPointer| coff.sections[pointer.section].content.clone().nth(pointer.target);
             let referrers = references.pointers.iter().filter_map(|pointer| Some((pointer.slot, in_file(pointer)?)));
             tables = ImageTables::find(coff.file, section.content.start, pieces, &targets, referrers)?;
         }
@@ -232,7 +232,7 @@ impl<'a> CoffRegion<'a> {
         pieces: &'s [DeviceCode],
         replacements: &mut [Option<Replacement<'s>>],
         edits: &mut Edits,
-    ) -> Result<NewSection<'s>> {
+    ) -> Result<NewCoffSection<'s>> {
         ensure!(
             !self.is_used_by_code(coff, pieces),
             "its own code refers to section {}, and may read what is there",
@@ -252,7 +252,7 @@ impl<'a> CoffRegion<'a> {
             let target = piece.map_or_else(|| table_targets[&pointer.slot], |piece| places[piece].range.start);
             edits.set_word(pointer.slot, pointer.word_for(coff, target, |symbol| values[&symbol.value_field()]));
         }
-        Ok(NewSection { index: self.section, content, alignment })
+        Ok(NewCoffSection { index: self.section, content, alignment })
     }
 
     /// A link leaves no relocation for an address that code works out from its own, as it may under `-fgpu-rdc`.

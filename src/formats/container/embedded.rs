@@ -19,7 +19,7 @@ use super::found::{Data, Found};
 use crate::base::memory::ok_unless_exhausted;
 use crate::base::threads::map_largest_first;
 use crate::base::{STEP, release};
-use crate::formats::bundle::binary::Table;
+use crate::formats::bundle::binary::EntryTable;
 use crate::formats::bundle::{self, Bundle};
 use crate::formats::compressed::{self, CompressedBundle};
 use crate::formats::{code_object, elf, span, spirv, zebin};
@@ -126,9 +126,9 @@ fn magics(bytes: &[u8], start: usize) -> impl Iterator<Item = (usize, Parser)> {
     })
 }
 
-fn table(source: impl Read, available: u64, read: &mut usize) -> Result<Table> {
+fn table(source: impl Read, available: u64, read: &mut usize) -> Result<EntryTable> {
     let mut source = source.take(LARGEST_TABLE);
-    let table = Table::read(&mut source, available);
+    let table = EntryTable::read(&mut source, available);
     *read += (LARGEST_TABLE - source.limit()) as usize;
     // The magic alone, as a string with zeros after it, would pass for a bundle.
     ensure!(table.as_ref().map_or(true, |table| table.rows.iter().any(|row| row.size > 0)), "the bundle is empty");
@@ -136,7 +136,7 @@ fn table(source: impl Read, available: u64, read: &mut usize) -> Result<Table> {
 }
 
 fn plain_bundle<'a>(data: &'a [u8], read: &mut usize) -> Result<Find<'a>> {
-    let Table { rows, bundle_size } = table(data, data.len() as u64, read)?;
+    let EntryTable { rows, bundle_size } = table(data, data.len() as u64, read)?;
     Ok(Find::Code(&BinaryBundle, Bundle::plain(&data[..bundle_size as usize], rows)))
 }
 

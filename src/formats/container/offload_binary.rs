@@ -17,7 +17,7 @@ use super::code::{DeviceCode, Effort, Form, Replacement};
 use super::found::Found;
 use super::loose::Loose;
 use crate::base::{Joined, Source};
-use crate::formats::bundle::{Bundle, Row};
+use crate::formats::bundle::{Bundle, EntryRow};
 use crate::formats::runtime::Storage;
 use crate::formats::{is_zero, span, word_at};
 
@@ -150,7 +150,7 @@ impl<'a> Binary<'a> {
     }
 
     /// The ID is spelled as the bundler would.
-    fn row(&self, entry: &ImageEntry) -> Result<Row> {
+    fn row(&self, entry: &ImageEntry) -> Result<EntryRow> {
         let kind = match (entry.first_word >> 16) as u16 {
             1 => "openmp",
             2 => "cuda",
@@ -171,7 +171,7 @@ impl<'a> Binary<'a> {
 
         let (offset, size) = (if entry.image_size == 0 { 0 } else { entry.image_offset }, entry.image_size);
         ensure!(span(self.bytes, offset, size).is_some(), "entry {id} runs past the end of its offload binary");
-        Ok(Row { id, offset, size })
+        Ok(EntryRow { id, offset, size })
     }
 
     fn terminated(&self, offset: u64) -> Option<&'a [u8]> {

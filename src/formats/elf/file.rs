@@ -8,14 +8,14 @@ use object::elf::{self, FileHeader32, FileHeader64, Sym64};
 use object::read::elf::{FileHeader, SectionTable};
 use object::{Endianness, LittleEndian as LE, Pod, SectionIndex};
 
-use super::tables::{Header, Section, Segment};
+use super::tables::{ElfHeader, Section, Segment};
 use crate::formats::word_at;
 
 /// A file whose sections all lie within it. Other data may follow.
 #[derive(Clone)]
 pub struct Elf<'a> {
     pub file: &'a [u8],
-    pub header: Header,
+    pub header: ElfHeader,
     pub sections: Vec<Section<'a>>,
     pub segments: Vec<Segment>,
     /// The index of the section that holds the sections' names.
@@ -26,14 +26,14 @@ pub struct Elf<'a> {
 
 /// A symbol that is defined in a section.
 #[derive(Clone, Copy)]
-pub struct Symbol<'a> {
+pub struct DefinedSymbol<'a> {
     /// Where its row is in the file.
     row_offset: usize,
     row: &'a Sym64<LE>,
     pub section: usize,
 }
 
-impl Symbol<'_> {
+impl DefinedSymbol<'_> {
     pub fn value(&self) -> u64 {
         self.row.st_value.get(LE)
     }
@@ -70,7 +70,7 @@ impl<'a> Elf<'a> {
 
     fn parse_as<Raw: FileHeader<Endian = Endianness>>(file: &'a [u8]) -> Result<Self> {
         let raw = Raw::parse(file)?;
-        let (header, endian) = (Header::from_raw(raw)?, raw.endian()?);
+        let (header, endian) = (ElfHeader::from_raw(raw)?, raw.endian()?);
         let table = raw.sections(endian, file)?;
         let mut sections = Vec::with_capacity(table.len());
         for row in table.iter() {
@@ -129,12 +129,16 @@ impl<'a> Elf<'a> {
     }
 
     /// One item for each row of a symbol table: `None` for a symbol that no section holds.
-    pub fn symbols(&self, table_index: usize) -> Result<Vec<Option<Symbol<'a>>>> {
+    pub fn symbols(&self, table_index: usize) -> Result<Vec<Option<DefinedSymbol<'a>>>> {
         let table = self.object_table()?.symbol_table_by_index(LE, self.file, SectionIndex(table_index))?;
         let start = self.sections[table_index].offset;
         let symbols = table.enumerate().map(|(index, row)| {
             let row_offset = start + index.0 * size_of_val(row);
-            Ok(table.symbol_section(LE, row, index)?.map(|section| Symbol { row_offset, row, section: section.0 }))
+            Ok(table.symbol_section(LE, row, index)?.map(|section| DefinedSymbol {
+                row_offset,
+                row,
+                section: section.0,
+            }))
         });
         symbols.collect()
     }

@@ -23,12 +23,12 @@ mod tables;
 
 pub use dependencies::{Dependencies, dependencies};
 pub use extent::extent;
-pub use file::{Elf, Symbol};
+pub use file::{DefinedSymbol, Elf};
 pub use header_room::may_move;
 pub use hollow::{TAIL_SECTION, added_addresses, hollow_out, inner_pages};
-pub use refill::{Added, Hollow, refill};
-pub use resize::{NewSection, lead, resize};
+pub use refill::{AddedSections, HollowParts, refill};
+pub use resize::{NewSection, resize, start_shift};
 pub use revision::{EmptySections, Revision};
 pub use split_debug::OLD_LAYOUT_SECTION;
 pub use start_up::FirstCode;
-pub use tables::{Header, Section};
+pub use tables::{ElfHeader, Section};

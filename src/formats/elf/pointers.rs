@@ -13,7 +13,7 @@ use object::LittleEndian as LE;
 use object::elf::{self, Rela64};
 use object::read::elf::SectionHeader;
 
-use super::file::{Elf, Symbol};
+use super::file::{DefinedSymbol, Elf};
 use super::tables::Section;
 use crate::formats::edits::Edits;
 
@@ -33,7 +33,7 @@ enum PointerEncoding<'a> {
     /// `addend` is the field's place in the file. Without a symbol, the addend is the address.
     Relocation {
         addend: usize,
-        symbol: Option<Symbol<'a>>,
+        symbol: Option<DefinedSymbol<'a>>,
     },
 }
 
@@ -41,7 +41,7 @@ enum PointerEncoding<'a> {
 pub struct References<'a> {
     /// Sorted by slot. A slot appears twice in a file that was linked with `--emit-relocs`.
     pub pointers: Vec<Pointer<'a>>,
-    pub symbols: Vec<Symbol<'a>>,
+    pub symbols: Vec<DefinedSymbol<'a>>,
     /// Whether code or data refers to the section in some way other than a pointer.
     pub has_others: bool,
 }
@@ -125,7 +125,12 @@ impl<'a> PointerSearch<'_, 'a> {
         Ok(())
     }
 
-    fn addends(&mut self, table: &Section<'a>, types: &PointerTypes, symbols: &[Option<Symbol<'a>>]) -> Result<()> {
+    fn addends(
+        &mut self,
+        table: &Section<'a>,
+        types: &PointerTypes,
+        symbols: &[Option<DefinedSymbol<'a>>],
+    ) -> Result<()> {
         for (row, relocation) in self.elf.placed_rows::<Rela64<LE>>(table)? {
             let kind = relocation.r_type(LE, false);
             let symbol = symbols.get(relocation.r_sym(LE, false) as usize).copied().flatten();
@@ -194,7 +199,14 @@ impl Pointer<'_> {
     }
 
     /// Gives this the value `new`. `base` is the section's old one, and `symbol_value` gives a symbol's new one.
-    pub fn redirect(&self, elf: &Elf, base: u64, new: u64, symbol_value: impl Fn(&Symbol) -> u64, edits: &mut Edits) {
+    pub fn redirect(
+        &self,
+        elf: &Elf,
+        base: u64,
+        new: u64,
+        symbol_value: impl Fn(&DefinedSymbol) -> u64,
+        edits: &mut Edits,
+    ) {
         let old = base + self.target as u64;
         if old != new && !elf.is_relocatable() && elf.word(self.slot) == Some(old) {
             edits.set_word(self.slot, new);

@@ -15,20 +15,20 @@ use crate::base::Joined;
 
 /// The indices of the sections that were added at the end.
 #[derive(Clone, Copy)]
-pub struct Added {
+pub struct AddedSections {
     pub stub: usize,
     pub stream: usize,
 }
 
 /// The indices of the three sections that were one.
 #[derive(Clone, Copy)]
-pub struct Hollow {
+pub struct HollowParts {
     pub head: usize,
     pub middle: usize,
     pub tail: usize,
 }
 
-impl Added {
+impl AddedSections {
     /// `None` for a plain file, and for a separate debug file, which has only the headers.
     pub fn find(elf: &Elf) -> Option<Self> {
         let index_of = |name: &str| {
@@ -38,7 +38,7 @@ impl Added {
     }
 }
 
-impl Hollow {
+impl HollowParts {
     /// `None` unless the section at `head` was hollowed out.
     pub fn after(elf: &Elf, head: usize) -> Option<Self> {
         let following = |index: usize, name: &str| {
@@ -57,7 +57,12 @@ impl Hollow {
 }
 
 /// The plain file, given the content of each hollow, and the address of the code whose place the stub took.
-pub fn refill<'a>(elf: &Elf<'a>, added: Added, contents: Vec<(Hollow, Vec<u8>)>, next: usize) -> Result<Joined<'a>> {
+pub fn refill<'a>(
+    elf: &Elf<'a>,
+    added: AddedSections,
+    contents: Vec<(HollowParts, Vec<u8>)>,
+    next: usize,
+) -> Result<Joined<'a>> {
     elf.ensure_regular()?;
     let mut splices = Splices::new(Revision::of(elf));
     let mut going = vec![added.stub, added.stream];
@@ -77,7 +82,7 @@ pub fn refill<'a>(elf: &Elf<'a>, added: Added, contents: Vec<(Hollow, Vec<u8>)>,
     splices.finish(&[], &[])
 }
 
-fn join(splices: &mut Splices, hollow: Hollow, content: Vec<u8>) -> Result<()> {
+fn join(splices: &mut Splices, hollow: HollowParts, content: Vec<u8>) -> Result<()> {
     let Revision { elf, sections, segments, .. } = &mut splices.revision;
     let (head, tail) = (elf.sections[hollow.head], elf.sections[hollow.tail]);
     let gap = head.range().end..tail.offset;

@@ -14,20 +14,20 @@ pub struct NewSection<'a> {
     pub index: usize,
     pub content: Joined<'a>,
     pub alignment: usize,
-    /// How much earlier it starts than the old one, as [`lead`] gives it.
-    pub lead: isize,
+    /// How much earlier it starts than the old one, as [`start_shift`] gives it.
+    pub earlier_by: isize,
 }
 
 /// The new file. In a linked one a section can only shrink, and an error says why its layout does not allow that.
 pub fn resize<'a>(mut revision: Revision<'_, 'a>, new_sections: Vec<NewSection<'a>>) -> Result<Joined<'a>> {
     let is_linked = !revision.elf.is_relocatable();
     let mut shortened = Vec::new();
-    for NewSection { index, content, alignment, lead } in new_sections {
-        if !is_linked || lead > 0 {
+    for NewSection { index, content, alignment, earlier_by } in new_sections {
+        if !is_linked || earlier_by > 0 {
             revision.sections[index].alignment = alignment;
         }
         match is_linked {
-            true => shortened.push(Shortened { index, content, lead }),
+            true => shortened.push(Shortened { index, content, earlier_by }),
             false => revision.set_content(index, content),
         }
     }
@@ -41,7 +41,13 @@ pub fn resize<'a>(mut revision: Revision<'_, 'a>, new_sections: Vec<NewSection<'
 
 /// How much earlier `section` starts once it has this size and needs only `alignment`; below zero, how much
 /// later. `is_resized` tells the sections whose own ends may move.
-pub fn lead(elf: &Elf, section: &Section, size: usize, alignment: usize, is_resized: fn(&Section) -> bool) -> isize {
+pub fn start_shift(
+    elf: &Elf,
+    section: &Section,
+    size: usize,
+    alignment: usize,
+    is_resized: fn(&Section) -> bool,
+) -> isize {
     match way_to_make(elf, section) {
         way @ 1.. if size + way <= section.size => -(way as isize),
         _ => spare_padding(elf, section, alignment, is_resized) as isize,

@@ -29,7 +29,7 @@ pub struct Shortened<'a> {
     pub index: usize,
     pub content: Joined<'a>,
     /// How much earlier it starts than the old one.
-    pub lead: isize,
+    pub earlier_by: isize,
 }
 
 /// A section's new content, and the file space around it. Offsets are those of the old file.
@@ -52,7 +52,7 @@ impl<'a> Hole<'a> {
         let segment = elf.segments[elf.segment_of(section).with_context(|| format!("section {name} is not loaded"))?];
         let later = || elf.sections.iter().filter(|other| other.range().start > section.offset);
         let end = later().map(|other| other.offset).fold(segment.range().end, usize::min);
-        let room = section.offset.saturating_add_signed(-new.lead)..end;
+        let room = section.offset.saturating_add_signed(-new.earlier_by)..end;
         let excess = (new.content.size() as usize).saturating_sub(room.len());
         ensure!(excess == 0, "a linked file has no room to grow, and the new {name} is {excess} bytes too large");
         ensure!(is_zero(&elf.file[section.range().end..end]), "unknown data follows section {name}");
@@ -124,8 +124,8 @@ pub fn shorten<'a>(mut revision: Revision<'_, 'a>, new_sections: Vec<Shortened<'
     for new in &new_sections {
         let section = &mut revision.sections[new.index];
         section.size = new.content.size() as usize;
-        section.address = section.address.saturating_add_signed(-new.lead);
-        section.offset = section.offset.saturating_add_signed(-new.lead);
+        section.address = section.address.saturating_add_signed(-new.earlier_by);
+        section.offset = section.offset.saturating_add_signed(-new.earlier_by);
     }
     let mut holes = new_sections.into_iter().map(|new| Hole::new(elf, new)).collect::<Result<Vec<_>>>()?;
 

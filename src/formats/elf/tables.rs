@@ -40,7 +40,7 @@ impl Encoding {
 }
 
 #[derive(Clone, Copy)]
-pub struct Header {
+pub struct ElfHeader {
     pub(super) encoding: Encoding,
     /// Such as `ET_DYN`.
     pub kind: u16,
@@ -50,7 +50,7 @@ pub struct Header {
     pub(super) section_table: usize,
 }
 
-impl Header {
+impl ElfHeader {
     /// `None` unless `file` starts with a whole ELF header.
     pub fn read(file: &[u8]) -> Option<Self> {
         match file.get(4) {

@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use super::link::Link;
-use super::{LE, Symbol};
+use super::{LE, SymbolRow};
 
 /// The second bit that a name sets in the Bloom filter comes from its hash, shifted this far.
 const BLOOM_SHIFT: u32 = 26;
@@ -46,7 +46,7 @@ impl DynamicSymbols {
     }
 
     /// The rows of `.dynsym` after the null one, from those of the globals in link order.
-    pub fn sorted(&self, rows: &[Symbol]) -> Vec<Symbol> {
+    pub fn sorted(&self, rows: &[SymbolRow]) -> Vec<SymbolRow> {
         self.entries.iter().map(|entry| rows[entry.global]).collect()
     }
 

@@ -22,12 +22,12 @@ impl Extent {
 }
 
 /// The output of a link, as extents at offsets with zeros between them.
-pub struct Image {
+pub struct LinkedImage {
     extents: Vec<(u64, Extent)>,
     build_id_offset: Option<u64>,
 }
 
-impl Image {
+impl LinkedImage {
     pub(super) fn new(mut extents: Vec<(u64, Extent)>, build_id_offset: Option<u64>) -> Self {
         extents.retain(|(_, extent)| extent.size() > 0);
         extents.sort_by_key(|(offset, _)| *offset);

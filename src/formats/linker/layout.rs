@@ -4,14 +4,14 @@ use bytes::Bytes;
 use object::elf::{self, ProgramHeader64, SectionHeader64};
 use object::{LittleEndian, Pod, U16, U32, U64};
 
-use super::image::{Extent, Image};
-use super::{BuildId, Header, LE, Symbol};
+use super::image::{Extent, LinkedImage};
+use super::{BuildId, Header, LE, SymbolRow};
 use crate::formats::code_object::{ELFOSABI_AMDGPU_HSA, Target};
 
 pub(super) const PAGE_SIZE: u64 = 4096;
 pub(super) const HEADER_SIZE: u64 = size_of::<Header>() as u64;
 pub(super) const SEGMENT_SIZE: u64 = size_of::<ProgramHeader64<LittleEndian>>() as u64;
-pub(super) const SYMBOL_SIZE: u64 = size_of::<Symbol>() as u64;
+pub(super) const SYMBOL_SIZE: u64 = size_of::<SymbolRow>() as u64;
 
 /// An output section's header, less its place.
 #[derive(Clone, Copy, Default)]
@@ -124,7 +124,7 @@ impl OutputLayout {
 
     /// Adds `.symtab`: a null row, then each run of `locals`, then `globals`.
     pub fn add_symbols(&mut self, mut locals: Vec<Bytes>, globals: Bytes) {
-        locals.insert(0, encoded(&[Symbol::default()]));
+        locals.insert(0, encoded(&[SymbolRow::default()]));
         let section = OutputSection {
             entry_size: SYMBOL_SIZE,
             link: ".strtab",
@@ -136,7 +136,7 @@ impl OutputLayout {
     }
 
     /// Ends the file with the two string tables and the section headers.
-    pub fn finish(mut self, target: Target, segments: &[OutputSegment], symbol_names: Vec<Bytes>) -> Image {
+    pub fn finish(mut self, target: Target, segments: &[OutputSegment], symbol_names: Vec<Bytes>) -> LinkedImage {
         let mut names: Vec<&str> = self.sections.iter().map(|(section, _)| section.name).collect();
         names.extend([".shstrtab", ".strtab"]);
         let strings = |name| OutputSection::new(name, elf::SHT_STRTAB, 0, 1, 0);
@@ -193,7 +193,7 @@ impl OutputLayout {
         let segments: Vec<_> = segments.iter().map(OutputSegment::row).collect();
         self.put(0, Extent::Held(encoded(&[header])));
         self.put(HEADER_SIZE, Extent::Held(encoded(&segments)));
-        Image::new(self.extents, self.build_id_offset)
+        LinkedImage::new(self.extents, self.build_id_offset)
     }
 }
 

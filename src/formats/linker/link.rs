@@ -7,10 +7,10 @@ use bytes::Bytes;
 
 use super::image::Extent;
 use super::layout::{OutputLayout, OutputSection, Placement, encoded};
-use super::names::{Names, StringTable};
-use super::object::{Object, SectionKind};
+use super::names::{PooledNames, StringTable};
+use super::object::{KernelObject, SectionKind};
 use super::symbols::Globals;
-use super::{BuildId, LE, Symbol};
+use super::{BuildId, LE, SymbolRow};
 use crate::formats::code_object::Target;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,8 +39,8 @@ struct MergedPart {
 
 /// A link in progress.
 pub(super) struct Link<'names> {
-    pub objects: Vec<Object>,
-    pub names: &'names Names,
+    pub objects: Vec<KernelObject>,
+    pub names: &'names PooledNames,
     pub target: Target,
     pub globals: Globals,
     /// The parts that any object has, in order of first appearance, each with that first object.
@@ -51,7 +51,7 @@ pub(super) struct Link<'names> {
 }
 
 impl<'names> Link<'names> {
-    pub fn new(objects: Vec<Object>, names: &'names Names) -> Result<Self> {
+    pub fn new(objects: Vec<KernelObject>, names: &'names PooledNames) -> Result<Self> {
         let globals = Globals::resolve(&objects, names)?;
         let target = common_target(&objects)?;
         let mut parts = Vec::new();
@@ -95,7 +95,7 @@ impl<'names> Link<'names> {
     }
 
     /// Gives some of an object's symbols their output section and value.
-    fn move_rows(&self, object: usize, rows: &mut [Symbol]) {
+    fn move_rows(&self, object: usize, rows: &mut [SymbolRow]) {
         let moves = SectionKind::ALL.map(|part| (self.place(part).index, self.address(object, part)));
         for row in rows {
             if let Some((section, shift)) = SectionKind::of(row).map(|part| moves[part as usize]) {
@@ -105,7 +105,7 @@ impl<'names> Link<'names> {
         }
     }
 
-    pub fn moved(&self, object: usize, mut row: Symbol) -> Symbol {
+    pub fn moved(&self, object: usize, mut row: SymbolRow) -> SymbolRow {
         self.move_rows(object, std::slice::from_mut(&mut row));
         row
     }
@@ -142,12 +142,12 @@ impl<'names> Link<'names> {
     }
 }
 
-fn common_target(objects: &[Object]) -> Result<Target> {
+fn common_target(objects: &[KernelObject]) -> Result<Target> {
     let first = objects.first().context("no input files")?;
     objects.iter().try_fold(first.target, |so_far, object| {
         so_far.merge(object.target).map_err(|difference| {
             // The first object may allow any setting of a feature, which a later one then fixed.
-            let clashes = |earlier: &&Object| earlier.target.merge(object.target).is_err();
+            let clashes = |earlier: &&KernelObject| earlier.target.merge(object.target).is_err();
             let earlier = objects.iter().find(clashes).unwrap_or(first);
             anyhow!(
                 "incompatible {difference}: {} is for {}, but {} is for {}",

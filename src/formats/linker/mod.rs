@@ -31,12 +31,12 @@ use ::object::LittleEndian;
 use ::object::elf::{FileHeader64, Sym64};
 
 pub use self::build_id::BuildId;
-pub use self::image::Image;
+pub use self::image::LinkedImage;
 pub use self::link::{LinkOptions, OutputKind};
-pub use self::names::{NamePool, Names, Workspace};
-pub use self::object::Object;
+pub use self::names::{NamePool, ParseWorkspace, PooledNames};
+pub use self::object::KernelObject;
 pub use self::run::link;
 
 const LE: LittleEndian = LittleEndian;
 type Header = FileHeader64<LittleEndian>;
-type Symbol = Sym64<LittleEndian>;
+type SymbolRow = Sym64<LittleEndian>;

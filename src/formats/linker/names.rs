@@ -12,7 +12,7 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
 use super::arena::Arena;
-use super::{LE, Symbol};
+use super::{LE, SymbolRow};
 use crate::formats::code_object::supported_if;
 
 /// A name's number in its pool. It depends on how threads met, so it never reaches the output.
@@ -31,31 +31,31 @@ pub struct NamePool {
 #[derive(Default)]
 struct InternedNames {
     ids: HashTable<(u64, NameId)>,
-    names: Names,
+    names: PooledNames,
 }
 
 /// Names by number, each with its final NUL.
 #[derive(Default)]
-pub struct Names(Vec<Bytes>);
+pub struct PooledNames(Vec<Bytes>);
 
 /// What one thread reads objects with. It locks the pool only for names that are new to it.
-pub struct Workspace<'pool> {
+pub struct ParseWorkspace<'pool> {
     pool: &'pool NamePool,
     known: HashTable<(Box<[u8]>, NameId)>,
     pub(super) arena: Arena,
 }
 
 impl NamePool {
-    pub fn workspace(&self) -> Workspace<'_> {
-        Workspace { pool: self, known: HashTable::new(), arena: Arena::default() }
+    pub fn workspace(&self) -> ParseWorkspace<'_> {
+        ParseWorkspace { pool: self, known: HashTable::new(), arena: Arena::default() }
     }
 
-    pub fn finish(self) -> Names {
+    pub fn finish(self) -> PooledNames {
         self.contents.into_inner().unwrap().names
     }
 }
 
-impl Workspace<'_> {
+impl ParseWorkspace<'_> {
     pub(super) fn intern(&mut self, name: &[u8]) -> NameId {
         let hasher = &self.pool.hasher;
         let hash = hasher.hash_one(name);
@@ -84,7 +84,7 @@ impl Workspace<'_> {
     }
 }
 
-impl Names {
+impl PooledNames {
     pub(super) fn get(&self, id: NameId) -> &[u8] {
         let stored = &self.0[id as usize];
         &stored[..stored.len() - 1]
@@ -97,14 +97,14 @@ impl Names {
 
 /// An ELF string table that holds its names in order of first use, and copies none.
 pub(super) struct StringTable<'names> {
-    names: &'names Names,
+    names: &'names PooledNames,
     offsets: Vec<u32>,
     strings: Vec<Bytes>,
     size: u64,
 }
 
 impl<'names> StringTable<'names> {
-    pub fn new(names: &'names Names) -> Self {
+    pub fn new(names: &'names PooledNames) -> Self {
         Self { names, offsets: vec![0; names.count()], strings: vec![Bytes::from_static(&[0])], size: 1 }
     }
 
@@ -117,7 +117,7 @@ impl<'names> StringTable<'names> {
     }
 
     /// Turns each row's `st_name` from a number in the pool into an offset in this table.
-    pub fn name_rows(&mut self, rows: &mut [Symbol]) {
+    pub fn name_rows(&mut self, rows: &mut [SymbolRow]) {
         for row in rows {
             row.st_name.set(LE, self.offset_of(row.st_name.get(LE)));
         }

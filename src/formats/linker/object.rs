@@ -3,7 +3,7 @@
 use bytes::BytesMut;
 use object::elf;
 
-use super::{LE, Symbol};
+use super::{LE, SymbolRow};
 use crate::formats::code_object::Target;
 
 pub(super) const R_AMDGPU_REL64: u32 = 5;
@@ -42,13 +42,13 @@ impl SectionKind {
         }
     }
 
-    /// What `st_shndx` holds for this part in the symbols of an [`Object`].
+    /// What `st_shndx` holds for this part in the symbols of an [`KernelObject`].
     pub fn symbol_index(self) -> u16 {
         self as u16 + 1
     }
 
-    /// The part that holds a symbol of an [`Object`]; none if it is absolute or undefined.
-    pub fn of(symbol: &Symbol) -> Option<Self> {
+    /// The part that holds a symbol of an [`KernelObject`]; none if it is absolute or undefined.
+    pub fn of(symbol: &SymbolRow) -> Option<Self> {
         Self::ALL.get(usize::from(symbol.st_shndx.get(LE)).checked_sub(1)?).copied()
     }
 }
@@ -83,19 +83,19 @@ pub(super) struct Relocation {
 ///
 /// Its symbols stay ELF rows, so that a link can rewrite them in place. Until then `st_name` is a
 /// number in the name pool, and `st_shndx` is a [`SectionKind::symbol_index`].
-pub struct Object {
+pub struct KernelObject {
     /// What errors call it.
     pub(super) label: String,
     pub(super) target: Target,
     pub(super) sections: Vec<InputSection>,
     pub(super) relocations: Vec<Relocation>,
-    /// These bytes are rows of [`Symbol`].
+    /// These bytes are rows of [`SymbolRow`].
     pub(super) locals: BytesMut,
-    pub(super) globals: Vec<Symbol>,
+    pub(super) globals: Vec<SymbolRow>,
 }
 
-impl Object {
-    pub(super) fn locals(&self) -> &[Symbol] {
+impl KernelObject {
+    pub(super) fn locals(&self) -> &[SymbolRow] {
         object::slice_from_all_bytes(&self.locals).expect("only whole rows are added")
     }
 

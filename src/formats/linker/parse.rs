@@ -6,9 +6,9 @@ use object::elf::{self, Rela64};
 use object::{LittleEndian, bytes_of};
 
 use super::arena::Arena;
-use super::names::{NameId, Workspace};
-use super::object::{InputSection, Object, R_AMDGPU_REL64, Referent, Relocation, SectionKind};
-use super::{LE, Symbol};
+use super::names::{NameId, ParseWorkspace};
+use super::object::{InputSection, KernelObject, R_AMDGPU_REL64, Referent, Relocation, SectionKind};
+use super::{LE, SymbolRow};
 use crate::formats::code_object::{self, NameReader, Target, Unsupported, supported_if};
 use crate::formats::elf::{Elf, Section};
 
@@ -17,9 +17,9 @@ const MAX_ALIGNMENT: u64 = 4096;
 
 type Rela = Rela64<LittleEndian>;
 
-impl Object {
+impl KernelObject {
     /// Without `keep_locals`, only the local symbols that a relocation uses are read.
-    pub fn parse(file: &[u8], label: String, keep_locals: bool, workspace: &mut Workspace) -> Result<Self> {
+    pub fn parse(file: &[u8], label: String, keep_locals: bool, workspace: &mut ParseWorkspace) -> Result<Self> {
         if let Some(kind) = other_input_kind(file) {
             bail!(Unsupported(kind.into()));
         }
@@ -142,12 +142,12 @@ impl<'file> ObjectReader<'file> {
     }
 
     /// The local rows with the null one, the global rows, and their names.
-    fn symbol_table(&self) -> Result<(&'file [Symbol], &'file [Symbol], NameReader<'file>)> {
+    fn symbol_table(&self) -> Result<(&'file [SymbolRow], &'file [SymbolRow], NameReader<'file>)> {
         let symtab = self.symtab.ok_or_else(|| Unsupported("no symbol table".into()))?;
-        let rows: &[Symbol] = self.elf.rows(symtab).context("damaged symbol table")?;
+        let rows: &[SymbolRow] = self.elf.rows(symtab).context("damaged symbol table")?;
         let halves = rows.split_at_checked(symtab.info).filter(|(locals, _)| !locals.is_empty());
         let (locals, globals) = halves.context("damaged symbol table: a wrong number of locals")?;
-        ensure!(symtab.entry_size == size_of::<Symbol>(), "damaged symbol table: a wrong size of entry");
+        ensure!(symtab.entry_size == size_of::<SymbolRow>(), "damaged symbol table: a wrong size of entry");
         let strings = self.strings(symtab.link)?;
         // lld checks every local, even the null one and those that it then drops.
         for (index, row) in locals.iter().enumerate() {
@@ -171,15 +171,15 @@ impl<'file> ObjectReader<'file> {
 
     fn locals(
         &self,
-        rows: &[Symbol],
+        rows: &[SymbolRow],
         keep_all: bool,
         names: &mut NameReader,
-        workspace: &mut Workspace,
+        workspace: &mut ParseWorkspace,
     ) -> Result<(BytesMut, Referents)> {
         let used = self.relocations.iter().map(|(_, row)| row.r_sym(LE, false) as usize);
         let mut used: Vec<usize> = used.filter(|&index| index < rows.len()).collect();
         used.sort_unstable();
-        let mut kept = workspace.arena.buffer(size_of::<Symbol>() * if keep_all { rows.len() } else { used.len() });
+        let mut kept = workspace.arena.buffer(size_of::<SymbolRow>() * if keep_all { rows.len() } else { used.len() });
         let mut referents = Referents::new();
         for (index, row) in rows.iter().enumerate().skip(1) {
             let is_used = used.binary_search(&index).is_ok();
@@ -187,7 +187,7 @@ impl<'file> ObjectReader<'file> {
             let is_section = row.st_type() == elf::STT_SECTION;
             if let Some(part) = part.filter(|_| is_used) {
                 supported_if!(!is_section || row.st_value.get(LE) == 0, "a section symbol with a value");
-                let position = kept.len() / size_of::<Symbol>();
+                let position = kept.len() / size_of::<SymbolRow>();
                 referents.push((index, if is_section { Referent::Section(part) } else { Referent::Local(position) }));
             }
             if !is_section && (keep_all || is_used) {
@@ -202,8 +202,13 @@ impl<'file> ObjectReader<'file> {
         Ok((kept, referents))
     }
 
-    fn globals(&self, rows: &[Symbol], names: &mut NameReader, workspace: &mut Workspace) -> Result<Vec<Symbol>> {
-        let read = |row: &Symbol| {
+    fn globals(
+        &self,
+        rows: &[SymbolRow],
+        names: &mut NameReader,
+        workspace: &mut ParseWorkspace,
+    ) -> Result<Vec<SymbolRow>> {
+        let read = |row: &SymbolRow| {
             let name = names.read(row.st_name.get(LE))?;
             let part = self.part_at(row.st_shndx.get(LE).into());
             let shown = name.escape_ascii();
@@ -228,14 +233,14 @@ impl<'file> ObjectReader<'file> {
     }
 }
 
-fn pooled(row: &Symbol, name: NameId, part: Option<SectionKind>) -> Symbol {
+fn pooled(row: &SymbolRow, name: NameId, part: Option<SectionKind>) -> SymbolRow {
     let mut row = *row;
     row.st_name.set(LE, name);
     row.st_shndx.set(LE, part.map_or(row.st_shndx.get(LE), SectionKind::symbol_index));
     row
 }
 
-fn is_plain_global(row: &Symbol, name: &[u8], part: Option<SectionKind>) -> bool {
+fn is_plain_global(row: &SymbolRow, name: &[u8], part: Option<SectionKind>) -> bool {
     // lld gives these a meaning, or a definition if the inputs have none.
     const SPECIAL: [&[u8]; 6] =
         [b"_start", b"_init", b"_fini", b"_DYNAMIC", b"_GLOBAL_OFFSET_TABLE_", b"_TLS_MODULE_BASE_"];

@@ -5,14 +5,14 @@ use bytes::Bytes;
 use object::elf::{self, Rela64};
 use object::{I64, LittleEndian, U16, U64, bytes_of};
 
-use super::image::{Extent, Image};
+use super::image::{Extent, LinkedImage};
 use super::layout::{OutputLayout, OutputSection, encoded};
 use super::link::{Link, LinkOptions};
 use super::names::StringTable;
 use super::object::{R_AMDGPU_REL64, Referent, SectionKind};
-use super::{LE, Symbol};
+use super::{LE, SymbolRow};
 
-pub(super) fn write(mut link: Link, options: &LinkOptions) -> Result<Image> {
+pub(super) fn write(mut link: Link, options: &LinkOptions) -> Result<LinkedImage> {
     let mut layout = OutputLayout::new(elf::ET_REL, 0);
     let mut tables = Vec::new();
     for (part, _) in link.parts.clone() {
@@ -72,14 +72,14 @@ impl Locals {
     }
 
     fn push(&mut self, rows: Bytes) {
-        self.next_row += rows.len() / size_of::<Symbol>();
+        self.next_row += rows.len() / size_of::<SymbolRow>();
         self.runs.push(rows);
     }
 
     fn push_section(&mut self, link: &Link, part: SectionKind) {
         self.row_by_part[part as usize] = self.next_row;
         let st_shndx = U16::new(LE, link.place(part).index);
-        self.push(encoded(&[Symbol { st_info: elf::STT_SECTION, st_shndx, ..Symbol::default() }]));
+        self.push(encoded(&[SymbolRow { st_info: elf::STT_SECTION, st_shndx, ..SymbolRow::default() }]));
     }
 }
 

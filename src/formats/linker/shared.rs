@@ -12,7 +12,7 @@ use object::elf::{self, PF_R, PF_W, PF_X, SHF_ALLOC, SHF_WRITE};
 use object::{U16, U32, U64};
 
 use super::dynamic::DynamicSymbols;
-use super::image::{Extent, Image};
+use super::image::{Extent, LinkedImage};
 use super::layout::{
     HEADER_SIZE, OutputLayout, OutputSection, OutputSegment, PAGE_SIZE, Placement, SEGMENT_SIZE, SYMBOL_SIZE, encoded,
 };
@@ -20,13 +20,13 @@ use super::link::{Link, LinkOptions};
 use super::names::StringTable;
 use super::object::{Referent, SectionKind};
 use super::symbols::Global;
-use super::{LE, Symbol};
+use super::{LE, SymbolRow};
 use crate::formats::code_object::supported_if;
 
 const COMMENT: &str = concat!("Linker: fatlink ", env!("CARGO_PKG_VERSION"), "\0");
 
 /// Where the sections that bound a segment went.
-struct Places {
+struct SegmentBounds {
     notes: Vec<Placement>,
     last_read_only: Placement,
     text: Option<Placement>,
@@ -34,7 +34,7 @@ struct Places {
     padding: Placement,
 }
 
-pub(super) fn write(mut link: Link, options: &LinkOptions) -> Result<Image> {
+pub(super) fn write(mut link: Link, options: &LinkOptions) -> Result<LinkedImage> {
     let has_notes = link.section(SectionKind::Note).is_some() || options.build_id.is_some();
     // An empty `.text` gets no segment, but lld learns that only after making room for one.
     let room_for_segments = 6 + u64::from(has_notes) + u64::from(link.section(SectionKind::Text).is_some());
@@ -58,7 +58,7 @@ pub(super) fn write(mut link: Link, options: &LinkOptions) -> Result<Image> {
         1,
         end.next_multiple_of(PAGE_SIZE) - end,
     );
-    let places = Places {
+    let places = SegmentBounds {
         notes: note.into_iter().chain(build_id).collect(),
         last_read_only: rodata.unwrap_or(tables.names),
         text,
@@ -80,7 +80,7 @@ pub(super) fn write(mut link: Link, options: &LinkOptions) -> Result<Image> {
     let globals = link.global_rows(&mut strings);
     let with_locals = if options.keep_locals { link.objects.len() } else { 0 };
     let mut locals: Vec<_> = (0..with_locals).map(|object| link.take_locals(object, &mut strings)).collect();
-    locals.push(encoded(&[Symbol {
+    locals.push(encoded(&[SymbolRow {
         st_name: U32::new(LE, strings.append("_DYNAMIC\0".into())),
         st_info: elf::STT_NOTYPE,
         st_other: elf::STV_HIDDEN,
@@ -145,12 +145,11 @@ impl LookupTables {
 
     /// Fills `.dynsym`, once every section has its address.
     fn put_symbols(&self, link: &Link, layout: &mut OutputLayout) {
-        let rows = link
-            .globals
-            .all
-            .iter()
-            .zip(&self.name_offsets)
-            .map(|(global, &name)| Symbol { st_name: U32::new(LE, name), ..link.moved(global.object, global.row) });
+        let rows =
+            link.globals.all.iter().zip(&self.name_offsets).map(|(global, &name)| SymbolRow {
+                st_name: U32::new(LE, name),
+                ..link.moved(global.object, global.row)
+            });
         let rows = self.order.sorted(&rows.collect::<Vec<_>>());
         layout.put(self.symbols.offset + SYMBOL_SIZE, Extent::Held(encoded(&rows)));
     }
@@ -191,7 +190,7 @@ fn address_of(link: &Link, index: usize, referent: Referent) -> Result<u64> {
     Ok(row.st_value.get(LE))
 }
 
-impl Places {
+impl SegmentBounds {
     fn segments(&self, room: u64) -> Vec<OutputSegment> {
         let file_start = Placement::default();
         let writable = |kind, flags, align| OutputSegment {

@@ -3,14 +3,14 @@
 use anyhow::{Result, bail};
 use object::elf;
 
-use super::names::Names;
-use super::object::{Object, SectionKind};
-use super::{LE, Symbol};
+use super::names::PooledNames;
+use super::object::{KernelObject, SectionKind};
+use super::{LE, SymbolRow};
 
 /// A global symbol's definition, or else its first mention.
 pub(super) struct Global {
     pub object: usize,
-    pub row: Symbol,
+    pub row: SymbolRow,
 }
 
 impl Global {
@@ -26,7 +26,7 @@ pub(super) struct Globals {
 }
 
 impl Globals {
-    pub fn resolve(objects: &[Object], names: &Names) -> Result<Self> {
+    pub fn resolve(objects: &[KernelObject], names: &PooledNames) -> Result<Self> {
         let mut all: Vec<Global> = Vec::new();
         let mut position_by_name = vec![None; names.count()];
         for (index, object) in objects.iter().enumerate() {
@@ -55,7 +55,7 @@ impl Globals {
     }
 
     /// Where in `all` to find one of an object's globals.
-    pub fn position_of(&self, mention: &Symbol) -> usize {
+    pub fn position_of(&self, mention: &SymbolRow) -> usize {
         let position = self.position_by_name[mention.st_name.get(LE) as usize];
         position.expect("every mention was resolved") as usize
     }

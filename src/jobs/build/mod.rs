@@ -9,14 +9,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 pub use self::listing::object_paths;
-use super::link::inputs::{self, InputFile, Linked, ScannedInputs};
+use super::link::inputs::{self, InputFile, LinkedFile, ScannedInputs};
 use super::link::{link_objects, write_in_chunks};
 use crate::base::{Joined, Source};
 use crate::formats::bundle::binary::{self, HOST_ID, PAGE};
-use crate::formats::code_object::{self, Metadata, Target, Unsupported};
+use crate::formats::code_object::{self, MetadataNote, Target, Unsupported};
 use crate::formats::compressed;
 use crate::formats::entry_id::{DEVICE_PREFIX, EntryId, find_conflict};
-use crate::formats::linker::{LinkOptions, Names, Object, OutputKind, Workspace};
+use crate::formats::linker::{KernelObject, LinkOptions, OutputKind, ParseWorkspace, PooledNames};
 use crate::io::{Input, Output, ScratchDir, quoted};
 use crate::settings::{Mode, Settings};
 use crate::toolchain::link_line::LinkLine;
@@ -31,10 +31,10 @@ pub struct FatBinary<'a> {
 
 struct AssembledKernel {
     target_id: String,
-    notes: Vec<Metadata>,
+    notes: Vec<MetadataNote>,
     keep_locals: bool,
     /// The error says why the real linker is needed.
-    object: Result<Object>,
+    object: Result<KernelObject>,
 }
 
 type Group<'a> = Vec<(InputFile<'a>, AssembledKernel)>;
@@ -82,7 +82,7 @@ impl<'a> FatBinary<'a> {
 }
 
 impl AssembledKernel {
-    fn read(bytes: &[u8], path: &Path, settings: &Settings, workspace: &mut Workspace) -> Result<Self> {
+    fn read(bytes: &[u8], path: &Path, settings: &Settings, workspace: &mut ParseWorkspace) -> Result<Self> {
         let target = Target::read(bytes)?;
         // lld would take it for a library to depend on, and leave its kernels out.
         ensure!(!code_object::is_linked(bytes)?, "already linked; give the objects that it was made from");
@@ -90,7 +90,7 @@ impl AssembledKernel {
             target.id().with_context(|| format!("made for {}, whose name fatlink does not know", target.describe()))?;
         ensure!(target.code_object_version() >= 4, "made for {}, but a bundle needs v4 or later", target.describe());
         let keep_locals = !settings.smallest || target.keeps_local_functions();
-        let object = match Object::parse(bytes, quoted(path), keep_locals, workspace) {
+        let object = match KernelObject::parse(bytes, quoted(path), keep_locals, workspace) {
             Err(error) if error.is::<Unsupported>() => Err(error.context(quoted(path))),
             parsed => Ok(parsed?),
         };
@@ -124,7 +124,8 @@ fn check_notes(group: &Group) -> Result<()> {
     if let Some((path, note)) =
         notes().skip(1).find(|(_, note)| note.version.is_none() || note.version != first.version)
     {
-        let shown = |note: &Metadata| note.version.map_or("none".into(), |[major, minor]| format!("{major}.{minor}"));
+        let shown =
+            |note: &MetadataNote| note.version.map_or("none".into(), |[major, minor]| format!("{major}.{minor}"));
         bail!(
             "metadata versions differ: {} has {}, but {} has {}, so the runtime would drop its kernels",
             quoted(first_path),
@@ -140,7 +141,7 @@ fn check_notes(group: &Group) -> Result<()> {
     Ok(())
 }
 
-fn link<'a>(group: Group<'a>, names: &Names, settings: &Settings) -> Result<GpuLink<'a>> {
+fn link<'a>(group: Group<'a>, names: &PooledNames, settings: &Settings) -> Result<GpuLink<'a>> {
     let keep_locals = group.iter().any(|(_, member)| member.keep_locals);
     let (files, objects): (Vec<_>, Vec<_>) = group.into_iter().map(|(file, member)| (file, member.object)).unzip();
     let options = LinkOptions { kind: OutputKind::Shared, build_id: None, keep_locals };
@@ -149,7 +150,7 @@ fn link<'a>(group: Group<'a>, names: &Names, settings: &Settings) -> Result<GpuL
         _ => objects.into_iter().collect::<Result<_>>().and_then(|objects| link_objects(objects, names, &options)),
     };
     match attempt {
-        Ok(image) => Ok(GpuLink::Native(Linked { image, files })),
+        Ok(image) => Ok(GpuLink::Native(LinkedFile { image, files })),
         Err(reason) if reason.is::<Unsupported>() => link_with_lld(&files, keep_locals, settings)
             .map(GpuLink::FromLld)
             .with_context(|| format!("the real ld.lld is needed ({reason:#})")),
@@ -174,7 +175,7 @@ fn link_with_lld(files: &[InputFile], keep_locals: bool, settings: &Settings) ->
 
 enum GpuLink<'a> {
     None,
-    Native(Linked<'a>),
+    Native(LinkedFile<'a>),
     FromLld(Input),
 }
 

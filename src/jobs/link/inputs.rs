@@ -13,7 +13,7 @@ use rayon::prelude::*;
 
 use crate::base::{Source, threads};
 use crate::formats::code_object::Unsupported;
-use crate::formats::linker::{Image, NamePool, Names, Workspace};
+use crate::formats::linker::{LinkedImage, NamePool, ParseWorkspace, PooledNames};
 use crate::io::{AtPath, Input, Stamp};
 use crate::sys::files::{self, FileExt};
 
@@ -34,17 +34,17 @@ pub struct ScannedInputs<'a, T> {
     pub files: Vec<InputFile<'a>>,
     /// There is one of these for each file.
     pub found: Vec<T>,
-    pub names: Names,
+    pub names: PooledNames,
 }
 
 /// What `read` makes of each file. If any fails, the error is that of the first in order.
 pub fn scan<T: Send>(
     paths: &[PathBuf],
-    read: impl Fn(&[u8], &Path, &mut Workspace) -> Result<T> + Sync,
+    read: impl Fn(&[u8], &Path, &mut ParseWorkspace) -> Result<T> + Sync,
 ) -> Result<ScannedInputs<'_, T>> {
     let pool = NamePool::default();
     let first_failure = AtomicUsize::new(usize::MAX);
-    let read_file = |(workspace, buffer): &mut (Workspace, Vec<u8>), path| {
+    let read_file = |(workspace, buffer): &mut (ParseWorkspace, Vec<u8>), path| {
         let file = InputFile::new(path)?;
         let found = if file.size > LARGEST_READ {
             read(&Input::open(path)?, path, workspace)?
@@ -82,12 +82,12 @@ pub fn scan<T: Send>(
 }
 
 /// The output of a link, with the files that its code comes from.
-pub struct Linked<'a> {
-    pub image: Image,
+pub struct LinkedFile<'a> {
+    pub image: LinkedImage,
     pub files: Vec<InputFile<'a>>,
 }
 
-impl Source for Linked<'_> {
+impl Source for LinkedFile<'_> {
     fn size(&self) -> u64 {
         self.image.size()
     }

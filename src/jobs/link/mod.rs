@@ -7,10 +7,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 use rayon::prelude::*;
 
-use self::inputs::{Linked, ScannedInputs};
+use self::inputs::{LinkedFile, ScannedInputs};
 use crate::base::{Source, threads};
 use crate::formats::code_object::Unsupported;
-use crate::formats::linker::{self, BuildId, Image, LinkOptions, Names, Object, OutputKind};
+use crate::formats::linker::{self, BuildId, KernelObject, LinkOptions, LinkedImage, OutputKind, PooledNames};
 use crate::io::{AtPath, Output, quoted};
 use crate::sys::files::FileExt;
 
@@ -40,20 +40,24 @@ pub fn link(request: &LinkRequest) -> Result<LinkOutcome> {
     Ok(LinkOutcome::Linked { input_bytes, output_bytes: linked.size() })
 }
 
-fn plan(request: &LinkRequest) -> Result<Linked<'_>> {
+fn plan(request: &LinkRequest) -> Result<LinkedFile<'_>> {
     let keep_locals = request.options.keep_locals;
     let ScannedInputs { files, found, names } = inputs::scan(&request.inputs, |bytes, path, workspace| {
-        Object::parse(bytes, quoted(path), keep_locals, workspace)
+        KernelObject::parse(bytes, quoted(path), keep_locals, workspace)
     })?;
-    Ok(Linked { image: link_objects(found, &names, &request.options)?, files })
+    Ok(LinkedFile { image: link_objects(found, &names, &request.options)?, files })
 }
 
-pub(super) fn link_objects(objects: Vec<Object>, names: &Names, options: &LinkOptions) -> Result<Image> {
+pub(super) fn link_objects(
+    objects: Vec<KernelObject>,
+    names: &PooledNames,
+    options: &LinkOptions,
+) -> Result<LinkedImage> {
     // Only the hashing of long names is shared, and that takes little time per object.
     threads::parallel_up_to(objects.len() / 256, || linker::link(objects, names, options))
 }
 
-fn write(linked: &Linked, request: &LinkRequest) -> Result<()> {
+fn write(linked: &LinkedFile, request: &LinkRequest) -> Result<()> {
     let mode = if request.options.kind == OutputKind::Shared { 0o777 } else { 0o666 };
     let output = Output::create_anew(&request.output, mode)?;
     let build_id = request.options.build_id.as_ref().zip(linked.image.build_id_offset());

@@ -10,9 +10,9 @@ use object::elf::{EM_X86_64, SHF_WRITE};
 use super::region::Region;
 use super::sycl;
 use crate::base::{Joined, Source};
-use crate::formats::bundle::{Bundle, Row};
+use crate::formats::bundle::{Bundle, EntryRow};
 use crate::formats::container::code::{DeviceCode, Form, Replacement};
-use crate::formats::elf::{self, Added, Elf, FirstCode, Hollow, pointers};
+use crate::formats::elf::{self, AddedSections, Elf, FirstCode, HollowParts, pointers};
 use crate::formats::runtime::Platform;
 use crate::formats::self_inflating::stream::{self, Stream};
 use crate::formats::self_inflating::stub;
@@ -49,7 +49,7 @@ pub fn mark(elf: &Elf, regions: &[Region], code: &mut [DeviceCode]) {
             () if region.symbols.iter().any(|(symbol, _)| !symbol.is_local()) => {
                 Some("another file could read its SYCL images by their names before they are restored")
             }
-            () if Added::find(elf).is_some() => Some("it has a stream already"),
+            () if AddedSections::find(elf).is_some() => Some("it has a stream already"),
             () => None,
         };
         images.iter_mut().for_each(|image| image.stream_obstacle = obstacle.map(Cow::Borrowed));
@@ -57,8 +57,8 @@ pub fn mark(elf: &Elf, regions: &[Region], code: &mut [DeviceCode]) {
 }
 
 /// The file's stream, once it is known to be sound and to be inflated at start-up.
-fn stream_of<'a>(elf: &Elf<'a>) -> Result<(Added, Stream<'a>)> {
-    let added = Added::find(elf).context("the stream of its images has been removed")?;
+fn stream_of<'a>(elf: &Elf<'a>) -> Result<(AddedSections, Stream<'a>)> {
+    let added = AddedSections::find(elf).context("the stream of its images has been removed")?;
     let (stub, section) = (&elf.sections[added.stub], &elf.sections[added.stream]);
     let stream = Stream::parse(elf.bytes(section))?;
     ensure!(
@@ -71,7 +71,7 @@ fn stream_of<'a>(elf: &Elf<'a>) -> Result<(Added, Stream<'a>)> {
 }
 
 /// Adds the images of a section that was hollowed out. Each is stored as the share of the stream that its size has.
-pub fn scan<'a>(elf: &Elf<'a>, hollow: Hollow, id: &str, code: &mut Vec<DeviceCode<'a>>) -> Result<()> {
+pub fn scan<'a>(elf: &Elf<'a>, hollow: HollowParts, id: &str, code: &mut Vec<DeviceCode<'a>>) -> Result<()> {
     let (added, stream) = stream_of(elf)?;
     let range = stream.range_at(elf.sections[hollow.middle].addresses())?;
     let mut content = Joined::of(elf.bytes(&elf.sections[hollow.head]));
@@ -91,7 +91,7 @@ pub fn scan<'a>(elf: &Elf<'a>, hollow: Hollow, id: &str, code: &mut Vec<DeviceCo
         content.read_at(place.start as u64, &mut image)?;
         raw_so_far += place.len() as u128;
         let end = first + (raw_so_far * range.place.len() as u128 / total) as usize;
-        let entry = Row { id: id.to_owned(), offset: 0, size: place.len() as u64 };
+        let entry = EntryRow { id: id.to_owned(), offset: 0, size: place.len() as u64 };
         code.push(DeviceCode::new(&StreamedImage, start, Bundle::inflated(&elf.file[start..end], image, vec![entry])));
         start = end;
     }
@@ -142,7 +142,7 @@ fn with_stream<'a>(elf: &Elf<'a>, addresses: &[usize]) -> Result<Joined<'a>> {
 fn without_stream<'a>(elf: &Elf<'a>) -> Result<Joined<'a>> {
     let (added, stream) = stream_of(elf)?;
     let heads = elf.sections.iter().enumerate().filter(|(_, section)| super::is_device_section(section));
-    let hollows = Vec::from_iter(heads.filter_map(|(index, _)| Hollow::after(elf, index)));
+    let hollows = Vec::from_iter(heads.filter_map(|(index, _)| HollowParts::after(elf, index)));
     ensure!(hollows.len() == stream.ranges.len(), "its stream does not match its sections");
     let contents = hollows.into_iter().map(|hollow| {
         let range = stream.range_at(elf.sections[hollow.middle].addresses())?;

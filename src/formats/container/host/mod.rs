@@ -18,14 +18,14 @@ use super::{kpack, offload_binary};
 use crate::base::{Joined, Source};
 use crate::formats::bundle;
 use crate::formats::elf::pointers::{self, References};
-use crate::formats::elf::{self, Added, Dependencies, Elf, Header, Hollow, Revision};
+use crate::formats::elf::{self, AddedSections, Dependencies, Elf, ElfHeader, HollowParts, Revision};
 
 pub fn recognises(start: &[u8]) -> bool {
-    Header::read(start).is_some_and(|header| header.is_64_bit_little_endian())
+    ElfHeader::read(start).is_some_and(|header| header.is_64_bit_little_endian())
 }
 
 pub fn lacks_sections(start: &[u8]) -> bool {
-    Header::read(start).is_some_and(|header| !header.has_section_table())
+    ElfHeader::read(start).is_some_and(|header| !header.has_section_table())
 }
 
 pub fn open(file: &[u8]) -> Result<Found<'_>> {
@@ -75,7 +75,7 @@ impl Container for HostFile<'_> {
     }
 
     fn add_surroundings(&self, all: &mut Surroundings) -> Result<()> {
-        if Added::find(&self.elf).is_some() {
+        if AddedSections::find(&self.elf).is_some() {
             // Going by the plain file also proves that `decompress` will work.
             let plain = StreamChange::Remove.apply(&self.elf)?.read_all()?;
             return open(&plain)?.container.context("it has no images")?.add_surroundings(all);
@@ -136,7 +136,7 @@ fn scan_section<'a>(elf: &Elf<'a>, index: usize, pieces: &mut Vec<DeviceCode<'a>
         return Ok(pointers::find(elf, index).map(|references| (references, Vec::new())));
     }
     let id = section.name[bundle::MAGIC.len()..].escape_ascii().to_string();
-    if let Some(hollow) = Hollow::after(elf, index) {
+    if let Some(hollow) = HollowParts::after(elf, index) {
         return inflating::scan(elf, hollow, &id, pieces).map(|()| Err(anyhow!(inflating::PINNED)));
     }
     let reason = if section.has_flag(SHF_ALLOC) {

@@ -14,7 +14,7 @@ use crate::formats::container::sections::{self, HEADER_BYTES_SEARCHED, HIP_SECTI
 use crate::formats::edits::Edits;
 use crate::formats::elf::code_references;
 use crate::formats::elf::pointers::{self, Pointer, References};
-use crate::formats::elf::{self, Elf, NewSection, Section, Symbol};
+use crate::formats::elf::{self, DefinedSymbol, Elf, NewSection, Section};
 use crate::formats::x86::WantedAddresses;
 
 /// What a SYCL record says of a plain image. The runtime works the format out, as it does after inflating one.
@@ -66,7 +66,7 @@ pub struct Region<'a> {
     /// Indices among the pieces of the whole file.
     pub pieces: Range<usize>,
     pub links: Vec<CodePointer<'a>>,
-    pub symbols: Vec<(Symbol<'a>, Named)>,
+    pub symbols: Vec<(DefinedSymbol<'a>, Named)>,
     /// Only for offload binaries, which have no links, and which alone can be removed.
     pub openmp: Option<Registration<'a>>,
 }
@@ -162,8 +162,9 @@ impl<'a> Region<'a> {
             section.display_name()
         );
 
-        let lead = elf::lead(elf, section, packed.content.size() as usize, packed.alignment, is_device_section);
-        let new_base = base.saturating_add_signed(-lead as i64);
+        let earlier_by =
+            elf::start_shift(elf, section, packed.content.size() as usize, packed.alignment, is_device_section);
+        let new_base = base.saturating_add_signed(-earlier_by as i64);
 
         let mut symbol_values = HashMap::new();
         for (symbol, named) in &self.symbols {
@@ -180,7 +181,7 @@ impl<'a> Region<'a> {
             }
         }
         let symbol_value =
-            |symbol: &Symbol| symbol_values.get(&symbol.value_field()).copied().unwrap_or(symbol.value());
+            |symbol: &DefinedSymbol| symbol_values.get(&symbol.value_field()).copied().unwrap_or(symbol.value());
         if let Some((openmp, plan)) = self.openmp.as_ref().zip(plan) {
             let targets = plan.apply(&packed.places, edits);
             for pointer in &openmp.pointers {
@@ -199,7 +200,7 @@ impl<'a> Region<'a> {
                 _ => {}
             }
         }
-        Ok(Some(NewSection { index: self.section, content: packed.content, alignment: packed.alignment, lead }))
+        Ok(Some(NewSection { index: self.section, content: packed.content, alignment: packed.alignment, earlier_by }))
     }
 
     /// Compilers let code reach a bundle only through its wrapper, but `-fgpu-rdc` gives the bundle a name as well.
