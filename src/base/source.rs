@@ -15,6 +15,11 @@ pub trait Source: Send + Sync {
     /// Fills all of `buffer`. The range lies within [`Source::size`].
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()>;
 
+    /// All of the content, if it lies at consecutive addresses already. A reader then needs no copy.
+    fn contiguous_bytes(&self) -> Option<&[u8]> {
+        None
+    }
+
     fn write_to(&self, sink: &mut dyn Write) -> Result<()> {
         let size = self.size();
         let mut buffer = vec![0; size.min(STEP as u64) as usize];
@@ -51,6 +56,10 @@ impl Source for [u8] {
         Ok(())
     }
 
+    fn contiguous_bytes(&self) -> Option<&[u8]> {
+        Some(self)
+    }
+
     fn write_to(&self, sink: &mut dyn Write) -> Result<()> {
         sink.write_all(self)?;
         release(self);
@@ -68,6 +77,10 @@ macro_rules! delegate_source {
 
             fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
                 (**self).read_at(offset, buffer)
+            }
+
+            fn contiguous_bytes(&self) -> Option<&[u8]> {
+                (**self).contiguous_bytes()
             }
 
             fn write_to(&self, sink: &mut dyn Write) -> Result<()> {

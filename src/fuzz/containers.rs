@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::{bundle, host};
 use crate::base::Source;
 use crate::formats::coff::Coff;
-use crate::formats::container::{self, DeviceCode, Found};
+use crate::formats::container::{self, DeviceCode, Expected, Found};
 
 /// As in LLVM, the bundler writes out the zeros of a section that has none in the file.
 const MOST_ZEROS: u64 = 64 << 20;
@@ -21,21 +21,21 @@ pub fn coff(file: &[u8]) {
 /// Offload binaries, loose or in a host file, and pruning them.
 pub fn offload_binary(file: &[u8]) {
     let Ok(old) = container::find(file) else { return };
-    if let Ok((new_file, digests)) = pruned(&old, |id| id.len() % 2 == file.len() % 2) {
-        let _ = container::find(&new_file).map(|new| new.ensure_made_from(&old, &digests));
+    if let Ok((new_file, expectations)) = pruned(&old, |id| id.len() % 2 == file.len() % 2) {
+        let _ = container::find(&new_file).map(|new| new.ensure_made_from(&old, &expectations));
     }
 }
 
-/// The file with only the entries that `stays` picks by their IDs, and the new digests.
-fn pruned(old: &Found, stays: impl Fn(&str) -> bool) -> Result<(Vec<u8>, Vec<Option<u128>>)> {
+/// The file with only the entries that `stays` picks by their IDs, and what it should hold.
+fn pruned(old: &Found, stays: impl Fn(&str) -> bool) -> Result<(Vec<u8>, Vec<Option<Expected>>)> {
     let mut replacements = Vec::new();
     for code in &old.code {
         let kept = Vec::from_iter(code.ids().enumerate().filter(|(_, id)| stays(id)).map(|(index, _)| index));
         let changes = |code: &DeviceCode| code.pinned.is_none() && kept.len() < code.entries.len();
         replacements.push(if changes(code) { code.form.subset(code, &kept)? } else { None });
     }
-    let digests = replacements.iter().map(|new| new.as_ref().map(|new| new.digest)).collect();
-    Ok((old.replace(replacements)?.read_all()?, digests))
+    let expectations = replacements.iter().map(|new| new.as_ref().map(|new| new.expected)).collect();
+    Ok((old.replace(replacements)?.read_all()?, expectations))
 }
 
 #[cfg(test)]
@@ -86,9 +86,9 @@ mod tests {
             let file = sample(&format!("coff/{name}"));
             let old = container::find(&file).unwrap();
             let make = |index: usize| [first, Some(second)][index].map(|size| vec![index as u8 + 1; size]);
-            let (new_file, digests) = rewritten(&old, make, compress).unwrap();
+            let (new_file, expectations) = rewritten(&old, make, compress).unwrap();
             let new = container::find(&new_file).unwrap();
-            new.ensure_made_from(&old, &digests).unwrap();
+            new.ensure_made_from(&old, &expectations).unwrap();
             for (index, (before, after)) in old.code.iter().zip(&new.code).enumerate() {
                 prop_assert_eq!(&after.pinned, &None);
                 prop_assert!(after.stored == make(index).map_or(before.stored.to_vec(), |code| bundle_of(&code, compress)));
@@ -103,9 +103,9 @@ mod tests {
             let mut file = sample(&format!("offload_binary/{name}"));
             for gpu in gpus {
                 let old = container::find(&file).unwrap();
-                let (new_file, digests) = pruned(&old, |id| !id.ends_with(gpu)).unwrap();
+                let (new_file, expectations) = pruned(&old, |id| !id.ends_with(gpu)).unwrap();
                 let new = container::find(&new_file).unwrap();
-                new.ensure_made_from(&old, &digests).unwrap();
+                new.ensure_made_from(&old, &expectations).unwrap();
                 prop_assert_eq!(images(&new), Vec::from_iter(images(&old).into_iter().filter(|(id, _)| !id.ends_with(gpu))));
                 prop_assert!(new.code.len() + 1 == old.code.len() && new.code.iter().all(|code| code.pinned.is_none()));
                 drop((old, new));

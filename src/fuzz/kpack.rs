@@ -22,9 +22,9 @@ pub fn kpack(file: &[u8]) {
             true => code.form.compress(code, Effort::default()).ok()?,
             false => code.form.decompress(code).ok(),
         }));
-        let digests = Vec::from_iter(replacements.iter().map(|new| new.as_ref().map(|new| new.digest)));
-        if let Some(new) = old.replace(replacements).ok().filter(|_| !digests.contains(&None)) {
-            container::find(&new.read_all().unwrap()).unwrap().ensure_made_from(&old, &digests).unwrap();
+        let expectations = Vec::from_iter(replacements.iter().map(|new| new.as_ref().map(|new| new.expected)));
+        if let Some(new) = old.replace(replacements).ok().filter(|_| !expectations.contains(&None)) {
+            container::find(&new.read_all().unwrap()).unwrap().ensure_made_from(&old, &expectations).unwrap();
         }
     }
 }

@@ -20,7 +20,7 @@ use crate::base::Source;
 use crate::formats::bundle::{BundleFile, Layout, binary, object};
 use crate::formats::code_object::{self};
 use crate::formats::compressed::{Check, CompressedBundle, DEFAULT_LEVEL, Options, compress_to_vec};
-use crate::formats::container::{self, Found, Replacement};
+use crate::formats::container::{self, Expected, Found, Replacement};
 use crate::formats::entry_id::{EntryId, find_conflict};
 use crate::formats::linker::{self, BuildId, KernelObject, LinkOptions, NamePool, OutputKind};
 use crate::formats::self_inflating::stream::{self, Stream};
@@ -91,24 +91,24 @@ pub fn host(file: &[u8]) {
     for code in &old.code {
         let _ = code.content(Check::Damage).map(|content| code.entries_in(&content).count());
     }
-    if let Ok((new_file, digests)) = rewritten(&old, |_| Some(b"code".to_vec()), file.len().is_multiple_of(2)) {
-        let _ = container::find(&new_file).map(|new| new.ensure_made_from(&old, &digests));
+    if let Ok((new_file, expectations)) = rewritten(&old, |_| Some(b"code".to_vec()), file.len().is_multiple_of(2)) {
+        let _ = container::find(&new_file).map(|new| new.ensure_made_from(&old, &expectations));
     }
 }
 
-/// The file with each piece that can be replaced turned into a bundle of `make` of its index, and the new digests.
+/// The file with each piece that can be replaced turned into a bundle of `make` of its index, and what it should hold.
 fn rewritten(
     old: &Found,
     make: impl Fn(usize) -> Option<Vec<u8>>,
     compress: bool,
-) -> Result<(Vec<u8>, Vec<Option<u128>>)> {
+) -> Result<(Vec<u8>, Vec<Option<Expected>>)> {
     let replacements = Vec::from_iter(old.code.iter().enumerate().map(|(index, code)| {
         let payload = make(index).filter(|_| code.pinned.is_none())?;
         let (plain, stored) = (bundle_of(&payload, false), bundle_of(&payload, compress));
         if compress { Replacement::compressed(stored, &plain) } else { Replacement::plain(plain) }.ok()
     }));
-    let digests = replacements.iter().map(|new| new.as_ref().map(|new| new.digest)).collect();
-    Ok((old.replace(replacements)?.read_all()?, digests))
+    let expectations = replacements.iter().map(|new| new.as_ref().map(|new| new.expected)).collect();
+    Ok((old.replace(replacements)?.read_all()?, expectations))
 }
 
 fn bundle_of(code: &[u8], compress: bool) -> Vec<u8> {

@@ -115,9 +115,9 @@ proptest! {
             let is_replaced = !only_last || index + 1 == old.code.len();
             is_replaced.then(|| vec![index as u8 + 1; sizes[index]])
         };
-        let (new_file, digests) = rewritten(&old, make, compress).unwrap();
+        let (new_file, expectations) = rewritten(&old, make, compress).unwrap();
         let new = container::find(&new_file).unwrap();
-        new.ensure_made_from(&old, &digests).unwrap();
+        new.ensure_made_from(&old, &expectations).unwrap();
         for (index, (before, after)) in old.code.iter().zip(&new.code).enumerate() {
             prop_assert!(after.pinned.is_none() && after.stored == make(index).map_or(before.stored.to_vec(), |code| bundle_of(&code, compress)));
         }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicPtr};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::{io, iter, ptr};
 
 use memmap2::Mmap;
@@ -30,6 +30,7 @@ struct Register {
 struct MappedFile {
     end: usize,
     releases: u32,
+    quoted_name: Arc<str>,
 }
 
 /// A signal handler cannot lock the register, so it finds a file's name in a list of these, which only ever grows.
@@ -41,7 +42,7 @@ struct Slot {
 
 struct Label {
     addresses: Range<usize>,
-    quoted_name: String,
+    quoted_name: Arc<str>,
 }
 
 static FIRST_SLOT: OnceLock<&'static Slot> = OnceLock::new();
@@ -65,8 +66,9 @@ impl Register {
 }
 
 pub(super) struct Mapping {
+    /// It comes first, so that it is dropped before its addresses can be used again.
+    _registration: Registration,
     map: Mmap,
-    slot: &'static Slot,
 }
 
 impl Mapping {
@@ -74,13 +76,7 @@ impl Mapping {
         // SAFETY: another process can change the file under us. Readers check every offset where they
         // use it, `Input::ensure_unchanged` discards the result, and `report_faults` handles truncation.
         let map = unsafe { Mmap::map(file)? };
-        let (start, end) = (map.as_ptr().addr(), map.as_ptr().addr() + map.len());
-        let label = Box::new(Label { addresses: start..end, quoted_name: quoted(path) });
-        let mut register = register();
-        register.files.insert(start, MappedFile { end, releases: 0 });
-        let slot = register.take_slot();
-        slot.label.store(Box::into_raw(label), SeqCst);
-        Ok(Self { map, slot })
+        Ok(Self { _registration: Registration::new(&map, quoted(path).into()), map })
     }
 
     pub(super) fn bytes(&self) -> &[u8] {
@@ -88,7 +84,25 @@ impl Mapping {
     }
 }
 
-impl Drop for Mapping {
+/// Keeps a stretch of a mapped file in the register.
+pub(super) struct Registration {
+    start: usize,
+    slot: &'static Slot,
+}
+
+impl Registration {
+    pub(super) fn new(mapped: &[u8], quoted_name: Arc<str>) -> Self {
+        let (start, end) = (mapped.as_ptr().addr(), mapped.as_ptr_range().end.addr());
+        let label = Box::new(Label { addresses: start..end, quoted_name: quoted_name.clone() });
+        let mut register = register();
+        register.files.insert(start, MappedFile { end, releases: 0, quoted_name });
+        let slot = register.take_slot();
+        slot.label.store(Box::into_raw(label), SeqCst);
+        Self { start, slot }
+    }
+}
+
+impl Drop for Registration {
     fn drop(&mut self) {
         let label = self.slot.label.swap(ptr::null_mut(), SeqCst);
         if !ARE_LABELS_READ.load(SeqCst) {
@@ -96,9 +110,16 @@ impl Drop for Mapping {
             drop(unsafe { Box::from_raw(label) });
         }
         let mut register = register();
-        register.files.remove(&self.map.as_ptr().addr());
+        register.files.remove(&self.start);
         register.free_slots.push(self.slot);
     }
+}
+
+/// Gives the quoted name of the mapped input in which `bytes` lie, if they lie in one.
+pub(super) fn name_of_file_with(bytes: &[u8]) -> Option<Arc<str>> {
+    let register = register();
+    let (_, file) = register.files.range(..=bytes.as_ptr().addr()).next_back()?;
+    (bytes.as_ptr_range().end.addr() <= file.end).then(|| file.quoted_name.clone())
 }
 
 /// Stops counting `bytes` against our memory if they lie in a mapped input, and does nothing otherwise.
@@ -126,5 +147,5 @@ pub(super) fn name_of_file_at(address: usize) -> Option<&'static str> {
     let slots = iter::successors(FIRST_SLOT.get(), |slot| slot.next.get());
     // SAFETY: a label that is still in its slot after the store above is never freed or changed.
     let mut labels = slots.filter_map(|slot| unsafe { slot.label.load(SeqCst).as_ref() });
-    labels.find(|label| label.addresses.contains(&address)).map(|label| label.quoted_name.as_str())
+    labels.find(|label| label.addresses.contains(&address)).map(|label| &*label.quoted_name)
 }

@@ -2,6 +2,7 @@
 
 mod allocator;
 mod cleanup;
+mod contiguous;
 mod error;
 mod input;
 pub mod machine;
@@ -14,6 +15,7 @@ mod stamp;
 
 pub use allocator::Allocator;
 pub use cleanup::{Cleanup, uninterrupted};
+pub use contiguous::Contiguous;
 pub use error::{AtPath, names_a_file, quoted, write_failure};
 pub use input::Input;
 pub use output::{Output, is_standard_output};

@@ -8,7 +8,7 @@ use zstd_sys as sys;
 use super::zstd_calls::{ALLOCATOR, checked};
 use crate::base::memory::exhausted;
 
-pub struct Decoder(NonNull<sys::ZSTD_DCtx>);
+pub struct Decoder(pub(super) NonNull<sys::ZSTD_DCtx>);
 
 // SAFETY: a context belongs to no thread.
 unsafe impl Send for Decoder {}

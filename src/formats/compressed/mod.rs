@@ -22,6 +22,7 @@ mod options;
 mod read;
 mod search;
 mod shared_buffer;
+mod windowless;
 mod write;
 mod zstd_calls;
 

@@ -1,15 +1,16 @@
-//! Reading a container, in pieces, so that memory does not grow with its content.
+//! Reading a container: whole, or in chunks so that memory does not grow with its content.
 
 use std::io::{self, Read};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use fast_md5::Md5;
 use flate2::bufread::ZlibDecoder;
-use zstd::zstd_safe::{find_frame_compressed_size, get_error_name};
+use zstd::zstd_safe::{decompress_bound, find_frame_compressed_size, get_error_name};
 
 use super::decoder::Decoder;
 use super::frame::{FRAME_MAGIC, HAS_CHECKSUM};
 use super::header::{Format, Header, Method, truncated};
+use super::windowless;
 use crate::base::{memory, threads};
 
 /// A chunk is small enough to stay in cache between the thread that inflates it and the one that hashes it.
@@ -69,7 +70,7 @@ impl<'a> CompressedBundle<'a> {
     /// Hands `consume` each piece of the content with its offset. Only success means that they were sound.
     pub fn stream(&self, check: Check, mut consume: impl FnMut(u64, &[u8]) -> Result<()> + Send) -> Result<()> {
         let raw_size = self.header.raw_size;
-        let mut md5 = (check == Check::Hash || !self.has_checksums()).then(Md5::new);
+        let mut md5 = self.md5_for(check);
         let mut reader = self.reader()?;
         let capacity = raw_size.saturating_add(1).min(CHUNK) as usize;
         let mut inflate = |chunk: &mut Vec<u8>| {
@@ -95,27 +96,47 @@ impl<'a> CompressedBundle<'a> {
             }
             Ok(())
         })?;
-        ensure!(offset == raw_size, "the content has {offset} bytes, but the header claims {raw_size}");
-        ensure!(
-            md5.is_none_or(|md5| truncated(md5) == self.header.hash),
-            "the content does not have the hash in the header: the bundle is damaged"
-        );
-        Ok(())
+        self.ensure_as_recorded(offset, md5)
     }
 
     /// The whole content, checked.
     pub fn decompress(&self, check: Check) -> Result<Vec<u8>> {
-        // The size is only a claim until that much has been inflated.
-        let plausible = self.header.raw_size.min(self.body.len() as u64 * 64);
-        let mut content = Vec::new();
-        memory::refusable(|| content.try_reserve_exact(plausible as usize))?;
-        memory::prefer_huge_pages(content.as_ptr(), content.capacity());
-        self.stream(check, |_, chunk| {
-            memory::refusable(|| content.try_reserve(chunk.len()))?;
-            content.extend_from_slice(chunk);
-            Ok(())
-        })?;
-        Ok(content)
+        let raw_size = self.header.raw_size;
+        // The size is only a claim, unless the headers of zstd's frames bear it out.
+        if self.header.method != Method::Zstd || !decompress_bound(self.body).is_ok_and(|bound| raw_size <= bound) {
+            let mut content = Vec::new();
+            self.stream(check, |_, chunk| {
+                memory::refusable(|| content.try_reserve(chunk.len()))?;
+                content.extend_from_slice(chunk);
+                Ok(())
+            })?;
+            return Ok(content);
+        }
+        let (mut content, mut md5) = (memory::try_zeroed(raw_size as usize)?, self.md5_for(check));
+        memory::prefer_huge_pages(content.as_ptr(), content.len());
+        let size = threads::parallel_up_to(if raw_size > CHUNK && md5.is_some() { 2 } else { 1 }, || {
+            windowless::inflate_into(self.body, &mut content, |part| md5.iter_mut().for_each(|md5| md5.update(part)))
+        });
+        self.ensure_as_recorded(size.context(UNREADABLE)? as u64, md5).map(|()| content)
+    }
+
+    /// Whether a container that we wrote holds exactly `content`. This is much cheaper than inflating it.
+    pub fn holds(&self, content: &[u8]) -> Result<bool> {
+        let is_one_frame = self.header.method == Method::Zstd && frames(self.body).count() == 1;
+        let has_same_size = self.header.raw_size == content.len() as u64;
+        Ok(is_one_frame && has_same_size && windowless::holds(self.body, content).context(UNREADABLE)?)
+    }
+
+    fn md5_for(&self, check: Check) -> Option<Md5> {
+        (check == Check::Hash || !self.has_checksums()).then(Md5::new)
+    }
+
+    fn ensure_as_recorded(&self, size: u64, md5: Option<Md5>) -> Result<()> {
+        let Header { raw_size, hash, .. } = self.header;
+        ensure!(size == raw_size, "the content has {size} bytes, but the header claims {raw_size}");
+        let has_same_hash = md5.is_none_or(|md5| truncated(md5) == hash);
+        ensure!(has_same_hash, "the content does not have the hash in the header: the bundle is damaged");
+        Ok(())
     }
 
     fn has_checksums(&self) -> bool {

@@ -1,6 +1,7 @@
-//! A stretch of the content in one buffer, which is filled on demand by whichever thread gets to a place first.
+//! A stretch of the content at consecutive addresses, which MD5 and zstd read side by side.
 //!
-//! MD5 and zstd thus see the same bytes even if a file changes, and neither waits for the other.
+//! Content that lies so already is borrowed. Any other is copied into one buffer on demand, by whichever thread gets to
+//! a place first, so that neither waits for the other.
 
 use std::ops::Range;
 use std::ptr::NonNull;
@@ -14,22 +15,29 @@ use crate::base::{STEP, Source, memory};
 pub struct SharedBuffer<'a> {
     source: &'a dyn Source,
     range: Range<u64>,
-    /// It is reached only through `start`.
-    _room: Vec<u8>,
+    /// The copy is reached only through `start`. It is empty where the content is borrowed.
+    _copy: Vec<u8>,
     start: NonNull<u8>,
     /// Bytes below this are final. Those above are written only under `filling`.
     filled: AtomicUsize,
     filling: Mutex<()>,
 }
 
-// SAFETY: `start` leads into the buffer's own room, and `filled` and `filling` keep readers and the writer apart.
+// SAFETY: `start` leads into the source or the buffer's own copy, and `filled` and `filling` keep readers and the writer apart.
 unsafe impl Sync for SharedBuffer<'_> {}
 
 impl<'a> SharedBuffer<'a> {
     pub fn new(source: &'a dyn Source, range: Range<u64>) -> Result<Self> {
-        let mut room = memory::try_zeroed((range.end - range.start) as usize)?;
-        let start = NonNull::from(&mut room[..]).cast();
-        Ok(Self { source, range, _room: room, start, filled: AtomicUsize::new(0), filling: Mutex::new(()) })
+        let size = (range.end - range.start) as usize;
+        let mut copy = Vec::new();
+        let (start, filled) = match source.contiguous_bytes() {
+            Some(content) => (NonNull::from(&content[range.start as usize..][..size]), size),
+            None => {
+                copy = memory::try_zeroed(size)?;
+                (NonNull::from(&mut copy[..]), 0)
+            }
+        };
+        Ok(Self { source, range, _copy: copy, start: start.cast(), filled: filled.into(), filling: Mutex::new(()) })
     }
 
     pub fn size(&self) -> usize {
@@ -57,8 +65,8 @@ impl<'a> SharedBuffer<'a> {
         let start = self.filled.load(Ordering::Acquire);
         if start < unless_past {
             let len = step_for(self.size()).min(self.size() - start);
-            // This takes all the pages in one call. Huge ones would be a little faster at best, and in a virtual machine that
-            // hands free memory back to its host, far slower.
+            // This takes all the pages in one call. Huge ones would be a little faster at best, and far slower in a
+            // virtual machine that hands free memory back to its host.
             memory::populate(self.start.as_ptr().wrapping_add(start), len);
             // SAFETY: the part is inside the buffer, no slice above `filled` was handed out, and we hold the lock.
             let part = unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr().add(start), len) };

@@ -11,7 +11,7 @@ use super::header::{Format, Header, Method, truncated};
 use super::options::Options;
 use super::search::useful_threads;
 use super::shared_buffer::{SharedBuffer, steps};
-use crate::base::{Sink, Source, threads};
+use crate::base::{Sink, Source, release, threads};
 
 /// Tests lower these, to reach with kilobytes what otherwise takes gigabytes.
 #[derive(Clone, Copy)]
@@ -95,11 +95,13 @@ fn write_frame(
         for start in (0..raw_size.max(1)).step_by(limits.buffer as usize) {
             let buffer = SharedBuffer::new(content, start..raw_size.min(start + limits.buffer))?;
             let whole = 0..buffer.size();
-            let (written, hashed) = threads::join(
-                || frame.write(&buffer, whole.clone()),
+            // The hash goes first, because no other thread can help with it later.
+            let (hashed, written) = threads::join(
                 || steps(whole.clone()).try_for_each(|step| buffer.up_to(step.end).map(|bytes| hash(&bytes[step]))),
+                || frame.write(&buffer, whole.clone()),
             );
             written.and(hashed)?;
+            release(buffer.up_to(whole.end)?);
         }
         anyhow::Ok(())
     })?;

@@ -6,7 +6,7 @@ use std::num::NonZeroU32;
 
 use anyhow::{Context, Result, ensure};
 
-use super::code::{DeviceCode, Effort, Form, Replacement};
+use super::code::{DeviceCode, Effort, Expected, Form, Replacement};
 use super::found::Found;
 use super::loose::Loose;
 use crate::base::{Joined, Source};
@@ -75,7 +75,8 @@ impl Form for BinaryBundle {
         let payloads = code.payloads(&content, effort)?;
         let has_same_ids = code.ids().eq(&ids);
         let new = match has_same_ids && payloads.iter().all(|payload| matches!(payload, Cow::Borrowed(_))) {
-            true => compress(&content, effort)?,
+            true if code.is_compressed() => compress(&content, effort)?,
+            true => Replacement::compressed_from(container(&content, effort)?, Expected::OldBundleCompressed),
             false => compress(&layout(code, &ids, payloads), effort)?,
         };
         // A header of format 2 is shorter than one of format 3, so this much always fits in a linked file.
@@ -121,9 +122,13 @@ pub fn storage_once_compressed(code: &DeviceCode) -> Storage {
 }
 
 pub fn compress(plain: &impl Source, effort: Effort) -> Result<Replacement<'static>> {
+    Replacement::compressed(container(plain, effort)?, plain)
+}
+
+fn container(plain: &impl Source, effort: Effort) -> Result<Vec<u8>> {
     let level = if effort.smallest { SMALLEST_LEVEL } else { DEFAULT_LEVEL };
     let options = compressed::Options { level, format: None, raw_literals: effort.for_download };
-    Replacement::compressed(compressed::compress_to_vec(plain, options)?, plain)
+    compressed::compress_to_vec(plain, options)
 }
 
 /// A plain bundle whose payloads are aligned as those of `old` are, up to a page.

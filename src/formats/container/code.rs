@@ -184,23 +184,34 @@ pub struct Replacement<'a> {
     pub is_compressed: bool,
     /// Whether these plain bytes go into the stream of a self-inflating file.
     pub joins_stream: bool,
-    /// Of the content that the new file must turn out to hold there.
-    pub digest: u128,
+    pub expected: Expected,
+}
+
+/// The content that a new file must turn out to hold in the place of some device code.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Expected {
+    Digest(u128),
+    /// The bytes of the old, plain bundle, under LLVM's header for a compressed one.
+    OldBundleCompressed,
 }
 
 impl<'a> Replacement<'a> {
     pub fn plain(content: impl Source + 'a) -> Result<Self> {
         Ok(Self {
-            digest: Digest::of(&content)?,
+            expected: Expected::Digest(Digest::of(&content)?),
             bytes: Joined::of(content),
             is_compressed: false,
             joins_stream: false,
         })
     }
 
-    pub fn compressed(mut stored: Vec<u8>, content: &(impl Source + ?Sized)) -> Result<Self> {
+    pub fn compressed(stored: Vec<u8>, content: &(impl Source + ?Sized)) -> Result<Self> {
+        Ok(Self::compressed_from(stored, Expected::Digest(Digest::of(content)?)))
+    }
+
+    pub(super) fn compressed_from(mut stored: Vec<u8>, expected: Expected) -> Self {
         stored.shrink_to_fit();
-        Ok(Self { digest: Digest::of(content)?, bytes: Joined::of(stored), is_compressed: true, joins_stream: false })
+        Self { expected, bytes: Joined::of(stored), is_compressed: true, joins_stream: false }
     }
 
     /// For code that has no [`DeviceCode::stream_obstacle`]. The rest of its section goes with it.
@@ -215,7 +226,8 @@ impl<'a> Replacement<'a> {
 
     /// The content as it is, inflated while it is written.
     pub(super) fn inflated(code: &'a DeviceCode) -> Result<Self> {
-        Ok(Self { digest: code.digest()?, bytes: Joined::of(&code.bundle), is_compressed: false, joins_stream: false })
+        let expected = Expected::Digest(code.digest()?);
+        Ok(Self { expected, bytes: Joined::of(&code.bundle), is_compressed: false, joins_stream: false })
     }
 }
 

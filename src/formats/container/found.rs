@@ -7,7 +7,7 @@ use std::ops::Range;
 use anyhow::{Context, Result, ensure};
 
 use super::carriers;
-use super::code::{DeviceCode, Digest, Replacement};
+use super::code::{DeviceCode, Digest, Expected, Replacement};
 use crate::base::{Joined, STEP, release, threads};
 use crate::formats::elf::Dependencies;
 
@@ -131,10 +131,10 @@ impl<'a> Found<'a> {
         container.context("nothing in it can be replaced")?.replace(&self.code, &mut new)
     }
 
-    /// Checks, from the bytes alone, that this is `old` with nothing changed but the code that has a digest here.
-    pub fn ensure_made_from(&self, old: &Found, digests: &[Option<u128>]) -> Result<()> {
-        let removal = Some(Replacement::removal()?.digest);
-        let removed = digests.iter().filter(|&&digest| digest == removal).count();
+    /// Checks, from the bytes alone, that this is `old` with nothing changed but the code that has an expectation.
+    pub fn ensure_made_from(&self, old: &Found, expectations: &[Option<Expected>]) -> Result<()> {
+        let removal = Some(Replacement::removal()?.expected);
+        let removed = expectations.iter().filter(|&&expected| expected == removal).count();
         ensure!(self.code.len() + removed == old.code.len(), "the number of bundles differs");
         let (Surroundings(old_parts), Surroundings(new_parts)) =
             (Surroundings::of(old.container.as_deref())?, Surroundings::of(self.container.as_deref())?);
@@ -143,15 +143,18 @@ impl<'a> Found<'a> {
             ensure!(old == new, "{}", old.0);
         }
 
-        let compare = |&((old, expected), new): &((&DeviceCode, &Option<u128>), &DeviceCode)| {
+        let compare = |&((old, expected), new): &((&DeviceCode, &Option<Expected>), &DeviceCode)| {
             let is_same = match expected {
-                Some(expected) => new.digest()? == *expected,
+                Some(Expected::Digest(digest)) => new.digest()? == *digest,
+                Some(Expected::OldBundleCompressed) => {
+                    new.compressed().map_or(Ok(false), |new| new.holds(old.stored))?
+                }
                 None => old.is_compressed() == new.is_compressed() && same_bytes(old.stored, new.stored),
             };
             ensure!(is_same, "its device code differs");
             Ok(())
         };
-        let staying = old.code.iter().zip(digests).filter(|&(_, &digest)| digest != removal);
+        let staying = old.code.iter().zip(expectations).filter(|&(_, &expected)| expected != removal);
         let pairs = Vec::from_iter(staying.zip(&self.code));
         threads::map_largest_first(&pairs, |(_, new)| new.raw_size, compare).into_iter().collect()
     }

@@ -9,7 +9,7 @@ use super::{BundlerReport, EntryFile};
 use crate::base::{Joined, Source};
 use crate::formats::bundle::{Layout, MAGIC, binary, object, text};
 use crate::formats::compressed::{self, Options};
-use crate::io::{AtPath, Input, Output};
+use crate::io::{AtPath, Contiguous, Input, Output};
 
 pub struct Bundling {
     pub layout: Layout,
@@ -55,7 +55,10 @@ pub fn bundle(request: &Bundling) -> Result<BundlerReport> {
 
     let mut output = if compression.is_some() { Output::create } else { Output::stream }(&request.output)?;
     let written = match compression {
-        Some(options) => compressed::compress(&bundle, options, &mut output).map(Some),
+        Some(options) => match inputs.iter().any(Input::is_mapped).then(|| Contiguous::of(&bundle)).flatten() {
+            Some(contiguous) => compressed::compress(contiguous.bytes(), options, &mut output).map(Some),
+            None => compressed::compress(&bundle, options, &mut output).map(Some),
+        },
         None => output.fill(&bundle).map(|()| None),
     };
     inputs.iter().filter(|input| input.is_mapped()).try_for_each(Input::ensure_unchanged)?;

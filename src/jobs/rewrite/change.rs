@@ -24,7 +24,7 @@ impl Decision<'_> {
                 bytes: Joined::of(new.bytes.read_all()?),
                 is_compressed: new.is_compressed,
                 joins_stream: new.joins_stream,
-                digest: new.digest,
+                expected: new.expected,
             })
         };
         Ok(match self {

@@ -8,7 +8,7 @@ use super::place::{Destination, OnDisk, Place};
 use super::request::Variant;
 use crate::base::threads::map_largest_first;
 use crate::base::{Joined, Source, release};
-use crate::formats::container::{self, DeviceCode, Found};
+use crate::formats::container::{self, DeviceCode, Expected, Found};
 use crate::io::{AtPath, Input};
 use crate::jobs::examine::{blind_spot, with_code};
 use crate::tree::{Progress, TreeFile};
@@ -130,12 +130,12 @@ impl<C: Change> Study<'_, C> {
         decisions: Vec<Decision<'c>>,
     ) -> Result<Done> {
         let (WantedResult { change, place, .. }, facts) = (self.target, &self.facts);
-        let NewFile { bytes, digests, left } =
+        let NewFile { bytes, expectations, left } =
             match assemble(found, decisions, found.blind_spot.filter(|_| !C::IS_DEMAND)) {
                 Ok(new_file) => new_file,
                 Err(outcome) => return Ok(outcome.into()),
             };
-        let code = || found.code.iter().zip(digests.iter().map(Option::is_some));
+        let code = || found.code.iter().zip(expectations.iter().map(Option::is_some));
         if bytes.size() >= input.size() && !code().any(|(code, is_new)| is_new && change.is_worth_growth(facts, code)) {
             return Ok(Outcome::Skipped("it would not get smaller".to_owned()).into());
         }
@@ -144,7 +144,7 @@ impl<C: Change> Study<'_, C> {
         let private_memory = private.map(|(code, _)| code.raw_size).sum();
         let outcome = Outcome::Rewritten { before: input.size(), after: bytes.size(), left };
         let obstacle = place.put(file, input, bytes, &|new_file| {
-            let compared = container::find(new_file).and_then(|new| new.ensure_made_from(found, &digests));
+            let compared = container::find(new_file).and_then(|new| new.ensure_made_from(found, &expectations));
             compared.context("left as it was, because the new file did not read back the same")
         })?;
         let done = Done { inflated_at_start, private_memory, ..outcome.into() };
@@ -155,7 +155,7 @@ impl<C: Change> Study<'_, C> {
 struct NewFile<'a> {
     bytes: Joined<'a>,
     /// For each piece of code, `None` if it stays as it is.
-    digests: Vec<Option<u128>>,
+    expectations: Vec<Option<Expected>>,
     left: Option<String>,
 }
 
@@ -181,7 +181,7 @@ fn assemble<'a>(
     if replacements.iter().all(Option::is_none) {
         return Err(left.map_or(Outcome::Unchanged, Outcome::Skipped));
     }
-    let digests = replacements.iter().map(|new| new.as_ref().map(|new| new.digest)).collect();
+    let expectations = replacements.iter().map(|new| new.as_ref().map(|new| new.expected)).collect();
     let bytes = found.replace(replacements).map_err(|reason| Outcome::Skipped(format!("{reason:#}")))?;
-    Ok(NewFile { bytes, digests, left })
+    Ok(NewFile { bytes, expectations, left })
 }

@@ -1,6 +1,7 @@
-//! Advice about pages. None of it changes what memory holds.
+//! Advice about pages, and mapping them twice.
 
 use std::ffi::c_int;
+use std::io;
 
 const HUGE_PAGE: usize = 2 << 20;
 
@@ -27,6 +28,21 @@ pub fn populate(start: *const u8, len: usize) {
 pub unsafe fn drop_mapped_pages(start: *const u8, len: usize) {
     // SAFETY: the caller vouches for the pages.
     unsafe { advise(start, len, libc::MADV_DONTNEED) };
+}
+
+/// Maps the whole pages of `bytes` at `place` too, and returns how many bytes that is. Both must start at a page.
+///
+/// # Safety
+/// The bytes must lie in a shared mapping of a file. `place` must be as long, and lie in a mapping of the caller's own.
+/// It becomes read-only, and after an error it may not be used at all.
+pub unsafe fn map_again(bytes: &[u8], place: &mut [u8]) -> io::Result<usize> {
+    use rustix::mm::{MremapFlags, mremap_fixed};
+    let whole = bytes.len() - bytes.len() % rustix::param::page_size();
+    // SAFETY: with an old size of 0 the first mapping stays, and the caller vouches for the place.
+    unsafe {
+        mremap_fixed(bytes.as_ptr().cast_mut().cast(), 0, whole, MremapFlags::MAYMOVE, place.as_mut_ptr().cast())?
+    };
+    Ok(whole)
 }
 
 /// How many mappings a process may have.

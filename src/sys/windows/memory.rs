@@ -15,6 +15,12 @@ pub unsafe fn drop_mapped_pages(start: *const u8, len: usize) {
     unsafe { VirtualUnlock(start.cast(), len) };
 }
 
+/// # Safety
+/// There is no condition: one view cannot take the place of a part of another here.
+pub unsafe fn map_again(_bytes: &[u8], _place: &mut [u8]) -> std::io::Result<usize> {
+    Err(std::io::ErrorKind::Unsupported.into())
+}
+
 /// Only the address space limits them.
 pub fn most_mappings() -> usize {
     u32::MAX as usize

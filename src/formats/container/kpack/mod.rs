@@ -81,8 +81,8 @@ impl Container for Archive<'_> {
         for (record, new) in self.records.iter().zip(new) {
             let Some(new) = new.take() else { continue };
             // Records may share a payload.
-            let (digest, _) = payloads[record.ordinal].get_or_insert((new.digest, new.bytes));
-            ensure!(*digest == new.digest, "{} shares its payload with another key", record.place());
+            let (expected, _) = payloads[record.ordinal].get_or_insert((new.expected, new.bytes));
+            ensure!(*expected == new.expected, "{} shares its payload with another key", record.place());
         }
         ensure!(
             scheme == self.scheme || payloads.iter().all(Option::is_some),
