@@ -4,7 +4,7 @@
 //! u64 hash of the content that the block restores, then for each segment: u8 stream, u8 codec, size, counted bytes
 //! ```
 
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex, PoisonError};
 
 use anyhow::{Context, Result, ensure};
 
@@ -12,7 +12,8 @@ use super::codec::{self, Codec, CodecEffort};
 use super::limits::LARGEST_BLOCK;
 use super::streams::{Lengths, PerStream, Stream, Streams};
 use super::wire::{Put, StreamReader};
-use crate::base::{memory, threads};
+use crate::base::memory;
+use crate::base::threads::{self, lock};
 
 const MOST_SEGMENTS: usize = 256;
 /// What the codecs that run at one time may take together, however many threads there are.
@@ -106,8 +107,4 @@ impl MemoryBudget {
         self.freed.notify_all();
         result
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -3,8 +3,8 @@
 
 use std::any::Any;
 use std::cmp::Reverse;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use rayon::ThreadPoolBuilder;
 use rayon::prelude::*;
@@ -32,6 +32,11 @@ pub fn allow(granter: impl Fn(usize) -> Grant + Send + Sync + 'static) {
 /// Outside a pool, asking rayon would start its global one.
 pub fn count() -> usize {
     rayon::current_thread_index().map_or(1, |_| rayon::current_num_threads())
+}
+
+/// Locks `mutex` even if a thread panicked while it held it. That panic is reported by itself.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Runs both, side by side if another thread of the pool is free.

@@ -6,9 +6,10 @@
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError, RwLock, mpsc};
+use std::sync::{Mutex, RwLock, mpsc};
 use std::{io, mem, thread};
 
+use crate::base::threads::lock;
 use crate::sys::signals::{self, Listener};
 
 /// Removing a directory takes memory too, so this much is set aside for it.
@@ -28,10 +29,6 @@ static IS_CLEANING: AtomicBool = AtomicBool::new(false);
 thread_local! {
     /// Whether the cleanups wait for this thread, which therefore must not wait for them.
     static IS_AWAITED: Cell<bool> = const { Cell::new(false) };
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// An action that runs when this is dropped, or when the process ends before that.
