@@ -10,8 +10,8 @@ use anyhow::{Context, Result, ensure};
 
 use super::codec::{self, Codec, CodecEffort};
 use super::limits::LARGEST_BLOCK;
-use super::streams::{Lengths, PerStream, Stream, Streams};
-use super::wire::{Put, StreamReader};
+use super::streams::{PerStream, Stream, StreamLengths, Streams};
+use super::wire::{StreamReader, StreamWriter};
 use crate::base::memory;
 use crate::base::threads::{self, lock};
 
@@ -19,14 +19,14 @@ const MOST_SEGMENTS: usize = 256;
 /// What the codecs that run at one time may take together, however many threads there are.
 const WORKING_MEMORY: usize = 1300 << 20;
 
-pub struct Block {
+pub struct ArchiveBlock {
     pub streams: Streams,
     pub content_hash: u64,
 }
 
-impl Block {
+impl ArchiveBlock {
     /// Returns the frame's payload, and how many bytes of it each stream took.
-    pub fn compress(self, effort: CodecEffort) -> Result<(Vec<u8>, Lengths)> {
+    pub fn compress(self, effort: CodecEffort) -> Result<(Vec<u8>, StreamLengths)> {
         let cut =
             |stream: Stream| codec::segments(stream, &self.streams[stream], effort).map(move |bytes| (stream, bytes));
         let segments: Vec<_> = Stream::ALL.into_iter().flat_map(cut).collect();
@@ -38,7 +38,7 @@ impl Block {
         let compressed = compressed.into_iter().collect::<Result<Vec<_>>>()?;
 
         let mut payload = self.content_hash.to_le_bytes().to_vec();
-        let mut costs = Lengths::default();
+        let mut costs = StreamLengths::default();
         for (&(stream, bytes), (codec, compressed)) in segments.iter().zip(compressed) {
             payload.extend([stream as u8, codec as u8]);
             payload.put_number(bytes.len() as u64);
@@ -51,20 +51,20 @@ impl Block {
     pub fn decompress<'p>(payload: &'p [u8]) -> Result<Self> {
         let mut reader = StreamReader(payload);
         let content_hash = u64::from_le_bytes(reader.array()?);
-        let (mut segments, mut lengths, mut room) = (Vec::new(), Lengths::default(), LARGEST_BLOCK);
+        let (mut segments, mut lengths, mut allowance) = (Vec::new(), StreamLengths::default(), LARGEST_BLOCK);
         while !reader.is_empty() {
             ensure!(segments.len() < MOST_SEGMENTS, "a block has more than {MOST_SEGMENTS} segments");
             let stream = *Stream::ALL.get(usize::from(reader.byte()?)).context("unknown stream")?;
             let codec = *Codec::ALL.get(usize::from(reader.byte()?)).context("unknown codec")?;
-            let size = reader.count(room.min(codec.largest_segment()), "bytes in a segment")?;
-            segments.push(CodedStream { stream, codec, size, compressed: reader.counted()? });
+            let size = reader.count(allowance.min(codec.largest_segment()), "bytes in a segment")?;
+            segments.push(CompressedSegment { stream, codec, size, compressed: reader.counted()? });
             lengths[stream] += size;
-            room -= size;
+            allowance -= size;
         }
 
         let mut streams = PerStream(lengths.0.map(memory::zeroed));
         let mut unfilled = streams.0.each_mut().map(Vec::as_mut_slice);
-        let with_output = |segment: CodedStream<'p>| {
+        let with_output = |segment: CompressedSegment<'p>| {
             let output = unfilled[segment.stream as usize].split_off_mut(..segment.size);
             (segment, Mutex::new(output.expect("the lengths are sums of these sizes")))
         };
@@ -73,7 +73,7 @@ impl Block {
         let results = threads::map_largest_first(
             &segments,
             |(segment, _)| segment.size as u64,
-            |&(CodedStream { stream, codec, size, compressed }, ref output)| {
+            |&(CompressedSegment { stream, codec, size, compressed }, ref output)| {
                 budget
                     .spend(codec.memory_to_decompress(size), || codec.decompress(stream, compressed, &mut lock(output)))
             },
@@ -83,7 +83,7 @@ impl Block {
     }
 }
 
-struct CodedStream<'a> {
+struct CompressedSegment<'a> {
     stream: Stream,
     codec: Codec,
     size: usize,

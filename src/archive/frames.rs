@@ -6,7 +6,7 @@
 
 use std::io::{Read, Write};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::limits::LARGEST_BLOCK;
@@ -16,13 +16,11 @@ pub const MAGIC: &[u8; 12] = b"\x89fatlink\r\n\x1a\n";
 /// No segment is stored larger than it is, which leaves only their headers to allow for.
 const LARGEST_FRAME: usize = LARGEST_BLOCK + (1 << 20);
 
-const TRUNCATED: &str = "the archive is truncated";
-
 /// An archive gets the oldest version that can hold it, so that as many releases as possible open it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Version {
+pub enum ArchiveVersion {
     V1 = 1,
-    /// It adds expanded kpack archives and catalogues.
+    /// This version adds expanded kpack archives and catalogues.
     V2 = 2,
 }
 
@@ -30,14 +28,14 @@ pub fn is_archive(start: &[u8]) -> bool {
     start.starts_with(MAGIC)
 }
 
-pub struct ArchiveFrames<W> {
+pub struct ArchiveFrameWriter<W> {
     sink: W,
     checksum: u64,
     written: u64,
 }
 
-impl<W: Write> ArchiveFrames<W> {
-    pub fn new(mut sink: W, version: Version) -> Result<Self> {
+impl<W: Write> ArchiveFrameWriter<W> {
+    pub fn new(mut sink: W, version: ArchiveVersion) -> Result<Self> {
         let header = [&MAGIC[..], &(version as u32).to_le_bytes()].concat();
         sink.write_all(&header)?;
         Ok(Self { sink, checksum: version as u64, written: header.len() as u64 })
@@ -60,21 +58,21 @@ impl<W: Write> ArchiveFrames<W> {
     }
 }
 
-pub struct FrameReader<R> {
+pub struct ArchiveFrameReader<R> {
     source: R,
-    pub version: Version,
+    pub version: ArchiveVersion,
     checksum: u64,
 }
 
-impl<R: Read> FrameReader<R> {
+impl<R: Read> ArchiveFrameReader<R> {
     pub fn new(source: R) -> Result<Self> {
-        let mut reader = Self { source, version: Version::V1, checksum: 0 };
-        let magic = reader.up_to(MAGIC.len())?;
+        let mut reader = Self { source, version: ArchiveVersion::V1, checksum: 0 };
+        let magic = reader.read_up_to(MAGIC.len())?;
         ensure!(!magic.is_empty(), "not a fatlink archive: it is empty");
         ensure!(MAGIC.starts_with(&magic), "not a fatlink archive");
         reader.version = match u32::from_le_bytes(reader.array()?) {
-            1 => Version::V1,
-            2 => Version::V2,
+            1 => ArchiveVersion::V1,
+            2 => ArchiveVersion::V2,
             other => bail!(
                 "the archive has format version {other} and this fatlink reads 1 and 2: \
                  it needs a newer fatlink, or is damaged"
@@ -91,24 +89,24 @@ impl<R: Read> FrameReader<R> {
             length <= LARGEST_FRAME,
             "the archive is damaged: a block claims {length} bytes, which is past the limit"
         );
-        let payload = self.up_to(length)?;
+        let payload = self.read_up_to(length)?;
         let checksum = u64::from_le_bytes(self.array()?);
         self.checksum = xxh3_64_with_seed(&payload, self.checksum);
         ensure!(checksum == self.checksum, "the archive is damaged: a checksum does not match");
         if length == 0 {
-            ensure!(self.up_to(1)?.is_empty(), "the archive is damaged: more bytes follow its end");
+            ensure!(self.read_up_to(1)?.is_empty(), "the archive is damaged: more bytes follow its end");
         }
         Ok((length > 0).then_some(payload))
     }
 
-    /// Takes memory only as the bytes arrive.
-    fn up_to(&mut self, count: usize) -> Result<Vec<u8>> {
+    /// Reads at most `count` bytes. A false count costs nothing, since memory is taken only as bytes arrive.
+    fn read_up_to(&mut self, count: usize) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         (&mut self.source).take(count as u64).read_to_end(&mut bytes)?;
         Ok(bytes)
     }
 
     fn array<const N: usize>(&mut self) -> Result<[u8; N]> {
-        self.up_to(N)?.try_into().map_err(|_| anyhow::anyhow!(TRUNCATED))
+        self.read_up_to(N)?.try_into().ok().context("the archive is truncated")
     }
 }

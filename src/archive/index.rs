@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::streams::{Stream, StreamReaders, Streams};
-use super::wire::Put;
+use super::wire::StreamWriter;
 use crate::sys::conventions::fault_in_name;
 use crate::sys::text::{from_bytes, path_from_bytes, to_bytes};
 
@@ -25,11 +25,11 @@ pub struct Member {
     /// The path starts below the root, whose own path is empty.
     pub path: PathBuf,
     pub kind: MemberKind,
-    /// This has the twelve permission bits of a Unix mode.
+    /// The twelve permission bits of a Unix mode.
     pub mode: u32,
     /// The owner is recorded only where the mode makes a program run as its user or group.
     pub owner: Option<(u32, u32)>,
-    pub modified: Time,
+    pub modified: Timestamp,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,7 +49,7 @@ pub enum MemberKind {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Time {
+pub struct Timestamp {
     pub seconds: i64,
     pub nanoseconds: u32,
 }
@@ -64,7 +64,7 @@ impl Member {
         matches!(kind, MemberKind::File { .. }) && mode & (SET_USER | SET_GROUP) != 0
     }
 
-    /// The mode for a copy that has this owner. As with `cp -p`, a program never comes to run as somebody else.
+    /// Returns the mode for a copy that has this owner. As with `cp -p`, a set-ID bit is dropped if its ID differs.
     pub fn mode_for(&self, user: u32, group: u32) -> u32 {
         let lost = |differs: bool, bit: u32| if differs { bit } else { 0 };
         let dropped = self.owner.map_or(0, |owner| lost(owner.0 != user, SET_USER) | lost(owner.1 != group, SET_GROUP));
@@ -80,7 +80,7 @@ impl Member {
 /// `members` start with the root and are in the order of a sorted, depth-first walk.
 pub fn write(members: &[Member]) -> Result<Streams> {
     let (mut numbers, mut names) = (Vec::new(), Vec::new());
-    let mut previous = Time::default();
+    let mut previous = Timestamp::default();
     numbers.put_number(members.len() as u64);
     for member in members {
         numbers.put_number(member.path.components().count() as u64);
@@ -112,8 +112,8 @@ pub fn write(members: &[Member]) -> Result<Streams> {
     }
     let mut streams = Streams::default();
     (streams[Stream::Layout], streams[Stream::Text]) = (numbers, names);
-    // The reader's limits are the only statement of what an archive can hold.
-    let read_back = read(streams.since(Default::default())).context("the tree does not fit an archive")?;
+    // Only the reader checks the limits, so reading the index back is what enforces them.
+    let read_back = read(streams.readers()).context("the tree does not fit an archive")?;
     ensure!(read_back == members, "the tree changed while it was read");
     Ok(streams)
 }
@@ -122,11 +122,11 @@ pub fn read(readers: StreamReaders) -> Result<Vec<Member>> {
     let (mut numbers, mut names) = (readers[Stream::Layout], readers[Stream::Text]);
     let mut members: Vec<Member> = Vec::new();
     // The last member at each depth, down to the newest.
-    let mut branch: Vec<usize> = Vec::new();
+    let mut latest_by_depth: Vec<usize> = Vec::new();
     let (mut path_bytes, mut content_bytes) = (0, 0_u64);
     for position in 0..numbers.count(MOST_MEMBERS, "files")? {
-        let depth = numbers.count(branch.len(), "levels of directories")?;
-        let path = place(&members, &branch, depth, names.terminated()?)?;
+        let depth = numbers.count(latest_by_depth.len(), "levels of directories")?;
+        let path = checked_path(&members, &latest_by_depth, depth, names.terminated()?)?;
         let kind = match numbers.byte()? {
             0 => MemberKind::Directory,
             1 => MemberKind::File { size: numbers.number()? },
@@ -145,37 +145,37 @@ pub fn read(readers: StreamReaders) -> Result<Vec<Member>> {
         let nanoseconds = numbers.step(previous.nanoseconds.into())?.try_into()?;
         ensure!(nanoseconds < 1_000_000_000, "a time is out of range");
 
-        let member = Member { path, kind, mode, owner, modified: Time { seconds, nanoseconds } };
+        let member = Member { path, kind, mode, owner, modified: Timestamp { seconds, nanoseconds } };
         check_link(&member, &members)?;
         path_bytes += member.path.as_os_str().len();
         ensure!(path_bytes <= MOST_PATH_BYTES, "its paths come to more than the limit of {MOST_PATH_BYTES} bytes");
         content_bytes = content_bytes.checked_add(member.size()).context("its sizes do not fit in 64 bits")?;
         members.push(member);
-        branch.truncate(depth);
-        branch.push(position);
+        latest_by_depth.truncate(depth);
+        latest_by_depth.push(position);
     }
     ensure!(members.first().is_some_and(|root| root.kind == MemberKind::Directory), "its root is no directory");
     Ok(members)
 }
 
 /// Checks a new member's name, and returns its path.
-fn place(members: &[Member], branch: &[usize], depth: usize, name: &[u8]) -> Result<PathBuf> {
+fn checked_path(members: &[Member], latest_by_depth: &[usize], depth: usize, name: &[u8]) -> Result<PathBuf> {
     if depth == 0 {
         ensure!(members.is_empty() && name.is_empty(), "it has more than one root");
         return Ok(PathBuf::new());
     }
     let is_one_name = !matches!(name, b"" | b"." | b"..") && !name.contains(&b'/');
-    let fault = fault_in_name(name);
+    let objection = fault_in_name(name);
     let name = &*from_bytes(name);
     ensure!(is_one_name, "{name:.100?} is not the name of a file");
-    if let Some(fault) = fault {
-        bail!(ForeignName(format!("{name:.100?}: {fault}")));
+    if let Some(objection) = objection {
+        bail!(ForeignName(format!("{name:.100?}: {objection}")));
     }
-    let parent = &members[branch[depth - 1]];
+    let parent = &members[latest_by_depth[depth - 1]];
     ensure!(parent.kind == MemberKind::Directory, "{:?} has files below it but is no directory", parent.path);
     let length = parent.path.as_os_str().len() + name.len();
     ensure!(length < LONGEST_PATH, "a path is longer than the limit of {LONGEST_PATH} bytes");
-    let sibling = branch.get(depth).and_then(|&sibling| members[sibling].path.file_name());
+    let sibling = latest_by_depth.get(depth).and_then(|&sibling| members[sibling].path.file_name());
     ensure!(sibling.is_none_or(|sibling| sibling < name), "{name:?} is repeated or out of order");
     Ok(parent.path.join(name))
 }

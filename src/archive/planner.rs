@@ -27,35 +27,38 @@ const MOST_SECTIONS: u16 = 4096;
 const SMALLEST_HOST_PART: usize = 256;
 const SCAN_STEP: usize = 16 << 20;
 
-pub struct Piece {
+pub struct PlannedPiece {
     pub range: Range<usize>,
     /// Their ranges count from the piece's start.
     pub parts: Vec<Part>,
 }
 
 /// Returns pieces that cover `range` of a file, in order.
-pub fn pieces(file: &[u8], range: Range<usize>) -> Vec<Piece> {
+pub fn pieces(file: &[u8], range: Range<usize>) -> Vec<PlannedPiece> {
     let content = &file[..range.end];
     let mut pieces = Vec::new();
+    // A catalogue is a small MessagePack map, whose first key is a short string.
     if let (0, [0x81..=0x8f, 0xa1..=0xbf, ..]) = (range.start, content) {
-        catalogue_pieces(content, &mut pieces);
+        add_catalogue_pieces(content, &mut pieces);
     }
     let mut done = pieces.last().map_or(range.start, |piece| piece.range.end);
     let host = ElfParts::parse(file).filter(|_| !file.starts_with(CODE_OBJECT_START));
     let host_parts = host.map(|host| host.host_parts()).unwrap_or_default();
-    for start in find_all(&file[range.clone()], CODE_OBJECT_START).map(|offset| range.start + offset) {
-        if let Some(object) = ElfParts::parse(&content[start..]).filter(|_| start >= done) {
-            cut(done..start, &host_parts, 0, &mut pieces);
+    for start in occurrences(&file[range.clone()], CODE_OBJECT_START).map(|offset| range.start + offset) {
+        if start >= done
+            && let Some(object) = ElfParts::parse(&content[start..])
+        {
+            add_pieces(done..start, &host_parts, 0, &mut pieces);
             done = start + object.size;
-            cut(0..object.size, &object.device_parts(), start, &mut pieces);
+            add_pieces(0..object.size, &object.device_parts(), start, &mut pieces);
         }
     }
-    cut(done..content.len(), &host_parts, 0, &mut pieces);
+    add_pieces(done..content.len(), &host_parts, 0, &mut pieces);
     pieces
 }
 
-/// Finds each place where `needle` occurs. A mapped file does not stay in memory for having been searched.
-fn find_all<'a>(content: &'a [u8], needle: &'a [u8]) -> impl Iterator<Item = usize> + 'a {
+/// Finds each offset of `needle`, and releases the pages of a large mapped file once they have been searched.
+fn occurrences<'a>(content: &'a [u8], needle: &'a [u8]) -> impl Iterator<Item = usize> + 'a {
     (0..content.len()).step_by(SCAN_STEP).flat_map(move |start| {
         let window = &content[start..content.len().min(start + SCAN_STEP + needle.len() - 1)];
         let found: Vec<usize> = memmem::find_iter(window, needle).map(|offset| start + offset).collect();
@@ -66,7 +69,8 @@ fn find_all<'a>(content: &'a [u8], needle: &'a [u8]) -> impl Iterator<Item = usi
     })
 }
 
-fn catalogue_pieces(content: &[u8], pieces: &mut Vec<Piece>) {
+/// Stops where the content turns out not to be MessagePack.
+fn add_catalogue_pieces(content: &[u8], pieces: &mut Vec<PlannedPiece>) {
     let mut start = 0;
     while start < content.len() {
         let window = &content[start..content.len().min(start + LARGEST_PIECE)];
@@ -75,13 +79,14 @@ fn catalogue_pieces(content: &[u8], pieces: &mut Vec<Piece>) {
         if size < window.len() && size < LARGEST_PIECE / 2 {
             return;
         }
-        pieces.push(Piece { range: start..start + size, parts: vec![Part::new(Transform::MessagePack, 0..size)] });
+        pieces
+            .push(PlannedPiece { range: start..start + size, parts: vec![Part::new(Transform::MessagePack, 0..size)] });
         start += size;
     }
 }
 
 /// Adds pieces for `range` of an ELF file that starts at `origin`.
-fn cut(range: Range<usize>, parts: &[Part], origin: usize, pieces: &mut Vec<Piece>) {
+fn add_pieces(range: Range<usize>, parts: &[Part], origin: usize, pieces: &mut Vec<PlannedPiece>) {
     let mut start = range.start;
     while start < range.end {
         let mut end = range.end.min(start + LARGEST_PIECE);
@@ -90,16 +95,17 @@ fn cut(range: Range<usize>, parts: &[Part], origin: usize, pieces: &mut Vec<Piec
             end = straddling.map(|extent| extent.start).min().unwrap_or(end);
         }
         let parts = parts.iter().filter_map(|part| clipped(part, start..end)).collect();
-        pieces.push(Piece { range: origin + start..origin + end, parts });
+        pieces.push(PlannedPiece { range: origin + start..origin + end, parts });
         start = end;
     }
 }
 
+/// Returns the range that spans a part and its strings.
 fn extent(part: &Part) -> Range<usize> {
     part.range.start.min(part.strings.start)..part.range.end.max(part.strings.end)
 }
 
-/// Returns as much of a part as a piece can hold.
+/// Returns what lies within `piece` of a part, counted from the piece's start. Only some transforms can be cut.
 fn clipped(part: &Part, piece: Range<usize>) -> Option<Part> {
     let shifted = |range: &Range<usize>| range.start - piece.start..range.end - piece.start;
     if piece.start <= extent(part).start && extent(part).end <= piece.end {

@@ -5,8 +5,8 @@ use std::io::Read;
 use anyhow::{Context, Result, bail, ensure};
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::block::Block;
-use super::frames::FrameReader;
+use super::block::ArchiveBlock;
+use super::frames::ArchiveFrameReader;
 use super::streams::{Stream, StreamReaders};
 use super::transform::TransformDecoder;
 use super::{Expansion, Member, index, record};
@@ -14,7 +14,8 @@ use crate::base::memory;
 
 const DAMAGED: &str = "the archive is damaged";
 
-/// Takes the content of all files, one after the other. It is sound only once [`ArchiveReader::restore`] has succeeded.
+/// Takes the content of all files, one after the other.
+/// That content can be trusted only once [`ArchiveReader::restore`] has succeeded.
 pub trait ContentSink {
     fn write(&mut self, content: &[u8]) -> Result<()>;
     /// The next file has the same content as the member `original`.
@@ -23,10 +24,10 @@ pub trait ContentSink {
 }
 
 pub struct ArchiveReader<R> {
-    frames: FrameReader<R>,
+    frames: ArchiveFrameReader<R>,
 }
 
-pub(super) enum ReadRecord<'a> {
+pub(super) enum LayoutRecord<'a> {
     Content(&'a [u8]),
     Copy { original: usize },
     Expansion(Expansion),
@@ -35,10 +36,10 @@ pub(super) enum ReadRecord<'a> {
 impl<R: Read> ArchiveReader<R> {
     /// Reads as far as the list of files, which starts with the root.
     pub fn new(source: R) -> Result<(Self, Vec<Member>)> {
-        let mut frames = FrameReader::new(source)?;
+        let mut frames = ArchiveFrameReader::new(source)?;
         let payload = frames.next()?.context("it has no list of files").context(DAMAGED)?;
         let block = decompress(&payload)?;
-        let members = index::read(block.streams.since(Default::default()))
+        let members = index::read(block.streams.readers())
             .map_err(|error| if error.is::<index::ForeignName>() { error } else { error.context(DAMAGED) })?;
         Ok((Self { frames }, members))
     }
@@ -53,16 +54,16 @@ impl<R: Read> ArchiveReader<R> {
         while let Some(payload) = self.frames.next()? {
             let block = decompress(&payload)?;
             drop(payload);
-            let mut readers = block.streams.since(Default::default());
+            let mut readers = block.streams.readers();
             let (mut decoder, mut hash) = (TransformDecoder::default(), Xxh3Default::new());
             while !readers[Stream::Layout].is_empty() {
                 match next_record(&mut readers, &mut decoder).context(DAMAGED)? {
-                    ReadRecord::Content(content) => {
+                    LayoutRecord::Content(content) => {
                         hash.update(content);
                         sink.write(content)?;
                     }
-                    ReadRecord::Copy { original } => sink.copy(original)?,
-                    ReadRecord::Expansion(expansion) => {
+                    LayoutRecord::Copy { original } => sink.copy(original)?,
+                    LayoutRecord::Expansion(expansion) => {
                         let is_known = expansion.packaging.version() <= self.frames.version;
                         ensure!(is_known, "{DAMAGED}: it has a record that its version lacks");
                         sink.begin_expansion(expansion)?;
@@ -76,23 +77,23 @@ impl<R: Read> ArchiveReader<R> {
     }
 }
 
-fn decompress(payload: &[u8]) -> Result<Block> {
-    Block::decompress(payload)
+fn decompress(payload: &[u8]) -> Result<ArchiveBlock> {
+    ArchiveBlock::decompress(payload)
         .map_err(|error| if memory::is_exhausted(&error) { error } else { error.context(DAMAGED) })
 }
 
 pub(super) fn next_record<'a, 's: 'a>(
     readers: &mut StreamReaders<'s>,
     decoder: &'a mut TransformDecoder,
-) -> Result<ReadRecord<'a>> {
+) -> Result<LayoutRecord<'a>> {
     let stream = match readers[Stream::Layout].byte()? {
         record::PLAIN => Stream::Plain,
         record::BUNDLE => Stream::Bundles,
-        record::PIECE => return decoder.decode(readers).map(ReadRecord::Content),
-        record::EXPANSION => return Expansion::read(&mut readers[Stream::Layout]).map(ReadRecord::Expansion),
-        record::COPY => return Ok(ReadRecord::Copy { original: readers[Stream::Layout].number()?.try_into()? }),
+        record::PIECE => return decoder.decode(readers).map(LayoutRecord::Content),
+        record::EXPANSION => return Expansion::read(&mut readers[Stream::Layout]).map(LayoutRecord::Expansion),
+        record::COPY => return Ok(LayoutRecord::Copy { original: readers[Stream::Layout].number()?.try_into()? }),
         other => bail!("unknown record {other}"),
     };
     let count = readers[Stream::Layout].number()?.try_into()?;
-    readers[stream].bytes(count).map(ReadRecord::Content)
+    readers[stream].bytes(count).map(LayoutRecord::Content)
 }

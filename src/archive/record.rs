@@ -2,14 +2,16 @@
 
 use anyhow::{Result, bail};
 
-use super::frames::Version;
-use super::wire::{Put, StreamReader};
+use super::frames::ArchiveVersion;
+use super::wire::{StreamReader, StreamWriter};
 
 /// A count of bytes from the plain stream.
 pub const PLAIN: u8 = 0;
 /// A count of bytes from the stream of compressed bundles.
 pub const BUNDLE: u8 = 1;
+/// A piece of a file that has transformed parts.
 pub const PIECE: u8 = 2;
+/// An [`Expansion`], whose content the next records give.
 pub const EXPANSION: u8 = 3;
 /// A whole file, by the number of an earlier member with the same content.
 pub const COPY: u8 = 4;
@@ -24,22 +26,22 @@ pub enum Packaging {
 }
 
 impl Packaging {
-    /// The first version of the format that has it.
-    pub fn version(self) -> Version {
-        if self.is_bundle() { Version::V1 } else { Version::V2 }
+    /// Returns the first version of the format that has this packaging.
+    pub fn version(self) -> ArchiveVersion {
+        if self.is_bundle() { ArchiveVersion::V1 } else { ArchiveVersion::V2 }
     }
 
-    /// The others are always a whole file.
+    /// Only a bundle can lie within a larger file.
     pub fn is_bundle(self) -> bool {
         matches!(self, Self::BundleV2 | Self::BundleV3)
     }
 }
 
-/// Announces that the next bytes are the content of something compressed, not that itself.
+/// Announces that the next bytes were inflated from something compressed, and must be compressed again.
 #[derive(Clone, Copy, Debug)]
 pub struct Expansion {
     pub packaging: Packaging,
-    /// The room that it took in its file.
+    /// How many bytes of its file it took while it was compressed.
     pub stored_size: u64,
     pub content_size: u64,
 }

@@ -2,7 +2,7 @@
 
 use std::ops::{Index, IndexMut};
 
-use super::codec::Family;
+use super::codec::EncodingFamily;
 use super::wire::StreamReader;
 
 /// The order is the format's numbering.
@@ -22,12 +22,14 @@ pub enum Stream {
     SpirV,
     /// Each name, the first time that it occurs.
     Text,
-    /// Which long name is meant.
+    /// References to the long names that kernels have.
     Stems,
+    /// A symbol table's name tokens, its constant values and its addresses.
     Symbols,
     Constants,
     Addresses,
     Descriptors,
+    /// The structure of MessagePack, and the three kinds of numbers in Tensile's tables.
     Metadata,
     ProblemSizes,
     Solutions,
@@ -48,12 +50,13 @@ impl Stream {
         Descriptors, Metadata, ProblemSizes, Solutions, Floats, Tables, Ranges, Locations, DebugInfo,
     ];
 
-    pub fn family(self) -> Option<Family> {
+    /// Returns how the stream's instructions are encoded, if it holds AMDGPU code.
+    pub fn family(self) -> Option<EncodingFamily> {
         match self {
-            Gfx9 => Some(Family::Gfx9),
-            Gfx10 => Some(Family::Gfx10),
-            Gfx11 => Some(Family::Gfx11),
-            Gfx12 => Some(Family::Gfx12),
+            Gfx9 => Some(EncodingFamily::Gfx9),
+            Gfx10 => Some(EncodingFamily::Gfx10),
+            Gfx11 => Some(EncodingFamily::Gfx11),
+            Gfx12 => Some(EncodingFamily::Gfx12),
             _ => None,
         }
     }
@@ -64,7 +67,7 @@ pub struct PerStream<T>(pub [T; Stream::ALL.len()]);
 
 pub type Streams = PerStream<Vec<u8>>;
 pub type StreamReaders<'a> = PerStream<StreamReader<'a>>;
-pub type Lengths = PerStream<usize>;
+pub type StreamLengths = PerStream<usize>;
 
 impl<T> Index<Stream> for PerStream<T> {
     type Output = T;
@@ -81,7 +84,7 @@ impl<T> IndexMut<Stream> for PerStream<T> {
 }
 
 impl Streams {
-    pub fn lengths(&self) -> Lengths {
+    pub fn lengths(&self) -> StreamLengths {
         PerStream(self.0.each_ref().map(Vec::len))
     }
 
@@ -89,12 +92,16 @@ impl Streams {
         self.0.iter().map(Vec::len).sum()
     }
 
+    pub fn readers(&self) -> StreamReaders<'_> {
+        self.readers_since(StreamLengths::default())
+    }
+
     /// Returns readers of what was added since the streams had these lengths.
-    pub fn since(&self, starts: Lengths) -> StreamReaders<'_> {
+    pub fn readers_since(&self, starts: StreamLengths) -> StreamReaders<'_> {
         PerStream(Stream::ALL.map(|stream| StreamReader(&self[stream][starts[stream]..])))
     }
 
-    pub fn truncate(&mut self, lengths: Lengths) {
+    pub fn truncate(&mut self, lengths: StreamLengths) {
         self.0.iter_mut().zip(lengths.0).for_each(|(stream, length)| stream.truncate(length));
     }
 }

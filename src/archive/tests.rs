@@ -2,10 +2,10 @@
 
 use fastrand::Rng;
 
-use super::block::Block;
-use super::frames::FrameReader;
+use super::block::ArchiveBlock;
+use super::frames::ArchiveFrameReader;
 use super::streams::{Stream, Streams};
-use super::wire::Put;
+use super::wire::StreamWriter;
 use super::{ArchiveReader, decodes};
 
 const DEFAULT: &[u8] = include_bytes!("../../tests/archives/v1-default.fatlink");
@@ -13,14 +13,14 @@ const SMALLEST: &[u8] = include_bytes!("../../tests/archives/v1-smallest.fatlink
 const EXPAND: &[u8] = include_bytes!("../../tests/archives/v1-expand.fatlink");
 
 fn payloads(archive: &[u8]) -> Vec<Vec<u8>> {
-    let mut frames = FrameReader::new(archive).unwrap();
+    let mut frames = ArchiveFrameReader::new(archive).unwrap();
     std::iter::from_fn(|| frames.next().unwrap()).collect()
 }
 
 fn change(bytes: &mut [u8], rng: &mut Rng) {
-    let place = rng.usize(..bytes.len());
-    let (run, value) = [(1, rng.u8(..)), (1, bytes[place] ^ 1), (9, 0xff), (4, 0)][rng.usize(..4)];
-    bytes[place..].iter_mut().take(run).for_each(|byte| *byte = value);
+    let offset = rng.usize(..bytes.len());
+    let (run, value) = [(1, rng.u8(..)), (1, bytes[offset] ^ 1), (9, 0xff), (4, 0)][rng.usize(..4)];
+    bytes[offset..].iter_mut().take(run).for_each(|byte| *byte = value);
 }
 
 /// A payload of streams that are not compressed.
@@ -38,10 +38,10 @@ fn stored(streams: &Streams) -> Vec<u8> {
 fn every_byte_is_checked() {
     let opens = |bytes: &[u8]| ArchiveReader::new(bytes).and_then(|(reader, _)| reader.skip_content()).is_ok();
     assert!(opens(EXPAND));
-    for place in 0..EXPAND.len() {
+    for offset in 0..EXPAND.len() {
         let mut changed = EXPAND.to_vec();
-        changed[place] ^= 1 << (place % 8);
-        assert!(!opens(&changed) && !opens(&EXPAND[..place]), "byte {place}");
+        changed[offset] ^= 1 << (offset % 8);
+        assert!(!opens(&changed) && !opens(&EXPAND[..offset]), "byte {offset}");
     }
 }
 
@@ -51,7 +51,7 @@ fn changed_streams_cause_errors_and_no_panic() {
     let mut rng = Rng::with_seed(1);
     for (kind, payload) in payloads.iter().enumerate() {
         let is_accepted = |streams: &Streams| decodes(&stored(streams))[kind];
-        let sound = Block::decompress(payload).unwrap().streams;
+        let sound = ArchiveBlock::decompress(payload).unwrap().streams;
         assert!(is_accepted(&sound));
         let mut refused = 0;
         for stream in Stream::ALL.into_iter().filter(|&stream| !sound[stream].is_empty()) {
@@ -82,7 +82,7 @@ fn changed_segments_cause_errors_and_no_panic() {
 /// A transform that the committed archive did not use could change unnoticed.
 #[test]
 fn the_committed_archive_uses_every_stream() {
-    let block = Block::decompress(&payloads(SMALLEST)[1]).unwrap();
+    let block = ArchiveBlock::decompress(&payloads(SMALLEST)[1]).unwrap();
     let unused = Vec::from_iter(Stream::ALL.into_iter().filter(|&stream| block.streams[stream].is_empty()));
     assert_eq!(unused, [Stream::Bundles]);
 }

@@ -4,7 +4,7 @@
 
 use anyhow::{Context, Result, bail};
 
-pub trait Put {
+pub trait StreamWriter {
     fn put_number(&mut self, number: u64);
     /// Writes the difference from `from` to `to`, which may wrap.
     fn put_step(&mut self, from: u64, to: u64);
@@ -14,7 +14,7 @@ pub trait Put {
     fn put_terminated(&mut self, text: &[u8]);
 }
 
-impl Put for Vec<u8> {
+impl StreamWriter for Vec<u8> {
     fn put_number(&mut self, mut number: u64) {
         while number >= 0x80 {
             self.push(number as u8 | 0x80);

@@ -7,41 +7,42 @@ use std::ops::Range;
 use anyhow::{Result, ensure};
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::block::Block;
-use super::frames::{ArchiveFrames, Version};
+use super::block::ArchiveBlock;
+use super::frames::{ArchiveFrameWriter, ArchiveVersion};
 use super::streams::{Stream, Streams};
 use super::transform::{self, TransformEncoder};
-use super::wire::Put;
+use super::wire::StreamWriter;
 use super::{CodecEffort, Expansion, Member, index, planner, record};
 use crate::base::release;
 
 /// A block ends once its streams hold this much. The last piece can still add twice its own size.
 const FULL_BLOCK: usize = 191 << 20;
+/// Bytes that need no transform are added this many at a time, so that a block can end within a large file.
 const COPY_STEP: usize = 16 << 20;
 
-pub struct Writer<W> {
-    frames: ArchiveFrames<W>,
+pub struct ArchiveWriter<W> {
+    frames: ArchiveFrameWriter<W>,
     effort: CodecEffort,
-    version: Version,
+    version: ArchiveVersion,
     streams: Streams,
     encoder: TransformEncoder,
     content_hash: Xxh3Default,
-    /// The bytes at the end of the plain stream that have no record yet. Many files share one.
+    /// This many bytes at the end of the plain stream have no record yet, so that many files can share one.
     unrecorded: u64,
     bundle_cost: u64,
 }
 
-pub struct Written {
+pub struct WrittenArchive {
     pub size: u64,
     /// How much of the size is bundles that were compressed already.
     pub bundle_cost: u64,
 }
 
-impl<W: Write> Writer<W> {
+impl<W: Write> ArchiveWriter<W> {
     /// `members` start with the root and are in the order of a sorted, depth-first walk.
-    pub fn new(sink: W, members: &[Member], effort: CodecEffort, version: Version) -> Result<Self> {
-        let (index, _) = Block { streams: index::write(members)?, content_hash: 0 }.compress(effort)?;
-        let mut frames = ArchiveFrames::new(sink, version)?;
+    pub fn new(sink: W, members: &[Member], effort: CodecEffort, version: ArchiveVersion) -> Result<Self> {
+        let (index, _) = ArchiveBlock { streams: index::write(members)?, content_hash: 0 }.compress(effort)?;
+        let mut frames = ArchiveFrameWriter::new(sink, version)?;
         frames.write(&index)?;
         let (streams, encoder, content_hash) = Default::default();
         Ok(Self { frames, effort, version, streams, encoder, content_hash, unrecorded: 0, bundle_cost: 0 })
@@ -52,12 +53,12 @@ impl<W: Write> Writer<W> {
         for piece in planner::pieces(file, range) {
             let bytes = &file[piece.range];
             if !piece.parts.is_empty() && self.add_transformed(bytes, piece.parts) {
-                self.added(bytes)?;
+                self.after_adding(bytes)?;
             } else {
                 for step in bytes.chunks(COPY_STEP) {
                     self.streams[Stream::Plain].extend_from_slice(step);
                     self.unrecorded += step.len() as u64;
-                    self.added(step)?;
+                    self.after_adding(step)?;
                 }
             }
             progress(bytes.len() as u64);
@@ -70,7 +71,7 @@ impl<W: Write> Writer<W> {
         for step in bundle.chunks(COPY_STEP) {
             self.begin_record(record::BUNDLE).put_number(step.len() as u64);
             self.streams[Stream::Bundles].extend_from_slice(step);
-            self.added(step)?;
+            self.after_adding(step)?;
         }
         Ok(())
     }
@@ -78,19 +79,19 @@ impl<W: Write> Writer<W> {
     /// Adds a whole file that has the content of the earlier member `original`.
     pub fn add_copy(&mut self, original: usize) -> Result<()> {
         self.begin_record(record::COPY).put_number(original as u64);
-        self.added(&[])
+        self.after_adding(&[])
     }
 
-    /// Its content must be added next.
+    /// The caller must add the expansion's content next.
     pub fn begin_expansion(&mut self, expansion: Expansion) -> Result<()> {
         ensure!(expansion.packaging.version() <= self.version, "the tree changed while it was read");
         expansion.write(self.begin_record(record::EXPANSION));
         Ok(())
     }
 
-    pub fn finish(mut self) -> Result<Written> {
+    pub fn finish(mut self) -> Result<WrittenArchive> {
         self.end_block()?;
-        Ok(Written { size: self.frames.finish()?, bundle_cost: self.bundle_cost })
+        Ok(WrittenArchive { size: self.frames.finish()?, bundle_cost: self.bundle_cost })
     }
 
     fn add_transformed(&mut self, piece: &[u8], parts: Vec<transform::Part>) -> bool {
@@ -102,7 +103,7 @@ impl<W: Write> Writer<W> {
         is_exact
     }
 
-    fn added(&mut self, content: &[u8]) -> Result<()> {
+    fn after_adding(&mut self, content: &[u8]) -> Result<()> {
         self.content_hash.update(content);
         release(content);
         if self.streams.total() >= FULL_BLOCK || self.encoder.is_full() { self.end_block() } else { Ok(()) }
@@ -128,7 +129,8 @@ impl<W: Write> Writer<W> {
         }
         self.encoder = TransformEncoder::default();
         let content_hash = mem::take(&mut self.content_hash).digest();
-        let (payload, costs) = Block { streams: mem::take(&mut self.streams), content_hash }.compress(self.effort)?;
+        let (payload, costs) =
+            ArchiveBlock { streams: mem::take(&mut self.streams), content_hash }.compress(self.effort)?;
         self.bundle_cost += costs[Stream::Bundles] as u64;
         self.frames.write(&payload)
     }

@@ -13,14 +13,14 @@ use super::arguments::source_date_epoch;
 use super::phrases::{counted, size};
 use super::report::{Failures, ReportStyle, Summary};
 use super::rewrite::{CompressOptions, compress_in_place};
-use crate::archive::{CodecEffort, Member, MemberKind, Time};
+use crate::archive::{CodecEffort, Member, MemberKind, Timestamp};
 use crate::formats::container;
 use crate::io::is_standard_output;
-use crate::jobs::pack::{Compressed, PackOptions, Packed, Packing, Unpacking};
+use crate::jobs::pack::{CompressedCounts, PackOptions, Packed, Packing, Unpacking};
 use crate::settings::Settings;
 use crate::tree::has_wheel_ending;
 
-/// What real kpack archives and Tensile libraries gave.
+/// The gain is what real kpack archives and Tensile libraries showed.
 const GAIN_OF_EXPANDING: &str = "--expand cuts that to about a half or a third, and further with --smallest. \
     They would unpack to the same content, but not the same bytes";
 
@@ -51,8 +51,7 @@ pub struct Pack {
 }
 
 #[derive(Args)]
-#[command(group = ArgGroup::new("compression").multiple(true).requires("compress"))]
-#[command(mut_group("compression", |group| group.args(["smallest", "for_download", "wrap", "rocm", "oneapi"])))]
+#[command(group = compression_options().multiple(true).requires("compress"))]
 pub struct Unpack {
     /// The archive, or - for standard input
     file: PathBuf,
@@ -71,6 +70,12 @@ pub struct Unpack {
     compression: CompressOptions,
 }
 
+/// Every option that `unpack` shares with `compress`, so that none can be given to no effect.
+fn compression_options() -> ArgGroup {
+    let options = CompressOptions::augment_args(clap::Command::default());
+    ArgGroup::new("compression").args(options.get_arguments().map(clap::Arg::get_id))
+}
+
 impl PackCommand {
     pub fn run(self, settings: &Settings) -> Result<ExitCode> {
         match self {
@@ -87,7 +92,7 @@ impl Pack {
             "an archive is not for a terminal; redirect it, or name a file"
         );
         let effort = if self.smallest || settings.smallest { CodecEffort::Smallest } else { CodecEffort::Default };
-        let latest_time = source_date_epoch()?.map(|seconds| Time { seconds, nanoseconds: 0 });
+        let latest_time = source_date_epoch()?.map(|seconds| Timestamp { seconds, nanoseconds: 0 });
         let options = PackOptions { effort, expand: self.expand, latest_time };
         let packing = Packing::new(&self.dir, &self.output, options)?;
         let bar = self.style.bar(content_size(&packing.members), "packing");
@@ -106,7 +111,7 @@ impl Pack {
             ("catalogues", "catalogue", &packed.catalogues),
         ];
         let (mut all_expanded, mut all_stored, mut all_cost) = (Vec::new(), Vec::new(), 0);
-        for (key, noun, &Compressed { expanded, stored, cost }) in kinds {
+        for (key, noun, &CompressedCounts { expanded, stored, cost }) in kinds {
             json[key] = json!({"expanded": expanded, "stored": stored, "stored_size": cost});
             all_expanded.extend((expanded > 0).then(|| counted(expanded, noun)));
             all_stored.extend((stored > 0).then(|| counted(stored, &format!("compressed {noun}"))));
@@ -151,7 +156,7 @@ impl Unpack {
     }
 }
 
-/// This is never true of a link, which may lead out of the tree.
+/// A symbolic link never counts, because it may lead out of the tree.
 fn may_hold_code(path: &Path) -> bool {
     let starts_like_code = || {
         let mut start = Vec::new();
@@ -170,7 +175,7 @@ fn file_count(members: &[Member]) -> usize {
     members.iter().filter(|member| member.kind != MemberKind::Directory).count()
 }
 
-/// Such as `3 files (9.6 MB)`.
+/// Returns a phrase such as `3 files (9.6 MB)`.
 pub fn contents(members: &[Member]) -> String {
     format!("{} ({})", counted(file_count(members), "file"), size(content_size(members)))
 }

@@ -3,22 +3,22 @@
 //! Unrolled code repeats a pattern with rising registers and offsets, and similar kernels differ in where their
 //! registers start. As differences, both become the exact repeats that LZMA finds.
 
-use super::Family;
+use super::EncodingFamily;
 
 const SLOT_BITS: u32 = 14;
 
-pub fn apply(family: Family, code: &mut [u8]) {
+pub fn apply(family: EncodingFamily, code: &mut [u8]) {
     walk(family, code, |stored, last, fixed| (subtract(stored, last, fixed), stored));
 }
 
-pub fn undo(family: Family, code: &mut [u8]) {
+pub fn undo(family: EncodingFamily, code: &mut [u8]) {
     walk(family, code, |stored, last, fixed| {
         let word = add(stored, last, fixed);
         (word, word)
     });
 }
 
-/// Carries pass through the `fixed` bits, which keep the value that they have in `word`.
+/// Adds as if the `fixed` bits were not there: carries pass over them, and they keep their value in `word`.
 fn add(word: u32, last: u32, fixed: u32) -> u32 {
     word & fixed | (word | fixed).wrapping_add(last & !fixed) & !fixed
 }
@@ -27,8 +27,9 @@ fn subtract(word: u32, last: u32, fixed: u32) -> u32 {
     word & fixed | (word & !fixed).wrapping_sub(last & !fixed) & !fixed
 }
 
-/// `change` gives what to store in place of a word, and the word as the GPU sees it.
-fn walk(family: Family, code: &mut [u8], change: impl Fn(u32, u32, u32) -> (u32, u32)) {
+/// `change` takes a word, the last one in that position of that opcode, and the opcode's bits.
+/// It returns what to store in place of the word, and the word as the GPU sees it.
+fn walk(family: EncodingFamily, code: &mut [u8], change: impl Fn(u32, u32, u32) -> (u32, u32)) {
     let mut history = vec![[0; 3]; 1 << SLOT_BITS];
     let mut words = code.as_chunks_mut::<4>().0.iter_mut();
     let step = |word: &mut [u8; 4], last: &mut u32, fixed: u32| {

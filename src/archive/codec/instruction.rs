@@ -5,14 +5,14 @@
 
 /// GPUs that encode their instructions alike.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Family {
+pub enum EncodingFamily {
     /// GCN and CDNA.
     Gfx9,
     Gfx10,
     Gfx11,
     Gfx12,
 }
-use Family::*;
+use EncodingFamily::*;
 
 /// The source operand that says a constant follows the instruction.
 const LITERAL: u32 = 255;
@@ -41,14 +41,14 @@ const SMEM: u32 = 0b11_1101;
 
 /// A run of bits in an instruction's first two words.
 #[derive(Clone, Copy)]
-pub struct Field {
+pub struct OperandField {
     pub shift: u32,
     pub width: u32,
     /// Adding this to a register's number gives the number that a 9-bit source operand has for it.
     pub register_base: Option<u32>,
 }
 
-impl Field {
+impl OperandField {
     pub fn mask(self) -> u64 {
         ((1 << self.width) - 1) << self.shift
     }
@@ -58,20 +58,20 @@ impl Field {
     }
 }
 
-const fn source(shift: u32, width: u32) -> Field {
-    Field { shift, width, register_base: Some(0) }
+const fn source(shift: u32, width: u32) -> OperandField {
+    OperandField { shift, width, register_base: Some(0) }
 }
 
-const fn vector(shift: u32) -> Field {
-    Field { shift, width: 8, register_base: Some(256) }
+const fn vector(shift: u32) -> OperandField {
+    OperandField { shift, width: 8, register_base: Some(256) }
 }
 
-const fn bits(shift: u32, width: u32) -> Field {
-    Field { shift, width, register_base: None }
+const fn bits(shift: u32, width: u32) -> OperandField {
+    OperandField { shift, width, register_base: None }
 }
 
-impl Family {
-    /// The bits of a first word that name its encoding and operation. They alone decide this mask.
+impl EncodingFamily {
+    /// Returns the bits of a first word that name its encoding and operation. The mask depends on no other bits.
     #[inline]
     pub fn opcode_mask(self, word: u32) -> u32 {
         match word >> 30 {
@@ -99,7 +99,7 @@ impl Family {
     pub fn has_second_word(self, word: u32) -> bool {
         match word >> 30 {
             0 | 1 => {
-                // The multiply-adds with a constant, and the readers that announce a literal, SDWA or DPP.
+                // Four multiply-adds always have a constant. Elsewhere the first source announces a literal, SDWA or DPP.
                 let always = if self == Gfx9 { [23, 24, 36, 37] } else { [44, 45, 55, 56] };
                 always.contains(&(word >> 25)) || matches!(word & 0x1ff, LITERAL | 249 | 250 | 233 | 234)
             }
@@ -124,11 +124,11 @@ impl Family {
         }
     }
 
-    /// The operands of an instruction's first two words, readers first. They cover every bit outside the opcode.
-    pub fn fields(self, opcode: u32) -> Vec<Field> {
+    /// Returns the operands of an instruction's first two words, sources first. They cover all but the opcode.
+    pub fn fields(self, opcode: u32) -> Vec<OperandField> {
         let literal = [bits(48, 8), bits(56, 8), bits(40, 8), bits(32, 8)];
         let registers = [vector(32), vector(40), vector(48), vector(56)];
-        let (first, second): (&[Field], &[Field]) = match (opcode >> 30, opcode >> 26) {
+        let (first, second): (&[OperandField], &[OperandField]) = match (opcode >> 30, opcode >> 26) {
             (0 | 1, _) => (&[source(0, 9), vector(9), vector(17)], &literal),
             (2, _) if opcode >> 23 == SOPP => (&[bits(8, 8), bits(0, 8)], &literal),
             (2, _) if (SOPK..SOP1).contains(&(opcode >> 23)) => (&[source(16, 7), bits(8, 8), bits(0, 8)], &literal),
@@ -153,7 +153,7 @@ impl Family {
 mod tests {
     use super::*;
 
-    /// The model could not restore a bit that is in neither.
+    /// The model codes only opcodes and fields, so it would lose any other bit.
     #[test]
     fn every_bit_belongs_to_the_opcode_or_to_one_field() {
         for family in [Gfx9, Gfx10, Gfx11, Gfx12] {

@@ -44,18 +44,18 @@ fn filters(stream: Stream, dictionary: usize, search: LzmaSearch) -> Result<Filt
 }
 
 /// Lets the reader tell a want of memory from damage.
-fn typed(error: xz::Error) -> anyhow::Error {
+fn to_error(error: xz::Error) -> anyhow::Error {
     if error == xz::Error::Mem { memory::exhausted() } else { error.into() }
 }
 
 pub fn compress(stream: Stream, bytes: &[u8], search: LzmaSearch) -> Result<Vec<u8>> {
-    let mut encoder =
-        xz::Stream::new_raw_encoder(&filters(stream, bytes.len().min(LARGEST_DICTIONARY), search)?).map_err(typed)?;
+    let mut encoder = xz::Stream::new_raw_encoder(&filters(stream, bytes.len().min(LARGEST_DICTIONARY), search)?)
+        .map_err(to_error)?;
     let mut compressed = Vec::new();
     loop {
         compressed.reserve(64 << 10);
         let rest = &bytes[encoder.total_in() as usize..];
-        if encoder.process_vec(rest, &mut compressed, Action::Finish).map_err(typed)? == Status::StreamEnd {
+        if encoder.process_vec(rest, &mut compressed, Action::Finish).map_err(to_error)? == Status::StreamEnd {
             return Ok(compressed);
         }
     }
@@ -63,8 +63,8 @@ pub fn compress(stream: Stream, bytes: &[u8], search: LzmaSearch) -> Result<Vec<
 
 pub fn decompress(stream: Stream, compressed: &[u8], output: &mut [u8]) -> Result<()> {
     let mut decoder =
-        xz::Stream::new_raw_decoder(&filters(stream, output.len(), LzmaSearch::Thorough)?).map_err(typed)?;
-    let status = decoder.process(compressed, output, Action::Finish).map_err(typed)?;
+        xz::Stream::new_raw_decoder(&filters(stream, output.len(), LzmaSearch::Thorough)?).map_err(to_error)?;
+    let status = decoder.process(compressed, output, Action::Finish).map_err(to_error)?;
     ensure!(status == Status::StreamEnd && decoder.total_out() == output.len() as u64, "a segment has the wrong size");
     Ok(())
 }

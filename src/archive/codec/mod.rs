@@ -8,7 +8,7 @@ mod model;
 use anyhow::{Context, Result, anyhow, ensure};
 use zstd::zstd_safe::{DCtx, get_error_name};
 
-pub use instruction::Family;
+pub use instruction::EncodingFamily;
 
 use self::lzma::LzmaSearch;
 use super::streams::Stream;
@@ -17,7 +17,7 @@ use crate::base::memory;
 const LARGEST_SEGMENT: usize = 96 << 20;
 /// The models keep several times their input in memory.
 const LARGEST_MODELLED: usize = 40 << 20;
-/// The model of bytes is too slow for more.
+/// The encoder gives the model of bytes no larger segment, because it is slow.
 const MOST_MODELLED_BYTES: usize = 12 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -128,7 +128,7 @@ fn quickly_compressed(bytes: &[u8]) -> Result<Vec<u8>> {
 }
 
 /// Deltas suit unrolled assembly, and harm much of what a compiler writes.
-fn helpful_deltas(family: Family, code: &[u8], quick_size: usize) -> Result<Option<Vec<u8>>> {
+fn helpful_deltas(family: EncodingFamily, code: &[u8], quick_size: usize) -> Result<Option<Vec<u8>>> {
     let mut changed = code.to_vec();
     deltas::apply(family, &mut changed);
     if quickly_compressed(&changed)?.len() >= quick_size {

@@ -1,7 +1,7 @@
-//! Turns code back into something like assembly: labels stand between the instructions, and branches count labels.
+//! Turns code back into something like assembly: marks stand where labels would, and a branch counts the marks it skips.
 //!
-//! One longer loop moves every address after it. Counted in labels, the branches and symbols of similar kernels stay
-//! equal, and where a label stands is nearly free, as the instructions around it give it away.
+//! One longer loop moves every address after it. Counted in marks, the branches and symbols of similar kernels stay
+//! equal, and a mark costs almost nothing, as the instructions around it predict it.
 
 use anyhow::{Context, Result, ensure};
 
@@ -18,26 +18,26 @@ const VERBATIM: u32 = 0xbfff_fffe;
 pub struct Marks {
     address: u64,
     /// They are counted in words, and are in ascending order.
-    places: Vec<u32>,
+    positions: Vec<u32>,
 }
 
 impl Marks {
     pub fn index_of(&self, address: u64) -> Option<u64> {
-        self.places.binary_search(&place_of(address, self.address)?).ok().map(|index| index as u64)
+        self.positions.binary_search(&position_of(address, self.address)?).ok().map(|index| index as u64)
     }
 
     pub fn address_of(&self, index: u64) -> Result<u64> {
-        let place = self.places.get(usize::try_from(index)?).context("a label is out of range")?;
-        Ok(self.address.wrapping_add(u64::from(*place) * 4))
+        let position = self.positions.get(usize::try_from(index)?).context("a label is out of range")?;
+        Ok(self.address.wrapping_add(u64::from(*position) * 4))
     }
 }
 
-fn place_of(address: u64, start: u64) -> Option<u32> {
+fn position_of(address: u64, start: u64) -> Option<u32> {
     let offset = address.checked_sub(start).filter(|offset| offset % 4 == 0)?;
     u32::try_from(offset / 4).ok()
 }
 
-/// Tells `s_branch` and the common `s_cbranch`es by their upper half. A literal that looks like one does no harm.
+/// Returns a test for `s_branch` and the common `s_cbranch` forms. A literal that passes it does no harm.
 fn branch_test(stream: Stream) -> impl Fn(u32) -> bool {
     let operations: u64 = if matches!(stream, Stream::Gfx9 | Stream::Gfx10) { 0x3f4 } else { 0x7f << 32 };
     move |word| word >> 22 == 0x2fe && operations >> (word >> 16 & 63) & 1 == 1
@@ -47,8 +47,8 @@ fn with_operand(branch: u32, operand: usize) -> u32 {
     branch & 0xffff_0000 | u32::from(operand as u16)
 }
 
-/// Where a branch's operand leads, counted from `next`.
-fn follow(branch: u32, next: usize) -> usize {
+/// Returns where a branch leads, given the position of what follows it.
+fn branch_target(branch: u32, next: usize) -> usize {
     next.wrapping_add_signed((branch as i16).into())
 }
 
@@ -63,24 +63,25 @@ pub fn encode(
     ensure!(rest.is_empty(), "code is not whole words");
     let is_branch = branch_test(stream);
     let numbered = || words.iter().map(|&word| u32::from_le_bytes(word)).enumerate();
-    let targets = numbered().filter(|&(_, word)| is_branch(word)).map(|(place, word)| follow(word, place + 1));
-    let labels = labels.filter_map(|label| place_of(label, address)).map(|place| place as usize);
-    let mut places: Vec<u32> =
-        targets.chain(labels).filter(|&place| place <= words.len()).map(|place| place as u32).collect();
-    places.sort_unstable();
-    places.dedup();
+    let targets =
+        numbered().filter(|&(_, word)| is_branch(word)).map(|(position, word)| branch_target(word, position + 1));
+    let labels = labels.filter_map(|label| position_of(label, address)).map(|position| position as usize);
+    let mut positions: Vec<u32> =
+        targets.chain(labels).filter(|&position| position <= words.len()).map(|position| position as u32).collect();
+    positions.sort_unstable();
+    positions.dedup();
 
-    output.reserve(code.len() + 4 * places.len());
+    output.reserve(code.len() + 4 * positions.len());
     let mut put = |word: u32| output.extend(word.to_le_bytes());
-    let mut passed = 0;
-    for (place, mut word) in numbered() {
-        if places.get(passed) == Some(&(place as u32)) {
+    let mut marks_passed = 0;
+    for (position, mut word) in numbered() {
+        if positions.get(marks_passed) == Some(&(position as u32)) {
             put(MARK);
-            passed += 1;
+            marks_passed += 1;
         }
-        if is_branch(word) && follow(word, place + 1) <= words.len() {
-            let target = places.partition_point(|&mark| (mark as usize) < follow(word, place + 1));
-            word = with_operand(word, target.wrapping_sub(passed));
+        if is_branch(word) && branch_target(word, position + 1) <= words.len() {
+            let target = positions.partition_point(|&mark| (mark as usize) < branch_target(word, position + 1));
+            word = with_operand(word, target.wrapping_sub(marks_passed));
         } else if is_branch(word) || matches!(word, MARK | VERBATIM) {
             put(VERBATIM);
         }
@@ -88,37 +89,37 @@ pub fn encode(
     }
     // The end always has a mark.
     put(MARK);
-    places.truncate(passed);
-    places.push(words.len() as u32);
-    Ok(Marks { address, places })
+    positions.truncate(marks_passed);
+    positions.push(words.len() as u32);
+    Ok(Marks { address, positions })
 }
 
 pub fn decode(code: &mut [u8], address: u64, stream: Stream, source: &mut StreamReader) -> Result<Marks> {
     let (words, rest) = code.as_chunks_mut::<4>();
     ensure!(rest.is_empty(), "code is not whole words");
     let is_branch = branch_test(stream);
-    let (mut places, mut branches) = (Vec::new(), Vec::new());
-    for (place, slot) in (0..).zip(words.iter_mut()) {
+    let (mut positions, mut branches) = (Vec::new(), Vec::new());
+    for (position, slot) in (0..).zip(words.iter_mut()) {
         let mut word = u32::from_le_bytes(source.array()?);
         if word == MARK {
-            places.push(place);
+            positions.push(position);
             word = u32::from_le_bytes(source.array()?);
         }
         if word == VERBATIM {
             word = u32::from_le_bytes(source.array()?);
         } else if is_branch(word) {
-            branches.push((place, places.len() as u32));
+            branches.push((position, positions.len() as u32));
         }
         *slot = word.to_le_bytes();
     }
     ensure!(u32::from_le_bytes(source.array()?) == MARK, "code does not end where it should");
-    places.push(words.len() as u32);
+    positions.push(words.len() as u32);
 
-    for (place, passed) in branches {
-        let slot = &mut words[place as usize];
+    for (position, marks_passed) in branches {
+        let slot = &mut words[position as usize];
         let branch = u32::from_le_bytes(*slot);
-        let target = places.get(follow(branch, passed as usize)).context("a branch has no label")?;
-        *slot = with_operand(branch, target.wrapping_sub(place + 1) as usize).to_le_bytes();
+        let target = positions.get(branch_target(branch, marks_passed as usize)).context("a branch has no label")?;
+        *slot = with_operand(branch, target.wrapping_sub(position + 1) as usize).to_le_bytes();
     }
-    Ok(Marks { address, places })
+    Ok(Marks { address, positions })
 }

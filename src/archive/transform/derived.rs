@@ -1,17 +1,18 @@
-//! The tables that a linker computes from the symbols, which need not be stored where they come out the same.
+//! The tables that a linker computes from the symbols, which need not be stored if we compute the same bytes.
 
 use anyhow::{Context, Result, ensure};
 use object::{LittleEndian as LE, elf};
 
 use super::super::streams::{Stream, Streams};
-use super::super::wire::Put;
+use super::super::wire::StreamWriter;
 use super::hash_tables::{gnu_hash_table, sysv_hash_table};
 use super::part::{Part, Transform};
-use super::symbols::{ROW_SIZE, Symbol, SymbolTable};
+use super::symbols::{ROW_SIZE, SymbolRow, SymbolTableRanges};
 
-/// Tries each derivation. Dynamic symbols that differ become ordinary ones, and hash tables that differ plain bytes.
-pub fn keep_what_holds(piece: &[u8], mut parts: Vec<Part>) -> Vec<Part> {
-    let mut table = SymbolTable::default();
+/// Tries each derivation. Where the result differs from the file, dynamic symbols become a part of ordinary symbols,
+/// and a hash table is dropped from the parts, so that it is stored as plain bytes.
+pub fn keep_derivable(piece: &[u8], mut parts: Vec<Part>) -> Vec<Part> {
+    let mut table = SymbolTableRanges::default();
     parts.retain_mut(|part| {
         let bytes = &piece[part.range.clone()];
         match part.transform {
@@ -30,7 +31,7 @@ pub fn keep_what_holds(piece: &[u8], mut parts: Vec<Part>) -> Vec<Part> {
             Transform::Symbols => {}
             _ => return true,
         }
-        table = SymbolTable::of(part);
+        table = SymbolTableRanges::of(part);
         true
     });
     parts
@@ -38,9 +39,10 @@ pub fn keep_what_holds(piece: &[u8], mut parts: Vec<Part>) -> Vec<Part> {
 
 /// `.dynsym` and `.dynstr` as lld makes them: the names of the global symbols in their order, and their rows with the
 /// undefined ones first and the rest sorted by GNU hash bucket.
-pub fn dynamic_symbols(piece: &[u8], all: &SymbolTable, buckets: u64) -> Result<(Vec<u8>, Vec<u8>)> {
+pub fn dynamic_symbols(piece: &[u8], all: &SymbolTableRanges, buckets: u64) -> Result<(Vec<u8>, Vec<u8>)> {
     let buckets = u32::try_from(buckets).ok().filter(|&buckets| buckets > 0).context("symbols have no buckets")?;
-    let globals: Vec<Symbol> = all.rows(piece).iter().filter(|row| row.st_bind() != elf::STB_LOCAL).copied().collect();
+    let globals: Vec<SymbolRow> =
+        all.rows(piece).iter().filter(|row| row.st_bind() != elf::STB_LOCAL).copied().collect();
     let names = all.names(piece, &globals)?;
     ensure!(names.iter().map(|name| name.len()).sum::<usize>() <= piece.len(), "symbols share too many names");
     let mut strings = vec![0];
@@ -56,7 +58,7 @@ pub fn dynamic_symbols(piece: &[u8], all: &SymbolTable, buckets: u64) -> Result<
     Ok((bytes, strings))
 }
 
-/// The start of a hash table, which holds the choices that its linker made.
+/// Returns the size of a hash table's header. It holds the linker's choices, so it is stored.
 pub fn hash_header_size(part: &Part) -> usize {
     if part.transform == Transform::GnuHash { 16 } else { 4 }
 }
@@ -65,7 +67,7 @@ pub fn encode_hash_header(bytes: &[u8], part: &Part, streams: &mut Streams) {
     streams[Stream::Layout].extend_from_slice(&bytes[..hash_header_size(part)]);
 }
 
-pub fn hash_table(piece: &[u8], symbols: &SymbolTable, part: &Part, header: &[u8]) -> Option<Vec<u8>> {
+pub fn hash_table(piece: &[u8], symbols: &SymbolTableRanges, part: &Part, header: &[u8]) -> Option<Vec<u8>> {
     let header: Vec<u32> = header.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).collect();
     let fits = |count: u32| (1..=part.range.len() / 4).contains(&(count as usize));
     let hashes = |first: u32, hash: fn(&[u8]) -> u32| {

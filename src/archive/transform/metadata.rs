@@ -9,15 +9,15 @@ use anyhow::{Context, Result, ensure};
 use rmp::Marker;
 
 use super::super::streams::{Stream, StreamReaders, Streams};
-use super::super::wire::{Put, StreamReader};
+use super::super::wire::{StreamReader, StreamWriter};
 use super::name_dictionary::{DictionaryReader, DictionaryWriter, Vocabulary};
 
-/// The markers of short strings are free, since those become words. Each holds a part of a word's token.
+/// Strings become words, which frees the markers of short strings. One of them and a number make up a word's token.
 const FIRST_WORD: u8 = 0xa0;
 const LAST_WORD: u8 = 0xbe;
 const WORD_MARKERS: u64 = (LAST_WORD - FIRST_WORD) as u64 + 1;
 const END: u8 = 0xbf;
-/// MessagePack never uses this marker. It stands for an unsigned integer that [`IntegerContext`] tells where to find.
+/// MessagePack never uses this marker. It stands for an unsigned integer that is stored elsewhere.
 const INTEGER: u8 = 0xc1;
 const FLOAT: u8 = 0xcb;
 
@@ -78,13 +78,14 @@ pub fn notes(mut section: &[u8]) -> impl Iterator<Item = (&[u8], usize)> {
     })
 }
 
+/// What precedes an integer, which decides where it is stored.
 #[derive(Clone, Copy, Default, PartialEq)]
 enum IntegerContext {
     /// The integer follows the string `key`.
     Sizes,
     /// The integer follows `key` and then `index`.
     Solution,
-    /// Here only an integer that counts up from the last large one after the same word is left out.
+    /// The integer stays where it is, unless it is one more than the last large integer that followed the same word.
     #[default]
     Elsewhere,
 }
@@ -92,7 +93,7 @@ enum IntegerContext {
 /// What both directions remember of the tokens so far.
 #[derive(Default)]
 struct TokenHistory {
-    place: IntegerContext,
+    integer_context: IntegerContext,
     word: usize,
     first_solution: Option<u64>,
     counters: [u64; 32],
@@ -101,9 +102,9 @@ struct TokenHistory {
 impl TokenHistory {
     fn saw_string(&mut self, word: usize, text: &[u8]) {
         self.word = word;
-        self.place = match text {
+        self.integer_context = match text {
             b"key" => IntegerContext::Sizes,
-            b"index" if self.place == IntegerContext::Sizes => IntegerContext::Solution,
+            b"index" if self.integer_context == IntegerContext::Sizes => IntegerContext::Solution,
             _ => IntegerContext::Elsewhere,
         };
     }
@@ -157,11 +158,12 @@ pub fn encode(mut data: &[u8], dictionary: &mut DictionaryWriter, streams: &mut 
     Ok(())
 }
 
-/// Integers up to this are as likely to be one more than the last by chance.
+/// Small integers often count up by mere chance, so those up to this are not taken for counters.
 const LARGEST_UNCOUNTED: u64 = 8;
 
+/// Returns whether the decoder can fetch the integer without its token.
 fn move_integer(value: u64, history: &mut TokenHistory, streams: &mut Streams) -> bool {
-    match history.place {
+    match history.integer_context {
         IntegerContext::Sizes => streams[Stream::ProblemSizes].put_number(value),
         IntegerContext::Solution => {
             streams[Stream::Solutions].put_step(history.first_solution.unwrap_or(0), value);
@@ -195,12 +197,12 @@ fn decode_float(source: &mut StreamReader) -> Result<[u8; 8]> {
 
 /// Writes one document at the start of `output`, and returns its size.
 pub fn decode(mut output: &mut [u8], dictionary: &mut DictionaryReader, readers: &mut StreamReaders) -> Result<usize> {
-    let room = output.len();
+    let capacity = output.len();
     let mut history = TokenHistory::default();
     loop {
         let before_marker = readers[Stream::Metadata];
         match readers[Stream::Metadata].byte()? {
-            END => return Ok(room - output.len()),
+            END => return Ok(capacity - output.len()),
             marker @ FIRST_WORD..=LAST_WORD => {
                 let high = readers[Stream::Metadata].number()?.saturating_mul(WORD_MARKERS);
                 let name = dictionary.read(
@@ -232,7 +234,7 @@ pub fn decode(mut output: &mut [u8], dictionary: &mut DictionaryReader, readers:
 }
 
 fn fetch_integer(history: &mut TokenHistory, readers: &mut StreamReaders) -> Result<u64> {
-    match history.place {
+    match history.integer_context {
         IntegerContext::Sizes => readers[Stream::ProblemSizes].number(),
         IntegerContext::Solution => {
             let value = readers[Stream::Solutions].step(history.first_solution.unwrap_or(0))?;

@@ -21,10 +21,10 @@ pub use self::part::{Part, Transform};
 
 use self::name_dictionary::{DictionaryReader, DictionaryWriter};
 use self::part::gaps;
-use self::symbols::{EarlierParts, SymbolTable};
+use self::symbols::{EarlierParts, SymbolTableRanges};
 use super::limits::LARGEST_PIECE;
 use super::streams::{Stream, StreamReaders, Streams};
-use super::wire::Put;
+use super::wire::StreamWriter;
 use crate::base::memory;
 
 pub const MOST_PARTS: usize = 64;
@@ -33,57 +33,62 @@ pub const MOST_PARTS: usize = 64;
 #[derive(Default)]
 pub struct TransformEncoder {
     dictionary: DictionaryWriter,
+    /// This decodes each piece as soon as it is encoded.
     checker: TransformDecoder,
 }
 
 impl TransformEncoder {
-    /// Leaves everything as it was and returns false unless decoding gives the piece back exactly.
+    /// Adds a piece to the streams. Unless decoding gives it back exactly, this adds nothing and returns false.
     pub fn encode(&mut self, piece: &[u8], parts: Vec<Part>, streams: &mut Streams) -> bool {
-        let (lengths, total, known_names) = (streams.lengths(), streams.total(), self.checker.dictionary.extent());
+        let (lengths, total, dictionary_size) = (streams.lengths(), streams.total(), self.checker.dictionary.size());
         let is_exact =
             self.encode_unchecked(piece, parts, streams).is_ok() && streams.total() - total <= 2 * piece.len() && {
-                let mut readers = streams.since(lengths);
+                let mut readers = streams.readers_since(lengths);
                 self.checker.decode(&mut readers).is_ok_and(|restored| restored == piece) && readers.are_used_up()
             };
         if !is_exact {
             streams.truncate(lengths);
-            self.dictionary.forget_after(known_names);
-            self.checker.dictionary.forget_after(known_names);
+            self.dictionary.forget_after(dictionary_size);
+            self.checker.dictionary.forget_after(dictionary_size);
         }
         is_exact
     }
 
+    /// Whether the block should end, because another piece could take it past the limit on names.
     pub fn is_full(&self) -> bool {
         self.checker.dictionary.is_half_full()
     }
 
     fn encode_unchecked(&mut self, piece: &[u8], parts: Vec<Part>, streams: &mut Streams) -> Result<()> {
-        let parts = derived::keep_what_holds(piece, parts);
+        let parts = derived::keep_derivable(piece, parts);
         streams[Stream::Layout].put_number(piece.len() as u64);
         streams[Stream::Layout].put_number(parts.len() as u64);
         parts.iter().for_each(|part| part.write(&mut streams[Stream::Layout]));
         for gap in gaps(&parts, piece.len())? {
             streams[Stream::Plain].extend_from_slice(&piece[gap]);
         }
-        let labels =
-            parts.iter().find(|part| part.transform == Transform::Symbols).map(SymbolTable::of).unwrap_or_default();
-        let mut known = EarlierParts::default();
+        let labels = parts
+            .iter()
+            .find(|part| part.transform == Transform::Symbols)
+            .map(SymbolTableRanges::of)
+            .unwrap_or_default();
+        let mut earlier = EarlierParts::default();
         for part in &parts {
             let bytes = &piece[part.range.clone()];
             match part.transform {
                 Transform::Copy(stream) => streams[stream].extend_from_slice(bytes),
                 Transform::Code(stream) => {
                     let labels = labels.addresses(piece);
-                    known.marks = code::encode(bytes, part.argument, labels, stream, &mut streams[stream])?;
+                    earlier.marks = code::encode(bytes, part.argument, labels, stream, &mut streams[stream])?;
                 }
                 Transform::Symbols => {
-                    known.table = SymbolTable::of(part);
-                    symbols::encode(piece, &known, &mut self.dictionary, streams)?;
+                    earlier.table = SymbolTableRanges::of(part);
+                    symbols::encode(piece, &earlier, &mut self.dictionary, streams)?;
                 }
-                Transform::DynamicSymbols => known.table = SymbolTable::of(part),
+                Transform::DynamicSymbols => earlier.table = SymbolTableRanges::of(part),
                 Transform::GnuHash | Transform::SysvHash => derived::encode_hash_header(bytes, part, streams),
                 Transform::Descriptors => {
-                    let functions = known.table.functions(piece);
+                    let functions = earlier.table.functions(piece);
                     tables::encode_descriptors(bytes, part.argument, &functions, &mut streams[Stream::Descriptors]);
                 }
                 Transform::Notes => metadata::encode_notes(bytes, &mut self.dictionary, streams)?,
@@ -116,9 +121,9 @@ impl TransformDecoder {
         for gap in gaps(&parts, size)? {
             piece[gap.clone()].copy_from_slice(readers[Stream::Plain].bytes(gap.len())?);
         }
-        let mut known = EarlierParts::default();
+        let mut earlier = EarlierParts::default();
         for part in &parts {
-            decode_part(part, piece, &mut known, &mut self.dictionary, readers)?;
+            decode_part(part, piece, &mut earlier, &mut self.dictionary, readers)?;
         }
         Ok(piece)
     }
@@ -128,7 +133,7 @@ impl TransformDecoder {
 fn decode_part(
     part: &Part,
     piece: &mut [u8],
-    known: &mut EarlierParts,
+    earlier: &mut EarlierParts,
     dictionary: &mut DictionaryReader,
     readers: &mut StreamReaders,
 ) -> Result<()> {
@@ -136,27 +141,27 @@ fn decode_part(
     match part.transform {
         Transform::Copy(stream) => fill(&mut piece[range.clone()], readers[stream].bytes(range.len())?),
         Transform::Code(stream) => {
-            known.marks = code::decode(&mut piece[range], part.argument, stream, &mut readers[stream])?;
+            earlier.marks = code::decode(&mut piece[range], part.argument, stream, &mut readers[stream])?;
             Ok(())
         }
         Transform::Symbols => {
-            known.table = SymbolTable::of(part);
-            symbols::decode(piece, known, dictionary, readers)
+            earlier.table = SymbolTableRanges::of(part);
+            symbols::decode(piece, earlier, dictionary, readers)
         }
         Transform::DynamicSymbols => {
-            let (rows, strings) = derived::dynamic_symbols(piece, &known.table, part.argument)?;
-            known.table = SymbolTable::of(part);
+            let (rows, strings) = derived::dynamic_symbols(piece, &earlier.table, part.argument)?;
+            earlier.table = SymbolTableRanges::of(part);
             fill(&mut piece[range], &rows)?;
             fill(&mut piece[part.strings.clone()], &strings)
         }
         Transform::GnuHash | Transform::SysvHash => {
             let header = readers[Stream::Layout].bytes(derived::hash_header_size(part))?;
             let table =
-                derived::hash_table(piece, &known.table, part, header).context("a hash table has no symbols")?;
+                derived::hash_table(piece, &earlier.table, part, header).context("a hash table has no symbols")?;
             fill(&mut piece[range], &table)
         }
         Transform::Descriptors => {
-            let functions = known.table.functions(piece);
+            let functions = earlier.table.functions(piece);
             tables::decode_descriptors(&mut piece[range], part.argument, &functions, &mut readers[Stream::Descriptors])
         }
         Transform::Notes => metadata::decode_notes(&mut piece[range], dictionary, readers),
@@ -171,8 +176,8 @@ fn decode_part(
     }
 }
 
-fn fill(place: &mut [u8], bytes: &[u8]) -> Result<()> {
-    ensure!(place.len() == bytes.len(), "a part does not fit its place");
-    place.copy_from_slice(bytes);
+fn fill(destination: &mut [u8], bytes: &[u8]) -> Result<()> {
+    ensure!(destination.len() == bytes.len(), "a part does not fit its place");
+    destination.copy_from_slice(bytes);
     Ok(())
 }

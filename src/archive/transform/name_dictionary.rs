@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use foldhash::HashMap;
 
 use super::super::streams::{Stream, StreamReaders, Streams};
-use super::super::wire::Put;
+use super::super::wire::StreamWriter;
 
 const SHORTEST_STEM: usize = 48;
 /// This limit on each list bounds the memory that the names of a block take.
@@ -20,14 +20,14 @@ const NEW_WORD: u64 = 0;
 const NEW_ENDING: u64 = 1;
 const FIRST_KNOWN: u64 = 2;
 
-/// Each user numbers its own words, which keeps their tokens short.
+/// Symbols and metadata number their words apart, which keeps the tokens of each short.
 #[derive(Clone, Copy)]
 pub enum Vocabulary {
     Symbols,
     Metadata,
 }
 
-/// How much a reader and a writer know.
+/// How far a dictionary has grown, so that its reader and writer can go back to that point.
 #[derive(Clone, Copy)]
 pub struct DictionarySize {
     words: [usize; 2],
@@ -37,12 +37,12 @@ pub struct DictionarySize {
 }
 
 #[derive(Default)]
-struct Numbering {
+struct NumberedTexts {
     texts: Vec<Rc<[u8]>>,
     numbers: HashMap<Rc<[u8]>, u32>,
 }
 
-impl Numbering {
+impl NumberedTexts {
     fn number_of(&self, text: &[u8]) -> Option<u64> {
         self.numbers.get(text).map(|&number| number.into())
     }
@@ -64,8 +64,8 @@ impl Numbering {
 #[derive(Default)]
 pub struct DictionaryWriter {
     /// An ending is filed with a zero byte before it, which no name has.
-    words: [Numbering; 2],
-    stems: Numbering,
+    words: [NumberedTexts; 2],
+    stems: NumberedTexts,
     last_stem: u64,
 }
 
@@ -101,22 +101,23 @@ impl DictionaryWriter {
         self.last_stem = known.unwrap_or_else(|| self.stems.add(stem));
     }
 
-    pub fn forget_after(&mut self, extent: DictionarySize) {
-        self.words.iter_mut().zip(extent.words).for_each(|(words, count)| words.truncate(count));
-        self.stems.truncate(extent.stems);
-        self.last_stem = extent.last_stem;
+    pub fn forget_after(&mut self, size: DictionarySize) {
+        self.words.iter_mut().zip(size.words).for_each(|(words, count)| words.truncate(count));
+        self.stems.truncate(size.stems);
+        self.last_stem = size.last_stem;
     }
 }
 
+/// Returns a name's stem, which is empty for a short name, and its word.
 fn split(name: &[u8]) -> (&[u8], &[u8]) {
     let Some(tail) = name.get(SHORTEST_STEM..) else { return (&[], name) };
     let undotted = &tail[..memchr::memchr(b'.', tail).unwrap_or(tail.len())];
     name.split_at(SHORTEST_STEM + undotted.strip_suffix(b"_preloaded").unwrap_or(undotted).len())
 }
 
-/// A place in the reader's text.
+/// Where a word or stem lies in the reader's text.
 #[derive(Clone, Copy, Default)]
-struct Spelling {
+struct TextRange {
     start: u32,
     end: u32,
 }
@@ -125,8 +126,8 @@ struct Spelling {
 pub struct DictionaryReader {
     text: Vec<u8>,
     /// Each word comes with whether it follows a stem.
-    words: [Vec<(Spelling, bool)>; 2],
-    stems: Vec<Spelling>,
+    words: [Vec<(TextRange, bool)>; 2],
+    stems: Vec<TextRange>,
     last_stem: u64,
 }
 
@@ -144,20 +145,20 @@ impl DictionaryReader {
             Some(number) => {
                 let number = usize::try_from(number)?;
                 let &(word, has_stem) = self.words[list].get(number).context("unknown name")?;
-                (number, word, if has_stem { self.read_stem(readers)? } else { Spelling::default() })
+                (number, word, if has_stem { self.read_stem(readers)? } else { TextRange::default() })
             }
             None => {
-                let stem = if token == NEW_ENDING { self.read_stem(readers)? } else { Spelling::default() };
+                let stem = if token == NEW_ENDING { self.read_stem(readers)? } else { TextRange::default() };
                 let word = self.learn(self.words[list].len(), readers)?;
                 self.words[list].push((word, token == NEW_ENDING));
                 (self.words[list].len() - 1, word, stem)
             }
         };
-        let text = |spelling: Spelling| &self.text[spelling.start as usize..spelling.end as usize];
+        let text = |range: TextRange| &self.text[range.start as usize..range.end as usize];
         Ok(SpelledName { stem: text(stem), word: text(word), word_number })
     }
 
-    fn read_stem(&mut self, readers: &mut StreamReaders) -> Result<Spelling> {
+    fn read_stem(&mut self, readers: &mut StreamReaders) -> Result<TextRange> {
         self.last_stem = if readers[Stream::Stems].byte()? == 0 {
             let stem = self.learn(self.stems.len(), readers)?;
             self.stems.push(stem);
@@ -168,26 +169,26 @@ impl DictionaryReader {
         self.stems.get(usize::try_from(self.last_stem)?).copied().context("unknown name")
     }
 
-    fn learn(&mut self, known: usize, readers: &mut StreamReaders) -> Result<Spelling> {
+    fn learn(&mut self, known: usize, readers: &mut StreamReaders) -> Result<TextRange> {
         ensure!(known < MOST_WORDS, "a block has more than {MOST_WORDS} names");
         let start = self.text.len() as u32;
         self.text.extend_from_slice(readers[Stream::Text].terminated()?);
-        Ok(Spelling { start, end: self.text.len() as u32 })
+        Ok(TextRange { start, end: self.text.len() as u32 })
     }
 
     pub fn is_half_full(&self) -> bool {
         self.words.iter().map(Vec::len).sum::<usize>() + self.stems.len() > MOST_WORDS / 2
     }
 
-    pub fn extent(&self) -> DictionarySize {
+    pub fn size(&self) -> DictionarySize {
         let words = self.words.each_ref().map(Vec::len);
         DictionarySize { words, stems: self.stems.len(), last_stem: self.last_stem, text: self.text.len() }
     }
 
-    pub fn forget_after(&mut self, extent: DictionarySize) {
-        self.words.iter_mut().zip(extent.words).for_each(|(words, count)| words.truncate(count));
-        self.stems.truncate(extent.stems);
-        self.text.truncate(extent.text);
-        self.last_stem = extent.last_stem;
+    pub fn forget_after(&mut self, size: DictionarySize) {
+        self.words.iter_mut().zip(size.words).for_each(|(words, count)| words.truncate(count));
+        self.stems.truncate(size.stems);
+        self.text.truncate(size.text);
+        self.last_stem = size.last_stem;
     }
 }

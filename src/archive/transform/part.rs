@@ -5,19 +5,19 @@ use std::ops::Range;
 use anyhow::{Context, Result, ensure};
 
 use super::super::streams::Stream;
-use super::super::wire::{Put, StreamReader};
+use super::super::wire::{StreamReader, StreamWriter};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Transform {
     Copy(Stream),
-    /// The argument is its address.
+    /// The part's argument is the code's address.
     Code(Stream),
     Symbols,
-    /// It is derived from the symbols before it. The argument is the number of GNU hash buckets.
+    /// The table is derived from the symbol table before it. The part's argument is the number of GNU hash buckets.
     DynamicSymbols,
     GnuHash,
     SysvHash,
-    /// The argument is their address.
+    /// The part's argument is the address of the first kernel descriptor.
     Descriptors,
     Notes,
     MessagePack,
@@ -41,6 +41,7 @@ pub struct Part {
     pub range: Range<usize>,
     /// This is where a symbol table's strings lie. It is empty for other parts.
     pub strings: Range<usize>,
+    /// Its meaning depends on the [`Transform`].
     pub argument: u64,
 }
 

@@ -6,7 +6,7 @@
 use anyhow::{Context, Result};
 
 use super::super::streams::{Stream, StreamReaders, Streams};
-use super::super::wire::Put;
+use super::super::wire::StreamWriter;
 
 const PAIR_SIZE: usize = 16;
 

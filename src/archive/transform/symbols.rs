@@ -1,6 +1,6 @@
 //! A 64-bit ELF symbol table and its strings, as names and small steps.
 //!
-//! A row is its name's token, with a bit that says whether a [`Style`] follows. Without one it has the style of the
+//! A row is its name's token, with a bit that says whether a [`RowStyle`] follows. If none does, it has the style of the
 //! last row with the same word. The strings are written from the names; only what no name covers is stored.
 
 use std::ops::Range;
@@ -11,36 +11,36 @@ use object::elf::{self, Sym64};
 use object::{LittleEndian as LE, U16, U32, U64};
 
 use super::super::streams::{Stream, StreamReaders, Streams};
-use super::super::wire::Put;
+use super::super::wire::StreamWriter;
 use super::code::Marks;
 use super::name_dictionary::{DictionaryReader, DictionaryWriter, Vocabulary};
 use super::part::Part;
 
-pub type Symbol = Sym64<LE>;
-pub const ROW_SIZE: usize = size_of::<Symbol>();
-/// Rows can share their strings. Past this many times the table's size, names would make work grow faster than input.
+pub type SymbolRow = Sym64<LE>;
+pub const ROW_SIZE: usize = size_of::<SymbolRow>();
+/// Rows can share their strings. All names together may be this many times the table's size, which keeps work linear.
 const MOST_SHARING: usize = 16;
 
 /// Where a symbol table lies in its piece.
 #[derive(Clone, Default)]
-pub struct SymbolTable {
+pub struct SymbolTableRanges {
     rows: Range<usize>,
     strings: Range<usize>,
 }
 
-impl SymbolTable {
+impl SymbolTableRanges {
     pub fn of(part: &Part) -> Self {
         Self { rows: part.range.clone(), strings: part.strings.clone() }
     }
 
-    pub fn rows<'a>(&self, piece: &'a [u8]) -> &'a [Symbol] {
+    pub fn rows<'a>(&self, piece: &'a [u8]) -> &'a [SymbolRow] {
         object::slice_from_bytes(&piece[self.rows.clone()], self.rows.len() / ROW_SIZE).map_or(&[], |(rows, _)| rows)
     }
 
     /// The names of some of its rows.
-    pub fn names<'a>(&self, piece: &'a [u8], rows: &[Symbol]) -> Result<Vec<&'a [u8]>> {
+    pub fn names<'a>(&self, piece: &'a [u8], rows: &[SymbolRow]) -> Result<Vec<&'a [u8]>> {
         let (strings, mut allowance) = (&piece[self.strings.clone()], self.allowance());
-        let name_of = |row: &Symbol| {
+        let name_of = |row: &SymbolRow| {
             let rest = strings.get(row.st_name.get(LE) as usize..)?;
             let name = &rest[..memchr::memchr(0, rest)?];
             allowance = allowance.checked_sub(name.len())?;
@@ -69,32 +69,32 @@ impl SymbolTable {
     }
 }
 
-fn has_address(row: &Symbol) -> bool {
+fn has_address(row: &SymbolRow) -> bool {
     !matches!(row.st_shndx.get(LE), elf::SHN_UNDEF | elf::SHN_ABS)
 }
 
-fn end_of(row: &Symbol) -> u64 {
+fn end_of(row: &SymbolRow) -> u64 {
     row.st_value.get(LE).wrapping_add(row.st_size.get(LE))
 }
 
 /// `st_info`, `st_other`, `st_shndx`, and a byte with one mode from each group below.
-type Style = [u8; 5];
+type RowStyle = [u8; 5];
 
-const NAME: u8 = 3;
+const NAME_MODE: u8 = 3;
 /// The name follows the last one that was written to the strings.
 const NAME_NEXT: u8 = 0;
 /// The row shares the string of the last row with this word.
 const NAME_AGAIN: u8 = 1;
 const NAME_ELSEWHERE: u8 = 2;
 
-const VALUE: u8 = 3 << 2;
+const VALUE_MODE: u8 = 3 << 2;
 const VALUE_CONSTANT: u8 = 0;
 /// The value is a step from the last label, counted in marks.
 const VALUE_LABEL: u8 = 1 << 2;
 /// The value is a step from the end of the last such symbol.
 const VALUE_ADDRESS: u8 = 2 << 2;
 
-const SIZE: u8 = 3 << 4;
+const SIZE_MODE: u8 = 3 << 4;
 const SIZE_ZERO: u8 = 0;
 const SIZE_NUMBER: u8 = 1 << 4;
 /// The symbol ends at a mark.
@@ -104,15 +104,15 @@ const SIZE_LABEL: u8 = 2 << 4;
 #[derive(Default)]
 struct RowHistory {
     /// This holds the last style and `st_name` of each word.
-    words: HashMap<usize, (Style, u32)>,
-    last_style: Style,
+    words: HashMap<usize, (RowStyle, u32)>,
+    last_style: RowStyle,
     next_name: u64,
     label: u64,
     address: u64,
 }
 
 impl RowHistory {
-    fn of(&mut self, word: usize) -> &mut (Style, u32) {
+    fn last_row_with(&mut self, word: usize) -> &mut (RowStyle, u32) {
         self.words.entry(word).or_insert((self.last_style, 0))
     }
 }
@@ -141,15 +141,15 @@ impl Coverage {
 
 pub fn encode(
     piece: &[u8],
-    known: &EarlierParts,
+    earlier: &EarlierParts,
     dictionary: &mut DictionaryWriter,
     streams: &mut Streams,
 ) -> Result<()> {
-    let rows = known.table.rows(piece);
+    let rows = earlier.table.rows(piece);
     let (mut history, mut coverage) = (RowHistory::default(), Coverage::default());
-    for (row, name) in rows.iter().zip(known.table.names(piece, rows)?) {
+    for (row, name) in rows.iter().zip(earlier.table.names(piece, rows)?) {
         let (token, word) = dictionary.write(Vocabulary::Symbols, name, streams);
-        let (old_style, old_offset) = *history.of(word);
+        let (old_style, old_offset) = *history.last_row_with(word);
         let (offset, value, size) = (row.st_name.get(LE), row.st_value.get(LE), row.st_size.get(LE));
         let name_mode = if u64::from(offset) == history.next_name {
             NAME_NEXT
@@ -165,7 +165,7 @@ pub fn encode(
         }
 
         let mut step_to_label = |address: u64, streams: &mut Streams| {
-            let label = known.marks.index_of(address)?;
+            let label = earlier.marks.index_of(address)?;
             streams[Stream::Addresses].put_step(std::mem::replace(&mut history.label, label), label);
             Some(())
         };
@@ -193,21 +193,21 @@ pub fn encode(
         if style != old_style {
             streams[Stream::Symbols].extend(style);
         }
-        *history.of(word) = (style, offset);
+        *history.last_row_with(word) = (style, offset);
         history.last_style = style;
     }
-    let strings = &piece[known.table.strings.clone()];
+    let strings = &piece[earlier.table.strings.clone()];
     coverage.gaps(strings.len()).for_each(|gap| streams[Stream::Text].extend_from_slice(&strings[gap]));
     Ok(())
 }
 
 pub fn decode(
     piece: &mut [u8],
-    known: &EarlierParts,
+    earlier: &EarlierParts,
     dictionary: &mut DictionaryReader,
     readers: &mut StreamReaders,
 ) -> Result<()> {
-    let table = &known.table;
+    let table = &earlier.table;
     ensure!(table.rows.len().is_multiple_of(ROW_SIZE), "a symbol table is not whole rows");
     let (mut history, mut coverage) = (RowHistory::default(), Coverage::default());
     let mut allowance = table.allowance();
@@ -215,50 +215,50 @@ pub fn decode(
         let token = readers[Stream::Symbols].number()?;
         let name = dictionary.read(Vocabulary::Symbols, token >> 1, readers)?;
         let next_name = history.next_name;
-        let (style, offset) = history.of(name.word_number);
+        let (style, offset) = history.last_row_with(name.word_number);
         if token & 1 == 1 {
             *style = readers[Stream::Symbols].array()?;
         }
         let style @ [st_info, st_other, low, high, modes] = *style;
-        match modes & NAME {
+        match modes & NAME_MODE {
             NAME_NEXT => *offset = next_name.try_into()?,
             NAME_AGAIN => {}
             _ => *offset = readers[Stream::Addresses].step(next_name)?.try_into()?,
         }
         let offset = *offset;
         history.last_style = style;
-        if modes & NAME != NAME_AGAIN {
+        if modes & NAME_MODE != NAME_AGAIN {
             let length = name.stem.len() + name.word.len();
             allowance = allowance.checked_sub(length).context("symbols share too many names")?;
             let range = offset as usize..offset as usize + length + 1;
-            let place = piece[table.strings.clone()].get_mut(range.clone()).context("a name is out of range")?;
-            place[..name.stem.len()].copy_from_slice(name.stem);
-            place[name.stem.len()..length].copy_from_slice(name.word);
-            place[length] = 0;
+            let destination = piece[table.strings.clone()].get_mut(range.clone()).context("a name is out of range")?;
+            destination[..name.stem.len()].copy_from_slice(name.stem);
+            destination[name.stem.len()..length].copy_from_slice(name.word);
+            destination[length] = 0;
             history.next_name = range.end as u64;
             coverage.add(range);
         }
 
         let mut next_label = |readers: &mut StreamReaders| {
             history.label = readers[Stream::Addresses].step(history.label)?;
-            known.marks.address_of(history.label)
+            earlier.marks.address_of(history.label)
         };
-        let value = match modes & VALUE {
+        let value = match modes & VALUE_MODE {
             VALUE_CONSTANT => readers[Stream::Constants].number()?,
             VALUE_LABEL => next_label(readers)?,
             VALUE_ADDRESS => readers[Stream::Addresses].step(history.address)?,
             _ => bail!("unknown kind of symbol value"),
         };
-        let size = match modes & SIZE {
+        let size = match modes & SIZE_MODE {
             SIZE_ZERO => 0,
             SIZE_NUMBER => readers[Stream::Addresses].number()?,
             SIZE_LABEL => next_label(readers)?.wrapping_sub(value),
             _ => bail!("unknown kind of symbol size"),
         };
-        if modes & VALUE == VALUE_ADDRESS {
+        if modes & VALUE_MODE == VALUE_ADDRESS {
             history.address = value.wrapping_add(size);
         }
-        let row = Symbol {
+        let row = SymbolRow {
             st_name: U32::new(LE, offset),
             st_info,
             st_other,
@@ -280,5 +280,5 @@ pub fn decode(
 pub struct EarlierParts {
     pub marks: Marks,
     /// The last symbol table.
-    pub table: SymbolTable,
+    pub table: SymbolTableRanges,
 }

@@ -2,11 +2,11 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::super::wire::{Put, StreamReader};
+use super::super::wire::{StreamReader, StreamWriter};
 
 const DESCRIPTOR_SIZE: usize = 64;
 /// Where a kernel descriptor holds the distance from itself to its code.
-const ENTRY: std::ops::Range<usize> = 16..24;
+const ENTRY_OFFSET: std::ops::Range<usize> = 16..24;
 
 fn integer(bytes: &[u8]) -> u64 {
     bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte))
@@ -20,14 +20,14 @@ fn row_addresses(start: u64) -> impl Iterator<Item = u64> {
 pub fn encode_descriptors(rows: &[u8], address: u64, functions: &[u64], output: &mut Vec<u8>) {
     let mut last = 0;
     for (row, address) in rows.chunks_exact(DESCRIPTOR_SIZE).zip(row_addresses(address)) {
-        let function = functions.binary_search(&address.wrapping_add(integer(&row[ENTRY])));
+        let function = functions.binary_search(&address.wrapping_add(integer(&row[ENTRY_OFFSET])));
         output.push(function.is_ok().into());
-        output.extend_from_slice(&row[..ENTRY.start]);
+        output.extend_from_slice(&row[..ENTRY_OFFSET.start]);
         match function {
             Ok(function) => output.put_step(std::mem::replace(&mut last, function as u64), function as u64),
-            Err(_) => output.extend_from_slice(&row[ENTRY]),
+            Err(_) => output.extend_from_slice(&row[ENTRY_OFFSET]),
         }
-        output.extend_from_slice(&row[ENTRY.end..]);
+        output.extend_from_slice(&row[ENTRY_OFFSET.end..]);
     }
 }
 
@@ -36,7 +36,7 @@ pub fn decode_descriptors(rows: &mut [u8], address: u64, functions: &[u64], sour
     let mut last = 0;
     for (row, address) in rows.chunks_exact_mut(DESCRIPTOR_SIZE).zip(row_addresses(address)) {
         let has_function = source.byte()? != 0;
-        row[..ENTRY.start].copy_from_slice(source.bytes(ENTRY.start)?);
+        row[..ENTRY_OFFSET.start].copy_from_slice(source.bytes(ENTRY_OFFSET.start)?);
         let entry = if has_function {
             last = source.step(last)?;
             let function = functions.get(usize::try_from(last)?).context("a descriptor has no kernel")?;
@@ -44,13 +44,13 @@ pub fn decode_descriptors(rows: &mut [u8], address: u64, functions: &[u64], sour
         } else {
             source.array()?
         };
-        row[ENTRY].copy_from_slice(&entry);
-        row[ENTRY.end..].copy_from_slice(source.bytes(DESCRIPTOR_SIZE - ENTRY.end)?);
+        row[ENTRY_OFFSET].copy_from_slice(&entry);
+        row[ENTRY_OFFSET.end..].copy_from_slice(source.bytes(DESCRIPTOR_SIZE - ENTRY_OFFSET.end)?);
     }
     Ok(())
 }
 
-/// Rows of `COLUMNS` integers of `WIDTH` bytes, as each column's steps from row to row.
+/// Writes rows of `COLUMNS` integers of `WIDTH` bytes a column at a time, as steps from row to row.
 pub fn encode_columns<const WIDTH: usize, const COLUMNS: usize>(rows: &[u8], output: &mut Vec<u8>) {
     for column in 0..COLUMNS {
         let mut last = 0;

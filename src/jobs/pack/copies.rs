@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use crate::archive::Member;
 use crate::base::{STEP, release};
 
-/// Smaller files cost little, and the compressors find those that lie close.
+/// Smaller copies cost little, and the compressors find those that lie close together.
 const SMALLEST_COPY: u64 = 4096;
 
 pub struct Copies {

@@ -1,4 +1,4 @@
-//! `pack`.
+//! `pack`: reads each file of a tree, and hands it to the archive's writer in the form that suits it.
 
 use std::io;
 use std::path::Path;
@@ -8,7 +8,9 @@ use anyhow::{Result, ensure};
 use super::copies::Copies;
 use super::expand::{RecompressionBuffers, may_be_packaged, packaging_of};
 use super::members;
-use crate::archive::{CodecEffort, Expansion, Member, Packaging, Time, Version, Writer, Written};
+use crate::archive::{
+    ArchiveVersion, ArchiveWriter, CodecEffort, Expansion, Member, Packaging, Timestamp, WrittenArchive,
+};
 use crate::base::memory;
 use crate::formats::container;
 use crate::io::{AtPath, Input, Output, Stamp, quoted};
@@ -20,7 +22,7 @@ pub struct PackOptions {
     /// Store the content of compressed bundles, kpack archives and catalogues.
     pub expand: bool,
     /// Later times are recorded as this one.
-    pub latest_time: Option<Time>,
+    pub latest_time: Option<Timestamp>,
 }
 
 /// A tree that has been listed but not yet read.
@@ -35,34 +37,34 @@ pub struct Packing<'a> {
 
 #[derive(Default)]
 pub struct Packed {
-    /// That of the archive.
+    /// The archive's size.
     pub size: u64,
-    pub bundles: Compressed,
-    pub kpack_archives: Compressed,
-    pub catalogues: Compressed,
+    pub bundles: CompressedCounts,
+    pub kpack_archives: CompressedCounts,
+    pub catalogues: CompressedCounts,
 }
 
 /// Counts of one kind of thing that was compressed already.
 #[derive(Default)]
-pub struct Compressed {
+pub struct CompressedCounts {
     pub expanded: usize,
     pub stored: usize,
-    /// What the stored ones take in the archive. For files, this is the size that they had.
+    /// How many bytes of the archive the stored ones take. A kpack archive or catalogue counts with its own size.
     pub cost: u64,
 }
 
 impl<'a> Packing<'a> {
     /// `archive` may be `-`.
     pub fn new(root: &'a Path, archive: &'a Path, options: PackOptions) -> Result<Self> {
-        let (members, stamps) = members::list(root, existing(archive).ok().as_ref(), options.latest_time)?;
+        let (members, stamps) = members::list(root, metadata_of_archive(archive).ok().as_ref(), options.latest_time)?;
         Ok(Self { root, archive, options, members, stamps })
     }
 
     pub fn run(&self, progress: &dyn Fn(u64)) -> Result<Packed> {
         let mut output = Output::stream(self.archive)?;
         let buffers = self.options.expand.then(|| RecompressionBuffers::new(&std::env::temp_dir())).transpose()?;
-        let version = buffers.as_ref().map_or(Ok(Version::V1), |buffers| self.version_when_expanded(buffers))?;
-        let mut writer = Writer::new(&mut output, &self.members, self.options.effort, version).at(self.root)?;
+        let version = buffers.as_ref().map_or(Ok(ArchiveVersion::V1), |buffers| self.version_when_expanded(buffers))?;
+        let mut writer = ArchiveWriter::new(&mut output, &self.members, self.options.effort, version).at(self.root)?;
         let (mut packed, mut copies) = (Packed::default(), Copies::among(&self.members));
         for (number, member) in self.members.iter().enumerate().filter(|(_, member)| member.size() > 0) {
             let path = self.root.join(&member.path);
@@ -83,13 +85,13 @@ impl<'a> Packing<'a> {
             }
             file.ensure_unchanged()?;
         }
-        Written { size: packed.size, bundle_cost: packed.bundles.cost } = writer.finish()?;
+        WrittenArchive { size: packed.size, bundle_cost: packed.bundles.cost } = writer.finish()?;
         output.commit()?;
         Ok(packed)
     }
 
     /// The version comes first in an archive that may go to a pipe, so the files are tried beforehand.
-    fn version_when_expanded(&self, buffers: &RecompressionBuffers) -> Result<Version> {
+    fn version_when_expanded(&self, buffers: &RecompressionBuffers) -> Result<ArchiveVersion> {
         for member in self.members.iter().filter(|member| member.size() > 0) {
             let path = self.root.join(&member.path);
             if !may_be_packaged(&path, &TreeFile::at(&path)?.start(container::SNIFF_SIZE)?) {
@@ -102,25 +104,26 @@ impl<'a> Packing<'a> {
                 return Ok(packaging.version());
             }
         }
-        Ok(Version::V1)
+        Ok(ArchiveVersion::V1)
     }
 }
 
-fn existing(archive: &Path) -> io::Result<Metadata> {
+/// The archive may be there already, within the tree, and must not be packed into itself.
+fn metadata_of_archive(archive: &Path) -> io::Result<Metadata> {
     if archive == Path::new("-") { files::metadata_of(&files::standard_output()?) } else { files::metadata(archive) }
 }
 
-fn add_expanded(writer: &mut Writer<&mut Output>, (expansion, content): (Expansion, Input)) -> Result<()> {
+fn add_expanded(writer: &mut ArchiveWriter<&mut Output>, (expansion, content): (Expansion, Input)) -> Result<()> {
     writer.begin_expansion(expansion)?;
     writer.add(&content, 0..content.len(), &|_| ())
 }
 
 fn add_packaged(
-    writer: &mut Writer<&mut Output>,
+    writer: &mut ArchiveWriter<&mut Output>,
     file: &[u8],
     packaging: Packaging,
     buffers: Option<&RecompressionBuffers>,
-    counts: &mut Compressed,
+    counts: &mut CompressedCounts,
 ) -> Result<()> {
     let Some(expanded) = buffers.map(|buffers| buffers.expand_file(packaging, file)).transpose()?.flatten() else {
         counts.stored += 1;
@@ -132,34 +135,34 @@ fn add_packaged(
 }
 
 fn add_file(
-    writer: &mut Writer<&mut Output>,
+    writer: &mut ArchiveWriter<&mut Output>,
     file: &[u8],
     buffers: Option<&RecompressionBuffers>,
-    bundles: &mut Compressed,
+    bundles: &mut CompressedCounts,
     progress: &dyn Fn(u64),
 ) -> Result<()> {
     // A damaged file is packed like any other bytes.
-    let pieces = memory::ok_unless_exhausted(container::find(file))?.map(|found| found.code).unwrap_or_default();
+    let all_code = memory::ok_unless_exhausted(container::find(file))?.map(|found| found.code).unwrap_or_default();
     let mut done = 0;
-    for piece in pieces {
-        let Some(container) = piece.compressed().filter(|_| piece.form.storage(&piece).is_bundle()) else { continue };
-        if piece.range().start < done {
+    for code in all_code {
+        let Some(container) = code.compressed().filter(|_| code.form.storage(&code).is_bundle()) else { continue };
+        if code.range().start < done {
             continue;
         }
-        writer.add(file, done..piece.range().start, progress)?;
-        let is_whole_file = piece.range().len() == file.len();
+        writer.add(file, done..code.range().start, progress)?;
+        let is_whole_file = code.range().len() == file.len();
         match buffers.map(|buffers| buffers.expand_bundle(&container, is_whole_file)).transpose()?.flatten() {
             Some(expanded) => {
                 add_expanded(writer, expanded)?;
                 bundles.expanded += 1;
             }
             None => {
-                writer.add_bundle(piece.stored)?;
+                writer.add_bundle(code.stored)?;
                 bundles.stored += 1;
             }
         }
-        progress(piece.range().len() as u64);
-        done = piece.range().end;
+        progress(code.range().len() as u64);
+        done = code.range().end;
     }
     writer.add(file, done..file.len(), progress)
 }

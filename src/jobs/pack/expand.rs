@@ -1,7 +1,7 @@
 //! `--expand`: the content of something compressed goes into the archive, and is compressed again on the way out.
 //!
-//! A bundle within a larger file must go back into the room that it had. No exact size is counted on: it is expanded
-//! only if a quick level fits, which leaves the slow one in reserve for a future zstd that does worse.
+//! A bundle within a larger file must fit the space that it had. A later release may compress it less well, so it is
+//! expanded only if a quick level fits, which leaves the slow level in reserve.
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
@@ -20,7 +20,7 @@ use crate::sys::text::to_bytes;
 const ZSTD_LEVELS: [i32; 3] = [DEFAULT_LEVEL, 9, SMALLEST_LEVEL];
 const QUICK_LEVELS: usize = 2;
 
-/// How a file is compressed as a whole, unless it is a bundle. Its content may still turn out to be damaged.
+/// Tells a compressed kpack archive or catalogue, which may still turn out to be damaged.
 pub fn packaging_of(path: &Path, file: &[u8]) -> Option<Packaging> {
     let is_catalogue = to_bytes(path).ends_with(catalogues::ENDING);
     payloads::compressed_archive(file).map(|_| Packaging::Kpack).or(is_catalogue.then_some(Packaging::Zlib))
@@ -65,7 +65,7 @@ impl RecompressionBuffers {
 
     /// Returns `None` for a bundle that is damaged, or that could not be put back.
     pub fn expand_bundle(&self, bundle: &CompressedBundle, is_whole_file: bool) -> Result<Option<(Expansion, Input)>> {
-        let (header, room) = (bundle.header, bundle.header.total_size);
+        let (header, stored_size) = (bundle.header, bundle.header.total_size);
         let packaging = match (header.format, header.method) {
             (Format::V2, compressed::Method::Zstd) => Packaging::BundleV2,
             (Format::V3, compressed::Method::Zstd) => Packaging::BundleV3,
@@ -73,8 +73,9 @@ impl RecompressionBuffers {
             _ => return Ok(None),
         };
         let inflate = |content: &mut ContentWriter| bundle.stream(Check::Hash, |_, part| Ok(content.write_all(part)?));
-        let Some(expanded) = self.expand(packaging, room, inflate)? else { return Ok(None) };
-        let fits = is_whole_file || self.compress(packaging, &ZSTD_LEVELS[..QUICK_LEVELS], room)?.size() <= room;
+        let Some(expanded) = self.expand(packaging, stored_size, inflate)? else { return Ok(None) };
+        let fits =
+            is_whole_file || self.compress(packaging, &ZSTD_LEVELS[..QUICK_LEVELS], stored_size)?.size() <= stored_size;
         Ok(fits.then_some(expanded))
     }
 
@@ -95,7 +96,7 @@ impl RecompressionBuffers {
         writer.failure.and_then(|()| writer.file.flush()).at(&self.content)?;
         let Some(()) = memory::ok_unless_exhausted(inflated)? else { return Ok(None) };
         let content = Input::open(&self.content)?;
-        // It is the last byte of content that ends an expansion.
+        // An expansion ends with its last byte of content, so an empty one could never end.
         Ok((!content.is_empty()).then(|| (Expansion { packaging, stored_size, content_size: content.size() }, content)))
     }
 
@@ -107,11 +108,11 @@ impl RecompressionBuffers {
 
     /// Compresses the content that has been written, about as small as it was.
     pub fn finish(&self, expansion: Expansion, is_whole_file: bool) -> Result<Input> {
-        let Expansion { packaging, stored_size: room, .. } = expansion;
+        let Expansion { packaging, stored_size, .. } = expansion;
         let levels = if packaging == Packaging::Zlib { &catalogues::LEVELS[..] } else { &ZSTD_LEVELS };
-        let goal = if is_whole_file { room.saturating_add(room / 16 + 64) } else { room };
+        let goal = if is_whole_file { stored_size.saturating_add(stored_size / 16 + 64) } else { stored_size };
         let compressed = self.compress(packaging, levels, goal)?;
-        ensure!(is_whole_file || compressed.size() <= room, "an expanded bundle no longer fits its place");
+        ensure!(is_whole_file || compressed.size() <= stored_size, "an expanded bundle no longer fits its place");
         Ok(compressed)
     }
 

@@ -14,13 +14,14 @@ use crate::io::AtPath;
 const MISFIT: &str = "the archive is damaged: its content does not fit its files";
 
 /// A file that still lacks `missing` bytes.
-struct Unfinished<T> {
+struct UnfinishedFile<T> {
     file: File,
     missing: u64,
+    /// The member or the expansion that the bytes are for.
     subject: T,
 }
 
-impl<T> Unfinished<T> {
+impl<T> UnfinishedFile<T> {
     /// Takes what it lacks from the front of `content`.
     fn fill(&mut self, content: &mut &[u8]) -> io::Result<u64> {
         let count = self.missing.min(content.len() as u64);
@@ -35,8 +36,9 @@ pub struct FileRestorer<'a> {
     destination: &'a UnpackedTree<'a>,
     members: &'a [Member],
     waiting: slice::Iter<'a, Member>,
-    current: Option<Unfinished<&'a Member>>,
-    bundle: Option<Unfinished<Expansion>>,
+    current: Option<UnfinishedFile<&'a Member>>,
+    /// While content that must be compressed again arrives, it goes to this temporary file.
+    expanded: Option<UnfinishedFile<Expansion>>,
     buffers: RecompressionBuffers,
     progress: &'a dyn Fn(u64),
 }
@@ -44,7 +46,7 @@ pub struct FileRestorer<'a> {
 impl<'a> FileRestorer<'a> {
     pub fn new(destination: &'a UnpackedTree<'a>, members: &'a [Member], progress: &'a dyn Fn(u64)) -> Result<Self> {
         let buffers = RecompressionBuffers::new(destination.scratch())?;
-        Ok(Self { destination, members, waiting: members.iter(), current: None, bundle: None, buffers, progress })
+        Ok(Self { destination, members, waiting: members.iter(), current: None, expanded: None, buffers, progress })
     }
 
     pub fn finish(mut self) -> Result<()> {
@@ -52,34 +54,34 @@ impl<'a> FileRestorer<'a> {
         Ok(())
     }
 
-    fn take_current(&mut self) -> Result<Unfinished<&'a Member>> {
+    fn take_current(&mut self) -> Result<UnfinishedFile<&'a Member>> {
         if let Some(current) = self.current.take() {
             return Ok(current);
         }
         let member = self.waiting.find(|member| member.size() > 0).context(MISFIT)?;
         let file = self.destination.staged().create_file(&member.path).at(&self.destination.final_path(member))?;
-        Ok(Unfinished { file, missing: member.size(), subject: member })
+        Ok(UnfinishedFile { file, missing: member.size(), subject: member })
     }
 
-    fn advance(&mut self, content: &mut &[u8], current: &mut Unfinished<&Member>) -> Result<()> {
-        let Some(mut bundle) = self.bundle.take() else {
+    fn advance(&mut self, content: &mut &[u8], current: &mut UnfinishedFile<&Member>) -> Result<()> {
+        let Some(mut expanded) = self.expanded.take() else {
             (self.progress)(current.fill(content)?);
             return Ok(());
         };
-        bundle.fill(content)?;
-        if bundle.missing > 0 {
-            self.bundle = Some(bundle);
+        expanded.fill(content)?;
+        if expanded.missing > 0 {
+            self.expanded = Some(expanded);
             return Ok(());
         }
-        let room = bundle.subject.stored_size;
-        let is_whole_file = room == current.subject.size();
-        let compressed = self.buffers.finish(bundle.subject, is_whole_file)?;
+        let stored_size = expanded.subject.stored_size;
+        let is_whole_file = stored_size == current.subject.size();
+        let compressed = self.buffers.finish(expanded.subject, is_whole_file)?;
         current.file.write_all(&compressed)?;
         if !is_whole_file {
-            io::copy(&mut io::repeat(0).take(room - compressed.len() as u64), &mut current.file)?;
+            io::copy(&mut io::repeat(0).take(stored_size - compressed.len() as u64), &mut current.file)?;
         }
-        current.missing -= room;
-        (self.progress)(room);
+        current.missing -= stored_size;
+        (self.progress)(stored_size);
         Ok(())
     }
 }
@@ -96,7 +98,7 @@ impl ContentSink for FileRestorer<'_> {
 
     fn copy(&mut self, original: usize) -> Result<()> {
         ensure!(self.current.is_none(), MISFIT);
-        let Unfinished { mut file, missing, subject } = self.take_current()?;
+        let UnfinishedFile { mut file, missing, subject } = self.take_current()?;
         let earlier = &self.members[..self.members.len() - self.waiting.len() - 1];
         let original = earlier.get(original).filter(|original| original.size() == missing).context(MISFIT)?;
         let copied =
@@ -108,11 +110,11 @@ impl ContentSink for FileRestorer<'_> {
 
     fn begin_expansion(&mut self, expansion: Expansion) -> Result<()> {
         let current = self.take_current()?;
-        ensure!(self.bundle.is_none() && expansion.stored_size <= current.missing, MISFIT);
+        ensure!(self.expanded.is_none() && expansion.stored_size <= current.missing, MISFIT);
         ensure!(expansion.packaging.is_bundle() || expansion.stored_size == current.subject.size(), MISFIT);
         self.current = Some(current);
         let file = self.buffers.begin_content()?;
-        self.bundle = Some(Unfinished { file, missing: expansion.content_size, subject: expansion });
+        self.expanded = Some(UnfinishedFile { file, missing: expansion.content_size, subject: expansion });
         Ok(())
     }
 }

@@ -5,13 +5,14 @@ use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 
-use crate::archive::{Member, MemberKind, Time};
+use crate::archive::{Member, MemberKind, Timestamp};
 use crate::io::{AtPath, Stamp, quoted};
 use crate::sys::files::{self, Metadata, identity};
 use crate::tree::{FirstNames, walk};
 
-/// Leaves out the file `archive`, which may lie in the tree. No time is later than `latest`. Each member has a stamp.
-pub fn list(root: &Path, archive: Option<&Metadata>, latest: Option<Time>) -> Result<(Vec<Member>, Vec<Stamp>)> {
+/// Returns the members, and a stamp for each that will show a later change.
+/// It leaves out the file `archive`, which may lie in the tree, and records no time later than `latest`.
+pub fn list(root: &Path, archive: Option<&Metadata>, latest: Option<Timestamp>) -> Result<(Vec<Member>, Vec<Stamp>)> {
     ensure!(fs::metadata(root).at(root)?.is_dir(), "{}: not a directory", quoted(root));
     let archive = archive.filter(|archive| archive.is_file()).map(identity);
     let (mut members, mut stamps, mut first_names) = (Vec::new(), Vec::new(), FirstNames::default());
@@ -41,11 +42,11 @@ fn kind_of(path: &Path, metadata: &Metadata) -> Result<MemberKind> {
     })
 }
 
-fn member(path: &Path, kind: MemberKind, metadata: &Metadata, latest: Option<Time>) -> Member {
+fn member(path: &Path, kind: MemberKind, metadata: &Metadata, latest: Option<Timestamp>) -> Member {
     let mode = files::mode(metadata);
     let owner = Member::records_owner(&kind, mode).then(|| files::owner(metadata));
     let (seconds, nanoseconds) = files::modified(metadata);
-    let modified = Time { seconds, nanoseconds };
+    let modified = Timestamp { seconds, nanoseconds };
     Member {
         path: path.to_owned(),
         kind,

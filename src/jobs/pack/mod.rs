@@ -10,5 +10,5 @@ mod members;
 mod payloads;
 mod restore;
 
-pub use create::{Compressed, PackOptions, Packed, Packing};
+pub use create::{CompressedCounts, PackOptions, Packed, Packing};
 pub use restore::{Unpacking, list};

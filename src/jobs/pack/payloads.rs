@@ -1,5 +1,5 @@
 //! `--expand` for kpack archives. Their content is part of our own format, and is put together again without reading
-//! the kpack index, so that no later change to that reader can close an archive.
+//! the kpack index or using the kpack writer, so that no later change to those can keep an archive from opening.
 //!
 //! ```text
 //! u64 size, the index up to the value of zstd_size; u64 size, the rest of the index; for each payload u64 size, code
@@ -12,8 +12,12 @@ use anyhow::{Context, Result, ensure};
 use crate::base::{Source, release, threads};
 use crate::formats::bundle::Bundle;
 use crate::formats::compressed::{Check, compress_to_frame};
-use crate::formats::container::kpack::{self, Archive, DATA_START, Scheme};
+use crate::formats::container::kpack::{Archive, Scheme};
 
+/// A kpack archive of version 1 starts with this, then has the u64 offset of its index, and zeros up to its data.
+const MAGIC_AND_VERSION: &[u8] = b"KPAK\x01\0\0\0";
+const DATA_START: u64 = 64;
+const MOST_PAYLOADS: usize = 1 << 20;
 const LENGTH_SIZE: usize = size_of::<u32>();
 
 /// `None` unless the file is a kpack archive with compressed payloads.
@@ -26,7 +30,9 @@ pub fn write_content(file: &[u8], content: &mut dyn Write) -> Result<()> {
     let archive = compressed_archive(file).context("it is no compressed kpack archive")?;
     let (size_field, data_size) = (archive.field("zstd_size")?, (archive.index_offset as u64).checked_sub(DATA_START));
     ensure!(
-        archive.is_regular()
+        file.starts_with(MAGIC_AND_VERSION)
+            && archive.is_regular()
+            && archive.payloads.len() <= MOST_PAYLOADS
             && archive.field("zstd_offset")?.number() == Some(DATA_START)
             && size_field.number() == data_size
             && archive.payloads.last().is_some_and(|last| last.end == archive.index_offset),
@@ -58,7 +64,7 @@ pub fn remake(mut content: &[u8], level: i32, file: &mut dyn Write) -> Result<()
     while !content.is_empty() {
         let size = u64::from_le_bytes(content.split_off(..size_of::<u64>()).context(DAMAGED)?.try_into()?);
         parts.push(usize::try_from(size).ok().and_then(|size| content.split_off(..size)).context(DAMAGED)?);
-        ensure!(parts.len() <= 2 + kpack::MOST_PAYLOADS, "the archive is damaged: a kpack archive has too many parts");
+        ensure!(parts.len() <= 2 + MOST_PAYLOADS, "the archive is damaged: a kpack archive has too many parts");
     }
     let ([index_start, index_end], payloads) = parts.split_first_chunk().context(DAMAGED)?;
     let compress = |code: &&[u8]| compress_to_frame(code, level).inspect(|_| release(code));
@@ -66,7 +72,9 @@ pub fn remake(mut content: &[u8], level: i32, file: &mut dyn Write) -> Result<()
     let frames = frames.into_iter().collect::<Result<Vec<_>>>()?;
 
     let data_size = (LENGTH_SIZE + frames.iter().map(|frame| LENGTH_SIZE + frame.len()).sum::<usize>()) as u64;
-    file.write_all(&kpack::header(data_size))?;
+    let mut header = [MAGIC_AND_VERSION, &(DATA_START + data_size).to_le_bytes()].concat();
+    header.resize(DATA_START as usize, 0);
+    file.write_all(&header)?;
     file.write_all(&u32::try_from(frames.len())?.to_le_bytes())?;
     for frame in frames {
         file.write_all(&u32::try_from(frame.len())?.to_le_bytes())?;

@@ -99,5 +99,7 @@ fn unpack_compresses_its_own_files_and_only_with_evidence() {
     }
     assert!(comgr_unbundle(&scratch.path("merged/top.co"), ID) == Some(code));
     assert!(scratch.read("merged/mine.co") == plain && scratch.read("outside.co") == plain);
-    assert_eq!(scratch.fatlink("unpack archive -o other --rocm 6.2").outcome().code, Some(2));
+    for option in ["--rocm 6.2", "--smallest", "--strip-debug", "--self-inflating"] {
+        assert_eq!(scratch.fatlink(&format!("unpack archive -o other {option}")).outcome().code, Some(2), "{option}");
+    }
 }

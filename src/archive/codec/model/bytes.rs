@@ -1,7 +1,7 @@
 //! A model for any bytes. It suits the side streams, which repeat long records with a few changes.
 
 use super::coder::{BitDecoder, BitEncoder, Coder};
-use super::matcher::{MatchModel, Recent};
+use super::matcher::{MatchModel, RecentHashes};
 use super::predictor::{Guess, Predictor};
 use super::{hash, table_bits};
 
@@ -26,7 +26,7 @@ pub fn decompress_bytes(compressed: &[u8], output: &mut [u8]) -> Option<()> {
 struct ByteModel {
     /// This holds each byte so far, and whether it and those that it was expected to repeat came as a surprise.
     history: Vec<(u8, u8)>,
-    recent: Recent,
+    recent: RecentHashes,
     matchers: [MatchModel; ORDERS.len()],
     /// Each matcher has a bit for each of the last bytes that it got wrong.
     misses: [u32; ORDERS.len()],
@@ -44,7 +44,7 @@ impl ByteModel {
         history.push((0, 0));
         Self {
             history,
-            recent: Recent::new(),
+            recent: RecentHashes::new(),
             matchers: ORDERS.map(|order| MatchModel::new(order, table_bits(size, 20))),
             misses: [0; _],
             surprises: 0,

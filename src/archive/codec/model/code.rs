@@ -3,7 +3,7 @@
 //! [`History`] offers a few whole instructions as candidates. One decision says whether the most trusted of them is right,
 //! as it nearly always is. Otherwise the operation and then each operand is coded, with the candidates as guesses.
 
-use super::super::Family;
+use super::super::EncodingFamily;
 use super::coder::{BitDecoder, BitEncoder, Coder};
 use super::history::{Candidates, History, Instruction};
 use super::operands::{InstructionContext, OperandModel};
@@ -12,7 +12,7 @@ use super::predictor::{Guess, Predictor};
 use super::{fold, hash, table_bits};
 
 /// Returns `None` if the model cannot express this code.
-pub fn compress_code(family: Family, code: &[u8]) -> Option<Vec<u8>> {
+pub fn compress_code(family: EncodingFamily, code: &[u8]) -> Option<Vec<u8>> {
     let (mut model, mut encoder) = (CodeModel::new(family, code.len()), BitEncoder::new());
     for (form, operands) in instructions(family, code) {
         let instruction = Instruction { operation: model.operations.number_of(form), operands };
@@ -21,7 +21,7 @@ pub fn compress_code(family: Family, code: &[u8]) -> Option<Vec<u8>> {
     code.len().is_multiple_of(4).then(|| encoder.finish())
 }
 
-pub fn decompress_code(family: Family, compressed: &[u8], mut output: &mut [u8]) -> Option<()> {
+pub fn decompress_code(family: EncodingFamily, compressed: &[u8], mut output: &mut [u8]) -> Option<()> {
     let (mut model, mut decoder) = (CodeModel::new(family, output.len()), BitDecoder::new(compressed));
     while !output.is_empty() {
         let instruction = model
@@ -50,7 +50,7 @@ struct CodeModel {
 }
 
 impl CodeModel {
-    fn new(family: Family, size: usize) -> Self {
+    fn new(family: EncodingFamily, size: usize) -> Self {
         Self {
             operations: Operations::new(family),
             history: History::new(size / 4),

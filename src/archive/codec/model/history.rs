@@ -6,8 +6,8 @@
 
 use std::hint::select_unpredictable;
 
-use super::super::instruction::Field;
-use super::matcher::{MatchModel, Recent};
+use super::super::instruction::OperandField;
+use super::matcher::{MatchModel, RecentHashes};
 use super::operations::Operations;
 use super::{fold, hash, table_bits};
 use crate::base::memory;
@@ -94,9 +94,9 @@ impl Candidates {
 
 pub struct History {
     records: Vec<SeenInstruction>,
-    pub exact: Recent,
-    pub strides: Recent,
-    pub opcodes: Recent,
+    pub exact: RecentHashes,
+    pub strides: RecentHashes,
+    pub opcodes: RecentHashes,
     matchers: [MatchModel; MATCHERS.len()],
     /// Each candidate has a bit for each of the last instructions that it got right.
     pub hits: [u32; CANDIDATES],
@@ -118,9 +118,9 @@ impl History {
         records.push(SeenInstruction::default());
         Self {
             records,
-            exact: Recent::new(),
-            strides: Recent::new(),
-            opcodes: Recent::new(),
+            exact: RecentHashes::new(),
+            strides: RecentHashes::new(),
+            opcodes: RecentHashes::new(),
             matchers: MATCHERS.map(|(_, order)| MatchModel::new(order, table_bits(words, 21))),
             hits: [0; _],
             outcomes: [0; _],
@@ -156,7 +156,7 @@ impl History {
         (0..3).fold(0, |all, matcher| all << 3 | (self.strength(matcher) / 2))
     }
 
-    pub fn renamed(&self, operation: u32, field: Field, value: u32) -> u32 {
+    pub fn renamed(&self, operation: u32, field: OperandField, value: u32) -> u32 {
         value ^ u32::from(self.renames[rename_slot(operation, field, value)])
     }
 
@@ -172,7 +172,7 @@ impl History {
         }
         let aligned = self.aligned();
         let known = &operations.all[usize::from(aligned.operation)];
-        let rename = |&field: &Field| {
+        let rename = |&field: &OperandField| {
             u64::from(self.renamed(aligned.operation.into(), field, field.of(aligned.operands))) << field.shift
                 & field.mask()
         };
@@ -254,7 +254,7 @@ impl History {
 }
 
 /// A register is renamed alike wherever it occurs. Other operands are kept apart by their place.
-fn rename_slot(operation: u32, field: Field, value: u32) -> usize {
+fn rename_slot(operation: u32, field: OperandField, value: u32) -> usize {
     match field.register_base {
         Some(base) => (base + value) as usize,
         None => (hash([operation, field.shift, value]) >> 16 | 512) as usize,

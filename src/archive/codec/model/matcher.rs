@@ -8,12 +8,12 @@ const MULTIPLIER: u64 = 0x2545_f491_4f6c_dd1d;
 const LONGEST_ORDER: usize = 255;
 
 /// Hashes of the latest items in a sequence.
-pub struct Recent {
+pub struct RecentHashes {
     prefixes: [u64; LONGEST_ORDER + 1],
     newest: u8,
 }
 
-impl Recent {
+impl RecentHashes {
     pub fn new() -> Self {
         Self { prefixes: [0; _], newest: 0 }
     }
@@ -61,7 +61,7 @@ impl MatchModel {
 
     /// Moves on once `recent` has taken an item. The next one will be at `next`.
     #[inline]
-    pub fn advance(&mut self, matched: bool, recent: &Recent, next: usize) {
+    pub fn advance(&mut self, matched: bool, recent: &RecentHashes, next: usize) {
         let run = select_unpredictable(matched, self.run + 1, 0);
         let hash = recent.hash(self.order);
         let (slot, check) = (&mut self.table[(hash >> self.shift) as usize], hash << (32 - CHECK_BITS));

@@ -2,7 +2,7 @@
 //!
 //! Each field first says whether it is the best candidate's. Only if not are its bits coded.
 
-use super::super::instruction::Field;
+use super::super::instruction::OperandField;
 use super::coder::Coder;
 use super::history::{CANDIDATES, Candidates, History};
 use super::operations::Operation;
@@ -37,7 +37,7 @@ struct FieldsSoFar {
 
 /// One field, and the values that are likely for it.
 struct Operand {
-    field: Field,
+    field: OperandField,
     /// These two tell this field of this operation from all others, as a hash and as a small number.
     place: u32,
     selector: u32,

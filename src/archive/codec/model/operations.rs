@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::super::instruction::{Family, Field};
+use super::super::instruction::{EncodingFamily, OperandField};
 
 /// No family's opcode masks can tell this many operations apart.
 const MOST_OPERATIONS: usize = 1 << 15;
@@ -23,20 +23,20 @@ pub struct Operation {
     pub form: InstructionForm,
     /// The bits that its operands take.
     pub operand_mask: u64,
-    pub fields: Vec<Field>,
+    pub fields: Vec<OperandField>,
     /// The operands that it had last time, and the time before.
     pub last: u64,
     pub before_last: u64,
 }
 
 pub struct Operations {
-    family: Family,
+    family: EncodingFamily,
     numbers: HashMap<InstructionForm, u16, foldhash::fast::FixedState>,
     pub all: Vec<Operation>,
 }
 
 impl Operations {
-    pub fn new(family: Family) -> Self {
+    pub fn new(family: EncodingFamily) -> Self {
         let mut operations = Self { family, numbers: HashMap::default(), all: Vec::new() };
         operations.add(InstructionForm::BARE_WORD);
         operations
@@ -49,7 +49,7 @@ impl Operations {
 
     pub fn add(&mut self, form: InstructionForm) -> Option<()> {
         let (opcode_mask, mut fields) = match form.words {
-            0 => (0, [24, 16, 8, 0].map(|shift| Field { shift, width: 8, register_base: None }).to_vec()),
+            0 => (0, [24, 16, 8, 0].map(|shift| OperandField { shift, width: 8, register_base: None }).to_vec()),
             _ => (self.family.opcode_mask(form.opcode), self.family.fields(form.opcode)),
         };
         let operand_mask = u64::from(!opcode_mask) | if form.words == 2 { 0xffff_ffff << 32 } else { 0 };
@@ -61,7 +61,7 @@ impl Operations {
 }
 
 /// Yields each instruction's form and operands. Bytes after the last whole word are left out.
-pub fn instructions(family: Family, code: &[u8]) -> impl Iterator<Item = (InstructionForm, u64)> {
+pub fn instructions(family: EncodingFamily, code: &[u8]) -> impl Iterator<Item = (InstructionForm, u64)> {
     let mut words = code.as_chunks::<4>().0.iter().map(|&word| u32::from_le_bytes(word));
     let mut has_third_word = false;
     std::iter::from_fn(move || {

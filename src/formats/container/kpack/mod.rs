@@ -9,9 +9,8 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 
-pub use self::archive::{Archive, MOST_PAYLOADS, Scheme, recognises};
+pub use self::archive::{Archive, Scheme, recognises};
 pub use self::split::{pin_if_split, references, replace_all_bundles};
-pub use self::write::{DATA_START, header};
 use super::code::{DeviceCode, Effort, Form, Replacement};
 use super::found::{Container, Found, Room, Surroundings};
 use crate::base::Joined;

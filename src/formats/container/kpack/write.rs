@@ -8,12 +8,12 @@ use crate::base::{Joined, Source};
 use crate::formats::edits::Edits;
 use crate::formats::msgpack::Value;
 
-pub const DATA_START: u64 = 64;
+const DATA_START: u64 = 64;
 /// The keys of the index that say how and where the payloads are stored.
 const STORAGE_KEYS: [&str; 4] = ["compression_scheme", "zstd_offset", "zstd_size", "blobs"];
 
 /// What precedes data of this size.
-pub fn header(data_size: u64) -> Vec<u8> {
+fn header(data_size: u64) -> Vec<u8> {
     let mut header = [&MAGIC[..], &VERSION.to_le_bytes(), &(DATA_START + data_size).to_le_bytes()].concat();
     header.resize(DATA_START as usize, 0);
     header
