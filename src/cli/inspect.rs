@@ -15,7 +15,7 @@ use crate::formats::gpu::Gpu;
 use crate::io::quoted;
 use crate::jobs;
 use crate::jobs::runtimes::Runtimes;
-use crate::jobs::verify::Fault;
+use crate::jobs::verify::CodeFault;
 use crate::settings::Settings;
 use crate::tree::{Provisional, Tree};
 
@@ -120,8 +120,9 @@ fn verify(paths: &[PathBuf], runtimes: &Runtimes, style: ReportStyle, failures: 
             continue;
         };
         checked += findings.checked;
-        findings.faults.iter().for_each(|Fault { place, cause }| failures.add_in(file.path(), place, cause));
-        let faults = Vec::from_iter(findings.faults.iter().map(|Fault { place, cause }| format!("{place}: {cause}")));
+        findings.faults.iter().for_each(|CodeFault { location, cause }| failures.add_in(file.path(), location, cause));
+        let faults =
+            Vec::from_iter(findings.faults.iter().map(|CodeFault { location, cause }| format!("{location}: {cause}")));
         rows.push(json!({"file": file.path().to_string_lossy(), "code_objects": findings.checked, "faults": faults}));
     }
     let (files, faults) = (rows.len(), failures.count());

@@ -20,12 +20,12 @@ const GZIP_SAMPLES: (usize, usize) = (48, 96 << 10);
 const XZ_SAMPLES: (usize, usize) = (4, 256 << 10);
 
 #[derive(Clone, Copy, Default)]
-pub struct Sizes {
+pub struct DownloadSizes {
     pub gzip: u64,
     pub xz: u64,
 }
 
-impl AddAssign for Sizes {
+impl AddAssign for DownloadSizes {
     fn add_assign(&mut self, other: Self) {
         self.gzip += other.gzip;
         self.xz += other.xz;
@@ -35,11 +35,11 @@ impl AddAssign for Sizes {
 #[derive(Default)]
 pub struct Estimator {
     block: Vec<u8>,
-    sizes: Sizes,
+    sizes: DownloadSizes,
 }
 
 impl Estimator {
-    pub fn finish(mut self) -> Result<Sizes> {
+    pub fn finish(mut self) -> Result<DownloadSizes> {
         self.end_block().map(|()| self.sizes)
     }
 
@@ -48,7 +48,7 @@ impl Estimator {
         if !block.is_empty() {
             let estimates = map_largest_first(&[xz, gzip], |_| block.len() as u64, |estimate| estimate(block));
             let estimates = estimates.into_iter().collect::<Result<Vec<_>>>()?;
-            self.sizes += Sizes { xz: estimates[0], gzip: estimates[1] };
+            self.sizes += DownloadSizes { xz: estimates[0], gzip: estimates[1] };
         }
         self.block.clear();
         Ok(())

@@ -32,7 +32,7 @@ pub fn is_module(start: &[u8]) -> bool {
 
 /// A walk over the instructions of a module.
 #[derive(Default)]
-pub struct Walk {
+pub struct ModuleWalk {
     /// How far it has come, also after an error.
     pub position: usize,
     addressing_model: Option<u32>,
@@ -60,7 +60,7 @@ impl<'a> SpirvInstruction<'a> {
     }
 }
 
-impl Walk {
+impl ModuleWalk {
     /// Over a file that is one module, and perhaps zeros after it. Gives its architecture.
     pub fn whole(&mut self, file: &[u8]) -> Result<&'static str> {
         let end = file.iter().rposition(|&byte| byte != 0).unwrap_or(0);

@@ -20,7 +20,7 @@ pub struct WantedAddresses {
 
 /// What an address that an instruction holds whole is counted from.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Base {
+pub enum AddressBase {
     /// Nothing: the file is loaded at the addresses that it states.
     Fixed,
     GlobalOffsetTable(usize),
@@ -33,7 +33,7 @@ pub enum Base {
 pub fn refers_to<'a>(
     mut sections: impl Iterator<Item = (usize, &'a [u8])>,
     targets: &[WantedAddresses],
-    base: Base,
+    base: AddressBase,
 ) -> bool {
     let Some((first, last)) = targets.first().zip(targets.last()) else { return false };
     let span = first.addresses.start..last.addresses.end;
@@ -51,13 +51,13 @@ pub fn refers_to<'a>(
 struct OperandScan<'t> {
     targets: &'t [WantedAddresses],
     span: Range<usize>,
-    base: Base,
+    base: AddressBase,
     any_named: bool,
 }
 
 impl OperandScan<'_> {
     fn is_fixed(&self) -> bool {
-        self.base == Base::Fixed
+        self.base == AddressBase::Fixed
     }
 
     fn target_at(&self, address: usize) -> Option<&WantedAddresses> {
@@ -87,9 +87,9 @@ impl OperandScan<'_> {
             [0x48 | 0x49, 0xb8..=0xbf, ref value @ ..] => {
                 let value = usize::from_le_bytes(*value.first_chunk()?);
                 match self.base {
-                    Base::Fixed => self.target_at(value),
-                    Base::GlobalOffsetTable(table) => self.target_at(table.wrapping_add(value)),
-                    Base::None => None,
+                    AddressBase::Fixed => self.target_at(value),
+                    AddressBase::GlobalOffsetTable(table) => self.target_at(table.wrapping_add(value)),
+                    AddressBase::None => None,
                 }
             }
             // mov $TARGET, %reg

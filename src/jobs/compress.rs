@@ -9,7 +9,7 @@ use super::runtimes::{FileRuntimes, Runtimes};
 use super::tensile;
 use crate::base::Source;
 use crate::formats::compressed::{Check, Format};
-use crate::formats::container::{DeviceCode, Effort, Found, Replacement, Room};
+use crate::formats::container::{CodeSpace, DeviceCode, Effort, Found, Replacement};
 use crate::formats::runtime::{Platform, Storage, Support, Verdict};
 use crate::settings::Settings;
 use crate::tree::TreeFile;
@@ -61,7 +61,7 @@ struct Compress<'a> {
 struct CompressionFacts {
     runtimes: FileRuntimes,
     wraps: bool,
-    room: Room,
+    room: CodeSpace,
 }
 
 impl Change for Compress<'_> {
@@ -69,7 +69,7 @@ impl Change for Compress<'_> {
 
     fn study(&self, file: &TreeFile, found: &Found) -> Result<CompressionFacts> {
         let wraps = self.compression.wrap || (self.may_wrap)(file);
-        Ok(CompressionFacts { runtimes: self.compression.runtimes.of_file(found)?, wraps, room: found.room() })
+        Ok(CompressionFacts { runtimes: self.compression.runtimes.of_file(found)?, wraps, room: found.code_space() })
     }
 
     fn screen(&self, facts: &CompressionFacts, code: &DeviceCode) -> Option<Decision<'static>> {
@@ -114,7 +114,7 @@ impl Change for Compress<'_> {
 
     fn inflated_at_start(&self, facts: &CompressionFacts, code: &DeviceCode, is_replaced: bool) -> u64 {
         // A bundle file is inflated only when a program asks for it.
-        let is_registered = facts.room != Room::WholeFile && code.form.storage(code).is_bundle();
+        let is_registered = facts.room != CodeSpace::WholeFile && code.form.storage(code).is_bundle();
         let is_inflated = (is_replaced || code.is_compressed()) && facts.runtimes.of(code).may_inflate_at_start();
         if is_registered && is_inflated { code.raw_size } else { 0 }
     }

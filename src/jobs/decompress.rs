@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::rewrite::{Change, Decision, OtherChanges, Report, Request, rewrite_all};
-use crate::formats::container::{DeviceCode, Found, Room};
+use crate::formats::container::{CodeSpace, DeviceCode, Found};
 use crate::tree::TreeFile;
 
 pub fn decompress(request: &Request) -> Result<Vec<Report>> {
@@ -13,22 +13,24 @@ pub fn decompress(request: &Request) -> Result<Vec<Report>> {
 struct Decompress;
 
 impl Change for Decompress {
-    type Facts = Room;
+    type Facts = CodeSpace;
 
-    fn study(&self, _: &TreeFile, found: &Found) -> Result<Room> {
-        Ok(found.room())
+    fn study(&self, _: &TreeFile, found: &Found) -> Result<CodeSpace> {
+        Ok(found.code_space())
     }
 
-    fn screen(&self, room: &Room, code: &DeviceCode) -> Option<Decision<'static>> {
+    fn screen(&self, room: &CodeSpace, code: &DeviceCode) -> Option<Decision<'static>> {
         match room {
             _ if !code.is_compressed() => Some(Decision::Keep),
             _ if code.form.is_in_stream() => None,
-            Room::Fixed => Some(Decision::Decline("a linked file has no room for its plain code; use extract".into())),
+            CodeSpace::Fixed => {
+                Some(Decision::Decline("a linked file has no room for its plain code; use extract".into()))
+            }
             _ => code.pinned.clone().map(Decision::Decline),
         }
     }
 
-    fn apply<'c>(&self, _: &Room, code: &'c DeviceCode) -> Result<Decision<'c>> {
+    fn apply<'c>(&self, _: &CodeSpace, code: &'c DeviceCode) -> Result<Decision<'c>> {
         code.form.decompress(code).map(Decision::Replace)
     }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 
 use crate::formats::bundle::EntryRow;
-use crate::formats::container::{DeviceCode, Found, Room};
+use crate::formats::container::{CodeSpace, DeviceCode, Found};
 use crate::formats::entry_id::EntryId;
 use crate::formats::gpu::Gpu;
 
@@ -66,7 +66,7 @@ impl PruningSummary {
             prunable: targets_of(found.code.iter().filter(|code| !code.is_embedded)),
             embedded: targets_of(found.code.iter().filter(|code| code.is_embedded)),
             has_host_code: found.code.iter().flat_map(|code| &code.entries).any(is_for_host),
-            is_loose: found.room() == Room::WholeFile,
+            is_loose: found.code_space() == CodeSpace::WholeFile,
             owners,
             has_references: found.code.iter().any(|code| code.reference.is_some()),
             ..Self::default()

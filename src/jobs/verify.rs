@@ -18,51 +18,52 @@ use crate::formats::runtime::Support;
 use crate::io::quoted;
 use crate::tree::{Progress, TreeFile};
 
-pub struct Findings {
+pub struct Verification {
     /// How many code objects and images were looked at.
     pub checked: usize,
-    pub faults: Vec<Fault>,
+    pub faults: Vec<CodeFault>,
 }
 
-pub struct Fault {
+pub struct CodeFault {
     /// The part of the file that has it.
-    pub place: String,
+    pub location: String,
     pub cause: String,
 }
 
 /// Damage that hides where the code is comes as an error.
-pub fn verify(file: &TreeFile, runtimes: &Runtimes, progress: Progress) -> Result<Examined<Findings>> {
+pub fn verify(file: &TreeFile, runtimes: &Runtimes, progress: Progress) -> Result<Examined<Verification>> {
     // Damage to any member of a wheel keeps it from being installed.
     let file = &file.inflated()?;
     with_all_code(file, |_, found| {
         let runtimes = runtimes.of_file(found)?;
-        let mut findings = examine(&Vec::from_iter(found.code.iter().enumerate()), &runtimes, progress);
-        let at = |place: &str, cause| Fault { place: place.to_owned(), cause };
-        findings.faults.extend(found.faults().into_iter().map(|cause| at("its index", cause)));
+        let mut verification = examine(&Vec::from_iter(found.code.iter().enumerate()), &runtimes, progress);
+        let at = |location: &str, cause| CodeFault { location: location.to_owned(), cause };
+        verification.faults.extend(found.faults().into_iter().map(|cause| at("its index", cause)));
         let followed = follow(file, found, |Holder { path, is_walked, rest, code, faults, .. }| {
-            let place = quoted(path);
-            findings.faults.extend(faults.into_iter().map(|cause| at(&place, cause)));
+            let location = quoted(path);
+            verification.faults.extend(faults.into_iter().map(|cause| at(&location, cause)));
             // A file of the same tree gets its own turn.
             if !is_walked {
                 let held =
                     examine(&Vec::from_iter(code.iter().map(|(index, code)| (*index, code))), &runtimes, &|_| ());
-                findings.checked += held.checked;
-                let placed = held.faults.into_iter().map(|fault| at(&format!("{place}: {}", fault.place), fault.cause));
-                findings.faults.extend(placed.chain(rest.faults().into_iter().map(|cause| at(&place, cause))));
+                verification.checked += held.checked;
+                let placed =
+                    held.faults.into_iter().map(|fault| at(&format!("{location}: {}", fault.location), fault.cause));
+                verification.faults.extend(placed.chain(rest.faults().into_iter().map(|cause| at(&location, cause))));
             }
             Ok(())
         })?;
         if let Some(followed) = followed {
             let absence = followed.absence();
             let damage = followed.holders.into_iter().filter_map(Result::err).map(|damage| format!("{damage:#}"));
-            findings.faults.extend(absence.into_iter().chain(damage).map(|cause| at("its references", cause)));
+            verification.faults.extend(absence.into_iter().chain(damage).map(|cause| at("its references", cause)));
         }
-        Ok(findings)
+        Ok(verification)
     })
 }
 
 /// Each piece of code comes with the index of its bundle.
-fn examine(code: &[(usize, &DeviceCode)], runtimes: &FileRuntimes, progress: Progress) -> Findings {
+fn examine(code: &[(usize, &DeviceCode)], runtimes: &FileRuntimes, progress: Progress) -> Verification {
     let faults = map_largest_first(
         code,
         |(_, code)| code.raw_size,
@@ -74,10 +75,10 @@ fn examine(code: &[(usize, &DeviceCode)], runtimes: &FileRuntimes, progress: Pro
     );
     let placed = code.iter().zip(faults).flat_map(|((index, code), faults)| {
         let member = code.member.map(|name| format!("member {}: ", name.escape_ascii())).unwrap_or_default();
-        faults.into_iter().map(move |cause| Fault { place: format!("{member}bundle {index}"), cause })
+        faults.into_iter().map(move |cause| CodeFault { location: format!("{member}bundle {index}"), cause })
     });
     let checked = code.iter().flat_map(|(_, code)| &code.entries).filter(|row| row.size > 0).count();
-    Findings { checked, faults: placed.collect() }
+    Verification { checked, faults: placed.collect() }
 }
 
 fn faults(code: &DeviceCode, runtimes: &FileRuntimes) -> Vec<String> {

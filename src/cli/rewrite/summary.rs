@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::cli::phrases::{counted, line_about, remarks, size, size_change};
 use crate::cli::report::{Failures, Summary};
-use crate::formats::download::Sizes;
+use crate::formats::download::DownloadSizes;
 use crate::io::quoted;
 use crate::jobs::rewrite::{Done, Outcome, Report, WheelDone};
 
@@ -34,7 +34,12 @@ struct RewriteTotals {
 }
 
 /// `downloads` are the estimates for the rewritten files that are in no wheel, before and after.
-pub fn of(reports: Vec<Report>, wording: Wording, downloads: Option<[Sizes; 2]>, failures: &mut Failures) -> Summary {
+pub fn of(
+    reports: Vec<Report>,
+    wording: Wording,
+    downloads: Option<[DownloadSizes; 2]>,
+    failures: &mut Failures,
+) -> Summary {
     let (mut files, mut wheels) = (Vec::new(), Vec::new());
     flatten_wheels(reports, &mut files, &mut wheels, failures);
     let mut totals = RewriteTotals { failed: failures.count(), ..RewriteTotals::default() };

@@ -15,7 +15,7 @@ pub fn recognises(start: &[u8]) -> bool {
 
 pub fn open(file: &[u8]) -> Result<Found<'_>> {
     let id = if spirv::is_module(file) {
-        spirv_id(spirv::Walk::default().whole(file)?)
+        spirv_id(spirv::ModuleWalk::default().whole(file)?)
     } else {
         elf::extent(file, &mut 0).context("truncated or damaged: the zebin's tables name more than it holds")?;
         zebin_id(file)?

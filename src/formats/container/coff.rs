@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use object::pe;
 
 use super::code::{DeviceCode, Replacement};
-use super::found::{Container, Found, Room, Surroundings};
+use super::found::{CodeSpace, Container, Found, Surroundings};
 use super::image_table::ImageTables;
 use super::loose::Sequence;
 use super::sections::{self, HEADER_BYTES_SEARCHED, HIP_SECTION, MOST_LOADED_SECTIONS, OFFLOAD_SECTIONS};
@@ -45,8 +45,8 @@ struct CoffFile<'a> {
 }
 
 impl Container for CoffFile<'_> {
-    fn room(&self) -> Room {
-        if self.coff.is_linked() { Room::Reserved } else { Room::Flexible }
+    fn code_space(&self) -> CodeSpace {
+        if self.coff.is_linked() { CodeSpace::Reserved } else { CodeSpace::Flexible }
     }
 
     fn replace<'s>(&'s self, code: &'s [DeviceCode], new: &mut [Option<Replacement<'s>>]) -> Result<Joined<'s>> {
@@ -266,6 +266,6 @@ impl<'a> CoffRegion<'a> {
             WantedAddresses { addresses: start..start + HEADER_BYTES_SEARCHED.min(piece.stored.len()), is_named: false }
         }));
         let code = coff.sections.iter().filter(|section| section.has_flag(pe::IMAGE_SCN_MEM_EXECUTE));
-        x86::refers_to(code.map(|section| (section.addresses.start, section.bytes)), &targets, x86::Base::None)
+        x86::refers_to(code.map(|section| (section.addresses.start, section.bytes)), &targets, x86::AddressBase::None)
     }
 }

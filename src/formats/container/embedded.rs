@@ -171,7 +171,7 @@ fn elf_file<'a>(data: &'a [u8], read: &mut usize) -> Result<Find<'a>> {
 }
 
 fn spirv_module<'a>(data: &'a [u8], read: &mut usize) -> Result<Find<'a>> {
-    let mut walk = spirv::Walk::default();
+    let mut walk = spirv::ModuleWalk::default();
     let module = walk.leading(data);
     *read += walk.position;
     let (size, architecture) = module?;

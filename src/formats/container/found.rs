@@ -16,7 +16,7 @@ pub type Opener = fn(&[u8]) -> Result<Found<'_>>;
 
 /// What lies around the device code in one kind of file.
 pub trait Container: Send + Sync {
-    fn room(&self) -> Room;
+    fn code_space(&self) -> CodeSpace;
 
     /// The new file, given one item for each piece of `code`, of which at least one is a replacement. An error says
     /// why this file's layout does not allow it.
@@ -49,7 +49,7 @@ pub trait Container: Send + Sync {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Room {
+pub enum CodeSpace {
     /// The file is nothing but device code.
     WholeFile,
     /// It holds host code too, and its device code can have any size.
@@ -108,8 +108,8 @@ impl<'a> Found<'a> {
         self
     }
 
-    pub fn room(&self) -> Room {
-        self.container.as_ref().map_or(Room::Fixed, |container| container.room())
+    pub fn code_space(&self) -> CodeSpace {
+        self.container.as_ref().map_or(CodeSpace::Fixed, |container| container.code_space())
     }
 
     pub fn dependencies(&self) -> Result<Dependencies> {

@@ -5,15 +5,15 @@ use std::ops::Range;
 use anyhow::Result;
 
 use super::code::{DeviceCode, Replacement};
-use super::found::{Container, Room};
+use super::found::{CodeSpace, Container};
 use crate::base::{Joined, Source};
 
 /// A file that is nothing else.
 pub struct Loose;
 
 impl Container for Loose {
-    fn room(&self) -> Room {
-        Room::WholeFile
+    fn code_space(&self) -> CodeSpace {
+        CodeSpace::WholeFile
     }
 
     fn replace<'s>(&'s self, code: &'s [DeviceCode], new: &mut [Option<Replacement<'s>>]) -> Result<Joined<'s>> {

@@ -25,7 +25,7 @@ mod zstd_file;
 use anyhow::Result;
 
 pub use self::code::{DeviceCode, EMBEDDED, Effort, Expected, Replacement};
-pub use self::found::{Found, Room};
+pub use self::found::{CodeSpace, Found};
 pub use self::reference::{Reference, SearchPath};
 use super::bitcode;
 

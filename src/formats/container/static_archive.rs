@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use object::read::archive::{ArchiveFile, ArchiveKind};
 
 use super::code::{DeviceCode, Replacement};
-use super::found::{Container, Data, Found, Opener, Room, Surroundings};
+use super::found::{CodeSpace, Container, Data, Found, Opener, Surroundings};
 use crate::base::{Joined, Source};
 use crate::formats::ar;
 use crate::formats::edits::Edits;
@@ -66,8 +66,8 @@ pub fn open(file: &[u8], open_member: Opener) -> Result<Found<'_>> {
 }
 
 impl Container for StaticArchive<'_> {
-    fn room(&self) -> Room {
-        Room::Flexible
+    fn code_space(&self) -> CodeSpace {
+        CodeSpace::Flexible
     }
 
     fn replace<'s>(&'s self, code: &'s [DeviceCode], new: &mut [Option<Replacement<'s>>]) -> Result<Joined<'s>> {

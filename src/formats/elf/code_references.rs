@@ -3,13 +3,13 @@
 use object::elf;
 
 use super::file::Elf;
-use crate::formats::x86::{self, Base, WantedAddresses};
+use crate::formats::x86::{self, AddressBase, WantedAddresses};
 
 /// Whether any instruction seems to refer to one of `targets`, which must be sorted and must not overlap.
 pub fn any(elf: &Elf, targets: &[WantedAddresses]) -> bool {
     let base = match elf.section_named(".got.plt").or(elf.section_named(".got")) {
-        _ if elf.header.kind == elf::ET_EXEC => Base::Fixed,
-        table => table.map_or(Base::None, |table| Base::GlobalOffsetTable(table.address)),
+        _ if elf.header.kind == elf::ET_EXEC => AddressBase::Fixed,
+        table => table.map_or(AddressBase::None, |table| AddressBase::GlobalOffsetTable(table.address)),
     };
     let code = elf.sections.iter().filter(|section| section.has_flag(elf::SHF_EXECINSTR));
     // Other CPUs build an address in several instructions, which may lie far apart.

@@ -6,16 +6,16 @@ use anyhow::Result;
 
 use super::place::{Place, ReadBack};
 use crate::base::{Joined, Source};
-use crate::formats::download::{Estimator, Sizes};
+use crate::formats::download::{DownloadSizes, Estimator};
 use crate::io::Input;
 use crate::tree::TreeFile;
 
 /// The estimates for all rewritten files, before and after.
 #[derive(Default)]
-pub struct Downloads(Mutex<[Sizes; 2]>);
+pub struct Downloads(Mutex<[DownloadSizes; 2]>);
 
 impl Downloads {
-    pub fn sizes(self) -> [Sizes; 2] {
+    pub fn sizes(self) -> [DownloadSizes; 2] {
         self.0.into_inner().unwrap_or_else(PoisonError::into_inner)
     }
 

@@ -12,7 +12,7 @@ use object::elf::{SHF_ALLOC, SHT_PROGBITS};
 use self::inflating::StreamChange;
 use self::region::{Claim, Region, is_device_section};
 use super::code::{DeviceCode, Replacement};
-use super::found::{Container, Found, Room, Surroundings};
+use super::found::{CodeSpace, Container, Found, Surroundings};
 use super::sections::{self, HIP_SECTION, MOST_LOADED_SECTIONS, OFFLOAD_SECTIONS};
 use super::{kpack, offload_binary};
 use crate::base::{Joined, Source};
@@ -59,8 +59,8 @@ impl HostFile<'_> {
 }
 
 impl Container for HostFile<'_> {
-    fn room(&self) -> Room {
-        if self.elf.is_relocatable() { Room::Flexible } else { Room::Fixed }
+    fn code_space(&self) -> CodeSpace {
+        if self.elf.is_relocatable() { CodeSpace::Flexible } else { CodeSpace::Fixed }
     }
 
     fn replace<'s>(&'s self, code: &'s [DeviceCode], new: &mut [Option<Replacement<'s>>]) -> Result<Joined<'s>> {

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 pub use self::archive::{Archive, Scheme, recognises};
 pub use self::split::{pin_if_split, references, replace_all_bundles};
 use super::code::{DeviceCode, Effort, Form, Replacement};
-use super::found::{Container, Found, Room, Surroundings};
+use super::found::{CodeSpace, Container, Found, Surroundings};
 use crate::base::Joined;
 use crate::formats::bundle::Bundle;
 use crate::formats::compressed::{Check, DEFAULT_LEVEL, SMALLEST_LEVEL, compress_to_frame};
@@ -69,8 +69,8 @@ fn compress(payload: &[u8], effort: Effort) -> Result<Replacement<'static>> {
 }
 
 impl Container for Archive<'_> {
-    fn room(&self) -> Room {
-        Room::WholeFile
+    fn code_space(&self) -> CodeSpace {
+        CodeSpace::WholeFile
     }
 
     fn replace<'s>(&'s self, _: &'s [DeviceCode], new: &mut [Option<Replacement<'s>>]) -> Result<Joined<'s>> {
