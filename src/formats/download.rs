@@ -16,6 +16,7 @@ use crate::base::threads::map_largest_first;
 pub const BLOCK: usize = 32 << 20;
 const XZ_WINDOW_LOG: u32 = 23;
 const GZIP_WINDOW: usize = 32 << 10;
+/// Each of these is the number of samples in a block, and the size of one.
 const GZIP_SAMPLES: (usize, usize) = (48, 96 << 10);
 const XZ_SAMPLES: (usize, usize) = (4, 256 << 10);
 
@@ -68,7 +69,7 @@ impl Write for Estimator {
     }
 }
 
-/// Evenly spread, or the whole block if it is no larger than they would be.
+/// Spreads the samples evenly. A block that is no larger than they would be is one sample.
 fn samples(block: &[u8], (count, size): (usize, usize)) -> Vec<&[u8]> {
     if block.len() <= count * size {
         return vec![block];
@@ -77,7 +78,7 @@ fn samples(block: &[u8], (count, size): (usize, usize)) -> Vec<&[u8]> {
     block.chunks_exact(stride).map(|part| &part[(stride - size) / 2..][..size]).collect()
 }
 
-fn sum(samples: &[&[u8]], size: impl Fn(&[u8]) -> Result<usize>) -> Result<u64> {
+fn total_size(samples: &[&[u8]], size: impl Fn(&[u8]) -> Result<usize>) -> Result<u64> {
     samples.iter().map(|sample| Ok(size(sample)? as u64)).sum()
 }
 
@@ -86,8 +87,8 @@ fn gzip(block: &[u8]) -> Result<u64> {
     let samples = samples(block, GZIP_SAMPLES);
     // The start of a sample only fills the window, as what comes before it in the stream would have.
     let warm_up = if samples.len() > 1 { GZIP_WINDOW } else { 0 };
-    let size = sum(&samples, |sample| Ok(deflated(sample)?.saturating_sub(deflated(&sample[..warm_up])?)))?;
-    Ok(size * block.len() as u64 / sum(&samples, |sample| Ok(sample.len() - warm_up))?)
+    let size = total_size(&samples, |sample| Ok(deflated(sample)?.saturating_sub(deflated(&sample[..warm_up])?)))?;
+    Ok(size * block.len() as u64 / total_size(&samples, |sample| Ok(sample.len() - warm_up))?)
 }
 
 fn xz(block: &[u8]) -> Result<u64> {
@@ -98,6 +99,6 @@ fn xz(block: &[u8]) -> Result<u64> {
         Ok(compressor.compress(bytes)?.len())
     };
     let samples = samples(block, XZ_SAMPLES);
-    let by_xz = sum(&samples, |sample| Ok(liblzma::encode_all(sample, 6)?.len()))?;
-    Ok(by_zstd(block)? as u64 * by_xz / sum(&samples, by_zstd)?)
+    let by_xz = total_size(&samples, |sample| Ok(liblzma::encode_all(sample, 6)?.len()))?;
+    Ok(by_zstd(block)? as u64 * by_xz / total_size(&samples, by_zstd)?)
 }

@@ -179,7 +179,7 @@ impl Gpu {
         self.processor.starts_with("gfx") || self.processor.starts_with("sm_")
     }
 
-    /// The same processor, with no setting that the other rules out.
+    /// Whether both are the same processor, and neither has a setting that the other rules out.
     pub fn matches(&self, other: &Self) -> bool {
         self.processor == other.processor && self.agrees_with(other)
     }

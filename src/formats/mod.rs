@@ -38,9 +38,17 @@ pub fn overlap(a: &Range<usize>, b: &Range<usize>) -> bool {
 }
 
 pub fn is_zero(bytes: &[u8]) -> bool {
-    let is_zero = bytes.iter().all(|&byte| byte == 0);
+    let is_zero = next_nonzero(bytes, 0).is_none();
     crate::base::release(bytes);
     is_zero
+}
+
+/// The offset of the first byte from `start` on that is not padding.
+pub fn next_nonzero(bytes: &[u8], start: usize) -> Option<usize> {
+    // Most of a page of zeros follows each bundle, so they are passed over in blocks.
+    const ZEROS: [u8; 32] = [0; 32];
+    let start = start + ZEROS.len() * bytes[start..].as_chunks().0.iter().take_while(|&block| *block == ZEROS).count();
+    bytes[start..].iter().position(|&byte| byte != 0).map(|zeros| start + zeros)
 }
 
 /// The little-endian word at `offset`.

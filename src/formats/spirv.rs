@@ -33,7 +33,7 @@ pub fn is_module(start: &[u8]) -> bool {
 /// A walk over the instructions of a module.
 #[derive(Default)]
 pub struct ModuleWalk {
-    /// How far it has come, also after an error.
+    /// The offset of the next instruction. After an error, it tells how much was read.
     pub position: usize,
     addressing_model: Option<u32>,
     is_in_function: bool,
@@ -61,7 +61,7 @@ impl<'a> SpirvInstruction<'a> {
 }
 
 impl ModuleWalk {
-    /// Over a file that is one module, and perhaps zeros after it. Gives its architecture.
+    /// Walks a file that is one module, and perhaps zeros after it. Gives its architecture.
     pub fn whole(&mut self, file: &[u8]) -> Result<&'static str> {
         let end = file.iter().rposition(|&byte| byte != 0).unwrap_or(0);
         self.start(file)?;
@@ -71,7 +71,7 @@ impl ModuleWalk {
         self.finish()
     }
 
-    /// Over the module at the start of `data`, which must have a function. Gives its size and its architecture.
+    /// Walks the module at the start of `data`, which must have a function. Gives its size and its architecture.
     pub fn leading(&mut self, data: &[u8]) -> Result<(usize, &'static str)> {
         self.start(data)?;
         let mut end = 0;
@@ -110,7 +110,7 @@ impl ModuleWalk {
         Ok(opcode)
     }
 
-    /// `None` for an instruction that cannot stand here.
+    /// Records what an instruction defines or needs. Gives `None` if it cannot stand here.
     fn note(&mut self, instruction: &SpirvInstruction) -> Option<()> {
         match (instruction.opcode, self.is_in_function, self.addressing_model) {
             (CAPABILITY | MEMORY_MODEL, _, Some(_)) | (FUNCTION, true, _) | (FUNCTION_END, false, _) => return None,
@@ -128,7 +128,7 @@ impl ModuleWalk {
         Some(())
     }
 
-    /// The architecture has the name that LLVM gives it.
+    /// Checks that nothing is missing, and gives the architecture by the name that LLVM has for it.
     fn finish(&self) -> Result<&'static str> {
         let is_whole = !self.is_in_function && self.needed.is_subset(&self.defined);
         let model = self.addressing_model.filter(|_| is_whole);

@@ -21,10 +21,10 @@ pub struct WantedAddresses {
 /// What an address that an instruction holds whole is counted from.
 #[derive(Clone, Copy, PartialEq)]
 pub enum AddressBase {
-    /// Nothing: the file is loaded at the addresses that it states.
+    /// The file is loaded at the addresses that it states, so they count from zero.
     Fixed,
     GlobalOffsetTable(usize),
-    /// Such an address would have a relocation, so only relative ones are searched for.
+    /// A whole address would have a relocation, so only relative ones are searched for.
     None,
 }
 
@@ -61,21 +61,23 @@ impl OperandScan<'_> {
     }
 
     fn target_at(&self, address: usize) -> Option<&WantedAddresses> {
-        let after = |_| self.targets.partition_point(|target| target.addresses.start <= address);
-        let last = self.span.contains(&address).then_some(()).map(after)? - 1;
+        if !self.span.contains(&address) {
+            return None;
+        }
+        let last = self.targets.partition_point(|target| target.addresses.start <= address) - 1;
         Some(&self.targets[last]).filter(|target| target.addresses.contains(&address))
     }
 
     fn in_code(&self, code: &[u8], address: usize) -> bool {
-        let refers = |at: usize| self.refers(&code[at..], address + at).is_some();
+        let refers = |at: usize| self.operand_target(&code[at..], address + at).is_some();
         if self.is_fixed() || self.any_named {
             return (0..code.len()).any(refers);
         }
-        // What is left are the two patterns that start with a 64-bit prefix.
+        // Only the two patterns that start with a 64-bit prefix can match now.
         memchr::memchr3_iter(0x48, 0x49, 0x4c, code).any(refers)
     }
 
-    fn refers(&self, code: &[u8], address: usize) -> Option<()> {
+    fn operand_target(&self, code: &[u8], address: usize) -> Option<&WantedAddresses> {
         let number = |at: usize| code.get(at..)?.first_chunk().map(|&bytes| i32::from_le_bytes(bytes) as isize);
         let relative = |at: usize| self.target_at((address + at + 4).wrapping_add_signed(number(at)?));
         let starts = |address: usize| self.target_at(address).filter(|target| target.addresses.start == address);
@@ -105,6 +107,5 @@ impl OperandScan<'_> {
             }
             _ => None,
         }
-        .map(drop)
     }
 }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::bundle_file;
 use super::code::{DeviceCode, Effort, Form, Replacement};
 use super::found::Found;
-use super::loose::Loose;
+use super::loose::LooseFile;
 use crate::formats::bundle::Bundle;
 use crate::formats::bundle::binary::{self, HOST_ID, PAGE};
 use crate::formats::code_object::{self, Target};
@@ -18,7 +18,7 @@ pub use code_object::is_code_object as recognises;
 
 pub fn open(file: &[u8]) -> Result<Found<'_>> {
     code_object::ensure_whole(file)?;
-    Ok(Found::new(vec![DeviceCode::new(&BareCodeObject, 0, Bundle::single(file, id(file)))], Loose))
+    Ok(Found::new(vec![DeviceCode::new(&BareCodeObject, 0, Bundle::single(file, id(file)))], LooseFile))
 }
 
 pub fn id(file: &[u8]) -> String {
@@ -41,7 +41,7 @@ impl Form for BareCodeObject {
         }
     }
 
-    /// Only bundles are compressed, so it is put in one.
+    /// Runtimes inflate only bundles, so this puts the code object in one.
     fn compress<'c>(&self, code: &'c DeviceCode, effort: Effort) -> Result<Option<Replacement<'c>>> {
         let entries = code.ids().zip(code.payloads(code.stored, effort)?);
         let plain = binary::layout([(HOST_ID, Cow::default())].into_iter().chain(entries), PAGE);

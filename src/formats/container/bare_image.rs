@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 
 use super::code::{DeviceCode, Effort, Form, Replacement};
 use super::found::Found;
-use super::loose::Loose;
+use super::loose::LooseFile;
 use crate::formats::bundle::Bundle;
 use crate::formats::runtime::Storage;
 use crate::formats::{elf, spirv, zebin};
@@ -20,10 +20,10 @@ pub fn open(file: &[u8]) -> Result<Found<'_>> {
         elf::extent(file, &mut 0).context("truncated or damaged: the zebin's tables name more than it holds")?;
         zebin_id(file)?
     };
-    Ok(Found::new(vec![DeviceCode::new(&BareImage, 0, Bundle::single(file, id))], Loose))
+    Ok(Found::new(vec![DeviceCode::new(&BareImage, 0, Bundle::single(file, id))], LooseFile))
 }
 
-/// Neither format says which language's runtime will load it, so the ID has no kind.
+/// Neither format says which language's runtime will load it, so the kind in their IDs is `unknown`.
 pub fn spirv_id(architecture: &str) -> String {
     format!("unknown-{architecture}-unknown-unknown--")
 }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::code::{DeviceCode, Effort, Expected, Form, Replacement};
 use super::found::Found;
-use super::loose::Loose;
+use super::loose::LooseFile;
 use crate::base::{Joined, Source};
 use crate::formats::bundle::binary::{self, PAGE};
 use crate::formats::bundle::{self, Bundle, BundleFile, Layout};
@@ -16,7 +16,7 @@ use crate::formats::compressed::{self, Check, CompressedBundle, DEFAULT_LEVEL, F
 use crate::formats::is_zero;
 use crate::formats::runtime::Storage;
 
-/// The comment leads of C, assembly and LLVM's IR.
+/// What starts a comment in C, assembly and LLVM's IR.
 const COMMENTS: [&str; 3] = ["//", "#", ";"];
 /// A text bundle's first marker ends within this many bytes.
 const FIRST_MARKER_END: u64 = 32;
@@ -27,7 +27,7 @@ pub fn recognises(start: &[u8]) -> bool {
     bundle::is_bundle(start) && !is_prose || comment_lead(start).is_some()
 }
 
-/// That of a text bundle, which starts with a marker on its second line.
+/// What starts a comment in a text bundle, which has a marker on its second line. Gives `None` for other content.
 fn comment_lead(content: &[u8]) -> Option<&'static str> {
     let line = content.strip_prefix(b"\r").unwrap_or(content).strip_prefix(b"\n")?;
     let follows = |rest: &[u8]| rest.strip_prefix(b" ").is_some_and(|rest| rest.starts_with(bundle::MAGIC.as_bytes()));
@@ -42,11 +42,11 @@ pub fn open(file: &[u8]) -> Result<Found<'_>> {
     let Some(lead) = comment_lead(file).or(comment_lead(&inflated)) else {
         let bundles = bundle::walk(file, Bundle::parse)?.into_iter();
         let code = bundles.map(|(offset, bundle)| DeviceCode::new(&BinaryBundle, offset, bundle));
-        return Ok(Found::new(code.collect(), Loose));
+        return Ok(Found::new(code.collect(), LooseFile));
     };
     let text = BundleFile::read(file, Layout::Text(lead))?.bundles.pop().context("the file is empty")?;
     ensure!(is_zero(&file[text.stored.len()..]), "other data follows a compressed text bundle");
-    Ok(Found::new(vec![DeviceCode::new(&TextBundle, 0, text)], Loose))
+    Ok(Found::new(vec![DeviceCode::new(&TextBundle, 0, text)], LooseFile))
 }
 
 /// Assembly or preprocessed source, which only a compiler reads.
@@ -79,7 +79,7 @@ impl Form for BinaryBundle {
             true => Replacement::compressed_from(container(&content, effort)?, Expected::OldBundleCompressed),
             false => compress(&layout(code, &ids, payloads), effort)?,
         };
-        // A header of format 2 is shorter than one of format 3, so this much always fits in a linked file.
+        // If the new bundle is no smaller, the old data under the shorter header of format 2 still fits a linked file.
         let format_3 = code.compressed().filter(|old| old.header.format == Format::V3 && has_same_ids);
         match format_3.filter(|_| new.bytes.size() >= code.stored.size()).and_then(|old| old.in_format_2()) {
             Some(stored) => Replacement::compressed(stored, &content).map(Some),
@@ -87,7 +87,7 @@ impl Form for BinaryBundle {
         }
     }
 
-    /// Under IDs that the runtime then still finds.
+    /// Respells any ID that the runtime would not find in a plain bundle.
     fn decompress<'c>(&self, code: &'c DeviceCode) -> Result<Replacement<'c>> {
         let ids = Storage::PlainBundle.spellings(code.ids());
         if code.ids().eq(&ids) {

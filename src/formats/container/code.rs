@@ -1,6 +1,7 @@
-//! One stretch of a file that holds device code, and what can be made of it.
+//! One bundle, code object or image in a file, and the ways in which it can be rewritten.
 
 use std::borrow::Cow;
+use std::fmt::Display;
 use std::io::{self, Write};
 use std::ops::{Deref, Range};
 
@@ -15,9 +16,10 @@ use crate::formats::code_object;
 use crate::formats::compressed::Check;
 use crate::formats::runtime::{Platform, Storage};
 
-/// Why embedded code is pinned.
+/// The reason why embedded code cannot be replaced.
 pub const EMBEDDED: &str = "its device code is embedded as data, which is never rewritten";
 
+/// A bundle, or anything that stands alone like one. Comments call it a piece of code.
 pub struct DeviceCode<'a> {
     bundle: Bundle<'a>,
     pub form: &'static dyn Form,
@@ -27,11 +29,11 @@ pub struct DeviceCode<'a> {
     pub member: Option<&'a [u8]>,
     /// Whether its program keeps it as plain data. It is then pinned.
     pub is_embedded: bool,
-    /// Why it cannot be replaced, if it cannot.
+    /// The reason why it cannot be replaced. Code that has one is called pinned.
     pub pinned: Option<String>,
-    /// Why its file could not restore it from a stream, if it could not.
+    /// The reason why it cannot go into the stream of a self-inflating file.
     pub stream_obstacle: Option<Cow<'static, str>>,
-    /// For a bundle whose entries lie in other files. It then has none here, and is pinned.
+    /// A bundle whose entries lie in other files has this in their place, and is pinned.
     pub reference: Option<Reference<'a>>,
 }
 
@@ -82,8 +84,8 @@ impl<'a> DeviceCode<'a> {
             if effort.strip_debug {
                 payload = code_object::without_debug_info(&payload)?.map_or(payload, Cow::Owned);
             }
-            let is_linked = code_object::is_linked(&payload).unwrap_or(false);
-            if effort.smallest && is_linked && !code_object::needs_local_symbols(&payload)? {
+            let is_linked = || code_object::is_linked(&payload).unwrap_or(false);
+            if effort.smallest && is_linked() && !code_object::needs_local_symbols(&payload)? {
                 payload = code_object::without_local_symbols(&payload)?.map_or(payload, Cow::Owned);
             }
             anyhow::Ok(payload)
@@ -104,6 +106,11 @@ impl<'a> DeviceCode<'a> {
     }
 }
 
+/// Marks all of `code` as impossible to replace.
+pub(super) fn pin(code: &mut [DeviceCode], reason: impl Display) {
+    code.iter_mut().for_each(|code| code.pinned = Some(format!("{reason:#}")));
+}
+
 impl<'a> Deref for DeviceCode<'a> {
     type Target = Bundle<'a>;
 
@@ -112,7 +119,7 @@ impl<'a> Deref for DeviceCode<'a> {
     }
 }
 
-/// How to compress.
+/// The choices that a user has about compressing.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Effort {
     /// Spend time for size, and drop local symbols.
@@ -123,7 +130,8 @@ pub struct Effort {
     pub strip_debug: bool,
 }
 
-/// What a runtime is handed, such as a bundle or a SYCL image. The defaults suit code that is only ever read.
+/// A kind of thing that a runtime is handed, such as a bundle or a SYCL image, wherever it lies. The default methods
+/// suit code that is never rewritten.
 pub trait Form: Sync {
     fn platform(&self) -> Platform {
         Platform::Hip
@@ -138,7 +146,7 @@ pub trait Form: Sync {
         Err("this form of device code is not compressed")
     }
 
-    /// `None` where there is no gain to be had.
+    /// Gives `None` if compressing would gain nothing.
     fn compress<'c>(&self, _code: &'c DeviceCode, _effort: Effort) -> Result<Option<Replacement<'c>>> {
         Ok(None)
     }
@@ -147,17 +155,17 @@ pub trait Form: Sync {
         Replacement::inflated(code)
     }
 
-    /// The entries with these indices alone, compressed if it is now. `None` if entries cannot be dropped.
+    /// Keeps only the entries with these indices, and stays compressed if it is. Gives `None` if none can be dropped.
     fn subset<'c>(&self, _code: &'c DeviceCode, _kept: &[usize]) -> Result<Option<Replacement<'c>>> {
         Ok(None)
     }
 
-    /// The same entries with these payloads, compressed if it is now. `None` if they cannot be changed.
+    /// Gives each entry a new payload, and stays compressed if it is. Gives `None` if they cannot be changed.
     fn with_payloads(&self, _: &DeviceCode, _payloads: &[&[u8]], _: Effort) -> Result<Option<Replacement<'static>>> {
         Ok(None)
     }
 
-    /// Where it may start, among others in a section or file.
+    /// What its offset in a section or file must be a multiple of.
     fn alignment(&self, is_compressed: bool) -> usize {
         if is_compressed { 8 } else { PAGE.get() as usize }
     }
@@ -214,7 +222,7 @@ impl<'a> Replacement<'a> {
         Self { expected, bytes: Joined::of(stored), is_compressed: true, joins_stream: false }
     }
 
-    /// For code that has no [`DeviceCode::stream_obstacle`]. The rest of its section goes with it.
+    /// Moves code that has no [`DeviceCode::stream_obstacle`] into the stream. The rest of its section goes with it.
     pub fn in_stream(code: &'a DeviceCode) -> Result<Self> {
         Ok(Self { joins_stream: true, ..Self::plain(code.stored)? })
     }

@@ -6,11 +6,11 @@ use std::ops::Range;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use object::pe;
 
-use super::code::{DeviceCode, Replacement};
+use super::code::{DeviceCode, Replacement, pin};
 use super::found::{CodeSpace, Container, Found, Surroundings};
 use super::image_table::ImageTables;
-use super::loose::Sequence;
-use super::sections::{self, HEADER_BYTES_SEARCHED, HIP_SECTION, MOST_LOADED_SECTIONS, OFFLOAD_SECTIONS};
+use super::loose::PackedCode;
+use super::sections::{self, HEADER_BYTES_SEARCHED, HIP_SECTION, OFFLOAD_SECTIONS};
 use super::{kpack, offload_binary};
 use crate::base::Joined;
 use crate::formats::bundle::MAGIC;
@@ -32,7 +32,7 @@ pub fn open(file: &[u8]) -> Result<Found<'_>> {
     let wrappers = named(b".hipFatBinSegment");
     let (offset, wrappers) = wrappers.map_or((0, &[][..]), |section| (section.content.start, section.bytes));
     code.extend(kpack::references(wrappers, offset, named(b".kpackrf").map(|section| section.bytes))?);
-    let regions = scan(&coff, &mut code, kpack::replace_all_bundles(wrappers))?;
+    let regions = scan(&coff, &mut code, kpack::are_all_split(wrappers))?;
     kpack::pin_if_split(&mut code);
     let data = coff.sections.iter().filter(|section| !is_device_section(section));
     let data = Vec::from_iter(data.map(|section| (section.name, section.content.clone())));
@@ -52,7 +52,7 @@ impl Container for CoffFile<'_> {
     fn replace<'s>(&'s self, code: &'s [DeviceCode], new: &mut [Option<Replacement<'s>>]) -> Result<Joined<'s>> {
         let (mut edits, mut sections) = (Edits::new(self.coff.file), Vec::new());
         for region in &self.regions {
-            let (code, new) = (&code[region.pieces.clone()], &mut new[region.pieces.clone()]);
+            let (code, new) = (&code[region.code_indices.clone()], &mut new[region.code_indices.clone()]);
             if new.iter().any(Option::is_some) {
                 sections.push(region.repack(&self.coff, code, new, &mut edits)?);
             }
@@ -60,16 +60,16 @@ impl Container for CoffFile<'_> {
         coff::resize(&self.coff, edits, sections)
     }
 
-    /// Everything in the file but the sections of device code, and the fields that follow them.
+    /// Adds the whole file, except the sections of device code and the fields that must change with them.
     fn add_surroundings(&self, all: &mut Surroundings) -> Result<()> {
         let Self { coff, regions } = self;
         let resized = Vec::from_iter(regions.iter().map(|region| region.section));
         let mut skipped = if regions.is_empty() { Vec::new() } else { coff::layout_fields(coff, &resized)? };
         for region in regions {
-            let wrapped = Vec::from_iter(region.links.iter().map(|&(_, piece)| piece));
+            let wrapped = Vec::from_iter(region.pointers.iter().map(|&(_, code_index)| code_index));
             all.add("the pointers to its device code differ", wrapped, &[])?;
             skipped.push(coff.sections[region.section].stored.clone());
-            skipped.extend(region.links.iter().map(|(pointer, _)| pointer.slot..pointer.slot + 8));
+            skipped.extend(region.pointers.iter().map(|(pointer, _)| pointer.slot..pointer.slot + 8));
             skipped.extend(region.symbols.iter().map(|(symbol, _)| symbol.value_field()..symbol.value_field() + 4));
             skipped.extend(region.tables.count_fields());
         }
@@ -95,41 +95,41 @@ fn is_named(section: &CoffSection, name: &[u8]) -> bool {
 fn holds_offload_binaries(section: &CoffSection) -> bool {
     // lld cuts a name at its second period, so other sections can end up under this one too.
     OFFLOAD_SECTIONS.iter().any(|name| is_named(section, name))
-        || section.name == b".llvm" && offload_binary::fill(section.bytes)
+        || section.name == b".llvm" && offload_binary::is_all_binaries(section.bytes)
 }
 
 fn is_device_section(section: &CoffSection) -> bool {
     is_named(section, HIP_SECTION) || holds_offload_binaries(section) || section.name.starts_with(MAGIC.as_bytes())
 }
 
-/// Adds the device code of `coff` to `pieces`, and returns the sections in which it can be replaced.
-fn scan<'a>(coff: &Coff<'a>, pieces: &mut Vec<DeviceCode<'a>>, has_stale_bundles: bool) -> Result<Vec<CoffRegion<'a>>> {
-    let mut found = Vec::from_iter(coff.sections.iter().enumerate().filter(|(_, section)| is_device_section(section)));
-    found.retain(|(_, section)| !has_stale_bundles || !is_named(section, HIP_SECTION));
-    if found.is_empty() {
+/// Adds the device code of `coff` to `code`, and returns the sections in which it can be replaced.
+fn scan<'a>(coff: &Coff<'a>, code: &mut Vec<DeviceCode<'a>>, has_stale_bundles: bool) -> Result<Vec<CoffRegion<'a>>> {
+    let mut device_sections =
+        Vec::from_iter(coff.sections.iter().enumerate().filter(|(_, section)| is_device_section(section)));
+    device_sections.retain(|(_, section)| !has_stale_bundles || !is_named(section, HIP_SECTION));
+    if device_sections.is_empty() {
         return Ok(Vec::new());
     }
-    found.sort_by_key(|(_, section)| section.content.start);
-    ensure!(found.is_sorted_by(|a, b| a.1.content.end <= b.1.content.start), "its sections of device code overlap");
-    let searched = found.iter().filter(|(_, section)| !section.name.starts_with(MAGIC.as_bytes())).count();
-    ensure!(searched <= MOST_LOADED_SECTIONS, "it has more than {MOST_LOADED_SECTIONS} sections of device code");
+    device_sections.sort_by_key(|(_, section)| section.content.start);
+    let searched = device_sections.iter().filter(|(_, section)| !section.name.starts_with(MAGIC.as_bytes())).count();
+    sections::ensure_scannable(device_sections.iter().map(|(_, section)| section.content.clone()), searched)?;
 
     let references = CoffReferences::find(coff, is_device_section).map_err(|reason| format!("{reason:#}"));
     let irregularity = coff.ensure_regular().err().map(|reason| format!("{reason:#}"));
     let mut regions = Vec::new();
-    for (index, section) in found {
-        let first = pieces.len();
+    for (index, section) in device_sections {
+        let first = code.len();
         let pointers = references.as_ref().map_or(&[][..], |references| &references.pointers);
-        let scanned = scan_section(coff, index, pointers, pieces);
+        let scanned = scan_section(coff, index, pointers, code);
         let region = scanned.with_context(|| format!("section {}", section.display_name()))?.and_then(|()| {
             match (&irregularity, &references) {
                 (Some(reason), _) | (_, Err(reason)) => bail!("{reason}"),
-                (None, Ok(references)) => CoffRegion::new(coff, index, references, pieces, first),
+                (None, Ok(references)) => CoffRegion::new(coff, index, references, code, first),
             }
         });
         match region {
             Ok(region) => regions.push(region),
-            Err(reason) => pieces[first..].iter_mut().for_each(|piece| piece.pinned = Some(format!("{reason:#}"))),
+            Err(reason) => pin(&mut code[first..], reason),
         }
     }
     Ok(regions)
@@ -140,12 +140,12 @@ fn scan_section<'a>(
     coff: &Coff<'a>,
     index: usize,
     pointers: &[CoffPointer],
-    pieces: &mut Vec<DeviceCode<'a>>,
+    code: &mut Vec<DeviceCode<'a>>,
 ) -> Result<Result<()>> {
     let section = &coff.sections[index];
     let (bytes, offset) = (section.bytes, section.content.start);
     if let Some(id) = section.name.strip_prefix(MAGIC.as_bytes()) {
-        pieces.push(sections::bundler_entry(id.escape_ascii().to_string(), bytes, offset));
+        code.push(sections::bundler_entry(id.escape_ascii().to_string(), bytes, offset));
         let reason = if section.is_loaded() {
             "SYCL images are rewritten only in ELF files"
         } else {
@@ -154,60 +154,60 @@ fn scan_section<'a>(
         return Ok(Err(anyhow!(reason)));
     }
     if holds_offload_binaries(section) {
-        return offload_binary::scan(bytes, offset, pieces).map(Ok);
+        return offload_binary::scan(bytes, offset, code).map(Ok);
     }
     let inside = pointers.iter().filter(|pointer| pointer.section == index && pointer.target < section.addresses.len());
     let wrappers = inside.filter(|pointer| sections::is_in_wrapper(coff.file, pointer.slot));
     let mut registered = Vec::from_iter(wrappers.map(|pointer| pointer.target));
     registered.sort_unstable();
-    sections::scan_bundles(bytes, offset, &registered, pieces)
+    sections::scan_bundles(bytes, offset, &registered, code)
 }
 
-/// A section of which every byte and every reference is accounted for, so that its pieces can be replaced and moved.
+/// A section in which every byte, and every reference to it, is accounted for. Its code can be replaced and moved.
 struct CoffRegion<'a> {
     section: usize,
-    /// Indices among the pieces of the whole file. The others here are counted from the first of these.
-    pieces: Range<usize>,
-    /// The pointer of each wrapper with its piece, and those of `tables` with none.
-    links: Vec<(CoffPointer<'a>, Option<usize>)>,
+    /// These are counted among the code of the whole file. The indices below are counted from the first of them.
+    code_indices: Range<usize>,
+    /// The pointer of each wrapper with the index of its bundle, and the pointers of `tables` with no index.
+    pointers: Vec<(CoffPointer<'a>, Option<usize>)>,
     tables: ImageTables,
-    /// Each with the piece that it names, or none if it stays as it is.
+    /// Each symbol with the index of the code that it names, or with none if it stays as it is.
     symbols: Vec<(CoffSymbol<'a>, Option<usize>)>,
 }
 
 impl<'a> CoffRegion<'a> {
-    /// For the section that holds `all_pieces[first..]`. Fails with the reason why they must stay as they are.
+    /// Studies the section that holds `all_code[first..]`. Fails with the reason why that code must stay as it is.
     fn new(
         coff: &Coff,
         index: usize,
         references: &CoffReferences<'a>,
-        all_pieces: &[DeviceCode],
+        all_code: &[DeviceCode],
         first: usize,
     ) -> Result<Self> {
-        let (section, pieces) = (&coff.sections[index], &all_pieces[first..]);
+        let (section, code) = (&coff.sections[index], &all_code[first..]);
         let name = section.display_name();
-        let holds_only_code = sections::holds_only(coff.file, section.stored.clone(), pieces);
+        let holds_only_code = sections::holds_only(coff.file, section.stored.clone(), code);
         ensure!(holds_only_code, "section {name} holds other data too");
         let unknown_reference = || format!("something other than the runtime's tables refers to section {name}");
         ensure!(!references.tied.contains(&index), unknown_reference());
-        let piece_at = |target: usize| sections::piece_at(pieces, section.content.start + target);
-        let pointers = || references.pointers.iter().filter(|pointer| pointer.section == index);
+        let index_at = |target: usize| sections::index_at(code, section.content.start + target);
+        let into_section = || references.pointers.iter().filter(|pointer| pointer.section == index);
 
         let mut tables = ImageTables::default();
         if holds_offload_binaries(section) && section.is_loaded() {
-            let targets = pointers().map(|pointer| (pointer.slot, pointer.target)).collect();
+            let targets = into_section().map(|pointer| (pointer.slot, pointer.target)).collect();
             let in_file = |pointer: &CoffPointer| coff.sections[pointer.section].content.clone().nth(pointer.target);
             let referrers = references.pointers.iter().filter_map(|pointer| Some((pointer.slot, in_file(pointer)?)));
-            tables = ImageTables::find(coff.file, section.content.start, pieces, &targets, referrers)?;
+            tables = ImageTables::find(coff.file, section.content.start, code, &targets, referrers)?;
         }
         let in_tables = HashSet::<_>::from_iter(tables.slots());
-        let (mut links, mut registered) = (Vec::new(), vec![holds_offload_binaries(section); pieces.len()]);
-        for &pointer in pointers() {
-            match piece_at(pointer.target) {
-                _ if in_tables.contains(&pointer.slot) => links.push((pointer, None)),
-                Some(piece) if sections::is_in_wrapper(coff.file, pointer.slot) => {
-                    registered[piece] = true;
-                    links.push((pointer, Some(piece)));
+        let (mut pointers, mut registered) = (Vec::new(), vec![holds_offload_binaries(section); code.len()]);
+        for &pointer in into_section() {
+            match index_at(pointer.target) {
+                _ if in_tables.contains(&pointer.slot) => pointers.push((pointer, None)),
+                Some(code_index) if sections::is_in_wrapper(coff.file, pointer.slot) => {
+                    registered[code_index] = true;
+                    pointers.push((pointer, Some(code_index)));
                 }
                 None if !pointer.is_certain => {}
                 _ => bail!(unknown_reference()),
@@ -217,55 +217,60 @@ impl<'a> CoffRegion<'a> {
 
         let mut symbols = Vec::new();
         for &symbol in references.symbols.iter().filter(|symbol| symbol.section() == Some(index)) {
-            let piece = piece_at(symbol.value as usize);
+            let code_index = index_at(symbol.value as usize);
             // Only a debugger reads the symbols of an image.
-            ensure!(piece.is_some() || symbol.value == 0 || coff.is_linked(), unknown_reference());
-            symbols.push((symbol, piece.filter(|_| !symbol.names_section())));
+            ensure!(code_index.is_some() || symbol.value == 0 || coff.is_linked(), unknown_reference());
+            symbols.push((symbol, code_index.filter(|_| !symbol.names_section())));
         }
-        Ok(Self { section: index, pieces: first..all_pieces.len(), links, tables, symbols })
+        Ok(Self { section: index, code_indices: first..all_code.len(), pointers, tables, symbols })
     }
 
-    /// Packs the pieces together with their replacements, and records in `edits` what must follow them.
+    /// Lays the section out with its replacements, and records in `edits` the new pointers and symbols.
     fn repack<'s>(
         &self,
         coff: &Coff,
-        pieces: &'s [DeviceCode],
+        code: &'s [DeviceCode],
         replacements: &mut [Option<Replacement<'s>>],
         edits: &mut Edits,
     ) -> Result<NewCoffSection<'s>> {
         ensure!(
-            !self.is_used_by_code(coff, pieces),
+            !self.is_used_by_host_code(coff, code),
             "its own code refers to section {}, and may read what is there",
             coff.sections[self.section].display_name()
         );
-        let plan = self.tables.plan(pieces, replacements)?;
-        let Sequence { content, alignment, places } = Sequence::of(pieces, replacements, usize::MAX);
+        let plan = self.tables.plan(code, replacements)?;
+        let PackedCode { content, alignment, places } = PackedCode::of(code, replacements, usize::MAX);
         let table_targets = plan.apply(&places, edits);
 
         let mut values = HashMap::new();
-        for (symbol, piece) in &self.symbols {
-            let value = piece.map_or(symbol.value, |piece| places[piece].symbol_offset() as u32);
+        for (symbol, code_index) in &self.symbols {
+            let value = code_index.map_or(symbol.value, |code_index| places[code_index].symbol_offset() as u32);
             values.insert(symbol.value_field(), value);
             edits.overwrite(symbol.value_field(), &value.to_le_bytes());
         }
-        for (pointer, piece) in &self.links {
-            let target = piece.map_or_else(|| table_targets[&pointer.slot], |piece| places[piece].range.start);
+        for (pointer, code_index) in &self.pointers {
+            let target =
+                code_index.map_or_else(|| table_targets[&pointer.slot], |code_index| places[code_index].range.start);
             edits.set_word(pointer.slot, pointer.word_for(coff, target, |symbol| values[&symbol.value_field()]));
         }
         Ok(NewCoffSection { index: self.section, content, alignment })
     }
 
     /// A link leaves no relocation for an address that code works out from its own, as it may under `-fgpu-rdc`.
-    fn is_used_by_code(&self, coff: &Coff, pieces: &[DeviceCode]) -> bool {
+    fn is_used_by_host_code(&self, coff: &Coff, code: &[DeviceCode]) -> bool {
         if !coff.is_linked() || coff.machine != pe::IMAGE_FILE_MACHINE_AMD64 {
             return false;
         }
         let section = &coff.sections[self.section];
-        let targets = Vec::from_iter(pieces.iter().map(|piece| {
-            let start = section.addresses.start + (piece.offset - section.content.start);
-            WantedAddresses { addresses: start..start + HEADER_BYTES_SEARCHED.min(piece.stored.len()), is_named: false }
+        let targets = Vec::from_iter(code.iter().map(|code| {
+            let start = section.addresses.start + (code.offset - section.content.start);
+            WantedAddresses { addresses: start..start + HEADER_BYTES_SEARCHED.min(code.stored.len()), is_named: false }
         }));
-        let code = coff.sections.iter().filter(|section| section.has_flag(pe::IMAGE_SCN_MEM_EXECUTE));
-        x86::refers_to(code.map(|section| (section.addresses.start, section.bytes)), &targets, x86::AddressBase::None)
+        let host_code = coff.sections.iter().filter(|section| section.has_flag(pe::IMAGE_SCN_MEM_EXECUTE));
+        x86::refers_to(
+            host_code.map(|section| (section.addresses.start, section.bytes)),
+            &targets,
+            x86::AddressBase::None,
+        )
     }
 }

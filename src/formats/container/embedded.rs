@@ -15,7 +15,7 @@ use super::bare_image::{self, BareImage};
 use super::bundle_file::BinaryBundle;
 use super::carriers::{self, CUDA_FAT_BINARY, HOLDS_CUDA};
 use super::code::{DeviceCode, Form};
-use super::found::{Data, Found};
+use super::found::{DataSection, Found};
 use crate::base::memory::ok_unless_exhausted;
 use crate::base::threads::map_largest_first;
 use crate::base::{STEP, release};
@@ -60,7 +60,8 @@ impl<'a> Found<'a> {
         let all_data = without_overlaps(&self.data);
         let steps = all_data.iter().flat_map(|data| (0..data.bytes.len()).step_by(STEP).map(move |at| (data, at)));
         let steps = Vec::from_iter(steps);
-        let bytes_of = |&(data, start): &(&Data<'a>, usize)| &data.bytes[start..data.bytes.len().min(start + STEP)];
+        let bytes_of =
+            |&(data, start): &(&DataSection<'a>, usize)| &data.bytes[start..data.bytes.len().min(start + STEP)];
         // Most data has no magic at all, and finding that out is all the work.
         let has_magic = map_largest_first(
             &steps,
@@ -101,7 +102,7 @@ impl<'a> Found<'a> {
 }
 
 /// In file order. A damaged file's sections could otherwise cover its bytes many times.
-fn without_overlaps<'a>(data: &[Data<'a>]) -> Vec<Data<'a>> {
+fn without_overlaps<'a>(data: &[DataSection<'a>]) -> Vec<DataSection<'a>> {
     let mut sorted = data.to_vec();
     sorted.sort_by_key(|data| data.offset);
     let mut end = 0usize;

@@ -37,17 +37,18 @@ pub trait Container: Send + Sync {
         Ok(Dependencies::default())
     }
 
-    /// What is wrong with tables that could be read all the same.
+    /// What is wrong with its tables, where that did not keep them from being read.
     fn faults(&self) -> Vec<String> {
         Vec::new()
     }
 
-    /// If it holds the code that other files refer to: for each piece, the name of the file that it belongs to.
+    /// If it holds the code of other files, this names the file that each piece of code belongs to.
     fn owners(&self) -> Vec<&[u8]> {
         Vec::new()
     }
 }
 
+/// How far the size of the device code in a file may change.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum CodeSpace {
     /// The file is nothing but device code.
@@ -60,21 +61,22 @@ pub enum CodeSpace {
     Reserved,
 }
 
+/// The device code that was found in one file.
 pub struct Found<'a> {
-    /// In file order, but with embedded code last.
+    /// This is in file order, but with embedded code last.
     pub code: Vec<DeviceCode<'a>>,
     /// Why the file may have more device code than this.
     pub blind_spot: Option<&'static str>,
     /// The parts of the file in which code may be embedded.
-    pub(super) data: Vec<Data<'a>>,
-    /// `None` in a file with no device code, and no place for any.
+    pub(super) data: Vec<DataSection<'a>>,
+    /// This is `None` for a file that has no device code, and no section for any.
     pub(super) container: Option<Box<dyn Container + 'a>>,
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Data<'a> {
+pub(super) struct DataSection<'a> {
     pub bytes: &'a [u8],
-    /// Where they start in the file.
+    /// Where the bytes start in the file.
     pub offset: usize,
     pub member: Option<&'a [u8]>,
 }
@@ -96,13 +98,13 @@ impl<'a> Found<'a> {
         Self { blind_spot: Some(reason), ..Self::nothing() }
     }
 
-    /// Notes the sections of a host file that hold no device code by name: each one's name and its place in `file`.
+    /// Takes the name and the place in `file` of each section of a host file that is not one for device code.
     pub(super) fn with_data(mut self, file: &'a [u8], sections: Vec<(&[u8], Range<usize>)>) -> Self {
         for (name, range) in sections.into_iter().filter(|(_, range)| !range.is_empty()) {
             if carriers::CUDA_SECTIONS.contains(&name) {
                 self.blind_spot = Some(carriers::HOLDS_CUDA);
             } else if !name.starts_with(b".debug") && !name.starts_with(b".zdebug") {
-                self.data.push(Data { offset: range.start, bytes: &file[range], member: None });
+                self.data.push(DataSection { offset: range.start, bytes: &file[range], member: None });
             }
         }
         self
@@ -171,9 +173,9 @@ impl Surroundings {
         Ok(surroundings)
     }
 
-    pub(super) fn add(&mut self, complaint: impl Into<String>, facts: impl Hash, content: &[&[u8]]) -> Result<()> {
+    pub(super) fn add(&mut self, complaint: impl Into<String>, values: impl Hash, content: &[&[u8]]) -> Result<()> {
         let mut digest = Digest::default();
-        facts.hash(&mut digest.0);
+        values.hash(&mut digest.0);
         content.iter().try_for_each(|bytes| digest.write_all(bytes))?;
         self.0.push((complaint.into(), digest.0.digest()));
         Ok(())

@@ -26,12 +26,12 @@ const POINTER_SIZE: usize = 8;
 const RECORD_SIZE: usize = 4 * POINTER_SIZE;
 const UNKNOWN_WAY: &str = "its offload binaries are registered in an unknown way";
 
-/// Those of one section. There are several only after a link with `-r`.
+/// The tables for one section. There are several only after a link with `-r`.
 #[derive(Default)]
 pub struct ImageTables(Vec<ImageTable>);
 
 struct ImageTable {
-    /// Places in the file.
+    /// This and the next are offsets in the file.
     count_field: usize,
     first_record: usize,
     images: Vec<ImageRecord>,
@@ -39,20 +39,20 @@ struct ImageTable {
 }
 
 struct ImageRecord {
-    /// Counted from the section's first.
-    piece: usize,
+    /// The binary that holds the image, counted from the section's first.
+    code_index: usize,
     /// The ID of the entry, unless the record is for the whole binary.
     entry: Option<String>,
 }
 
 impl ImageTables {
-    /// `pieces` are those of a section that starts at `offset` in the file. `targets` has each pointer into that
-    /// section by its slot, and `referrers` each pointer that may lead to records, as its slot and its target in the
-    /// file. Fails unless every piece is registered.
+    /// `code` is that of a section that starts at `offset` in the file. `targets` maps the slot of each pointer into
+    /// that section to its target there. `referrers` has the slot, and the target in the file, of each pointer that may
+    /// lead to records. Fails unless every binary is registered.
     pub fn find(
         file: &[u8],
         offset: usize,
-        pieces: &[DeviceCode],
+        code: &[DeviceCode],
         targets: &HashMap<usize, usize>,
         referrers: impl Iterator<Item = (usize, usize)>,
     ) -> Result<Self> {
@@ -67,19 +67,19 @@ impl ImageTables {
             let count = word_at(file, count_field).filter(|&count| count <= targets.len() as u64);
             let count = count.filter(|_| first_record >= previous_end).context(UNKNOWN_WAY)? as usize;
             let range_of = |record: usize| range_at(first_record + record * RECORD_SIZE);
-            let images = (0..count).map(|record| ImageRecord::at(pieces, offset, range_of(record)?));
+            let images = (0..count).map(|record| ImageRecord::at(code, offset, range_of(record)?));
             let images = images.collect::<Option<_>>().context(UNKNOWN_WAY)?;
             let spare_records = (count..).take_while(|&record| range_of(record) == Some(0..0)).count();
             previous_end = first_record + (count + spare_records).max(1) * RECORD_SIZE;
             tables.push(ImageTable { count_field, first_record, images, spare_records });
         }
-        let mut registered = vec![false; pieces.len()];
-        tables.iter().flat_map(|table| &table.images).for_each(|image| registered[image.piece] = true);
+        let mut registered = vec![false; code.len()];
+        tables.iter().flat_map(|table| &table.images).for_each(|image| registered[image.code_index] = true);
         ensure!(!registered.contains(&false), UNKNOWN_WAY);
         Ok(Self(tables))
     }
 
-    /// Those of all the pointers into the section.
+    /// Where the records have their pointers into the section.
     pub fn slots(&self) -> impl Iterator<Item = usize> {
         self.0.iter().flat_map(ImageTable::records).flat_map(|record| [record, record + POINTER_SIZE])
     }
@@ -88,40 +88,40 @@ impl ImageTables {
         self.0.iter().map(|table| table.count_field..table.count_field + POINTER_SIZE)
     }
 
-    /// Notes where each image will lie in its piece, while the replacements are still at hand.
-    pub fn plan(&self, pieces: &[DeviceCode], new: &[Option<Replacement>]) -> Result<Plan<'_>> {
-        let place = |ImageRecord { piece, entry }: &ImageRecord| {
-            let bytes = new[*piece].as_ref().map(|new| new.bytes.read_all()).transpose()?;
-            let bytes = bytes.as_deref().unwrap_or(pieces[*piece].stored);
+    /// Notes where each image will lie in its binary, while the replacements are still at hand.
+    pub fn plan(&self, code: &[DeviceCode], new: &[Option<Replacement>]) -> Result<RevisedTables<'_>> {
+        let place = |ImageRecord { code_index, entry }: &ImageRecord| {
+            let bytes = new[*code_index].as_ref().map(|new| new.bytes.read_all()).transpose()?;
+            let bytes = bytes.as_deref().unwrap_or(code[*code_index].stored);
             let range = match entry {
                 _ if bytes.is_empty() => None,
                 None => Some(0..bytes.len()),
                 Some(id) => offload_binary::parse(bytes)?.entries.iter().find(|row| row.id == *id).map(range_of),
             };
-            Ok(range.map(|range| (*piece, range)))
+            Ok(range.map(|range| (*code_index, range)))
         };
         let plans = self.0.iter().map(|table| {
             let staying = table.images.iter().filter_map(|image| place(image).transpose());
             Ok((table, staying.collect::<Result<_>>()?))
         });
-        plans.collect::<Result<_>>().map(Plan)
+        plans.collect::<Result<_>>().map(RevisedTables)
     }
 }
 
-/// An image's piece, and its place in that piece.
+/// The index of an image's binary, and the image's place in that binary.
 type ImagePlace = (usize, Range<usize>);
 
 /// Each table with the images that stay.
-pub struct Plan<'t>(Vec<(&'t ImageTable, Vec<ImagePlace>)>);
+pub struct RevisedTables<'t>(Vec<(&'t ImageTable, Vec<ImagePlace>)>);
 
-impl Plan<'_> {
+impl RevisedTables<'_> {
     /// Sets the counts, and gives the new target in the section for each slot.
     pub fn apply(&self, places: &[RevisedRange], edits: &mut Edits) -> HashMap<usize, usize> {
         let mut targets = HashMap::new();
         for (table, images) in &self.0 {
             edits.set_word(table.count_field, images.len() as u64);
-            let mut ranges = images.iter().map(|(piece, inside)| {
-                let start = places[*piece].range.start;
+            let mut ranges = images.iter().map(|(code_index, inside)| {
+                let start = places[*code_index].range.start;
                 start + inside.start..start + inside.end
             });
             for record in table.records() {
@@ -140,17 +140,17 @@ impl ImageTable {
 }
 
 impl ImageRecord {
-    fn at(pieces: &[DeviceCode], section_offset: usize, range: Range<usize>) -> Option<Self> {
-        let piece = pieces.partition_point(|piece| piece.offset <= section_offset + range.start).checked_sub(1)?;
-        let code = &pieces[piece];
-        let start = code.offset - section_offset;
+    fn at(code: &[DeviceCode], section_offset: usize, range: Range<usize>) -> Option<Self> {
+        let code_index = code.partition_point(|code| code.offset <= section_offset + range.start).checked_sub(1)?;
+        let binary = &code[code_index];
+        let start = binary.offset - section_offset;
         let inside = range.start - start..range.end.checked_sub(start)?;
-        if inside == (0..code.stored.len()) {
-            return Some(Self { piece, entry: None });
+        if inside == (0..binary.stored.len()) {
+            return Some(Self { code_index, entry: None });
         }
-        let row = code.entries.iter().find(|row| row.size > 0 && range_of(row) == inside)?;
-        let is_unique = code.ids().filter(|&id| id == row.id).count() == 1;
-        is_unique.then(|| Self { piece, entry: Some(row.id.clone()) })
+        let row = binary.entries.iter().find(|row| row.size > 0 && range_of(row) == inside)?;
+        let is_unique = binary.ids().filter(|&id| id == row.id).count() == 1;
+        is_unique.then(|| Self { code_index, entry: Some(row.id.clone()) })
     }
 }
 

@@ -8,29 +8,31 @@ use super::code::{DeviceCode, Replacement};
 use super::found::{CodeSpace, Container};
 use crate::base::{Joined, Source};
 
-/// A file that is nothing else.
-pub struct Loose;
+/// A file that holds nothing but device code.
+pub struct LooseFile;
 
-impl Container for Loose {
+impl Container for LooseFile {
     fn code_space(&self) -> CodeSpace {
         CodeSpace::WholeFile
     }
 
     fn replace<'s>(&'s self, code: &'s [DeviceCode], new: &mut [Option<Replacement<'s>>]) -> Result<Joined<'s>> {
-        Ok(Sequence::of(code, new, usize::MAX).content)
+        Ok(PackedCode::of(code, new, usize::MAX).content)
     }
 }
 
-pub struct Sequence<'a> {
+/// The new content of a section or of a loose file.
+pub struct PackedCode<'a> {
     pub content: Joined<'a>,
     /// What its start must be a multiple of.
     pub alignment: usize,
+    /// Where each piece of code now lies in `content`.
     pub places: Vec<RevisedRange>,
 }
 
 pub struct RevisedRange {
     pub range: Range<usize>,
-    /// `None` for code that has only moved.
+    /// This is `None` for code that has only moved.
     pub now_compressed: Option<bool>,
 }
 
@@ -41,15 +43,15 @@ impl RevisedRange {
     }
 }
 
-impl<'a> Sequence<'a> {
-    /// Each piece of code, or its replacement if it has one.
-    pub fn of(code: &'a [DeviceCode], new: &mut [Option<Replacement<'a>>], most_alignment: usize) -> Self {
+impl<'a> PackedCode<'a> {
+    /// Lays out each piece of code, or its replacement if it has one.
+    pub fn of(code: &'a [DeviceCode], new: &mut [Option<Replacement<'a>>], largest_alignment: usize) -> Self {
         let (mut content, mut alignment, mut places) = (Joined::default(), 1, Vec::new());
         for (code, replacement) in code.iter().zip(new) {
             let now_compressed = replacement.as_ref().map(|replacement| replacement.is_compressed);
             let needed = code.form.alignment(now_compressed.unwrap_or(code.is_compressed()));
             alignment = alignment.max(needed);
-            let start = content.size().next_multiple_of(needed.min(most_alignment) as u64);
+            let start = content.size().next_multiple_of(needed.min(largest_alignment) as u64);
             content.pad_to(start);
             match replacement.take() {
                 Some(replacement) => content.push(replacement.bytes),

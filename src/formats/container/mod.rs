@@ -63,30 +63,30 @@ const KINDS: &[(Recogniser, ContainerReader)] = &[
     ),
 ];
 
-fn reading(start: &[u8]) -> Option<ContainerReader> {
-    let row = || KINDS.iter().find(|(recognises, _)| recognises(start)).map(|&(_, reading)| reading);
+fn reader_for(start: &[u8]) -> Option<ContainerReader> {
+    let row = || KINDS.iter().find(|(recognises, _)| recognises(start)).map(|&(_, reader)| reader);
     carriers::identify(start).map(Impossible).or_else(row)
 }
 
-/// False for the start of a file in which [`find`] would find nothing.
+/// Whether [`find`] could find anything in a file that starts in this way.
 pub fn may_hold_code(start: &[u8]) -> bool {
-    matches!(reading(start), Some(Direct(_) | Nested(_)))
+    matches!(reader_for(start), Some(Direct(_) | Nested(_)))
 }
 
-/// For the start of a file that may have device code where [`find`] cannot look: why it cannot.
+/// The reason why [`find`] cannot look into a file that starts in this way, although it may have device code.
 pub fn blind_spot(start: &[u8]) -> Option<&'static str> {
-    if let Some(Impossible(reason)) = reading(start) { Some(reason) } else { None }
+    if let Some(Impossible(reason)) = reader_for(start) { Some(reason) } else { None }
 }
 
 /// Fails only for a damaged file. Any other kind of file has no device code.
 pub fn find(file: &[u8]) -> Result<Found<'_>> {
-    match reading(file) {
+    match reader_for(file) {
         Some(Nested(open)) => open(file, find_directly),
         _ => find_directly(file),
     }
 }
 
-/// The same, with the embedded code after the rest. This reads all of the file's data.
+/// As [`find`], with the embedded code after the rest. This reads all of the file's data.
 pub fn find_all(file: &[u8]) -> Result<Found<'_>> {
     let mut found = find(file)?;
     let embedded = found.embedded()?;
@@ -97,7 +97,7 @@ pub fn find_all(file: &[u8]) -> Result<Found<'_>> {
 
 /// Files are looked into one level deep, so no input can nest without end.
 fn find_directly(file: &[u8]) -> Result<Found<'_>> {
-    match reading(file) {
+    match reader_for(file) {
         Some(Direct(open)) => open(file),
         Some(Nested(_)) => Ok(Found::unexamined("it holds an archive or a compressed file; unpack it first")),
         Some(Impossible(reason)) => Ok(Found::unexamined(reason)),

@@ -15,11 +15,11 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::code::{DeviceCode, Effort, Form, Replacement};
 use super::found::Found;
-use super::loose::Loose;
+use super::loose::LooseFile;
 use crate::base::{Joined, Source};
 use crate::formats::bundle::{Bundle, EntryRow};
 use crate::formats::runtime::Storage;
-use crate::formats::{is_zero, span, word_at};
+use crate::formats::{is_zero, next_nonzero, span, word_at};
 
 const MAGIC: &[u8] = b"\x10\xff\x10\xad";
 const CUT_SHORT: &str = "an offload binary is cut short";
@@ -39,14 +39,13 @@ pub fn recognises(start: &[u8]) -> bool {
 pub fn open(file: &[u8]) -> Result<Found<'_>> {
     let mut code = Vec::new();
     scan(file, 0, &mut code)?;
-    Ok(Found::new(code, Loose))
+    Ok(Found::new(code, LooseFile))
 }
 
 /// Adds the offload binaries in `bytes`, which lie at `offset` in their file.
 pub fn scan<'a>(bytes: &'a [u8], offset: usize, code: &mut Vec<DeviceCode<'a>>) -> Result<()> {
     let mut end = 0;
-    while let Some(zeros) = bytes[end..].iter().position(|&byte| byte != 0) {
-        let start = end + zeros;
+    while let Some(start) = next_nonzero(bytes, end) {
         ensure!(bytes[start..].starts_with(MAGIC), "the bytes at {start:#x} are neither an offload binary nor padding");
         let binary = parse(&bytes[start..]).with_context(|| format!("at {start:#x}"))?;
         end = start + binary.stored.len();
@@ -56,13 +55,13 @@ pub fn scan<'a>(bytes: &'a [u8], offset: usize, code: &mut Vec<DeviceCode<'a>>) 
 }
 
 /// Whether these bytes are nothing but sound offload binaries.
-pub fn fill(bytes: &[u8]) -> bool {
+pub fn is_all_binaries(bytes: &[u8]) -> bool {
     recognises(bytes) && scan(bytes, 0, &mut Vec::new()).is_ok()
 }
 
 /// The binary at the start of `bytes`, with a row for each image.
 pub fn parse(bytes: &[u8]) -> Result<Bundle<'_>> {
-    let binary = Binary::read(bytes)?;
+    let binary = ParsedBinary::read(bytes)?;
     let rows = binary.entries.iter().filter(|entry| !entry.is_metadata()).map(|entry| binary.row(entry));
     Ok(Bundle::plain(binary.bytes, rows.collect::<Result<_>>()?))
 }
@@ -76,7 +75,7 @@ impl Form for OffloadBinary {
 
     /// Metadata stays as long as any image does, since it may describe them all.
     fn subset<'c>(&self, code: &'c DeviceCode, kept: &[usize]) -> Result<Option<Replacement<'c>>> {
-        let binary = Binary::read(code.stored)?;
+        let binary = ParsedBinary::read(code.stored)?;
         let mut rows = 0..;
         let stays = |entry: &&ImageEntry| {
             entry.is_metadata() || rows.next().is_some_and(|row| kept.binary_search(&row).is_ok())
@@ -93,7 +92,7 @@ impl Form for OffloadBinary {
     }
 
     fn with_payloads(&self, code: &DeviceCode, new: &[&[u8]], _: Effort) -> Result<Option<Replacement<'static>>> {
-        Binary::read(code.stored)?.with_images(new)?.map(Replacement::plain).transpose()
+        ParsedBinary::read(code.stored)?.with_images(new)?.map(Replacement::plain).transpose()
     }
 
     fn alignment(&self, _: bool) -> usize {
@@ -101,7 +100,7 @@ impl Form for OffloadBinary {
     }
 }
 
-struct Binary<'a> {
+struct ParsedBinary<'a> {
     bytes: &'a [u8],
     entries: Vec<ImageEntry<'a>>,
     /// The size of a row in a table of strings.
@@ -109,7 +108,7 @@ struct Binary<'a> {
 }
 
 struct ImageEntry<'a> {
-    /// Its two kinds and its flags.
+    /// This holds its two kinds and its flags.
     first_word: u64,
     strings: &'a [u8],
     image_offset: u64,
@@ -122,7 +121,7 @@ impl ImageEntry<'_> {
     }
 }
 
-impl<'a> Binary<'a> {
+impl<'a> ParsedBinary<'a> {
     fn read(bytes: &'a [u8]) -> Result<Self> {
         let (version, size) = (word(bytes, 0)? >> 32, word(bytes, 8)?);
         let bytes = span(bytes, 0, size).filter(|_| size >= HEADER_SIZE).context(CUT_SHORT)?;
@@ -133,12 +132,12 @@ impl<'a> Binary<'a> {
         };
         ensure!(count <= MOST_ENTRIES, "an offload binary claims {count} entries; the limit is {MOST_ENTRIES}");
         let table = span(bytes, word(bytes, 16)?, count * ENTRY_SIZE).context(CUT_SHORT)?;
-        let mut room_for_strings = bytes.len();
+        let mut string_bytes_left = bytes.len();
         let entries = table.chunks(ENTRY_SIZE as usize).map(|row| {
             let count = word(row, 16)?;
             ensure!(count <= STRING_LIMIT as u64, "an offload binary has more than {STRING_LIMIT} strings");
             let strings = span(bytes, word(row, 8)?, count * string_size as u64).context(CUT_SHORT)?;
-            room_for_strings = room_for_strings.checked_sub(strings.len()).context(CUT_SHORT)?;
+            string_bytes_left = string_bytes_left.checked_sub(strings.len()).context(CUT_SHORT)?;
             Ok(ImageEntry {
                 first_word: word(row, 0)?,
                 strings,
@@ -149,17 +148,18 @@ impl<'a> Binary<'a> {
         Ok(Self { bytes, entries: entries.collect::<Result<_>>()?, string_size })
     }
 
-    /// The ID is spelled as the bundler would.
+    /// Spells the ID as the bundler would.
     fn row(&self, entry: &ImageEntry) -> Result<EntryRow> {
         let kind = match (entry.first_word >> 16) as u16 {
             1 => "openmp",
             2 => "cuda",
-            3 | 4 => "hip", // LLVM 19 and 22, between which these became bit flags.
+            3 | 4 => "hip", // The kinds became bit flags between LLVM 19 and 22.
             8 => "sycl",
             _ => "unknown",
         };
         let text_of = |key: &str| {
-            let is_key = |row: &&[u8]| word_at(row, 0).and_then(|key| self.terminated(key)) == Some(key.as_bytes());
+            let is_key =
+                |row: &&[u8]| word_at(row, 0).and_then(|key| self.terminated_string(key)) == Some(key.as_bytes());
             let value = entry.strings.chunks(self.string_size).find(is_key).and_then(|row| self.value(row));
             value.filter(|value| value.len() <= STRING_LIMIT).and_then(|value| str::from_utf8(value).ok())
         };
@@ -174,17 +174,17 @@ impl<'a> Binary<'a> {
         Ok(EntryRow { id, offset, size })
     }
 
-    fn terminated(&self, offset: u64) -> Option<&'a [u8]> {
+    fn terminated_string(&self, offset: u64) -> Option<&'a [u8]> {
         let rest = self.bytes.get(offset as usize..)?;
         memchr::memchr(0, &rest[..rest.len().min(STRING_LIMIT)]).map(|end| &rest[..end])
     }
 
     fn value(&self, row: &[u8]) -> Option<&'a [u8]> {
         let offset = word_at(row, 8)?;
-        word_at(row, 16).map_or_else(|| self.terminated(offset), |size| span(self.bytes, offset, size))
+        word_at(row, 16).map_or_else(|| self.terminated_string(offset), |size| span(self.bytes, offset, size))
     }
 
-    /// `None` unless all else comes before the images, as LLVM writes it.
+    /// The same binary with new images. Gives `None` unless all else comes before the images, as LLVM writes it.
     fn with_images(&self, images: &[&[u8]]) -> Result<Option<Vec<u8>>> {
         let filled = self.entries.iter().filter(|entry| entry.image_size > 0);
         let mut old = Vec::from_iter(filled.map(|entry| (entry.image_offset as usize, entry.image_size as usize)));
@@ -214,20 +214,20 @@ impl<'a> Binary<'a> {
         Ok(Some(binary))
     }
 
-    /// A binary of version 2, the only one that can lose some entries and keep others.
+    /// A binary with only these entries. This is never needed for version 1, which has a single entry.
     fn with_only(&self, entries: &[&ImageEntry]) -> Result<Joined<'a>> {
         let rows_start = HEADER_SIZE + entries.len() as u64 * ENTRY_SIZE;
         let texts_start = rows_start + entries.iter().map(|entry| entry.strings.size()).sum::<u64>();
-        let (mut rows, mut texts) = (Vec::new(), Shared::default());
+        let (mut rows, mut texts) = (Vec::new(), DistinctParts::default());
         for row in entries.iter().flat_map(|entry| entry.strings.chunks(self.string_size)) {
-            let strings = self.terminated(word(row, 0)?).zip(self.value(row));
+            let strings = self.terminated_string(word(row, 0)?).zip(self.value(row));
             let (key, value) = strings.context("a string of an offload binary is cut short or too long")?;
             let offsets = [key, value].map(|text| texts_start + texts.add(text, |size| size + 1));
             rows.extend([offsets[0], offsets[1], value.size()]);
         }
 
         let images_start = (texts_start + texts.bytes.size()).next_multiple_of(ALIGNMENT);
-        let (mut table, mut images, mut strings_offset) = (Vec::new(), Shared::default(), rows_start);
+        let (mut table, mut images, mut strings_offset) = (Vec::new(), DistinctParts::default(), rows_start);
         for entry in entries {
             let image = span(self.bytes, entry.image_offset, entry.image_size).unwrap_or_default();
             let offset = images_start + images.add(image, |size| size.next_multiple_of(ALIGNMENT));
@@ -250,13 +250,13 @@ impl<'a> Binary<'a> {
 
 /// Parts of the old binary, each written once however many entries name it.
 #[derive(Default)]
-struct Shared<'a> {
+struct DistinctParts<'a> {
     bytes: Joined<'a>,
-    /// By each part's old address and size.
+    /// The key is a part's old address and its size.
     offsets: HashMap<(usize, usize), u64>,
 }
 
-impl<'a> Shared<'a> {
+impl<'a> DistinctParts<'a> {
     /// Gives the part's offset. `padded` gives the size that it takes with the zeros after it.
     fn add(&mut self, part: &'a [u8], padded: fn(u64) -> u64) -> u64 {
         *self.offsets.entry((part.as_ptr().addr(), part.len())).or_insert_with(|| {

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 /// Stands for one bundle, whose entries are members of other files.
 pub struct Reference<'a> {
-    /// The same for all references of a file.
+    /// All references of a file share this.
     pub search: Arc<SearchPath<'a>>,
+    /// The number by which the other files know the bundle.
     pub number: u32,
 }
 
@@ -15,7 +16,8 @@ pub struct SearchPath<'a> {
     pub noun: &'static str,
     /// The name that they know the referring file by.
     pub owner: &'a [u8],
-    /// In order, with `/` between their parts. Relative ones start at the directory that really holds the file.
+    /// They are tried in order, and have `/` between their parts.
+    /// Relative ones start at the directory that really holds the file.
     pub paths: Vec<&'a [u8]>,
     /// Its first occurrence in a path stands for any target ID.
     pub placeholder: &'static str,

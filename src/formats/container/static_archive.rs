@@ -9,8 +9,8 @@ use std::ops::Range;
 use anyhow::{Context, Result, bail, ensure};
 use object::read::archive::{ArchiveFile, ArchiveKind};
 
-use super::code::{DeviceCode, Replacement};
-use super::found::{CodeSpace, Container, Data, Found, Opener, Surroundings};
+use super::code::{DeviceCode, Replacement, pin};
+use super::found::{CodeSpace, Container, DataSection, Found, Opener, Surroundings};
 use crate::base::{Joined, Source};
 use crate::formats::ar;
 use crate::formats::edits::Edits;
@@ -30,15 +30,15 @@ pub fn is_thin(start: &[u8]) -> bool {
 
 struct StaticArchive<'a> {
     file: &'a [u8],
-    members: Vec<MemberWithCode<'a>>,
+    members: Vec<OpenedMember<'a>>,
 }
 
-struct MemberWithCode<'a> {
+struct OpenedMember<'a> {
     name: &'a [u8],
     /// Its bytes in the archive.
     range: Range<usize>,
-    /// Indices among the code of the whole archive.
-    code: Range<usize>,
+    /// These are counted among the code of the whole archive.
+    code_indices: Range<usize>,
     container: Option<Box<dyn Container + 'a>>,
 }
 
@@ -48,7 +48,11 @@ pub fn open(file: &[u8], open_member: Opener) -> Result<Found<'_>> {
     for ar::ArMember { name, content } in ar::members(file)? {
         let (offset, bytes) = content.unwrap_or_default();
         let found = open_member(bytes).with_context(|| format!("member {}", name.escape_ascii()))?;
-        data.extend(found.data.iter().map(|data| Data { offset: offset + data.offset, member: Some(name), ..*data }));
+        data.extend(found.data.iter().map(|data| DataSection {
+            offset: offset + data.offset,
+            member: Some(name),
+            ..*data
+        }));
         blind_spot = blind_spot.or(found.blind_spot);
         let first = code.len();
         code.extend(found.code);
@@ -57,10 +61,10 @@ pub fn open(file: &[u8], open_member: Opener) -> Result<Found<'_>> {
             code.offset += offset;
         }
         let range = offset..offset + bytes.len();
-        members.push(MemberWithCode { name, range, code: first..code.len(), container: found.container });
+        members.push(OpenedMember { name, range, code_indices: first..code.len(), container: found.container });
     }
     if let Err(reason) = ensure_regular(file) {
-        code.iter_mut().for_each(|code| code.pinned = Some(reason.to_string()));
+        pin(&mut code, reason);
     }
     Ok(Found { data, blind_spot, ..Found::new(code, StaticArchive { file, members }) })
 }
@@ -72,18 +76,18 @@ impl Container for StaticArchive<'_> {
 
     fn replace<'s>(&'s self, code: &'s [DeviceCode], new: &mut [Option<Replacement<'s>>]) -> Result<Joined<'s>> {
         let mut replaced = Vec::new();
-        for MemberWithCode { name, range, code: indices, container } in &self.members {
-            let new = &mut new[indices.clone()];
+        for OpenedMember { name, range, code_indices, container } in &self.members {
+            let new = &mut new[code_indices.clone()];
             let Some(container) = container.as_ref().filter(|_| new.iter().any(Option::is_some)) else { continue };
-            let content = container.replace(&code[indices.clone()], new);
+            let content = container.replace(&code[code_indices.clone()], new);
             replaced.push((range.clone(), content.with_context(|| format!("member {}", name.escape_ascii()))?));
         }
         rewrite(self.file, replaced)
     }
 
     fn add_surroundings(&self, surroundings: &mut Surroundings) -> Result<()> {
-        surroundings.add("the symbol index differs", symbol_index(self.file)?, &[])?;
-        self.members.iter().try_for_each(|MemberWithCode { name, range, container, .. }| {
+        surroundings.add("the symbol index differs", indexed_members(self.file)?, &[])?;
+        self.members.iter().try_for_each(|OpenedMember { name, range, container, .. }| {
             let bytes = if container.is_none() { &self.file[range.clone()] } else { &[] };
             let complaint = format!("member {} differs", name.escape_ascii());
             surroundings.add(complaint, Surroundings::of(container.as_deref())?, &[bytes])
@@ -92,7 +96,7 @@ impl Container for StaticArchive<'_> {
 }
 
 /// The number of the member that each offset in each index leads to.
-fn symbol_index(file: &[u8]) -> Result<Vec<Option<usize>>> {
+fn indexed_members(file: &[u8]) -> Result<Vec<Option<usize>>> {
     let starts = Vec::from_iter(ar::members(file)?.iter().map(|member| member.content.map_or(0, |(start, _)| start)));
     let offsets = indexes(file)?.iter().map(|index| index.offsets(file)).collect::<Result<Vec<_>>>()?.concat();
     let member_at = |header: u64| starts.binary_search(&(header as usize).checked_add(HEADER_SIZE)?).ok();
@@ -121,7 +125,7 @@ fn ensure_regular(file: &[u8]) -> Result<()> {
 /// `members` are the places of members' contents, in order, with what replaces each.
 fn rewrite<'a>(file: &'a [u8], members: Vec<(Range<usize>, Joined<'a>)>) -> Result<Joined<'a>> {
     let mut edits = Edits::new(file);
-    // After each replaced member: its old header's offset, and how far everything later has moved.
+    // Each replaced member adds the old offset of its header, and how far everything after it has moved.
     let mut shifts = vec![(0, 0)];
     let mut shift = 0;
     for (range, mut content) in members {
@@ -151,28 +155,32 @@ fn rewrite<'a>(file: &'a [u8], members: Vec<(Range<usize>, Joined<'a>)>) -> Resu
 }
 
 /// A count, and that many offsets of members' headers.
-struct Index {
+struct SymbolIndex {
     start: usize,
     width: usize,
     is_little_endian: bool,
 }
 
-fn indexes(file: &[u8]) -> Result<Vec<Index>> {
+fn indexes(file: &[u8]) -> Result<Vec<SymbolIndex>> {
     let start = FIRST_HEADER + HEADER_SIZE;
     let width = match file.get(FIRST_HEADER..start).map(|header| header[..16].trim_ascii_end()) {
         Some(b"/") => 4,
         Some(b"/SYM64/") => 8,
         _ => return Ok(Vec::new()),
     };
-    let mut indexes = vec![Index { start, width, is_little_endian: false }];
+    let mut indexes = vec![SymbolIndex { start, width, is_little_endian: false }];
     if ArchiveFile::parse(file)?.kind() == ArchiveKind::Coff {
         let size: usize = str::from_utf8(&file[FIRST_HEADER..][SIZE_FIELD])?.trim_end().parse()?;
-        indexes.push(Index { start: start + size.next_multiple_of(2) + HEADER_SIZE, width, is_little_endian: true });
+        indexes.push(SymbolIndex {
+            start: start + size.next_multiple_of(2) + HEADER_SIZE,
+            width,
+            is_little_endian: true,
+        });
     }
     Ok(indexes)
 }
 
-impl Index {
+impl SymbolIndex {
     fn offsets(&self, file: &[u8]) -> Result<Vec<u64>> {
         let add_digit = |sum: u64, &byte: &u8| sum << 8 | u64::from(byte);
         let decode = |bytes: &[u8]| match self.is_little_endian {

@@ -9,14 +9,14 @@ use anyhow::{Context, Result, ensure};
 use super::carriers;
 use super::code::DeviceCode;
 use super::found::{Found, Opener};
-use super::loose::Loose;
+use super::loose::LooseFile;
 use super::{bare_code_object, bare_image, bundle_file};
 use crate::base::{STEP, memory};
 use crate::formats::bundle::{Bundle, LARGEST_FRAME};
 use crate::formats::compressed::Check;
 
 /// This much of the content tells what it is.
-const START: u64 = 512;
+const SNIFFED_CONTENT: u64 = 512;
 
 pub fn recognises(start: &[u8]) -> bool {
     // pzstd starts with a skippable frame.
@@ -25,10 +25,10 @@ pub fn recognises(start: &[u8]) -> bool {
 
 pub fn open(file: &[u8], open_content: Opener) -> Result<Found<'_>> {
     let (mut reader, mut content) = (zstd::Decoder::with_buffer(file)?, Vec::new());
-    // The most that the format allows, which `zstd --long=31` uses.
+    // This is the largest window that the format allows, which `zstd --long=31` uses.
     reader.window_log_max(31)?;
     // A file that is damaged this early is not known to hold device code, and is named as what it is.
-    let _ = reader.by_ref().take(START).read_to_end(&mut content);
+    let _ = reader.by_ref().take(SNIFFED_CONTENT).read_to_end(&mut content);
     if ![bundle_file::recognises, bare_code_object::recognises, bare_image::recognises].iter().any(|is| is(&content)) {
         return Ok(Found::unexamined(carriers::ZSTD));
     }
@@ -36,15 +36,15 @@ pub fn open(file: &[u8], open_content: Opener) -> Result<Found<'_>> {
 
     let inner = open_content(&content).context("after inflating it")?.code;
     let mut code = Vec::new();
-    for (index, piece) in inner.iter().enumerate() {
-        // The pieces share the file's bytes as they share its content.
+    for (index, inflated) in inner.iter().enumerate() {
+        // Each bundle counts as stored in the same share of the file that it has of the content.
         let share = |offset: usize| (offset as u128 * file.len() as u128 / content.len() as u128) as usize;
-        let stored = share(piece.offset)..inner.get(index + 1).map_or(file.len(), |next| share(next.offset));
-        let raw = piece.content(Check::Hash).with_context(|| format!("after inflating it: bundle {index}"))?;
-        let bundle = Bundle::inflated(&file[stored.clone()], raw.into_owned(), piece.entries.clone());
-        code.push(DeviceCode::embedded(piece.form, stored.start, None, bundle));
+        let stored = share(inflated.offset)..inner.get(index + 1).map_or(file.len(), |next| share(next.offset));
+        let raw = inflated.content(Check::Hash).with_context(|| format!("after inflating it: bundle {index}"))?;
+        let bundle = Bundle::inflated(&file[stored.clone()], raw.into_owned(), inflated.entries.clone());
+        code.push(DeviceCode::embedded(inflated.form, stored.start, None, bundle));
     }
-    Ok(Found::new(code, Loose))
+    Ok(Found::new(code, LooseFile))
 }
 
 fn inflate_rest(mut reader: impl Read, content: &mut Vec<u8>) -> Result<()> {

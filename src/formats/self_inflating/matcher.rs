@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use super::sequences::{Parts, Writer, number_size};
+use super::sequences::{Parts, SequenceWriter, number_size};
 use crate::base::threads::map_largest_first;
 
 /// Blocks are searched side by side. Their size is fixed, so that the number of threads changes no byte.
@@ -21,27 +21,28 @@ const LONG_TRIES: usize = 16;
 const SHORT_TRIES: usize = 2;
 /// A shorter match gives way to a better one that starts a byte later.
 const LONG_ENOUGH: usize = 32;
-/// The bytes of a token and a length. A copy from a new distance counts double, since it hardly compresses further.
+/// A copy from a recent distance costs a token and a length. A copy from a new distance
+/// counts double, since its bytes hardly compress further.
 const RECENT_COST: usize = 2;
 
 pub fn encode(content: &[u8]) -> Parts<Vec<u8>> {
     let blocks = Vec::from_iter((0..content.len()).step_by(BLOCK).map(|start| start..content.len().min(start + BLOCK)));
     let encode_block = |block: &Range<usize>| {
         let first = block.start.saturating_sub(HISTORY);
-        Matcher::new(&content[first..block.end]).encode_from(block.start - first)
+        RangeMatcher::new(&content[first..block.end]).encode_from(block.start - first)
     };
     let blocks = map_largest_first(&blocks, |block| block.len() as u64, encode_block);
     std::array::from_fn(|part| blocks.iter().flat_map(|block| &block[part]).copied().collect())
 }
 
 /// Earlier places, chained by the hash of the `WIDTH` bytes there.
-struct Index<const WIDTH: usize> {
+struct HashChains<const WIDTH: usize> {
     /// Places are counted in strides from one, and zero ends a chain.
     latest: Vec<u32>,
     earlier: Vec<u32>,
 }
 
-impl<const WIDTH: usize> Index<WIDTH> {
+impl<const WIDTH: usize> HashChains<WIDTH> {
     fn new(size: usize) -> Self {
         Self { latest: vec![0; 1 << HASH_BITS], earlier: vec![0; size / STRIDE + 2] }
     }
@@ -69,7 +70,7 @@ impl<const WIDTH: usize> Index<WIDTH> {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Match {
+struct BackCopy {
     start: usize,
     length: usize,
     distance: usize,
@@ -77,20 +78,20 @@ struct Match {
     gain: usize,
 }
 
-struct Matcher<'a> {
+struct RangeMatcher<'a> {
     window: &'a [u8],
-    short: Index<8>,
-    long: Index<32>,
+    short: HashChains<8>,
+    long: HashChains<32>,
     indexed: usize,
     /// Where the literals that are not yet written start.
     written: usize,
-    writer: Writer,
+    writer: SequenceWriter,
 }
 
-impl<'a> Matcher<'a> {
+impl<'a> RangeMatcher<'a> {
     fn new(window: &'a [u8]) -> Self {
-        let (short, long) = (Index::new(window.len()), Index::new(window.len()));
-        Self { window, short, long, indexed: 0, written: 0, writer: Writer::default() }
+        let (short, long) = (HashChains::new(window.len()), HashChains::new(window.len()));
+        Self { window, short, long, indexed: 0, written: 0, writer: SequenceWriter::default() }
     }
 
     fn encode_from(mut self, start: usize) -> Parts<Vec<u8>> {
@@ -120,14 +121,14 @@ impl<'a> Matcher<'a> {
         self.writer.parts
     }
 
-    fn best_at(&mut self, at: usize) -> Match {
+    fn best_at(&mut self, at: usize) -> BackCopy {
         let (window, rest) = (self.window, &self.window[at..]);
         while self.indexed < at {
             self.short.insert(window, self.indexed);
             self.long.insert(window, self.indexed);
             self.indexed += STRIDE;
         }
-        let mut best = Match::default();
+        let mut best = BackCopy::default();
         for distance in self.writer.recent.0.into_iter().filter(|&distance| distance > 0) {
             self.consider(at, distance, RECENT_COST, &mut best);
         }
@@ -139,7 +140,7 @@ impl<'a> Matcher<'a> {
         best
     }
 
-    fn consider(&self, at: usize, distance: usize, cost: usize, best: &mut Match) {
+    fn consider(&self, at: usize, distance: usize, cost: usize, best: &mut BackCopy) {
         let window = self.window;
         let ahead = common_prefix(&window[at - distance..], &window[at..]);
         if ahead == 0 {
@@ -149,7 +150,7 @@ impl<'a> Matcher<'a> {
         let behind = pending.zip(window[..at - distance].iter().rev()).take_while(|(new, old)| new == old).count();
         let gain = (behind + ahead).saturating_sub(cost);
         if gain > best.gain {
-            *best = Match { start: at - behind, length: behind + ahead, distance, gain };
+            *best = BackCopy { start: at - behind, length: behind + ahead, distance, gain };
         }
     }
 }

@@ -9,14 +9,14 @@ use anyhow::{Context, Result, ensure};
 const LONG_RUN: usize = 63;
 /// A token's lower two bits pick one of the recent distances. At this value, the distance is in `distances`.
 const NEW_DISTANCE: usize = 3;
-/// Seven bits each, which is more than any range needs.
+/// A number has at most this many bytes of seven bits, which is more than any range needs.
 const LONGEST_NUMBER: usize = 5;
 
 /// The latest distances, the newest first. Zero stands for none.
 #[derive(Clone, Copy, Default)]
-pub struct Recent(pub [usize; NEW_DISTANCE]);
+pub struct RecentDistances(pub [usize; NEW_DISTANCE]);
 
-impl Recent {
+impl RecentDistances {
     fn choice_for(&self, distance: usize) -> usize {
         self.0.iter().position(|&recent| recent == distance).unwrap_or(NEW_DISTANCE)
     }
@@ -36,12 +36,12 @@ impl Recent {
 pub type Parts<T> = [T; 4];
 
 #[derive(Default)]
-pub struct Writer {
+pub struct SequenceWriter {
     pub parts: Parts<Vec<u8>>,
-    pub recent: Recent,
+    pub recent: RecentDistances,
 }
 
-impl Writer {
+impl SequenceWriter {
     pub fn push(&mut self, run: &[u8], distance: usize, length: usize) {
         let [literals, tokens, lengths, distances] = &mut self.parts;
         let choice = self.recent.choice_for(distance);
@@ -62,7 +62,7 @@ pub fn number_size(number: usize) -> usize {
     (number | 1).ilog2() as usize / 7 + 1
 }
 
-/// Seven bits at a time, the highest first. All bytes but the last have their top bit set.
+/// Writes seven bits at a time, the highest first. All bytes but the last have their top bit set.
 fn push_number(part: &mut Vec<u8>, number: usize) {
     part.extend((1..number_size(number)).rev().map(|place| (number >> (7 * place)) as u8 | 0x80));
     part.push(number as u8 & 0x7f);
@@ -83,7 +83,7 @@ fn take_number(part: &mut &[u8]) -> Option<usize> {
 /// Fills `output`, which must use up the parts exactly.
 pub fn decode(parts: Parts<&[u8]>, output: &mut [u8]) -> Result<()> {
     let [mut literals, tokens, mut lengths, mut distances] = parts;
-    let (mut recent, mut done) = (Recent::default(), 0);
+    let (mut recent, mut done) = (RecentDistances::default(), 0);
     let mut step = |token: u8| {
         let (mut count, choice) = (usize::from(token >> 2), usize::from(token & 3));
         if count == LONG_RUN {

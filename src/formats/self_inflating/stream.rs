@@ -95,11 +95,11 @@ impl<'a> Stream<'a> {
         let sound = whole.filter(|&(body, &sum)| checksum(body) == u64::from_le_bytes(sum));
         let (body, _) = sound.context("its checksum is wrong")?;
         let mut rest = body.get(5 * WORD..).unwrap_or_default();
-        let mut room = MOST_CONTENT;
+        let mut content_left = MOST_CONTENT;
         let mut take_range = || {
             let [address, size] = take_words(&mut rest)?;
             let sizes: Parts<usize> = take_words(&mut rest)?;
-            room = room.checked_sub(size)?;
+            content_left = content_left.checked_sub(size)?;
             let start = body.len() - rest.len();
             let parts = Vec::from_iter(sizes.into_iter().map_while(|size| rest.split_off(..size))).try_into().ok()?;
             let (addresses, place) = (address..address.checked_add(size)?, start..body.len() - rest.len());

@@ -19,7 +19,7 @@ use crate::formats::self_inflating::stub;
 
 pub const PINNED: &str = "it is part of the stream of a self-inflating file; decompress the file first";
 
-/// Any runtime loads it, since it sees a plain image.
+/// An image in the stream. Every runtime loads it, because the runtime sees a plain image.
 struct StreamedImage;
 
 impl Form for StreamedImage {
@@ -32,13 +32,13 @@ impl Form for StreamedImage {
     }
 }
 
-/// Says for each image of a linked file what keeps it out of a stream, if anything does.
-pub fn mark(elf: &Elf, regions: &[Region], code: &mut [DeviceCode]) {
-    for piece in code.iter_mut().filter(|piece| piece.pinned.is_some()) {
-        piece.stream_obstacle = piece.pinned.clone().map(Cow::Owned);
+/// Sets each [`DeviceCode::stream_obstacle`] of a host file.
+pub fn note_obstacles(elf: &Elf, regions: &[Region], code: &mut [DeviceCode]) {
+    for code in code.iter_mut().filter(|code| code.pinned.is_some()) {
+        code.stream_obstacle = code.pinned.clone().map(Cow::Owned);
     }
     for region in regions.iter().filter(|region| !elf.is_relocatable() && region.openmp.is_none()) {
-        let (section, images) = (&elf.sections[region.section], &mut code[region.pieces.clone()]);
+        let (section, images) = (&elf.sections[region.section], &mut code[region.code_indices.clone()]);
         let obstacle = match () {
             () if elf.header.machine != EM_X86_64 => Some("only x86-64 files can inflate themselves"),
             () if images.iter().any(|image| image.is_compressed()) => {
@@ -70,7 +70,7 @@ fn stream_of<'a>(elf: &Elf<'a>) -> Result<(AddedSections, Stream<'a>)> {
     Ok((added, stream))
 }
 
-/// Adds the images of a section that was hollowed out. Each is stored as the share of the stream that its size has.
+/// Adds the images of a section that was hollowed out. Each counts as stored in a share of the stream, by its size.
 pub fn scan<'a>(elf: &Elf<'a>, hollow: HollowParts, id: &str, code: &mut Vec<DeviceCode<'a>>) -> Result<()> {
     let (added, stream) = stream_of(elf)?;
     let range = stream.range_at(elf.sections[hollow.middle].addresses())?;
@@ -84,13 +84,13 @@ pub fn scan<'a>(elf: &Elf<'a>, hollow: HollowParts, id: &str, code: &mut Vec<Dev
     let records = sycl::records(&as_loaded, &pointers::find(&as_loaded, hollow.head)?)?;
 
     let total = records.places().map(|place| place.len() as u128).sum::<u128>();
-    let first = elf.sections[added.stream].offset + range.place.start;
-    let (mut raw_so_far, mut start) = (0, first);
+    let range_start = elf.sections[added.stream].offset + range.place.start;
+    let (mut raw_so_far, mut start) = (0, range_start);
     for place in records.places() {
         let mut image = vec![0; place.len()];
         content.read_at(place.start as u64, &mut image)?;
         raw_so_far += place.len() as u128;
-        let end = first + (raw_so_far * range.place.len() as u128 / total) as usize;
+        let end = range_start + (raw_so_far * range.place.len() as u128 / total) as usize;
         let entry = EntryRow { id: id.to_owned(), offset: 0, size: place.len() as u64 };
         code.push(DeviceCode::new(&StreamedImage, start, Bundle::inflated(&elf.file[start..end], image, vec![entry])));
         start = end;
@@ -100,7 +100,7 @@ pub fn scan<'a>(elf: &Elf<'a>, hollow: HollowParts, id: &str, code: &mut Vec<Dev
 
 /// What becomes of a file's stream in a rewrite.
 pub enum StreamChange {
-    /// It is made from the sections at these addresses.
+    /// A stream is made from the sections at these addresses.
     Add(Vec<usize>),
     Remove,
 }
@@ -109,7 +109,7 @@ impl StreamChange {
     /// Takes the replacements that concern the stream out of `new`. A section goes into it or stays as a whole.
     pub fn take(elf: &Elf, regions: &[Region], code: &[DeviceCode], new: &mut [Option<Replacement>]) -> Option<Self> {
         let joins = |new: &Option<Replacement>| new.as_ref().is_some_and(|new| new.joins_stream);
-        let joining = regions.iter().filter(|region| new[region.pieces.clone()].iter().any(joins));
+        let joining = regions.iter().filter(|region| new[region.code_indices.clone()].iter().any(joins));
         let sections = Vec::from_iter(joining.map(|region| elf.sections[region.section].address));
         let concerned = code.iter().zip(new).filter(|(code, new)| code.form.is_in_stream() || joins(new));
         let taken = concerned.filter_map(|(_, new)| new.take()).count();

@@ -6,19 +6,19 @@ mod region;
 mod surroundings;
 mod sycl;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use object::elf::{SHF_ALLOC, SHT_PROGBITS};
 
 use self::inflating::StreamChange;
-use self::region::{Claim, Region, is_device_section};
-use super::code::{DeviceCode, Replacement};
+use self::region::{KnownPointer, Region, is_device_section, is_named_for_entry};
+use super::code::{DeviceCode, Replacement, pin};
 use super::found::{CodeSpace, Container, Found, Surroundings};
-use super::sections::{self, HIP_SECTION, MOST_LOADED_SECTIONS, OFFLOAD_SECTIONS};
+use super::sections::{self, HIP_SECTION, OFFLOAD_SECTIONS};
 use super::{kpack, offload_binary};
 use crate::base::{Joined, Source};
 use crate::formats::bundle;
 use crate::formats::elf::pointers::{self, References};
-use crate::formats::elf::{self, AddedSections, Dependencies, Elf, ElfHeader, HollowParts, Revision};
+use crate::formats::elf::{self, AddedSections, Dependencies, Elf, ElfHeader, HollowParts, Revision, Section};
 
 pub fn recognises(start: &[u8]) -> bool {
     ElfHeader::read(start).is_some_and(|header| header.is_64_bit_little_endian())
@@ -34,9 +34,9 @@ pub fn open(file: &[u8]) -> Result<Found<'_>> {
     let (offset, wrappers) = wrappers.map_or((0, &[][..]), |section| (section.offset, elf.bytes(section)));
     let marker = elf.section_named(".rocm_kpack_ref").map(|section| elf.bytes(section));
     code.extend(kpack::references(wrappers, offset, marker)?);
-    let regions = scan(&elf, &mut code, kpack::replace_all_bundles(wrappers))?;
+    let regions = scan(&elf, &mut code, kpack::are_all_split(wrappers))?;
     let is_split = kpack::pin_if_split(&mut code);
-    inflating::mark(&elf, if is_split { &[] } else { &regions }, &mut code);
+    inflating::note_obstacles(&elf, if is_split { &[] } else { &regions }, &mut code);
     let data = elf.sections.iter().filter(|section| section.kind == SHT_PROGBITS && !is_device_section(section));
     let data = data.filter(|section| section.name != elf::TAIL_SECTION.as_bytes());
     let data = Vec::from_iter(data.map(|section| (section.name, section.range())));
@@ -76,11 +76,11 @@ impl Container for HostFile<'_> {
 
     fn add_surroundings(&self, all: &mut Surroundings) -> Result<()> {
         if AddedSections::find(&self.elf).is_some() {
-            // Going by the plain file also proves that `decompress` will work.
+            // A self-inflating file is compared by its plain form, which also proves that `decompress` will work.
             let plain = StreamChange::Remove.apply(&self.elf)?.read_all()?;
             return open(&plain)?.container.context("it has no images")?.add_surroundings(all);
         }
-        surroundings::add_links(&self.regions, all)?;
+        surroundings::add_references(&self.regions, all)?;
         surroundings::add_sections(&self.elf, &self.regions, all)
     }
 
@@ -93,76 +93,74 @@ impl Container for HostFile<'_> {
     }
 }
 
-/// Adds the device code of `elf` to `pieces`, and returns the sections in which it can be replaced.
-fn scan<'a>(elf: &Elf<'a>, pieces: &mut Vec<DeviceCode<'a>>, has_stale_bundles: bool) -> Result<Vec<Region<'a>>> {
-    let mut found: Vec<_> = elf.sections.iter().enumerate().filter(|(_, section)| is_device_section(section)).collect();
-    found.retain(|(_, section)| !has_stale_bundles || section.name != HIP_SECTION);
-    if found.is_empty() {
+/// Adds the device code of `elf` to `code`, and returns the sections in which it can be replaced.
+fn scan<'a>(elf: &Elf<'a>, code: &mut Vec<DeviceCode<'a>>, has_stale_bundles: bool) -> Result<Vec<Region<'a>>> {
+    let mut device_sections: Vec<_> =
+        elf.sections.iter().enumerate().filter(|(_, section)| is_device_section(section)).collect();
+    device_sections.retain(|(_, section)| !has_stale_bundles || section.name != HIP_SECTION);
+    if device_sections.is_empty() {
         return Ok(Vec::new());
     }
-    found.sort_by_key(|(_, section)| section.range().start);
-    ensure!(found.is_sorted_by(|a, b| a.1.range().end <= b.1.range().start), "its sections of device code overlap");
-    let loaded = found.iter().filter(|(_, section)| section.name == HIP_SECTION || section.has_flag(SHF_ALLOC));
-    ensure!(loaded.count() <= MOST_LOADED_SECTIONS, "it has more than {MOST_LOADED_SECTIONS} sections of device code");
+    device_sections.sort_by_key(|(_, section)| section.range().start);
+    let is_searched = |section: &Section| section.has_flag(SHF_ALLOC) || !is_named_for_entry(section);
+    let searched = device_sections.iter().filter(|(_, section)| is_searched(section)).count();
+    sections::ensure_scannable(device_sections.iter().map(|(_, section)| section.range()), searched)?;
 
     let irregularity = elf.ensure_regular().err().map(|error| format!("{error:#}"));
     let mut regions = Vec::new();
-    for (index, section) in found {
-        let first = pieces.len();
+    for (index, section) in device_sections {
+        let first = code.len();
         let in_section = || format!("section {}", section.display_name());
-        let region = scan_section(elf, index, pieces).with_context(in_section)?.and_then(|(references, claims)| {
+        let region = scan_section(elf, index, code).with_context(in_section)?.and_then(|(references, known)| {
             irregularity.as_ref().map_or(Ok(()), |reason| bail!("{reason}"))?;
-            Region::new(elf, index, pieces, first, references, claims)
+            Region::new(elf, index, code, first, references, known)
         });
         match region {
             Ok(region) => regions.push(region),
-            Err(reason) => pieces[first..].iter_mut().for_each(|piece| piece.pinned = Some(format!("{reason:#}"))),
+            Err(reason) => pin(&mut code[first..], reason),
         }
     }
     Ok(regions)
 }
 
 /// The outer error is damage. The inner one says why sound device code cannot be replaced.
-type ScanResult<'a> = Result<Result<(References<'a>, Vec<Claim>)>>;
+type ScanResult<'a> = Result<Result<(References<'a>, Vec<KnownPointer>)>>;
 
-fn scan_section<'a>(elf: &Elf<'a>, index: usize, pieces: &mut Vec<DeviceCode<'a>>) -> ScanResult<'a> {
+fn scan_section<'a>(elf: &Elf<'a>, index: usize, code: &mut Vec<DeviceCode<'a>>) -> ScanResult<'a> {
     let section = &elf.sections[index];
     let bytes = elf.bytes(section);
     if section.name == HIP_SECTION {
-        return scan_hip(elf, index, pieces);
+        return scan_hip(elf, index, code);
     }
     if OFFLOAD_SECTIONS.contains(&section.name) {
-        offload_binary::scan(bytes, section.offset, pieces)?;
+        offload_binary::scan(bytes, section.offset, code)?;
         return Ok(pointers::find(elf, index).map(|references| (references, Vec::new())));
     }
     let id = section.name[bundle::MAGIC.len()..].escape_ascii().to_string();
-    if let Some(hollow) = HollowParts::after(elf, index) {
-        return inflating::scan(elf, hollow, &id, pieces).map(|()| Err(anyhow!(inflating::PINNED)));
-    }
-    let reason = if section.has_flag(SHF_ALLOC) {
+    let reason = if !section.has_flag(SHF_ALLOC) {
+        anyhow!(sections::STILL_TO_BE_LINKED)
+    } else if let Some(hollow) = HollowParts::after(elf, index) {
+        return inflating::scan(elf, hollow, &id, code).map(|()| Err(anyhow!(inflating::PINNED)));
+    } else {
         match pointers::find(elf, index).and_then(|references| Ok((sycl::records(elf, &references)?, references))) {
-            Ok((records, references)) => {
-                return Ok(Ok((references, sycl::scan(elf, section, &id, records, pieces)?)));
-            }
+            Ok((records, references)) => return Ok(Ok((references, sycl::scan(elf, section, &id, records, code)?))),
             Err(reason) => reason,
         }
-    } else {
-        anyhow!(sections::STILL_TO_BE_LINKED)
     };
-    pieces.push(sections::bundler_entry(id, bytes, section.offset));
+    code.push(sections::bundler_entry(id, bytes, section.offset));
     Ok(Err(reason))
 }
 
-fn scan_hip<'a>(elf: &Elf<'a>, index: usize, pieces: &mut Vec<DeviceCode<'a>>) -> ScanResult<'a> {
+fn scan_hip<'a>(elf: &Elf<'a>, index: usize, code: &mut Vec<DeviceCode<'a>>) -> ScanResult<'a> {
     let section = &elf.sections[index];
     let bytes = elf.bytes(section);
     let references = pointers::find(elf, index);
     let all_pointers = references.iter().flat_map(|references| &references.pointers);
     let wrappers = all_pointers.filter(|pointer| sections::is_in_wrapper(elf.file, pointer.slot));
-    let mut claims: Vec<_> = wrappers.map(|pointer| Claim::start(pointer.slot, pointer.target)).collect();
-    claims.retain(|claim| claim.piece_start < bytes.len());
-    claims.sort_by_key(|claim| claim.piece_start);
-    let registered = Vec::from_iter(claims.iter().map(|claim| claim.piece_start));
-    let scanned = sections::scan_bundles(bytes, section.offset, &registered, pieces)?;
-    Ok(scanned.and(references).map(|references| (references, claims)))
+    let mut known: Vec<_> = wrappers.map(|pointer| KnownPointer::start(pointer.slot, pointer.target)).collect();
+    known.retain(|known| known.code_start < bytes.len());
+    known.sort_by_key(|known| known.code_start);
+    let registered = Vec::from_iter(known.iter().map(|known| known.code_start));
+    let scanned = sections::scan_bundles(bytes, section.offset, &registered, code)?;
+    Ok(scanned.and(references).map(|references| (references, known)))
 }

@@ -1,15 +1,16 @@
-//! A section of which every byte and every reference is accounted for, so that its pieces can be replaced and moved.
+//! A region is a section of device code in which every byte, and every reference to it, is accounted for. Only then
+//! can its code be replaced and moved.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 
-use super::openmp::{self, Registration};
+use super::openmp::{self, OpenMpRegistration};
 use crate::base::Source;
 use crate::formats::bundle;
 use crate::formats::container::code::{DeviceCode, Replacement};
-use crate::formats::container::loose::{RevisedRange, Sequence};
+use crate::formats::container::loose::{PackedCode, RevisedRange};
 use crate::formats::container::sections::{self, HEADER_BYTES_SEARCHED, HIP_SECTION, OFFLOAD_SECTIONS};
 use crate::formats::edits::Edits;
 use crate::formats::elf::code_references;
@@ -23,96 +24,99 @@ pub const COMPRESSED_FORMAT: u8 = 4;
 
 pub fn is_device_section(section: &Section) -> bool {
     let is_offload_section = OFFLOAD_SECTIONS.contains(&section.name);
-    let is_named =
-        is_offload_section || section.name == HIP_SECTION || section.name.starts_with(bundle::MAGIC.as_bytes());
+    let is_named = is_offload_section || section.name == HIP_SECTION || is_named_for_entry(section);
     // A separate debug file keeps the section's header and none of its bytes. Pruning can leave one empty.
     is_named && section.is_in_file() || is_offload_section && section.size == 0
 }
 
-/// What the pointer at `slot` is for, and for which piece, as an offset in the section.
-pub struct Claim {
+/// Whether the section is one of those that hold a single entry of a bundle, or the SYCL images for one target.
+pub fn is_named_for_entry(section: &Section) -> bool {
+    section.name.starts_with(bundle::MAGIC.as_bytes())
+}
+
+/// A pointer that one of the runtime's tables holds. Any other pointer into a section keeps it from being a region.
+pub struct KnownPointer {
+    /// Where the pointer is in the file.
     pub slot: usize,
-    pub piece_start: usize,
+    /// Where the code that it belongs to starts in the section.
+    pub code_start: usize,
     pub role: PointerRole,
 }
 
 #[derive(Clone, Copy)]
 pub enum PointerRole {
-    /// The pointer that the runtime gets. A SYCL record also says whether the piece is compressed.
-    Registration {
-        format_field: Option<usize>,
-    },
+    /// The pointer that the runtime gets. A SYCL record also says whether the image is compressed.
+    Registration { format_field: Option<usize> },
+    /// The pointer to the end of a SYCL image.
     End,
-    Listing {
-        size_field: usize,
-    },
+    /// A row of `.tgtimg`, which also has the size of the image.
+    Listing { size_field: usize },
 }
 
-impl Claim {
-    pub fn start(slot: usize, piece_start: usize) -> Self {
-        Self { slot, piece_start, role: PointerRole::Registration { format_field: None } }
+impl KnownPointer {
+    pub fn start(slot: usize, code_start: usize) -> Self {
+        Self { slot, code_start, role: PointerRole::Registration { format_field: None } }
     }
 }
 
 pub struct CodePointer<'a> {
     pub pointer: Pointer<'a>,
     pub role: PointerRole,
-    /// Counted from the region's first.
-    pub piece: usize,
+    /// This is counted from the region's first piece of code.
+    pub code_index: usize,
 }
 
 pub struct Region<'a> {
     pub section: usize,
-    /// Indices among the pieces of the whole file.
-    pub pieces: Range<usize>,
-    pub links: Vec<CodePointer<'a>>,
-    pub symbols: Vec<(DefinedSymbol<'a>, Named)>,
-    /// Only for offload binaries, which have no links, and which alone can be removed.
-    pub openmp: Option<Registration<'a>>,
+    /// These are counted among the code of the whole file.
+    pub code_indices: Range<usize>,
+    pub pointers: Vec<CodePointer<'a>>,
+    pub symbols: Vec<(DefinedSymbol<'a>, SymbolTarget)>,
+    /// A section of offload binaries has this in place of `pointers`. Only there can code be removed.
+    pub openmp: Option<OpenMpRegistration<'a>>,
 }
 
-/// What a symbol stands for.
 #[derive(Clone, Copy, Hash, PartialEq, Eq)]
-pub enum Named {
+pub enum SymbolTarget {
     Section,
-    Piece(usize),
+    Code(usize),
     SectionEnd,
 }
 
 impl<'a> Region<'a> {
-    /// For the section that holds `all_pieces[first..]`. Fails with the reason why they must stay as they are.
+    /// Studies the section that holds `all_code[first..]`. Fails with the reason why that code must stay as it is.
     pub fn new(
         elf: &Elf,
         index: usize,
-        all_pieces: &[DeviceCode],
+        all_code: &[DeviceCode],
         first: usize,
         mut references: References<'a>,
-        claims: Vec<Claim>,
+        known: Vec<KnownPointer>,
     ) -> Result<Self> {
-        let (section, pieces) = (&elf.sections[index], &all_pieces[first..]);
+        let (section, code) = (&elf.sections[index], &all_code[first..]);
         let name = section.display_name();
-        ensure!(sections::holds_only(elf.file, section.range(), pieces), "section {name} holds other data too");
-        let piece_at = |start| sections::piece_at(pieces, section.offset + start);
+        ensure!(sections::holds_only(elf.file, section.range(), code), "section {name} holds other data too");
+        let index_at = |start| sections::index_at(code, section.offset + start);
         let unknown_reference = || format!("something other than the runtime's tables refers to section {name}");
         let holds_offload_binaries = OFFLOAD_SECTIONS.contains(&section.name);
         let openmp =
-            holds_offload_binaries.then(|| openmp::registration(elf, index, pieces, &mut references)).transpose()?;
+            holds_offload_binaries.then(|| openmp::registration(elf, index, code, &mut references)).transpose()?;
         ensure!(!references.has_others, unknown_reference());
 
-        let claims: HashMap<usize, Claim> = claims.into_iter().map(|claim| (claim.slot, claim)).collect();
-        let mut links = Vec::new();
-        let mut registered = vec![holds_offload_binaries; pieces.len()];
-        let ends_of_arrays = ends_of_earlier_arrays(elf, section, &references, |slot| claims.contains_key(&slot))?;
+        let known: HashMap<usize, KnownPointer> = known.into_iter().map(|known| (known.slot, known)).collect();
+        let mut code_pointers = Vec::new();
+        let mut registered = vec![holds_offload_binaries; code.len()];
+        let ends_of_arrays = ends_of_earlier_arrays(elf, section, &references, |slot| known.contains_key(&slot))?;
         for pointer in references.pointers {
-            let Some(claim) = claims.get(&pointer.slot) else {
+            let Some(known) = known.get(&pointer.slot) else {
                 let is_next_section = pointer.target == section.size && is_boundary(elf, section);
-                let is_number = !pointer.is_certain() && piece_at(pointer.target).is_none();
+                let is_number = !pointer.is_certain() && index_at(pointer.target).is_none();
                 ensure!(is_next_section || is_number || ends_of_arrays.contains(&pointer.slot), unknown_reference());
                 continue;
             };
-            let piece = piece_at(claim.piece_start).with_context(unknown_reference)?;
-            registered[piece] |= matches!(claim.role, PointerRole::Registration { .. });
-            links.push(CodePointer { pointer, role: claim.role, piece });
+            let code_index = index_at(known.code_start).with_context(unknown_reference)?;
+            registered[code_index] |= matches!(known.role, PointerRole::Registration { .. });
+            code_pointers.push(CodePointer { pointer, role: known.role, code_index });
         }
         ensure!(!registered.contains(&false), "section {name} holds a bundle that the program does not register");
 
@@ -123,41 +127,41 @@ impl<'a> Region<'a> {
             if offset > section.size && !elf.is_relocatable() || offset == section.size && is_boundary(elf, section) {
                 continue;
             }
-            let named = match piece_at(offset.min(section.size)) {
-                _ if symbol.names_section() || section.size == 0 => (offset == 0).then_some(Named::Section),
-                None if offset == section.size && !elf.is_relocatable() => Some(Named::SectionEnd),
-                piece => piece.map(Named::Piece),
+            let target = match index_at(offset.min(section.size)) {
+                _ if symbol.names_section() || section.size == 0 => (offset == 0).then_some(SymbolTarget::Section),
+                None if offset == section.size && !elf.is_relocatable() => Some(SymbolTarget::SectionEnd),
+                index => index.map(SymbolTarget::Code),
             };
-            symbols.push((symbol, named.with_context(unknown_reference)?));
+            symbols.push((symbol, target.with_context(unknown_reference)?));
         }
-        Ok(Self { section: index, pieces: first..all_pieces.len(), links, symbols, openmp })
+        Ok(Self { section: index, code_indices: first..all_code.len(), pointers: code_pointers, symbols, openmp })
     }
 
-    /// Packs the pieces together with their replacements, and records in `edits` what must follow them.
+    /// Lays the section out with its replacements, and records in `edits` the new pointers and symbols.
     pub fn repack<'s>(
         &self,
         elf: &Elf,
-        pieces: &'s [DeviceCode],
+        code: &'s [DeviceCode],
         replacements: &mut [Option<Replacement<'s>>],
         edits: &mut Edits,
     ) -> Result<Option<NewSection<'s>>> {
-        let (pieces, replacements) = (&pieces[self.pieces.clone()], &mut replacements[self.pieces.clone()]);
+        let (code, replacements) = (&code[self.code_indices.clone()], &mut replacements[self.code_indices.clone()]);
         if replacements.iter().all(Option::is_none) {
             return Ok(None);
         }
         let section = &elf.sections[self.section];
         let base = pointers::base(elf, section);
-        // A linked section starts where it does; aligning further than that would gain nothing.
-        let most = if elf.is_relocatable() { usize::MAX } else { section.alignment.max(1) };
-        let plan = self.openmp.as_ref().map(|openmp| openmp.tables.plan(pieces, replacements)).transpose()?;
-        let packed = Sequence::of(pieces, replacements, most);
+        // A linked section cannot move, so aligning its code further than the section itself would gain nothing.
+        let largest_alignment = if elf.is_relocatable() { usize::MAX } else { section.alignment.max(1) };
+        let plan = self.openmp.as_ref().map(|openmp| openmp.tables.plan(code, replacements)).transpose()?;
+        let packed = PackedCode::of(code, replacements, largest_alignment);
         ensure!(
             elf.is_relocatable() || packed.content.size() > 0,
             "section {} would be left empty",
             section.display_name()
         );
         ensure!(
-            elf.is_relocatable() || !self.is_used_by_code(elf, pieces),
+            elf.is_relocatable() || !self.is_used_by_host_code(elf, code),
             "its own code refers to section {}, and may read what is there",
             section.display_name()
         );
@@ -167,11 +171,11 @@ impl<'a> Region<'a> {
         let new_base = base.saturating_add_signed(-earlier_by as i64);
 
         let mut symbol_values = HashMap::new();
-        for (symbol, named) in &self.symbols {
-            let (offset, place) = match *named {
-                Named::Section => (0, None),
-                Named::Piece(piece) => (packed.places[piece].symbol_offset() as u64, Some(&packed.places[piece])),
-                Named::SectionEnd => (packed.content.size(), None),
+        for (symbol, target) in &self.symbols {
+            let (offset, place) = match *target {
+                SymbolTarget::Section => (0, None),
+                SymbolTarget::Code(index) => (packed.places[index].symbol_offset() as u64, Some(&packed.places[index])),
+                SymbolTarget::SectionEnd => (packed.content.size(), None),
             };
             let value = new_base + offset;
             symbol_values.insert(symbol.value_field(), value);
@@ -188,8 +192,8 @@ impl<'a> Region<'a> {
                 pointer.redirect(elf, base, new_base + targets[&pointer.slot] as u64, symbol_value, edits);
             }
         }
-        for CodePointer { pointer, role, piece } in &self.links {
-            let RevisedRange { range, now_compressed } = &packed.places[*piece];
+        for CodePointer { pointer, role, code_index } in &self.pointers {
+            let RevisedRange { range, now_compressed } = &packed.places[*code_index];
             let target = if matches!(role, PointerRole::End) { range.end } else { range.start };
             pointer.redirect(elf, base, new_base + target as u64, symbol_value, edits);
             match (*role, *now_compressed) {
@@ -203,27 +207,31 @@ impl<'a> Region<'a> {
         Ok(Some(NewSection { index: self.section, content: packed.content, alignment: packed.alignment, earlier_by }))
     }
 
+    /// Whether host code seems to use the address of any of this device code.
+    ///
     /// Compilers let code reach a bundle only through its wrapper, but `-fgpu-rdc` gives the bundle a name as well.
-    fn is_used_by_code(&self, elf: &Elf, pieces: &[DeviceCode]) -> bool {
+    fn is_used_by_host_code(&self, elf: &Elf, code: &[DeviceCode]) -> bool {
         if elf.header.machine != object::elf::EM_X86_64 {
             return self.symbols.iter().any(|(symbol, _)| !symbol.is_local());
         }
         let section = &elf.sections[self.section];
-        let named: HashSet<_> = self.symbols.iter().map(|&(_, named)| named).collect();
+        let named: HashSet<_> = self.symbols.iter().map(|&(_, target)| target).collect();
         let mut targets = Vec::new();
-        for (index, piece) in pieces.iter().enumerate() {
-            let start = section.address + (piece.offset - section.offset);
-            let is_bundle = piece.form.storage(piece).is_bundle();
-            let header_end = start + if is_bundle { HEADER_BYTES_SEARCHED.min(piece.stored.len()) } else { 1 };
-            let is_named = is_bundle && named.contains(&Named::Piece(index));
+        for (index, code) in code.iter().enumerate() {
+            let start = section.address + (code.offset - section.offset);
+            let is_bundle = code.form.storage(code).is_bundle();
+            let header_end = start + if is_bundle { HEADER_BYTES_SEARCHED.min(code.stored.len()) } else { 1 };
+            let is_named = is_bundle && named.contains(&SymbolTarget::Code(index));
             targets.push(WantedAddresses { addresses: start..header_end, is_named });
-            let plain_entries = piece.entries.iter().filter(|row| row.size > 0 && is_named && !piece.is_compressed());
+            let plain_entries = code.entries.iter().filter(|row| row.size > 0 && is_named && !code.is_compressed());
             let starts = plain_entries.map(|row| start + row.offset as usize).filter(|&entry| entry >= header_end);
             targets.extend(starts.map(|entry| WantedAddresses { addresses: entry..entry + 1, is_named: false }));
         }
         let end = section.addresses().end;
         targets.extend(
-            named.contains(&Named::SectionEnd).then_some(WantedAddresses { addresses: end..end + 1, is_named: false }),
+            named
+                .contains(&SymbolTarget::SectionEnd)
+                .then_some(WantedAddresses { addresses: end..end + 1, is_named: false }),
         );
         // Code that walks an array of the section before may take the address of its end.
         targets.retain(|target| {
@@ -255,14 +263,14 @@ fn ends_of_earlier_arrays(
     elf: &Elf,
     section: &Section,
     references: &References,
-    is_claimed: impl Fn(usize) -> bool,
+    is_known: impl Fn(usize) -> bool,
 ) -> Result<HashSet<usize>> {
-    let at_start = references.pointers.iter().filter(|pointer| pointer.target == 0 && !is_claimed(pointer.slot));
+    let at_start = references.pointers.iter().filter(|pointer| pointer.target == 0 && !is_known(pointer.slot));
     let slots: HashSet<_> = at_start.map(|pointer| pointer.slot).collect();
     let Some(previous) = previous_section(elf, section).filter(|_| !slots.is_empty()) else {
         return Ok(HashSet::new());
     };
     let begins = pointers::find(elf, previous)?.pointers.into_iter().map(|pointer| pointer.slot);
-    let pairs = begins.filter(|&begin| !is_claimed(begin) && slots.contains(&(begin + 8)));
+    let pairs = begins.filter(|&begin| !is_known(begin) && slots.contains(&(begin + 8)));
     Ok(pairs.flat_map(|begin| [begin, begin + 8]).collect())
 }

@@ -1,29 +1,33 @@
 //! The parts of a host file that a rewrite must not change.
 
+use std::mem::discriminant;
+
 use anyhow::Result;
 use object::elf;
 
-use super::region::{PointerRole, Region};
+use super::region::{CodePointer, PointerRole, Region};
 use crate::formats::container::found::Surroundings;
 use crate::formats::container::sections::bytes_around;
 use crate::formats::elf::{Elf, OLD_LAYOUT_SECTION, Section, may_move};
 
-pub fn add_links(regions: &[Region], all: &mut Surroundings) -> Result<()> {
+pub fn add_references(regions: &[Region], all: &mut Surroundings) -> Result<()> {
     for region in regions {
-        let links = Vec::from_iter(region.links.iter().map(|link| (link.piece, std::mem::discriminant(&link.role))));
-        all.add("the pointers to its device code differ", links, &[])?;
-        // Where pieces can be removed, the others do not keep their numbers.
-        let named = Vec::from_iter(region.symbols.iter().map(|&(_, named)| region.openmp.is_none().then_some(named)));
-        all.add("the symbols of its device code differ", named, &[])?;
+        let roles =
+            Vec::from_iter(region.pointers.iter().map(|pointer| (pointer.code_index, discriminant(&pointer.role))));
+        all.add("the pointers to its device code differ", roles, &[])?;
+        // Where code can be removed, the rest of it does not keep its indices.
+        let targets =
+            Vec::from_iter(region.symbols.iter().map(|&(_, target)| region.openmp.is_none().then_some(target)));
+        all.add("the symbols of its device code differ", targets, &[])?;
     }
     Ok(())
 }
 
 pub fn add_sections(elf: &Elf, regions: &[Region], all: &mut Surroundings) -> Result<()> {
     let mut changeable = Vec::new();
-    for link in regions.iter().flat_map(|region| &region.links) {
-        changeable.push(link.pointer.slot..link.pointer.slot + 8);
-        match link.role {
+    for CodePointer { pointer, role, .. } in regions.iter().flat_map(|region| &region.pointers) {
+        changeable.push(pointer.slot..pointer.slot + 8);
+        match *role {
             PointerRole::Registration { format_field: Some(field) } => changeable.push(field..field + 1),
             PointerRole::Listing { size_field } => changeable.push(size_field..size_field + 8),
             _ => {}
@@ -46,13 +50,13 @@ pub fn add_sections(elf: &Elf, regions: &[Region], all: &mut Surroundings) -> Re
         let place = (!is_region && !may_move(section)).then_some((section.address, rights));
         let is_plain = !is_region && !holds_addresses(section);
         let content = if is_plain { bytes_around(elf.file, section.range(), &changeable) } else { Vec::new() };
-        let facts = (section.kind, place, (!is_region).then_some(section.size));
-        all.add(format!("section {} differs", section.display_name()), facts, &content)?;
+        let header = (section.kind, place, (!is_region).then_some(section.size));
+        all.add(format!("section {} differs", section.display_name()), header, &content)?;
     }
     Ok(())
 }
 
-/// These tables were read again to find the new file's pointers.
+/// A rewrite changes such tables. They are checked through the pointers and symbols that they give.
 fn holds_addresses(section: &Section) -> bool {
     [elf::SHT_RELA, elf::SHT_SYMTAB, elf::SHT_DYNSYM, elf::SHT_DYNAMIC].contains(&section.kind)
 }

@@ -15,7 +15,7 @@ use std::ops::Range;
 use anyhow::{Result, ensure};
 use zstd::zstd_safe::{CParameter, ParamSwitch};
 
-use super::region::{COMPRESSED_FORMAT, Claim, PointerRole, UNSTATED_FORMAT};
+use super::region::{COMPRESSED_FORMAT, KnownPointer, PointerRole, UNSTATED_FORMAT};
 use crate::base::Source;
 use crate::formats::bundle::Bundle;
 use crate::formats::compressed::{Check, SMALLEST_LEVEL};
@@ -32,48 +32,56 @@ const VERSIONS: [(u8, usize); 2] = [(2, 48), (3, 32)];
 /// Intel's defaults. Images are a few kilobytes each and share no history, so they need a higher level than bundles.
 const LEVEL: i32 = 10;
 const SMALLEST_COMPRESSED: usize = 512;
+/// Every pointer is tested against each `.tgtimg` section, of which a real file has one.
+const MOST_LISTINGS: usize = 16;
 
-pub struct Records {
+pub struct SyclRecords {
     /// Each image's place in the section and its format, sorted.
     images: Vec<(Range<usize>, u8)>,
-    claims: Vec<Claim>,
+    pointers: Vec<KnownPointer>,
 }
 
-impl Records {
+impl SyclRecords {
     pub fn places(&self) -> impl Iterator<Item = &Range<usize>> {
         self.images.iter().map(|(place, _)| place)
     }
 }
 
-pub fn records(elf: &Elf, references: &References) -> Result<Records> {
+pub fn records(elf: &Elf, references: &References) -> Result<SyclRecords> {
     let pointers = &references.pointers;
     let target_at =
         |slot| pointers.binary_search_by_key(&slot, |pointer| pointer.slot).ok().map(|at| pointers[at].target);
-    let lists: Vec<_> =
-        elf.sections.iter().filter(|section| section.name == b".tgtimg").map(Section::range).take(16).collect();
-    let (mut images, mut claims) = (Vec::new(), Vec::new());
+    let listings: Vec<_> = elf
+        .sections
+        .iter()
+        .filter(|section| section.name == b".tgtimg")
+        .map(Section::range)
+        .take(MOST_LISTINGS)
+        .collect();
+    let (mut images, mut known) = (Vec::new(), Vec::new());
     for pointer in pointers {
-        let (slot, piece_start) = (pointer.slot, pointer.target);
-        if lists.iter().any(|list| list.contains(&slot) && list.contains(&(slot + 15)) && (slot - list.start) % 16 == 0)
-        {
-            claims.push(Claim { slot, piece_start, role: PointerRole::Listing { size_field: slot + 8 } });
+        let (slot, code_start) = (pointer.slot, pointer.target);
+        if listings.iter().any(|listing| {
+            listing.contains(&slot) && listing.contains(&(slot + 15)) && (slot - listing.start) % 16 == 0
+        }) {
+            known.push(KnownPointer { slot, code_start, role: PointerRole::Listing { size_field: slot + 8 } });
         } else if let Some((record, end)) = record_around(elf, slot).zip(target_at(slot + 8)) {
-            ensure!(piece_start < end, "it registers an empty SYCL image");
+            ensure!(code_start < end, "it registers an empty SYCL image");
             let format_field = record + FORMAT_FIELD;
-            images.push((piece_start..end, elf.file[format_field]));
-            claims.push(Claim {
+            images.push((code_start..end, elf.file[format_field]));
+            known.push(KnownPointer {
                 slot,
-                piece_start,
+                code_start,
                 role: PointerRole::Registration { format_field: Some(format_field) },
             });
-            claims.push(Claim { slot: slot + 8, piece_start, role: PointerRole::End });
+            known.push(KnownPointer { slot: slot + 8, code_start, role: PointerRole::End });
         }
     }
     images.sort_by_key(|(range, format)| (range.start, range.end, *format));
     images.dedup();
     ensure!(!images.is_empty(), "its SYCL images are registered in an unknown way");
     ensure!(images.is_sorted_by(|a, b| a.0.end <= b.0.start), "its SYCL images overlap");
-    Ok(Records { images, claims })
+    Ok(SyclRecords { images, pointers: known })
 }
 
 /// The start of the record whose pointer to its image is at `slot`.
@@ -87,25 +95,26 @@ fn record_around(elf: &Elf, slot: usize) -> Option<usize> {
     })
 }
 
+/// Adds the images of `records` to `code`, and gives the pointers to them.
 pub fn scan<'a>(
     elf: &Elf<'a>,
     section: &Section,
     id: &str,
-    records: Records,
+    records: SyclRecords,
     code: &mut Vec<DeviceCode<'a>>,
-) -> Result<Vec<Claim>> {
+) -> Result<Vec<KnownPointer>> {
     for (range, format) in records.images {
-        let image = &elf.bytes(section)[range.clone()];
+        let stored = &elf.bytes(section)[range.clone()];
         let id = id.to_owned();
-        let bundle = if format == COMPRESSED_FORMAT { Bundle::frame(image, id)? } else { Bundle::single(image, id) };
-        let mut piece = DeviceCode::new(&SyclImage, section.offset + range.start, bundle);
-        // Marking an image as compressed takes the place of its format.
+        let bundle = if format == COMPRESSED_FORMAT { Bundle::frame(stored, id)? } else { Bundle::single(stored, id) };
+        let mut image = DeviceCode::new(&SyclImage, section.offset + range.start, bundle);
+        // The mark of a compressed image overwrites its format, and the runtime can only work out these again.
         if ![UNSTATED_FORMAT, SPIRV_FORMAT, COMPRESSED_FORMAT].contains(&format) {
-            piece.pinned = Some("the runtime could not tell the format of a SYCL image after inflating it".to_owned());
+            image.pinned = Some("the runtime could not tell the format of a SYCL image after inflating it".to_owned());
         }
-        code.push(piece);
+        code.push(image);
     }
-    Ok(records.claims)
+    Ok(records.pointers)
 }
 
 struct SyclImage;

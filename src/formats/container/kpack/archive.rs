@@ -25,7 +25,7 @@ pub const MOST_PAYLOADS: usize = 1 << 20;
 pub const MOST_COMPRESSED: u64 = 4 << 30;
 /// A key is the path of a library and a number.
 const LONGEST_KEY: usize = 8192;
-/// AMD's index has eight.
+/// The index that AMD's tool writes has eight keys.
 const MOST_INDEX_KEYS: usize = 1024;
 
 /// A text file can start with the four letters, but not with the zeros of a small version number.
@@ -50,9 +50,9 @@ pub struct Archive<'a> {
     pub index_offset: usize,
     pub index: Vec<(Value<'a>, Value<'a>)>,
     pub scheme: Scheme,
-    /// The places in the file, by ordinal.
+    /// The place of each payload in the file, by its ordinal.
     pub payloads: Vec<Range<usize>>,
-    /// In the order of their payloads.
+    /// These are in the order of their payloads.
     pub records: Vec<KpackRecord<'a>>,
     /// The runtime picks an archive by these.
     pub listed_targets: BTreeSet<&'a str>,
@@ -67,12 +67,12 @@ pub struct KpackRecord<'a> {
 }
 
 impl KpackRecord<'_> {
-    pub fn place(&self) -> String {
-        place(self.key, self.target)
+    pub fn description(&self) -> String {
+        describe(self.key, self.target)
     }
 }
 
-fn place(key: &[u8], target: &str) -> String {
+fn describe(key: &[u8], target: &str) -> String {
     format!("{} for {target}", key.escape_ascii())
 }
 
@@ -159,7 +159,7 @@ impl<'a> Archive<'a> {
             for (target, record) in targets.pairs().with_context(|| format!("{} is no map", key.escape_ascii()))? {
                 ensure!(records.len() < MOST_PAYLOADS, "it has more than {MOST_PAYLOADS} records");
                 let target = target_id(target).with_context(|| key.escape_ascii().to_string())?;
-                records.push(self.record(key, target, record).with_context(|| place(key, target))?);
+                records.push(self.record(key, target, record).with_context(|| describe(key, target))?);
             }
         }
         records.sort_by_key(|record| record.ordinal);

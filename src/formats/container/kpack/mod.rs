@@ -10,7 +10,7 @@ use std::ops::Range;
 use anyhow::{Context, Result, ensure};
 
 pub use self::archive::{Archive, Scheme, recognises};
-pub use self::split::{pin_if_split, references, replace_all_bundles};
+pub use self::split::{are_all_split, pin_if_split, references};
 use super::code::{DeviceCode, Effort, Form, Replacement};
 use super::found::{CodeSpace, Container, Found, Surroundings};
 use crate::base::Joined;
@@ -23,7 +23,7 @@ use crate::formats::runtime::Storage;
 /// No earlier runtime knows kpack.
 const FIRST_RUNTIME: &str = "libamdhip64.so.7";
 
-/// Each record is one piece of code, with its key for a member's name.
+/// Each record becomes one piece of code, whose member name is its key.
 pub fn open(file: &[u8]) -> Result<Found<'_>> {
     let archive = Archive::parse(file)?;
     let pinned = (!archive.is_regular()).then(|| "it holds other data too, or its payloads overlap".to_owned());
@@ -32,9 +32,9 @@ pub fn open(file: &[u8]) -> Result<Found<'_>> {
         let (stored, id) = (&file[start..end], format!("{DEVICE_PREFIX}{}", record.target));
         let bundle = match archive.scheme {
             Scheme::Plain => Bundle::single(stored, id),
-            Scheme::Zstd => Bundle::frame_of_size(stored, id, record.size).with_context(|| record.place())?,
+            Scheme::Zstd => Bundle::frame_of_size(stored, id, record.size).with_context(|| record.description())?,
         };
-        let mut code = DeviceCode::new(&Payload, start, bundle);
+        let mut code = DeviceCode::new(&KpackPayload, start, bundle);
         (code.member, code.pinned) = (Some(record.key), pinned.clone());
         Ok(code)
     });
@@ -42,9 +42,9 @@ pub fn open(file: &[u8]) -> Result<Found<'_>> {
 }
 
 /// A bare code object, which AMD's reader inflates before the runtime sees it.
-struct Payload;
+struct KpackPayload;
 
-impl Form for Payload {
+impl Form for KpackPayload {
     fn compressed_storage(&self, _: &DeviceCode) -> Result<Storage, &'static str> {
         Ok(Storage::Bare)
     }
@@ -81,7 +81,7 @@ impl Container for Archive<'_> {
             let Some(new) = new.take() else { continue };
             // Records may share a payload.
             let (expected, _) = payloads[record.ordinal].get_or_insert((new.expected, new.bytes));
-            ensure!(*expected == new.expected, "{} shares its payload with another key", record.place());
+            ensure!(*expected == new.expected, "{} shares its payload with another key", record.description());
         }
         ensure!(
             scheme == self.scheme || payloads.iter().all(Option::is_some),

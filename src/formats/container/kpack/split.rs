@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::archive::MOST_PAYLOADS;
 use crate::formats::bundle::Bundle;
-use crate::formats::container::code::{DeviceCode, ReadOnly};
+use crate::formats::container::code::{DeviceCode, ReadOnly, pin};
 use crate::formats::container::reference::{Reference, SearchPath};
 use crate::formats::msgpack::Value;
 
@@ -18,17 +18,17 @@ const WRAPPER_SIZE: usize = 24;
 const SPLIT_MAGIC: &[u8; 4] = b"HIPK";
 /// The runtime reads no more of a marker.
 const LARGEST_MARKER: usize = 64 << 10;
-/// Each one costs a look at a directory. AMD's tools write one.
+/// Each search path costs a look at a directory. AMD's tools write one.
 const MOST_SEARCH_PATHS: usize = 64;
 
 const PINNED: &str = "its device code is in kpack archives, which are files of their own";
 
-/// Whether these wrappers leave the runtime no way to the library's own bundles, of which stale ones may be left.
-pub fn replace_all_bundles(wrappers: &[u8]) -> bool {
+/// Whether every wrapper leads to the archives. Any bundles that are left in the library are then stale.
+pub fn are_all_split(wrappers: &[u8]) -> bool {
     !wrappers.is_empty() && wrappers.chunks(WRAPPER_SIZE).all(|wrapper| wrapper.starts_with(SPLIT_MAGIC))
 }
 
-/// A piece of code with no entries for each split wrapper. `wrappers` is their section, which starts at `offset`.
+/// Gives each split wrapper a bundle with no entries. `wrappers` is their section, which starts at `offset`.
 pub fn references<'a>(wrappers: &'a [u8], offset: usize, marker: Option<&'a [u8]>) -> Result<Vec<DeviceCode<'a>>> {
     let placed = (offset..).step_by(WRAPPER_SIZE).zip(wrappers.as_chunks::<WRAPPER_SIZE>().0);
     let split = Vec::from_iter(placed.filter(|(_, wrapper)| wrapper.starts_with(SPLIT_MAGIC)));
@@ -38,21 +38,22 @@ pub fn references<'a>(wrappers: &'a [u8], offset: usize, marker: Option<&'a [u8]
     ensure!(split.len() <= MOST_PAYLOADS, "it registers more than {MOST_PAYLOADS} bundles");
     let marker = marker.context("kpack has split it, and the marker that leads to its archives is gone")?;
     let search = Arc::new(read_marker(marker).context("its kpack marker")?);
-    let pieces = split.into_iter().map(|(offset, wrapper)| {
+    let references = split.into_iter().map(|(offset, wrapper)| {
         let number = u32::from_le_bytes([wrapper[16], wrapper[17], wrapper[18], wrapper[19]]);
         let mut code = DeviceCode::new(&ReadOnly, offset, Bundle::plain(wrapper, Vec::new()));
         code.reference = Some(Reference { search: Arc::clone(&search), number });
-        code.pinned = Some(PINNED.to_owned());
         code
     });
-    Ok(pieces.collect())
+    Ok(references.collect())
 }
 
-/// The splitter lays a library out in its own way, so no other code in one with references is rewritten either.
-/// Returns whether this is one.
+/// Pins all code of a library that has references, since the splitter lays such a library out in its own way.
+/// Returns whether it has any.
 pub fn pin_if_split(code: &mut [DeviceCode]) -> bool {
     let is_split = code.iter().any(|code| code.reference.is_some());
-    code.iter_mut().filter(|_| is_split).for_each(|code| code.pinned = Some(PINNED.to_owned()));
+    if is_split {
+        pin(code, PINNED);
+    }
     is_split
 }
 

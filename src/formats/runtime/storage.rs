@@ -1,0 +1,48 @@
+//! The ways to store device code, and the spelling of entry IDs that each of them needs.
+
+use crate::formats::compressed::Format;
+use crate::formats::entry_id::EntryId;
+
+pub const HIP_TRIPLE: &str = "amdgcn-amd-amdhsa";
+
+/// How device code lies in a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Storage {
+    /// A code object or SYCL image as its compiler made it.
+    Bare,
+    PlainBundle,
+    CompressedBundle(Format),
+    CompressedImage,
+}
+
+impl Storage {
+    pub fn is_bundle(self) -> bool {
+        matches!(self, Self::PlainBundle | Self::CompressedBundle(_))
+    }
+
+    pub fn spellings<'a>(self, stored: impl Iterator<Item = &'a str>) -> Vec<String> {
+        stored.map(|id| self.spelling(id)).collect()
+    }
+
+    /// The spelling of an ID to store in this way. Each kind of bundle forgives what the other does not: a plain one
+    /// may have too few fields in its host's ID, and a compressed one may have `unknown` for its environment.
+    pub fn spelling(self, stored: &str) -> String {
+        let id = EntryId::parse(stored);
+        let is_refused = match self {
+            Self::PlainBundle => id.is_hip() && has_environment(stored, &id, "unknown"),
+            Self::CompressedBundle(_) => lacks_fields(stored),
+            Self::Bare | Self::CompressedImage => false,
+        };
+        if is_refused { id.to_string() } else { stored.to_owned() }
+    }
+}
+
+/// Whether a stored ID has HIP's triple with this environment, to the letter.
+pub fn has_environment(stored: &str, id: &EntryId, environment: &str) -> bool {
+    stored.starts_with(&format!("{}-{HIP_TRIPLE}-{environment}-", id.kind))
+}
+
+/// Newer LLVM wants a kind and all four fields of a triple, if only empty ones.
+pub fn lacks_fields(stored: &str) -> bool {
+    stored.split('-').count() < 5
+}
