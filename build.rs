@@ -11,7 +11,7 @@ const LIBRARY_FLAGS: &str = "-shared -nostdlib -s -Os -fno-lto -fno-sanitize=all
     -fno-asynchronous-unwind-tables -fvisibility=hidden -U_FORTIFY_SOURCE \
     -Wl,-z,now,-z,norelro,-z,noseparate-code,-z,noexecstack,--hash-style=gnu,--build-id=none";
 
-/// The main thread gets as much on Windows as Linux gives it.
+/// Windows gives the main thread 1 MiB of stack unless it is told otherwise. This is what Linux gives.
 const STACK_SIZE: usize = 8 << 20;
 
 fn main() {

@@ -28,12 +28,12 @@ pub enum Role {
     Linker,
 }
 
-/// The file that our caller meant to run. It is known when the preloaded library or `divert` put us in its place.
+/// The real tool that our caller meant to run. We know it when the preloaded library or `divert` put us in its place.
 #[derive(Clone, Debug)]
 pub struct MeantTool {
     pub role: Role,
     pub path: PathBuf,
-    /// The caller's `argv[0]`. Tools put it in their messages, and lld goes by it.
+    /// The caller's `argv[0]`. Tools put it in their messages, and lld chooses its flavor by it.
     pub called_as: Option<OsString>,
 }
 
@@ -44,7 +44,7 @@ pub struct Settings {
     pub ld: Option<PathBuf>,
     pub log: Option<PathBuf>,
     pub threads: Option<NonZeroUsize>,
-    /// `None` where the user chose none: host links are batched only on request.
+    /// This has no default here, since a host link that can do without batches gets them only on request.
     pub batch_size: Option<usize>,
     pub smallest: bool,
     pub rocm: Option<Release>,
@@ -74,6 +74,7 @@ impl Default for Settings {
     }
 }
 
+/// One of the variables, with its line in `--help`.
 pub struct Variable {
     pub name: &'static str,
     pub help: &'static str,
@@ -146,7 +147,7 @@ impl Settings {
         Ok(settings)
     }
 
-    /// Stands for all that changes what a compiler's call to us writes.
+    /// A text that differs whenever a setting would change what a compile step writes. Compiler caches get its hash.
     pub fn output_key(&self) -> String {
         let tools = (env!("CARGO_PKG_VERSION"), &self.bundler, &self.ld);
         format!("{:?}", (tools, self.mode == Mode::Forward, self.smallest, self.rocm))

@@ -28,12 +28,13 @@ pub struct ReleaseOptions {
 }
 
 impl ReleaseOptions {
-    pub fn or(self, settings: &Settings) -> Runtimes {
+    /// The releases that the options name, or else the settings.
+    pub fn resolve(self, settings: &Settings) -> Runtimes {
         Runtimes { rocm: self.rocm.or(settings.rocm), oneapi: self.oneapi.or(settings.oneapi), linked: Vec::new() }
     }
 }
 
-/// One argument's GPUs. Under its own name, clap takes it for one value.
+/// The GPUs in one argument. The alias makes clap take the list for a single value, which it would not do for a `Vec`.
 pub type GpuList = Vec<Gpu>;
 
 /// CMake writes a list with semicolons, and may leave an item empty.

@@ -8,7 +8,8 @@ use crate::jobs::link::LinkRequest;
 use crate::toolchain::device_link;
 use crate::toolchain::link_line::{LinkArgument, LinkLine};
 
-/// Plugin options that only steer the compilation of bitcode. Others make lld write other files.
+/// These plugin options only steer the compilation of bitcode, so a link of objects can ignore them. Some others make
+/// lld write further files.
 const CODE_GENERATION_OPTIONS: [&str; 7] = ["mcpu=", "-mattr=", "-amdgpu-", "O0", "O1", "O2", "O3"];
 
 /// The request that a line makes, or the reason to forward it.
@@ -34,7 +35,8 @@ pub fn request(line: &LinkLine, smallest: bool) -> Result<LinkRequest, String> {
             ("o" | "output", Some(path)) if !path.is_empty() => {}
             ("build-id", _) => build_id = parse_build_id(value).ok_or_else(unknown)?,
             ("x" | "discard-all", None) => keep_locals = false,
-            // A relocation against an undefined symbol fails either way, and an unused one never does.
+            // This changes nothing: a relocation against an undefined symbol always fails, and an unused symbol never
+            // does.
             ("no-undefined", None) => {}
             ("plugin-opt", Some(option)) if option.to_str().is_some_and(only_steers_code_generation) => {}
             ("m", Some(emulation)) if emulation == "elf64_amdgpu" => {}
@@ -53,7 +55,7 @@ fn only_steers_code_generation(option: &str) -> bool {
     CODE_GENERATION_OPTIONS.iter().any(matches)
 }
 
-/// `Some(None)` is `--build-id=none`.
+/// Returns `None` for a kind that we do not know, and `Some(None)` for `--build-id=none`.
 fn parse_build_id(kind: Option<&OsStr>) -> Option<Option<BuildId>> {
     Some(Some(match kind.map_or(Some("sha1"), OsStr::to_str)? {
         "none" => return Some(None),

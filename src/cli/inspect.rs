@@ -65,7 +65,7 @@ impl InspectCommand {
                 style.report(|failures| extract(path, &output, &gpu.concat(), style, failures))
             }
             Self::Verify { paths, releases, style } => {
-                style.report(|failures| verify(&paths.paths, &releases.or(settings), style, failures))
+                style.report(|failures| verify(&paths.paths, &releases.resolve(settings), style, failures))
             }
         }
     }
@@ -75,9 +75,9 @@ fn extract(path: PathBuf, output: &Path, gpus: &[Gpu], style: ReportStyle, failu
     let tree = Tree::collect(std::slice::from_ref(&path), |error| failures.add(error))?;
     let bar = style.bar(tree.total_bytes(), "extracting");
     // Dropping this removes the new directories that a failure has left empty.
-    let made = Provisional::default();
+    let new_directories = Provisional::default();
     let results = tree.map(&|bytes| bar.inc(bytes), |file, progress| {
-        jobs::extract::extract(file, &output.join(tree.relative(&file.names[0])), gpus, &made, progress)
+        jobs::extract::extract(file, &output.join(tree.relative(&file.names[0])), gpus, &new_directories, progress)
     });
     drop(bar);
 

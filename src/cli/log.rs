@@ -23,7 +23,7 @@ pub enum Route {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Work {
-    /// A question, a listing, or a link with `-r`.
+    /// A question such as `--version`, a listing, or a link with `-r`.
     #[default]
     Other,
     Bundle,
@@ -53,9 +53,9 @@ pub struct LogLine {
     /// Our own message, when we failed the call.
     pub error: Option<String>,
     pub work: Work,
-    /// The whole paths of the files that the call wrote.
+    /// The absolute paths of the files that the call wrote.
     pub written: Vec<String>,
-    /// The whole paths of the files that went into a bundle.
+    /// The absolute paths of the files that went into a bundle.
     pub bundled: Vec<String>,
     /// Why a host link's device code was not compressed.
     pub left_plain: Option<String>,
@@ -65,7 +65,7 @@ pub fn is_kept(settings: &Settings) -> bool {
     settings.log.is_some() || settings.run_directory.is_some()
 }
 
-/// A log that cannot be written must not fail the build, and Tensile takes even a warning for a failure.
+/// Errors are ignored. A log must not fail the build, and Tensile takes even a warning for a failure.
 pub fn add(entry: &LogLine, settings: &Settings) {
     let Ok(line) = serde_json::to_string(entry).map(|line| line + "\n") else { return };
     if let Some(Ok(log)) = settings.log.as_ref().map(|log| OpenOptions::new().append(true).create(true).open(log)) {
@@ -76,7 +76,7 @@ pub fn add(entry: &LogLine, settings: &Settings) {
     }
 }
 
-/// Does nothing once the run has ended.
+/// This does nothing once the run has ended, since its log is then gone.
 pub fn add_to_run(directory: &Path, lines: &[u8]) {
     if let Ok(log) = OpenOptions::new().append(true).open(directory.join(RUN_LOG)) {
         append(log, lines);
@@ -95,7 +95,7 @@ pub fn parse(log: &[u8]) -> Vec<LogLine> {
     log.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()).collect()
 }
 
-/// A path as a record holds it.
+/// A path as the log holds it.
 pub fn absolute_path(path: impl AsRef<Path>) -> String {
     path::absolute(&path).as_deref().unwrap_or(path.as_ref()).to_string_lossy().into_owned()
 }

@@ -27,9 +27,9 @@ pub struct ReportStyle {
 
 /// What a command did, in both forms.
 pub struct Summary {
-    /// Whole lines.
+    /// This is empty or ends with a newline.
     pub text: String,
-    /// An object gets the keys `errors` and `warnings` too.
+    /// If this is an object, the keys `errors` and `warnings` are added to it.
     pub json: Value,
 }
 
@@ -93,7 +93,7 @@ fn json_text(json: &Value) -> String {
     }
 }
 
-/// One file's failure is noted here, and the others still get their turn.
+/// The errors and warnings of a command. They are collected, so that one bad file does not stop the work on the others.
 #[derive(Default)]
 pub struct Failures {
     errors: Vec<Failure>,
@@ -150,7 +150,7 @@ impl Failures {
     }
 }
 
-/// What the commands that only read have to say about files in which they found nothing, or could not see all.
+/// The files in which `list`, `extract` or `verify` found no code, or which it could not examine in full.
 #[derive(Default)]
 pub struct UnexaminedFiles<'a> {
     pub remarks: Vec<(&'a Path, String)>,

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use super::log::{self, LogLine, Route, Work};
 use crate::settings::{Mode, Role, Settings};
 use crate::toolchain::process::{end_like, shell_status};
-use crate::toolchain::{Caller, RealTool, WantedTool, response_files};
+use crate::toolchain::{Caller, RealTool, WantedTool};
 
 /// What came of trying a call ourselves.
 pub enum Attempt {
@@ -22,7 +22,7 @@ pub enum Attempt {
     Forward(String),
 }
 
-/// The files of a call to the bundler.
+/// What the log records of a call to the bundler.
 pub struct BundlerFiles {
     pub work: Work,
     pub inputs: Vec<PathBuf>,
@@ -35,7 +35,7 @@ pub struct StandIn<'a> {
     pub log_line: LogLine,
 }
 
-/// Serves a call to the bundler: by `native` if the mode allows and it can, else by the real one.
+/// Serves a call to the bundler with `native`. If the mode forbids that or `native` declines, the real bundler gets it.
 pub fn bundler(
     args: &[OsString],
     files: BundlerFiles,
@@ -75,11 +75,6 @@ pub fn serve(
     result.map(end_like)
 }
 
-/// The arguments for the real tool: `given`, unless reading its response files used them up.
-pub fn forwardable<'a>(given: &'a [OsString], expanded: &'a [OsString]) -> &'a [OsString] {
-    if given.iter().any(|word| response_files::is_pipe(word)) { expanded } else { given }
-}
-
 impl StandIn<'_> {
     /// Tries `native` unless the mode forbids it. Gives the reason to forward, or `None` when the call is done.
     pub fn attempt(&mut self, native: impl FnOnce() -> Result<Attempt>) -> Result<Option<String>> {
@@ -115,7 +110,7 @@ impl StandIn<'_> {
         Ok(tool)
     }
 
-    /// Leaves the rest of the call to `tool`, which takes over this very process unless a log is to be written.
+    /// Leaves the rest of the call to `tool`. It replaces this process, unless we have to stay to write a log.
     pub fn hand_over(&self, tool: &RealTool, args: &[OsString]) -> Result<ExitStatus> {
         if log::is_kept(self.settings) { tool.run(args) } else { tool.exec(args) }
     }

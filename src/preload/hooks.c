@@ -1,4 +1,4 @@
-// The functions of the C library that start programs. They call each other directly in there, so each needs a hook.
+// Hooks for the C library's functions that start programs. Calls between those bypass us, so each needs its own hook.
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -23,12 +23,13 @@ __attribute__((weak)) const char configuration[32768] = "fatlink writes the conf
 extern void *__libc_dlopen_mode(const char *, int) __attribute__((weak));
 extern void *__libc_dlsym(void *, const char *) __attribute__((weak));
 
-// Only for functions that may not be called after vfork anyway.
+// Finds the function that a hook hides. This takes locks, so it is only for functions that are not called after vfork.
 static void *original(const char *name) {
     return dlsym ? dlsym(RTLD_NEXT, name) : __libc_dlsym(__libc_dlopen_mode("libc.so.6", RTLD_LAZY), name);
 }
 
-// This serves a sanitized program whose parent has no hooks. Any other gets the option through its environment.
+// A sanitized program must accept that this library comes before the sanitizer's runtime. It usually gets the option
+// through its environment, and this function serves one whose parent had no hooks to set that.
 HOOK const char *__asan_default_options(void) { return "verify_asan_link_order=0"; }
 
 HOOK int execve(const char *path, char *const argv[], char *const envp[]) {
@@ -129,7 +130,7 @@ HOOK int posix_spawnp(pid_t *child, const char *name, const posix_spawn_file_act
     char place[PATH_MAX];
     const char *path = find(name, "/") ? name : NULL;
     for (const char *rest = NULL; !path && fatlink_next_on_path(&rest, name, place);)
-        if (fatlink_may(place, X_OK)) path = place;
+        if (fatlink_can(place, X_OK)) path = place;
     struct spawn spawn = {"posix_spawnp", child, name, actions, attributes};
     return fatlink_launch(&(struct call){configuration, path, argv, envp, start_by_spawn, &spawn});
 }
@@ -141,11 +142,12 @@ static char *put_quoted(char *to, const char *text) {
     return put(to, "'");
 }
 
-// system and popen give their shell this process's environment, which other threads may be reading. Where that has
-// lost us, the shell is told to load us into a second one. Returns the room for that command, or 0 if none is needed.
-static size_t room_for_second_shell(const char *command) {
+// system and popen give their shell this process's environment, which we may not change since other threads may be
+// reading it. If that environment has lost this library, the command is wrapped to start a second shell that loads it.
+// Returns the size that the wrapped command may need, or 0 if the command can stay as it is.
+static size_t size_with_second_shell(const char *command) {
     const char *library = field(configuration, LIBRARY);
-    if (!command || !fatlink_has_lost_us(configuration, environ) || !fatlink_may(library, R_OK)) return 0;
+    if (!command || !fatlink_has_lost_us(configuration, environ) || !fatlink_can(library, R_OK)) return 0;
     if (value_of(environ, "FATLINK_FORWARDED_TO=")) return 0;
     return 4 * (length(command) + length(library)) + 100;
 }
@@ -157,13 +159,13 @@ static const char *put_second_shell(char *to, const char *command) {
 }
 
 HOOK int system(const char *command) {
-    size_t room = room_for_second_shell(command);
-    char longer[room + 1];
-    return ((__typeof__(system) *)original("system"))(room ? put_second_shell(longer, command) : command);
+    size_t size = size_with_second_shell(command);
+    char longer[size + 1];
+    return ((__typeof__(system) *)original("system"))(size ? put_second_shell(longer, command) : command);
 }
 
 HOOK FILE *popen(const char *command, const char *mode) {
-    size_t room = room_for_second_shell(command);
-    char longer[room + 1];
-    return ((__typeof__(popen) *)original("popen"))(room ? put_second_shell(longer, command) : command, mode);
+    size_t size = size_with_second_shell(command);
+    char longer[size + 1];
+    return ((__typeof__(popen) *)original("popen"))(size ? put_second_shell(longer, command) : command, mode);
 }

@@ -14,7 +14,7 @@ extern char **environ;
 #define RUN_DIR "FATLINK_RUN_DIR="
 #define LIBRARY_NAME "/fatlink-preload.so"
 #define ANY_ASAN_ORDER "verify_asan_link_order=0"
-// Compilers take this for a directory, and nothing can ever be below /dev/null.
+// The cache key goes into COMPILER_PATH, where compilers take it for a directory. Nothing can exist below /dev/null.
 #define CACHE_KEY "/dev/null/fatlink-"
 
 enum { MOST_CHANGES = 6 };
@@ -47,7 +47,7 @@ static bool have_same_name(const char *variable, const char *other) {
     return false;
 }
 
-// Removes the variable of this name from a list with room to grow, and adds `variable` unless it is null.
+// Removes the variable of this name, and adds `variable` unless it is null. `envp` must have room for one more.
 static void set(char **envp, const char *name, const char *variable) {
     char **kept = envp;
     for (; *envp; envp++)
@@ -56,6 +56,7 @@ static void set(char **envp, const char *name, const char *variable) {
     *kept = NULL;
 }
 
+// Puts back the settings that a program has cleared from its environment.
 static void restore_settings(char **envp, const char *configuration) {
     set(envp, RUN_DIR, field(configuration, RUN_VARIABLE));
     for (const char *setting = field(configuration, FIRST_SETTING); *setting; setting = field(setting, 1)) {
@@ -113,6 +114,7 @@ static bool must_run_without_us(char *const *envp) {
            || value_of(envp, "SCCACHE_START_SERVER=");   // The server also compiles for clients outside this run.
 }
 
+// Applies the changes and starts the program. It recurses because each changed variable has to stay on the stack.
 static int start_changed(const struct call *call, const char *replacement, char **envp, const struct change *changes,
                          int count) {
     if (!count) return call->start(call, replacement, envp);
@@ -127,11 +129,12 @@ int fatlink_launch(const struct call *call) {
     const char *configuration = call->configuration, *library = field(configuration, LIBRARY);
     bool is_ours = is_of_this_run(configuration, call->envp);
     const char *other_run = is_ours ? NULL : value_of(call->envp, RUN_DIR);
-    if (other_run && fatlink_may(other_run, F_OK)) return call->start(call, NULL, call->envp);
+    // A run inside ours has taken over, and its own library decides.
+    if (other_run && fatlink_can(other_run, F_OK)) return call->start(call, NULL, call->envp);
 
-    size_t room = count_of(call->envp) + MOST_CHANGES + 2;
-    for (const char *setting = field(configuration, FIRST_SETTING); *setting; setting = field(setting, 1)) room++;
-    char *envp[room], **end = envp;
+    size_t capacity = count_of(call->envp) + MOST_CHANGES + 2;
+    for (const char *setting = field(configuration, FIRST_SETTING); *setting; setting = field(setting, 1)) capacity++;
+    char *envp[capacity], **end = envp;
     for (char *const *variable = call->envp; variable && *variable;) *end++ = *variable++;
     *end = NULL;
 
@@ -140,12 +143,12 @@ int fatlink_launch(const struct call *call) {
     int count = 0;
     changes[count++] = (struct change){"LD_PRELOAD=", LIBRARY_NAME, NULL};
     // The library is out of reach after the run has ended, in a chroot, and for another user.
-    if (must_run_without_us(envp) || !fatlink_may(library, R_OK)) return start_changed(call, NULL, envp, changes, count);
+    if (must_run_without_us(envp) || !fatlink_can(library, R_OK)) return start_changed(call, NULL, envp, changes, count);
     if (!is_ours) restore_settings(envp, configuration);
 
     struct program program = fatlink_examine(call->path, call->argv);
     const char *fatlink = field(configuration, FATLINK);
-    if ((program.role == BUNDLER || program.role == LINKER) && fatlink_may(call->path, X_OK) && fatlink_may(fatlink, X_OK)) {
+    if ((program.role == BUNDLER || program.role == LINKER) && fatlink_can(call->path, X_OK) && fatlink_can(fatlink, X_OK)) {
         char meant[sizeof "FATLINK_MEANT_BUNDLER=" + length(call->path)];
         put(put(meant, program.role == BUNDLER ? "FATLINK_MEANT_BUNDLER=" : "FATLINK_MEANT_LINKER="), call->path);
         set(envp, meant, meant);
@@ -215,7 +218,7 @@ int fatlink_execvpe(const char *configuration, const char *name, char *const *ar
     char path[PATH_MAX];
     int failure = ENOENT;
     for (const char *rest = NULL; fatlink_next_on_path(&rest, name, path);) {
-        if (fatlink_may(path, F_OK) || errno != ENOENT) exec_program_or_script(configuration, path, argv, envp);
+        if (fatlink_can(path, F_OK) || errno != ENOENT) exec_program_or_script(configuration, path, argv, envp);
         if (errno == EACCES) failure = EACCES;
         else if (errno != ENOENT && errno != ENOTDIR && errno != ESTALE && errno != ENODEV && errno != ETIMEDOUT) return -1;
     }

@@ -46,12 +46,15 @@ struct program {
 };
 
 struct program fatlink_examine(const char *path, char *const *argv);
+// Starts the program, or fatlink in its place.
 int fatlink_launch(const struct call *call);
 int fatlink_execve(const char *configuration, const char *path, char *const *argv, char *const *envp);
 int fatlink_execvpe(const char *configuration, const char *name, char *const *argv, char *const *envp);
 bool fatlink_next_on_path(const char **rest, const char *name, char *path);
+// Whether a program that is started with this environment would not load the library.
 bool fatlink_has_lost_us(const char *configuration, char *const *envp);
-bool fatlink_may(const char *path, int mode);
+// Whether `access` allows it.
+bool fatlink_can(const char *path, int mode);
 
 #pragma GCC visibility pop
 

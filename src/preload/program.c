@@ -14,7 +14,7 @@ enum { MOST_LINKS = 40, MOST_INTERPRETERS = 4 };
 
 extern const ElfW(Ehdr) __ehdr_start __attribute__((visibility("hidden")));
 
-bool fatlink_may(const char *path, int mode) { return syscall(SYS_faccessat, AT_FDCWD, path, mode) == 0; }
+bool fatlink_can(const char *path, int mode) { return syscall(SYS_faccessat, AT_FDCWD, path, mode) == 0; }
 
 static const char *file_name(const char *path) {
     for (const char *letter = path; *letter; letter++)

@@ -8,7 +8,7 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::process::ExitStatus;
+use std::process::{self, ExitStatus};
 
 use anyhow::Result;
 use object::read::elf::Sym;
@@ -33,7 +33,7 @@ const OPTIONS_AGAINST_BATCHES: &[&str] = &[
     "icf", "fat-lto-objects",
 ];
 
-/// Options that print the names of inputs where we cannot put the real ones back.
+/// Options that report on each input. With batches they would name `first.o...last.o` instead.
 const OPTIONS_THAT_NAME_INPUTS: &[&str] =
     &["M", "print-map", "cref", "t", "trace", "y", "trace-symbol", "print-gc-sections"];
 
@@ -47,9 +47,9 @@ pub struct Batching {
     pub linker: PartialLinker,
     /// A batch has at most this many objects.
     pub size: usize,
-    /// The linker could not map all the files. Otherwise any doubt is a reason to link directly.
+    /// Whether the linker could not map all the files. If it could, any doubt is a reason to link without batches.
     pub needed: bool,
-    /// The output is to have the very bytes of a direct link.
+    /// Whether the output must have the same bytes as that of a link without batches.
     pub exact: bool,
 }
 
@@ -63,7 +63,7 @@ pub fn mappable_files() -> usize {
     most_mappings() / 20 * 19
 }
 
-/// Links on our streams, in batches if the line has more plain objects than one batch holds.
+/// Links and prints what the linker said. It uses batches if the line has more plain objects than one batch holds.
 pub fn link(linker: &RealTool, mut revised: RevisedLine, batching: Option<Batching>) -> Result<BatchedLink> {
     if let Some(batching) = batching {
         match batching.link(linker, &mut revised) {
@@ -73,16 +73,17 @@ pub fn link(linker: &RealTool, mut revised: RevisedLine, batching: Option<Batchi
             _ => {}
         }
     }
-    let (status, messages) = revised.run(linker, Vec::new())?;
-    Ok(report(status, &messages, 0))
+    Ok(print_held(revised.run(linker, Vec::new())?, 0))
 }
 
-fn report(status: ExitStatus, messages: &[u8], batches: usize) -> BatchedLink {
-    let _ = io::stderr().write_all(messages);
-    BatchedLink { status, batches }
+fn print_held(link: process::Output, batches: usize) -> BatchedLink {
+    let _ = io::stdout().write_all(&link.stdout).and_then(|()| io::stdout().flush());
+    let _ = io::stderr().write_all(&link.stderr);
+    BatchedLink { status: link.status, batches }
 }
 
 impl Batching {
+    /// Returns `None`, with nothing printed, if the link should be done without batches.
     fn link(&self, linker: &RealTool, revised: &mut RevisedLine) -> Result<Option<BatchedLink>> {
         let line = revised.line();
         let (tool, options) = self.linker.command(line);
@@ -106,36 +107,41 @@ impl Batching {
         let results: Vec<_> = threads::parallel_up_to(count, || {
             commands.par_iter().with_max_len(1).map(|arguments| tool.capture(arguments)).collect::<Result<_>>()
         })?;
-        let mut messages: Vec<u8> = results.iter().flat_map(|result| &result.stdout).copied().collect();
+        let messages: Vec<u8> = results.iter().flat_map(|result| &result.stdout).copied().collect();
         if let Some(failed) = results.iter().find(|result| !result.status.success()) {
-            return Ok(self.needed.then(|| report(failed.status, &messages, count)));
+            let failure = process::Output { status: failed.status, stdout: Vec::new(), stderr: messages };
+            return Ok(self.needed.then(|| print_held(failure, count)));
         }
-        // The final link could not make a batch's warning fatal, nor silence it.
+        // The user's options might have silenced a batch's warning, or made it fatal. Only a direct link can tell.
         if !self.needed && !messages.is_empty() {
             return Ok(None);
         }
-        let (status, final_messages) = revised.run(linker, batches)?;
-        messages.extend(final_messages);
-        Ok((self.needed || status.success() || was_stopped(status)).then(|| report(status, &messages, count)))
+        let mut final_link = revised.run(linker, batches)?;
+        final_link.stderr.splice(..0, messages);
+        let stands = self.needed || final_link.status.success() || was_stopped(final_link.status);
+        Ok(stands.then(|| print_held(final_link, count)))
     }
 
     /// Gives the indices of the words that name objects which may go into a batch.
     fn objects_to_batch(&self, revised: &RevisedLine) -> Vec<usize> {
         let line = revised.line();
         let exact = self.exact && !self.needed;
-        if line.has(OPTIONS_AGAINST_BATCHES)
-            || (!self.needed && line.has(OPTIONS_THAT_NAME_INPUTS))
-            || (exact && line.has(&["version-script"]))
-        {
+        // Batches that are not needed must change nothing, and must leave a direct link possible should they fail.
+        let is_better_direct = || {
+            line.has(OPTIONS_THAT_NAME_INPUTS) || (exact && line.has(&["version-script"])) || !line.can_be_repeated()
+        };
+        if line.has(OPTIONS_AGAINST_BATCHES) || (!self.needed && is_better_direct()) {
             return Vec::new();
         }
         let mut objects = plain_objects(revised, exact);
-        // lld turns hidden symbols into locals and lists them after the other locals of their file, or batch.
+        // lld turns a hidden symbol into a local, and lists it after the other locals of its input. In a batch that
+        // would be another position, so an object whose definition of a hidden symbol is the one used stays out.
         if exact && objects.iter().any(|(_, symbols)| symbols.has_locals) {
             let mut defined = HashSet::new();
             objects.retain_mut(|(_, symbols)| {
-                let winners = symbols.hidden.drain(..).map(|(name, weak)| defined.insert(name) || !weak);
-                winners.filter(|&wins| wins).count() == 0
+                let is_used = symbols.hidden.drain(..).map(|(name, weak)| defined.insert(name) || !weak);
+                // `any` would stop before every name has been noted.
+                is_used.filter(|&is_used| is_used).count() == 0
             });
         }
         objects.into_iter().map(|(index, _)| index).collect()
@@ -181,6 +187,7 @@ struct DefinedSymbols {
     hidden: Vec<(Vec<u8>, bool)>,
 }
 
+/// The inputs that may go into a batch, each with the index of its word.
 fn plain_objects(revised: &RevisedLine, exact: bool) -> Vec<(usize, DefinedSymbols)> {
     let line = revised.line();
     // Objects between these two options are linked only on demand, like an archive's members.
@@ -200,7 +207,7 @@ fn plain_objects(revised: &RevisedLine, exact: bool) -> Vec<(usize, DefinedSymbo
     })
 }
 
-/// Hidden symbols are listed only for an `exact` link.
+/// Returns `None` for a file that may not go into a batch. Hidden symbols are listed only for an `exact` link.
 fn plain_object(path: &Path, exact: bool) -> Option<DefinedSymbols> {
     // Linkers know the C runtime's start and end files by name.
     let name = path.file_name()?.to_string_lossy();
@@ -228,7 +235,7 @@ fn plain_object(path: &Path, exact: bool) -> Option<DefinedSymbols> {
     Some(DefinedSymbols { has_locals: named().any(|symbol| symbol.is_local()), hidden })
 }
 
-/// Cuts each run of consecutive `words` into batches of even length, so that they finish together.
+/// Cuts each run of consecutive `words` into batches of about equal length, so that they finish together.
 fn cut_into_batches(words: &[usize], size: usize) -> Vec<Range<usize>> {
     let runs = words.chunk_by(|earlier, later| earlier + 1 == *later);
     let batches = runs.flat_map(|run| run.chunks(run.len().div_ceil(run.len().div_ceil(size))));

@@ -20,7 +20,7 @@ pub struct Caller {
     pub prefixes: Vec<PathBuf>,
     /// clang's own directory, which holds the tools of the same release.
     pub home: Option<PathBuf>,
-    /// Where clang looks next: beside the GCC installation whose libraries it links.
+    /// After its own directory, clang looks beside the GCC installation whose libraries it links.
     pub gcc_tools: Vec<PathBuf>,
     /// The triple that clang compiles for. A cross toolchain's tools carry it as a prefix.
     pub target: Option<String>,
@@ -60,7 +60,7 @@ impl Caller {
             is_driver: true,
             ..Self::default()
         };
-        let words = with_files_read(&words[1..], program);
+        let words = all_options(&words[1..], program);
         let mut words = words.iter().map(to_bytes);
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         while let Some(word) = words.next() {
@@ -91,9 +91,9 @@ impl Caller {
     }
 }
 
-/// The options of each `--config` file, then `arguments`, with response files expanded.
-fn with_files_read(arguments: &[OsString], clang: &Path) -> Vec<OsString> {
-    // A pipe has nothing left to give, and opening it could wait for ever.
+/// All of clang's options: those of each `--config` file, then `arguments`, with response files expanded.
+fn all_options(arguments: &[OsString], clang: &Path) -> Vec<OsString> {
+    // clang has emptied a response file that is a pipe, and opening it could wait for ever.
     let expand = |words: &[OsString]| {
         response_files::expand(&Vec::from_iter(words.iter().filter(|word| !response_files::is_pipe(word)).cloned()))
             .unwrap_or_default()
@@ -114,9 +114,7 @@ fn with_files_read(arguments: &[OsString], clang: &Path) -> Vec<OsString> {
 
 /// The usual triple of the machine that a link is for, if this machine's GNU ld cannot be expected to serve it.
 fn foreign_target(line: &LinkLine) -> Option<String> {
-    let head =
-        line.inputs().map(|(_, path)| sniff::first_object_head(path)).find(|head| head.starts_with(&elf::ELFMAG))?;
-    let (architecture, triple) = match u16::from_le_bytes(*head.get(18..)?.first_chunk()?) {
+    let (architecture, triple) = match line.inputs().find_map(|(_, path)| sniff::machine(path))? {
         elf::EM_X86_64 => ("x86_64", "x86_64-linux-gnu"),
         elf::EM_AARCH64 => ("aarch64", "aarch64-linux-gnu"),
         elf::EM_ARM => ("arm", "arm-linux-gnueabihf"),

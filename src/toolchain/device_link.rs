@@ -20,7 +20,7 @@ pub fn wanted<'a>(line: &LinkLine, settings: &'a Settings) -> WantedTool<'a> {
     wanted
 }
 
-/// Whether the runtime may look at the local symbols of this link's output. Bitcode shows its GPU only on the line.
+/// Whether the runtime may look at the local symbols of this link's output. For bitcode, `mcpu=` names the GPU.
 pub fn needs_locals(line: &LinkLine) -> bool {
     let of_object = line.inputs().find_map(|(_, path)| Target::read(&sniff::first_object_head(path)).ok());
     let of_option = || line.values(&["plugin-opt"]).filter_map(|value| value.to_str()?.strip_prefix("mcpu=")).last();
@@ -35,7 +35,7 @@ pub fn is_large(line: &LinkLine, settings: &Settings) -> bool {
     line.inputs().count() > batch_size(settings).min(batch::mappable_files())
 }
 
-/// Links on our streams. `line` is `arguments` with its response files expanded. Also gives the number of batches.
+/// Links, and returns the status and the number of batches. `line` is `arguments` with its response files expanded.
 pub fn run(
     lld: &RealTool,
     line: &LinkLine,

@@ -29,7 +29,9 @@ const KEPT_PREFIX: &str = "fatlink-real-";
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum DiversionState {
     Absent,
+    /// The real tool has its name, and nothing is kept beside it.
     Real,
+    /// fatlink has the name, and the real tool is kept beside it.
     Diverted,
     /// A real tool has the name again, and an older one still lies beside it.
     Upgraded,
@@ -37,7 +39,7 @@ pub enum DiversionState {
     LeadsToFatlink,
 }
 
-/// The name of one tool in a toolchain's directory.
+/// The two paths of one tool in a toolchain's directory.
 pub struct ToolNames {
     pub tool: PathBuf,
     /// Where the real tool is kept while fatlink has its name.
@@ -45,11 +47,11 @@ pub struct ToolNames {
 }
 
 impl ToolNames {
-    pub fn of(tool: PathBuf) -> Self {
+    fn of(tool: PathBuf) -> Self {
         Self { kept: with_prefix(&tool, KEPT_PREFIX), tool }
     }
 
-    /// The place that `path` leads to or is kept for, if `divert` has been there.
+    /// Follows links from `path` to a tool that `divert` has touched. `path` may also be the kept file.
     pub fn behind(path: &Path) -> Option<Self> {
         let mut path = path.to_owned();
         for _ in 0..MOST_LINKS {
@@ -100,7 +102,7 @@ impl ToolNames {
         }
     }
 
-    /// Always the same name, so that the next run clears away what a killed one left.
+    /// The draft always has the same name, so that the next run clears away what a killed one left.
     fn draft(&self) -> PathBuf {
         with_prefix(&self.tool, ".fatlink-draft-")
     }

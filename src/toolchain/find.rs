@@ -17,8 +17,8 @@ use crate::sys::process::is_program;
 /// The tools that the fatlinks above this process forwarded to, separated like `PATH`.
 const FORWARDED_TO: &str = "FATLINK_FORWARDED_TO";
 
-/// A tool may be among our ancestors once: gcc's LTO plugin starts `ld -r` from inside `ld`. One that is there twice
-/// is a copy of fatlink, or a script around it, and would hand the call back for ever.
+/// A tool may be in `FORWARDED_TO` once, since gcc's LTO plugin starts `ld -r` from inside `ld`. A tool that is there
+/// twice is a copy of fatlink or a script around it, and would hand the call back for ever.
 const APPEARANCES_IN_A_LOOP: usize = 2;
 
 /// The releases that are tried as the suffix of a name. LLVM makes two a year.
@@ -28,11 +28,11 @@ const LLVM_RELEASES: RangeInclusive<u32> = 7..=40;
 #[derive(Clone, Debug)]
 pub struct WantedTool<'a> {
     pub name: &'a OsStr,
-    /// The variable that overrides the search, and its value.
+    /// The name of the variable that overrides the search.
     variable: &'static str,
     override_path: Option<&'a Path>,
     meant: Option<&'a MeantTool>,
-    /// The LLVM release that wrote the link's bitcode.
+    /// The LLVM release that wrote the link's bitcode. An older lld could not read it.
     pub oldest_release: Option<u32>,
 }
 
@@ -50,7 +50,7 @@ pub enum ToolOrigin {
 
 #[derive(Clone, Debug)]
 pub struct RealTool {
-    /// Not resolved: lld and mold go by the name that they are called by.
+    /// Links are not resolved, since lld and mold choose their behaviour by the name that they are called by.
     pub path: PathBuf,
     pub origin: ToolOrigin,
     /// What the tool gets as `argv[0]`, if not its path.
@@ -69,7 +69,7 @@ impl<'a> WantedTool<'a> {
         Self { name: name.as_ref(), variable: "FATLINK_LD", override_path, meant, oldest_release: None }
     }
 
-    /// lld for device code. An override that is by its name a linker for the host alone does not count.
+    /// The lld for device code. `FATLINK_LD` is ignored if its name is that of a linker for host code only.
     pub fn device_linker(settings: &'a Settings) -> Self {
         let is_for_host =
             |path: &Path| matches!(program_name(path).rsplit(['-', '.']).next(), Some("ld" | "bfd" | "gold" | "mold"));
@@ -126,11 +126,11 @@ impl<'a> WantedTool<'a> {
                 .chain(directories("PATH"))
                 .map(move |directory| directory.join(program_file(&name)))
         });
-        // A driver goes on to PATH and does not look under ROCM_PATH. It must get the tool that it would have had.
+        // A compiler driver must get the tool that it would have found itself, so for it PATH comes before ROCM_PATH.
         let drivers_path = caller.is_driver.then(|| directories("PATH")).into_iter().flatten();
         let toolchain = prefixes.chain(cross).chain(caller.program_directories().chain(drivers_path).map(inside));
 
-        // ROCm has no other tools that we stand in for, but its root may be /usr, which has an `ld`.
+        // Only these two tools are looked for in ROCm. Its root may be /usr, whose `ld` must not outrank PATH.
         let in_rocm = move |root: PathBuf| {
             let folders = if name == LLD || name == BUNDLER { &ROCM_TOOL_FOLDERS[..] } else { &[] };
             folders.iter().map(move |folder| root.join(folder).join(program_file(name)))
@@ -155,7 +155,7 @@ impl RealTool {
         Some(asked.read().ok()?.lines().next()?.to_owned())
     }
 
-    /// This runs the linker, so only unusual links ask.
+    /// This runs the linker, so an ordinary link should not call it.
     pub fn family(&self) -> Option<LinkerFamily> {
         LinkerFamily::from_banner(&self.banner()?)
     }

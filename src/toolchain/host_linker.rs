@@ -6,7 +6,7 @@ use super::link_line::LinkLine;
 use super::{Caller, HOST_LINKERS, LLD, WantedTool, sniff};
 use crate::settings::Settings;
 
-/// What to look for, and on whose behalf.
+/// The linker to look for, and the compiler driver whose search to follow.
 pub struct HostLinker {
     name: OsString,
     oldest_release: Option<u32>,
@@ -20,9 +20,10 @@ impl HostLinker {
             return Self { name: called_as.into(), oldest_release: None, caller: Caller::default() };
         }
         let caller = Caller::of_host_link(line);
-        // A driver knows which linker reads its bitcode, and other linkers than lld need a plugin for it.
-        let ours_to_match = may_be_lld(called_as) && !caller.is_driver && !line.has(&["plugin"]);
-        let bitcode = ours_to_match.then(|| sniff::newest_bitcode(line)).flatten();
+        // We match an lld to the line's bitcode, unless a driver has chosen the linker or a plugin will read the
+        // bitcode.
+        let must_match_bitcode = may_be_lld(called_as) && !caller.is_driver && !line.has(&["plugin"]);
+        let bitcode = must_match_bitcode.then(|| sniff::newest_bitcode(line)).flatten();
         let name = match &caller.linker {
             _ if names_a_linker(called_as) => called_as.to_owned(),
             Some(chosen) => format!("ld.{chosen}"),

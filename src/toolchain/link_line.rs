@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::linker_options::{self, LinkerFamily, OptionReading, OptionValue};
+use crate::io::is_standard_output;
 use crate::sys::files;
 use crate::sys::text::{strip_prefix, to_bytes};
 
@@ -18,7 +19,7 @@ pub enum LinkArgument<'a> {
 
 #[derive(Debug)]
 pub struct LinkLine<'a> {
-    /// Response files have been expanded.
+    /// The line, with its response files expanded.
     pub words: &'a [OsString],
     pub arguments: Vec<LinkArgument<'a>>,
 }
@@ -29,7 +30,8 @@ impl<'a> LinkLine<'a> {
         Self::parse_for(words, None)
     }
 
-    /// The line as its linker reads it, if that matters. Only a line that linkers read differently asks for `family`.
+    /// Parses the line again for its linker, if linkers disagree about one of its options. Only then is `family`
+    /// called, since it has to run the linker.
     pub fn reread(&self, family: impl FnOnce() -> Option<LinkerFamily>) -> Option<Self> {
         let is_disputed = |argument: &LinkArgument| {
             let LinkArgument::Option { words, .. } = argument else { return false };
@@ -67,20 +69,16 @@ impl<'a> LinkLine<'a> {
         })
     }
 
-    /// The first of these options that the line has.
-    pub fn find(&self, names: &[&str]) -> Option<&'a str> {
-        self.options(names).next().map(|(name, _)| name)
-    }
-
+    /// Whether the line has any of these options.
     pub fn has(&self, names: &[&str]) -> bool {
-        self.find(names).is_some()
+        self.options(names).next().is_some()
     }
 
     pub fn values(&self, names: &[&str]) -> impl Iterator<Item = &'a OsStr> {
-        self.options(names).filter_map(|(_, value)| value)
+        self.options(names).flatten()
     }
 
-    /// The value that counts for an option that names one file: the last.
+    /// The file that an option names. If the option is repeated, the last one counts.
     pub fn file(&self, names: &[&str]) -> Option<&'a Path> {
         self.values(names).last().map(Path::new)
     }
@@ -93,13 +91,22 @@ impl<'a> LinkLine<'a> {
         self.has(&["r", "i", "relocatable", "Ur"])
     }
 
-    /// Whether any input or value is a pipe, as `<(...)` gives.
-    pub fn names_a_pipe(&self) -> bool {
+    /// Whether an option sends a file to standard output, as `-o -` and `-Map=/dev/stdout` do.
+    pub fn writes_to_standard_output(&self) -> bool {
+        self.arguments.iter().any(|argument| {
+            matches!(argument, LinkArgument::Option { value: Some(value), .. } if is_standard_output(value.as_ref()))
+        })
+    }
+
+    /// Whether a failed link can be run again with no trace of the first. A pipe, as `<(...)` gives, has its bytes for
+    /// one link only, and a file on standard output cannot be taken back.
+    pub fn can_be_repeated(&self) -> bool {
         let mut paths = self.arguments.iter().filter_map(|argument| match *argument {
             LinkArgument::Input { path, .. } => Some(path),
             LinkArgument::Option { value, .. } => value.map(Path::new),
         });
-        paths.any(|path| files::metadata(path).is_ok_and(|file| files::is_named_pipe(&file)))
+        !paths.any(|path| files::metadata(path).is_ok_and(|file| files::is_named_pipe(&file)))
+            && !self.writes_to_standard_output()
     }
 
     /// lld's `-flavor NAME`, which it takes only as its first words and never from a response file.
@@ -121,9 +128,10 @@ impl<'a> LinkLine<'a> {
         self.values(&["L", "library-path"]).map(in_sysroot).collect()
     }
 
-    fn options(&self, names: &[&str]) -> impl Iterator<Item = (&'a str, Option<&'a OsStr>)> {
+    /// One item for each use of these options: its value, if it has one.
+    fn options(&self, names: &[&str]) -> impl Iterator<Item = Option<&'a OsStr>> {
         self.arguments.iter().filter_map(move |argument| match *argument {
-            LinkArgument::Option { name, value, .. } if names.contains(&name) => Some((name, value)),
+            LinkArgument::Option { name, value, .. } if names.contains(&name) => Some(value),
             _ => None,
         })
     }

@@ -65,7 +65,7 @@ const OTHER_NAMES_WITH_VALUE: &[&str] = &[
     "why-live",
 ];
 
-/// Options of their own, which only look like the start of one that takes a value.
+/// These are options in their own right, although each is also the start of a name that takes a value.
 const NO_ABBREVIATIONS: &[&str] = &["dy", "export-dynamic", "flto", "trace", "u", "version"];
 
 /// The options above that take no value in some linkers, with one dash or two.
@@ -125,8 +125,9 @@ pub(super) enum OptionValue<'a> {
     NextWord,
 }
 
-/// Reads an option as a linker of this family does. An unknown family is read as lld, the linker of device code, but
-/// an option that has no value in some linker gets none: a value is harmless as an input, and a lost input is not.
+/// Reads an option as a linker of this family does. With no family it is read as lld does, except that an option which
+/// takes no value in some linker takes none here. Mistaking a value for an input is harmless, and losing an input is
+/// not.
 pub(super) fn read<'a>(word: &'a OsStr, next_word: Option<&OsStr>, family: Option<LinkerFamily>) -> OptionReading<'a> {
     let has_two_dashes = to_bytes(word).starts_with(b"--");
     let body = strip_prefix(word, if has_two_dashes { "--" } else { "-" }).unwrap_or(word);

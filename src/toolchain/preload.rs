@@ -17,7 +17,7 @@ use crate::sys::text::{path_from_bytes, to_bytes};
 
 const LIBRARY_NAME: &str = "fatlink-preload.so";
 
-/// The text with which the library's room for a configuration starts, and the size of that room.
+/// The library has an array for the configuration. It starts with this text, and has this size.
 const PLACEHOLDER: &[u8] = b"fatlink writes the configuration here";
 const CONFIGURATION_SIZE: usize = 32768;
 
@@ -37,7 +37,7 @@ pub struct Preload {
 impl Preload {
     pub const IS_POSSIBLE: bool = LIBRARY.is_some();
 
-    /// Writes the library into `directory`, with today's settings in it. Fails if programs could not load it there.
+    /// Writes the library into `directory`, with the current settings in it. Fails if programs could not load it there.
     pub fn install(directory: &Path, shim: &Path, log: Option<&Path>) -> Result<Self> {
         let mut bytes = LIBRARY.context("this system preloads no library")?.to_vec();
         let library = directory.join(LIBRARY_NAME);
@@ -81,7 +81,7 @@ impl Preload {
 pub fn take_meant_tool() -> Option<MeantTool> {
     let (variable, role, path) =
         MEANT_TOOL_VARIABLES.into_iter().find_map(|(name, role)| Some((name, role, env::var_os(name)?)))?;
-    // SAFETY: no other thread exists yet. Our own children must not take the word for theirs.
+    // SAFETY: no other thread exists yet. The variable goes, since it is not meant for our own children.
     unsafe { env::remove_var(variable) };
     // Without a slash, the path would be looked up on PATH.
     let path = if to_bytes(&path).contains(&b'/') { path.into() } else { Path::new(".").join(path) };

@@ -1,9 +1,9 @@
 //! Running a program in our place, so that whoever started us cannot tell the difference.
 
 use std::ffi::OsStr;
-use std::fs::{self, File};
+use std::fs;
 use std::io;
-use std::process::{Command, ExitStatus};
+use std::process::{self, Command, ExitStatus, Stdio};
 
 use anyhow::{Context, Result};
 
@@ -13,7 +13,8 @@ use crate::sys::process::{call_it, exec, fits_command_line, tie_to_this_process}
 pub use crate::sys::process::{end_like, run_relaying_signals, shell_status};
 
 impl RealTool {
-    /// Leaves the rest to the tool. Where the system can, it replaces this process, and then only a failure returns.
+    /// Hands the call over to the tool. On Unix the tool replaces this process, so this returns only if it cannot
+    /// start.
     pub fn exec(&self, arguments: &[impl AsRef<OsStr>]) -> Result<ExitStatus> {
         self.start(arguments, exec)
     }
@@ -34,7 +35,7 @@ impl RealTool {
             return start(&mut command).with_context(|| self.cannot_run());
         }
         let words = Vec::from_iter(arguments.iter().map(AsRef::as_ref));
-        // lld takes its flavor only from the line itself.
+        // lld does not look for `-flavor` in a response file.
         let (flavor, rest) = words.split_at(if words.len() > 1 && words[0] == "-flavor" { 2 } else { 0 });
         let scratch = ScratchDir::new()?;
         let path = scratch.path().join("arguments");
@@ -42,12 +43,14 @@ impl RealTool {
         start(self.command(flavor).arg(response_files::argument(&path))).with_context(|| self.cannot_run())
     }
 
-    pub(super) fn run_with_stderr(&self, arguments: &[impl AsRef<OsStr>], stderr: File) -> Result<ExitStatus> {
-        run_relaying_signals(self.command(arguments).stderr(stderr)).with_context(|| self.cannot_run())
+    /// As [`RealTool::run`], but the tool prints to these streams.
+    pub(super) fn run_into(&self, arguments: &[impl AsRef<OsStr>], stdout: Stdio, stderr: Stdio) -> Result<ExitStatus> {
+        run_relaying_signals(self.command(arguments).stdout(stdout).stderr(stderr)).with_context(|| self.cannot_run())
     }
 
-    /// Runs the tool and keeps what it prints, both streams in `stdout`. Several may run at once.
-    pub(super) fn capture(&self, arguments: &[impl AsRef<OsStr>]) -> Result<std::process::Output> {
+    /// Runs the tool and keeps what it prints, both streams in `stdout`. Several may run at once, so no signal is
+    /// relayed.
+    pub(super) fn capture(&self, arguments: &[impl AsRef<OsStr>]) -> Result<process::Output> {
         let ((variable, chain), called_as) = (self.loop_guard(), self.called_as.clone());
         duct::cmd(&self.path, arguments.iter().map(AsRef::as_ref))
             .env(variable, chain)

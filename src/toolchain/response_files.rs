@@ -41,8 +41,13 @@ pub fn argument(path: &Path) -> OsString {
     ["@".as_ref(), path.as_os_str()].join(OsStr::new(""))
 }
 
+/// Arguments that can be read again, by us or by the real tool: `given`, unless expanding it has emptied a pipe.
+pub fn repeatable<'a>(given: &'a [OsString], expanded: &'a [OsString]) -> &'a [OsString] {
+    if given.iter().any(|word| is_pipe(word)) { expanded } else { given }
+}
+
 /// Whether `arg` names a response file that can be read only once, as `@<(...)` does.
-pub fn is_pipe(arg: &OsStr) -> bool {
+pub(super) fn is_pipe(arg: &OsStr) -> bool {
     strip_prefix(arg, "@").is_some_and(|name| files::metadata(name).is_ok_and(|file| !file.is_file()))
 }
 

@@ -1,11 +1,15 @@
-//! A linker's command line with temporary files in it, which the user must never come to see.
+//! A linker's command line into which we have put temporary files.
 //!
-//! A build system reads the linker's dependency file, and relinks for ever if that names a file which is gone.
+//! The user must see what one link of the original line would have shown. So the linker's messages are held back until
+//! it is known that no other link follows, and the real inputs get their names back in the messages, the map and the
+//! dependency file. A build system relinks for ever if a dependency file names a file that is gone.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::fs::File;
 use std::ops::Range;
 use std::path::{MAIN_SEPARATOR_STR, Path, PathBuf, is_separator};
-use std::process::ExitStatus;
+use std::process::{self, ExitStatus, Stdio};
 use std::{env, fs};
 
 use anyhow::Result;
@@ -13,7 +17,7 @@ use memchr::memmem;
 
 use super::link_line::LinkLine;
 use super::{RealTool, response_files};
-use crate::io::{AtPath, Input, Output, ScratchDir};
+use crate::io::{AtPath, Input, Output, ScratchDir, is_standard_output};
 use crate::sys::conventions::LONGEST_COMMAND_LINE;
 use crate::sys::files;
 use crate::sys::process::was_stopped;
@@ -26,22 +30,24 @@ pub struct RevisedLine<'a> {
     scratch: Option<ScratchDir>,
     /// The file at index N lies in the scratch directory's folder `N`.
     temporaries: Vec<TemporaryFile>,
-    edits: Vec<Edit>,
-    /// An edit that is made only for a second try.
+    /// The edits that put a copy in place of an input, by the index of their first word.
+    replacements: BTreeMap<usize, Edit>,
+    /// An edit that is made only if the link fails without it.
     on_failure: Option<Edit>,
 }
 
-/// Some words of the line, and what takes their place.
+/// A range of the line's words, and the words that take their place.
 type Edit = (Range<usize>, Vec<OsString>);
 
 struct TemporaryFile {
     path: PathBuf,
+    /// The user's inputs that it was made from.
     stands_for: Vec<PathBuf>,
 }
 
 impl<'a> RevisedLine<'a> {
     pub fn new(line: &'a LinkLine<'a>, given: &'a [OsString]) -> Self {
-        Self { line, given, scratch: None, temporaries: Vec::new(), edits: Vec::new(), on_failure: None }
+        Self { line, given, scratch: None, temporaries: Vec::new(), replacements: BTreeMap::new(), on_failure: None }
     }
 
     pub(super) fn line(&self) -> &'a LinkLine<'a> {
@@ -52,7 +58,7 @@ impl<'a> RevisedLine<'a> {
     pub fn temporary(&mut self, name: impl AsRef<Path>, stands_for: Vec<PathBuf>) -> Result<PathBuf> {
         let scratch = match &self.scratch {
             Some(scratch) => scratch,
-            // Linkers tidy the paths that they report, which must leave ours as they are.
+            // Linkers normalise the paths that they report. Ours must be normal already, or we could not find them.
             None => self.scratch.insert(ScratchDir::new_in(&tidy_temporary_directory()?)?),
         };
         let folder = scratch.path().join(self.temporaries.len().to_string());
@@ -76,91 +82,97 @@ impl<'a> RevisedLine<'a> {
 
     /// Puts a file in the place of some words that no other edit touches.
     pub fn replace(&mut self, words: Range<usize>, file: PathBuf) {
-        self.edits.push((words, vec![file.into()]));
+        self.replacements.insert(words.start, (words, vec![file.into()]));
     }
 
-    pub(super) fn is_replaced(&self, word: usize) -> bool {
-        self.edits.iter().any(|(words, _)| words.contains(&word))
+    pub(super) fn is_replaced(&self, input_index: usize) -> bool {
+        self.replacements.contains_key(&input_index)
     }
 
     /// Should the link fail, it is tried again with these words at the line's start or end.
     pub fn add_on_failure(&mut self, words: Vec<OsString>, at_end: bool) {
-        let place = if at_end { self.line.words.len() } else { self.line.flavor().len() };
-        self.on_failure = Some((place..place, words));
+        let position = if at_end { self.line.words.len() } else { self.line.flavor().len() };
+        self.on_failure = Some((position..position, words));
     }
 
     /// Whether the linker gets the very arguments that we got.
     pub fn is_as_given(&self) -> bool {
-        self.edits.is_empty()
+        self.replacements.is_empty()
             && self.on_failure.is_none()
             && self.given.iter().map(|word| word.len() + 1).sum::<usize>() <= LONGEST_COMMAND_LINE
     }
 
-    /// Links, this once also with the `batches` in the place of their words. Where messages could name a temporary
-    /// input, they are held back and returned with the real names.
-    pub(super) fn run(
-        &mut self,
-        linker: &RealTool,
-        batches: Vec<(Range<usize>, PathBuf)>,
-    ) -> Result<(ExitStatus, Vec<u8>)> {
-        if self.is_as_given() && batches.is_empty() {
-            return Ok((linker.run(self.given)?, Vec::new()));
+    /// Links, with each of the `batches` in place of its words for this call only. The caller prints what the result
+    /// holds, unless it links again.
+    pub(super) fn run(&mut self, linker: &RealTool, batches: Vec<(Range<usize>, PathBuf)>) -> Result<process::Output> {
+        let batches = batches.into_iter().map(|(words, file)| (words, vec![file.into()]));
+        let mut edits = Vec::from_iter(self.replacements.values().cloned().chain(batches));
+        if edits.is_empty() && self.on_failure.is_none() {
+            return self.run_unedited(linker).map(with_nothing_held);
         }
-        let mut edits = self.edits.clone();
-        edits.extend(batches.into_iter().map(|(words, file)| (words, vec![file.into()])));
         if let Some(remedy) = self.on_failure.clone() {
-            // What comes through a pipe can be read by one link only.
-            if !self.line.names_a_pipe() {
-                let (status, messages) = self.run_edited(linker, edits.clone(), true)?;
+            if self.line.can_be_repeated() {
+                let first_try = self.run_edited(linker, edits.clone())?;
                 // This option turns a relocation that is out of range into a warning.
-                let only_warned = self.line.has(&["noinhibit-exec"]) && !messages.is_empty();
-                if was_stopped(status) || (status.success() && !only_warned) {
-                    return Ok((status, messages));
+                let only_warned = self.line.has(&["noinhibit-exec"]) && !first_try.stderr.is_empty();
+                if was_stopped(first_try.status) || (first_try.status.success() && !only_warned) {
+                    return Ok(first_try);
                 }
             }
             edits.push(remedy);
         }
-        let replaces_inputs = edits.iter().any(|(words, _)| !words.is_empty());
-        self.run_edited(linker, edits, replaces_inputs)
+        self.run_edited(linker, edits)
     }
 
-    fn run_edited(
-        &mut self,
-        linker: &RealTool,
-        edits: Vec<Edit>,
-        hold_messages: bool,
-    ) -> Result<(ExitStatus, Vec<u8>)> {
-        let is_only_long = edits.is_empty();
-        let arguments = match self.response_file(apply(self.line, edits)) {
-            Ok(file) => [self.line.flavor(), &[file]].concat(),
-            // The line reached us, so it will very likely reach the linker.
-            Err(_) if is_only_long => return Ok((linker.run(self.given)?, Vec::new())),
-            Err(error) => return Err(error),
-        };
+    fn run_unedited(&mut self, linker: &RealTool) -> Result<ExitStatus> {
+        if self.is_as_given() {
+            return linker.run(self.given);
+        }
+        // The line is long. But it reached us, so without a response file it will very likely still reach the linker.
+        let arguments = self.arguments(Vec::new());
+        linker.run(arguments.as_deref().unwrap_or(self.given))
+    }
 
-        let (status, messages) = if hold_messages {
-            let path = self.temporary("messages", Vec::new())?;
-            let status = linker.run_with_stderr(&arguments, fs::File::create(&path).at(&path)?)?;
-            self.restore_names(&path, ListingSyntax::Map)?;
-            (status, fs::read(&path).at(&path)?)
-        } else {
-            (linker.run(&arguments)?, Vec::new())
-        };
+    fn run_edited(&mut self, linker: &RealTool, edits: Vec<Edit>) -> Result<process::Output> {
+        let arguments = self.arguments(edits)?;
+        let (stdout_path, stderr_path) = (self.write("stdout", "")?, self.write("stderr", "")?);
+        let open = |path: &Path| File::options().append(true).open(path).map(Stdio::from).at(path);
+        let stdout = if self.line.writes_to_standard_output() { Stdio::inherit() } else { open(&stdout_path)? };
+        let status = linker.run_into(&arguments, stdout, open(&stderr_path)?)?;
+
         if let Some(path) = self.line.file(&["dependency-file"]) {
-            self.restore_names(path, ListingSyntax::Makefile)?;
+            self.restore_names_in(path, ListingSyntax::Makefile)?;
         }
         if let Some(path) = map_file(self.line) {
-            self.restore_names(&path, ListingSyntax::Map)?;
+            self.restore_names_in(&path, ListingSyntax::Map)?;
         }
-        Ok((status, messages))
+        let read = |path| Input::open(path).map(|text| self.with_real_names(&text, ListingSyntax::Map));
+        Ok(process::Output { status, stdout: read(&stdout_path)?, stderr: read(&stderr_path)? })
     }
 
-    fn restore_names(&self, report: &Path, syntax: ListingSyntax) -> Result<()> {
-        // A link that failed early wrote no report, and one sent to a pipe is gone.
-        let Some(scratch) = self.scratch.as_ref().filter(|_| report.is_file()) else { return Ok(()) };
-        let text = Input::open(report)?;
-        Output::write_whole(report, &with_real_names(&text, scratch.path(), &self.temporaries, syntax))
+    /// The linker's arguments for the edited line, which goes through a response file.
+    fn arguments(&mut self, edits: Vec<Edit>) -> Result<Vec<OsString>> {
+        Ok([self.line.flavor(), &[self.response_file(apply(self.line, edits))?]].concat())
     }
+
+    fn restore_names_in(&self, report: &Path, syntax: ListingSyntax) -> Result<()> {
+        // A link that failed early wrote no report, and one that went to a pipe is out of our reach.
+        if !report.is_file() || is_standard_output(report) {
+            return Ok(());
+        }
+        let text = Input::open(report)?;
+        let restored = self.with_real_names(&text, syntax);
+        if restored == *text { Ok(()) } else { Output::write_whole(report, &restored) }
+    }
+
+    fn with_real_names(&self, text: &[u8], syntax: ListingSyntax) -> Vec<u8> {
+        let scratch = self.scratch.as_ref().expect("an edited line has a response file");
+        with_real_names(text, scratch.path(), &self.temporaries, syntax)
+    }
+}
+
+fn with_nothing_held(status: ExitStatus) -> process::Output {
+    process::Output { status, stdout: Vec::new(), stderr: Vec::new() }
 }
 
 /// The revised words, without the flavor.
@@ -199,7 +211,9 @@ fn map_file(line: &LinkLine) -> Option<PathBuf> {
 
 #[derive(Clone, Copy)]
 enum ListingSyntax {
+    /// A dependency file.
     Makefile,
+    /// A map, or the linker's messages.
     Map,
 }
 
@@ -233,7 +247,8 @@ fn with_real_names(text: &[u8], scratch: &Path, temporaries: &[TemporaryFile], s
     restored
 }
 
-/// The whole path whose scratch directory's name is at `at`. lld escapes paths for make; the others do not.
+/// The temporary file that `text` names around `at`, where `marker` was found, and the range of its whole path.
+/// lld escapes paths for make, and the other linkers do not.
 fn mention_at<'t>(
     text: &[u8],
     at: usize,

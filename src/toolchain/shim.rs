@@ -2,9 +2,10 @@
 //!
 //! ```text
 //! DIR/      every tool name, for COMPILER_PATH and -B; the CMake files
-//! DIR/bin/  for PATH: fatlink, and the tools that would work, since builds take a name on PATH as an offer
+//! DIR/bin/  for PATH: fatlink, the bundler, and only the linkers that are installed
 //! ```
 //!
+//! Builds use any linker that they find on `PATH`, so `bin` offers none that fatlink could not forward to.
 //! There is no `lld`: clang runs it for HIP's LTO links, to which we would add nothing.
 
 use std::ffi::{OsStr, OsString};
@@ -72,9 +73,9 @@ impl Shim {
         Ok(Self { directory })
     }
 
-    /// The variables that put the shim in the way of gcc and clang.
+    /// The variables that make gcc and clang find the shim.
     pub fn variables_for_compilers(&self, settings: &Settings) -> Result<Vec<Assignment>> {
-        // Compiler caches know none of our settings, so a variable that each hashes gets a word that stands for them.
+        // Compiler caches know none of our settings, so a hash of them goes into a variable that each cache reads.
         let key = format!("settings-{}", short_hash(settings.output_key()));
         let key_for_ccache =
             (settings.output_key() != Settings::default().output_key()).then(|| self.directory.join(&key));
@@ -90,7 +91,7 @@ impl Shim {
         ])
     }
 
-    /// The variables that put the shim in the way of makefiles, and of a Tensile that finds no ROCm.
+    /// The variables that make makefiles find the shim, and also Tensile where no ROCm is installed.
     pub fn variables_for_scripts(&self) -> [Assignment; 2] {
         [
             Assignment::Prepend("PATH", self.directory.join("bin").into()),

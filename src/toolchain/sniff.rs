@@ -1,4 +1,5 @@
-//! Cheap looks at the real linker's inputs. They never fail: what we cannot read, the linker will report.
+//! Reading the first bytes of the real linker's inputs. Nothing here fails, since the linker reports what is
+//! unreadable.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -9,14 +10,15 @@ use object::read::archive::ArchiveFile;
 use super::link_line::LinkLine;
 use crate::formats::ar::is_archive;
 use crate::formats::bitcode;
+use crate::formats::elf::ElfHeader;
 use crate::sys::files::FileExt;
 use crate::sys::text::from_bytes;
 
-/// An ELF header, or the start of bitcode up to its producer's version.
+/// This many bytes hold an ELF header, or the start of bitcode up to its producer's version.
 const HEAD_LENGTH: usize = 64;
 
 /// A pipe is left alone, since what we read from it would be lost to the linker.
-pub fn open_regular(path: &Path) -> Option<File> {
+fn open_regular(path: &Path) -> Option<File> {
     fs::metadata(path).ok().filter(fs::Metadata::is_file).and_then(|_| File::open(path).ok())
 }
 
@@ -25,7 +27,7 @@ pub fn head(path: &Path) -> Vec<u8> {
     head_at(path, 0)
 }
 
-/// As [`head`], but for an archive that of its first member.
+/// As [`head`], but an archive gives the start of its first member.
 pub fn first_object_head(path: &Path) -> Vec<u8> {
     let first_member = || {
         let data = &ReadCache::new(open_regular(path)?);
@@ -38,6 +40,11 @@ pub fn first_object_head(path: &Path) -> Vec<u8> {
     };
     let start = head(path);
     if is_archive(&start) { first_member().unwrap_or_default() } else { start }
+}
+
+/// The `e_machine` of an ELF file, or of an archive's first member.
+pub fn machine(path: &Path) -> Option<u16> {
+    ElfHeader::read(&first_object_head(path)).map(|header| header.machine)
 }
 
 /// The newest LLVM release among the writers of a link's bitcode. An archive is judged by its first member.

@@ -27,7 +27,7 @@ pub struct BundlerFlags {
     pub level: Option<i32>,
     /// The first request for help or the version, which ends the call whatever else is there.
     pub question: Option<Question>,
-    /// Worded as LLVM words them, without the program's name.
+    /// The errors in LLVM's words, without the program's name.
     pub errors: Vec<String>,
     /// The first option that LLVM's own bundler lacks, and another might have.
     pub unknown_option: Option<String>,
@@ -40,15 +40,15 @@ pub enum Question {
 }
 
 enum OptionKind {
-    Nothing(Question),
+    Asks(Question),
     Switch(fn(&mut BundlerFlags) -> &mut Option<bool>),
-    /// With its name in the help.
+    /// The string is what the help calls the value.
     Value(&'static str, fn(&mut BundlerFlags, &OsStr) -> Result<(), String>),
 }
 
-use OptionKind::{Nothing, Switch, Value};
+use OptionKind::{Asks, Switch, Value};
 
-/// Name, value and help. An option with no help is hidden.
+/// Each option's name, kind and help. An option with no help is hidden.
 const OPTIONS: &[(&str, OptionKind, &str)] = &[
     (
         "###",
@@ -94,17 +94,17 @@ const OPTIONS: &[(&str, OptionKind, &str)] = &[
     ("type", Value("type", file_type), "The files' type: i ii cui hipi d s ll bc gch ast o a"),
     ("unbundle", Switch(|flags| &mut flags.unbundle), "Split the input into one output for each target"),
     ("verbose", Switch(|flags| &mut flags.verbose), "Print figures about compression"),
-    ("help", Nothing(Question::Help), "Print this help"),
-    ("version", Nothing(Question::Version), "Print the version"),
+    ("help", Asks(Question::Help), "Print this help"),
+    ("version", Asks(Question::Version), "Print the version"),
     ("h", Switch(|flags| &mut flags.short_help), ""),
-    ("help-hidden", Nothing(Question::Help), ""),
-    ("help-list", Nothing(Question::Help), ""),
-    ("help-list-hidden", Nothing(Question::Help), ""),
+    ("help-hidden", Asks(Question::Help), ""),
+    ("help-list", Asks(Question::Help), ""),
+    ("help-list-hidden", Asks(Question::Help), ""),
 ];
 
 pub fn help() -> String {
-    let lines = OPTIONS.iter().filter(|(_, _, help)| !help.is_empty()).map(|(name, takes, help)| {
-        let usage = if let Value(value, _) = takes { format!("{name}=<{value}>") } else { (*name).to_owned() };
+    let lines = OPTIONS.iter().filter(|(_, _, help)| !help.is_empty()).map(|(name, kind, help)| {
+        let usage = if let Value(value, _) = kind { format!("{name}=<{value}>") } else { (*name).to_owned() };
         format!("  --{usage:<22} - {help}\n")
     });
     let lines: String = lines.collect();
@@ -132,14 +132,14 @@ pub fn parse(args: &[OsString], program: &Path) -> BundlerFlags {
         };
         let mut parts = text::split(option, b'=', 2);
         let (name, value) = (parts.next().unwrap_or_default().to_string_lossy(), parts.next());
-        let Some((_, takes, _)) = OPTIONS.iter().find(|(known, ..)| *known == name) else {
+        let Some((_, kind, _)) = OPTIONS.iter().find(|(known, ..)| *known == name) else {
             flags.errors.extend([unknown(), suggestion(&name, value)]);
             flags.unknown_option.get_or_insert(name.into_owned());
             continue;
         };
-        let applied = match (takes, value) {
-            (Nothing(_), Some(value)) => Err(format!("does not allow a value! '{}' specified.", value.display())),
-            (Nothing(question), None) => {
+        let applied = match (kind, value) {
+            (Asks(_), Some(value)) => Err(format!("does not allow a value! '{}' specified.", value.display())),
+            (Asks(question), None) => {
                 flags.question = Some(*question);
                 Ok(())
             }
@@ -191,7 +191,7 @@ fn level(flags: &mut BundlerFlags, value: &OsStr) -> Result<(), String> {
     number(value, "integer").map(|number| flags.level = Some(number))
 }
 
-fn number<T: TryFrom<i64>>(value: &OsStr, kind: &str) -> Result<T, String> {
+fn number<T: TryFrom<i64>>(value: &OsStr, type_name: &str) -> Result<T, String> {
     let text = value.to_string_lossy().to_ascii_lowercase();
     let (sign, unsigned) = text.strip_prefix('-').map_or((1, text.as_str()), |rest| (-1, rest));
     let (radix, digits) = [("0x", 16), ("0b", 2), ("0o", 8), ("0", 8)]
@@ -200,7 +200,7 @@ fn number<T: TryFrom<i64>>(value: &OsStr, kind: &str) -> Result<T, String> {
         .unwrap_or((10, unsigned));
     let magnitude = i64::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with(['+', '-']));
     let number = magnitude.and_then(|magnitude| T::try_from(sign * magnitude).ok());
-    number.ok_or_else(|| format!("'{}' value invalid for {kind} argument!", value.display()))
+    number.ok_or_else(|| format!("'{}' value invalid for {type_name} argument!", value.display()))
 }
 
 fn boolean(value: &OsStr) -> Result<bool, String> {

@@ -25,13 +25,13 @@ use crate::toolchain::{Caller, WantedTool, response_files};
 /// The LLVM release whose behaviour we follow. Tensile needs three numbers after the first "version".
 const LLVM_RELEASE: &str = "22.1.8";
 
-/// What Intel's bundler has and LLVM's lacks.
+/// The options, types and kinds that Intel's fork of the bundler has, and LLVM's lacks.
 const FORK_OPTIONS: [&str; 4] =
     ["check-section", "excluded-targets", "add-target-symbols-to-bundled-object", "base-temp-dir"];
 const FORK_TYPES: [&str; 4] = ["ao", "aoo", "aocr", "aocx"];
 const FORK_KINDS: [&str; 2] = ["sycl", "fpga"];
 
-/// The errors of LLVM's option parser, which have a form of their own.
+/// Errors in the options, which LLVM prints without the word "error".
 #[derive(Debug)]
 struct UsageErrors(Vec<String>);
 
@@ -44,12 +44,12 @@ impl std::fmt::Display for UsageErrors {
 pub fn run(invocation: &Invocation, settings: &Settings) -> Result<ExitCode> {
     let args = response_files::expand(&invocation.args)?;
     let flags = flags::parse(&args, &invocation.program);
-    let (forwardable, files) = (stand_in::forwardable(&invocation.args, &args), files_of(&flags));
+    let (forwardable, files) = (response_files::repeatable(&invocation.args, &args), files_of(&flags));
     let served = stand_in::bundler(forwardable, files, settings, || attempt(flags, invocation, settings));
     served.or_else(|error| {
         match crate::io::write_failure(&error) {
-            Some(cause) => tell(format!("LLVM ERROR: IO failure on output stream: {cause}\n")),
-            None if error.is::<UsageErrors>() => tell(format!("{error}\n")),
+            Some(cause) => print_to_stderr(format!("LLVM ERROR: IO failure on output stream: {cause}\n")),
+            None if error.is::<UsageErrors>() => print_to_stderr(format!("{error}\n")),
             None => return Err(error),
         }
         Ok(ExitCode::FAILURE)
@@ -66,7 +66,7 @@ fn files_of(flags: &BundlerFlags) -> BundlerFiles {
     BundlerFiles { work, inputs: [&flags.input[..], &flags.old_inputs].concat(), outputs }
 }
 
-fn tell(text: impl AsRef<[u8]>) {
+fn print_to_stderr(text: impl AsRef<[u8]>) {
     let _ = io::stderr().write_all(text.as_ref());
 }
 
@@ -95,15 +95,16 @@ fn attempt(flags: BundlerFlags, invocation: &Invocation, settings: &Settings) ->
     }
 
     let environment = BundlerEnvironment::read();
-    environment.warnings.iter().for_each(|warning| tell(format!("{warning}\n")));
+    environment.warnings.iter().for_each(|warning| print_to_stderr(format!("{warning}\n")));
     let verbose = flags.verbose.unwrap_or(environment.verbose);
-    let warn = |warning: &str| tell(format!("{}: warning: {warning}\n", invocation.program.display()));
+    let warn = |warning: &str| print_to_stderr(format!("{}: warning: {warning}\n", invocation.program.display()));
     let BundlerReport { input_bytes, output_bytes, .. } =
         perform(request::resolve(flags, &environment, settings, warn)?, verbose)?;
     Ok(Attempt::Done { input_bytes, output_bytes })
 }
 
-/// What we have never heard of may be a newer bundler's, or a typo. With no real tool to judge, it is an error.
+/// What belongs to Intel's fork is always forwarded. Anything else that we do not know may be a newer bundler's or a
+/// typo, so it is forwarded only if a real bundler is there to judge it.
 fn reason_to_forward(flags: &BundlerFlags, settings: &Settings) -> Option<String> {
     let option = flags.unknown_option.as_deref().map(|name| (format!("option -{name}"), FORK_OPTIONS.contains(&name)));
     let file_type = flags.file_type.as_deref().filter(|name| request::layout_of(name).is_err());
@@ -135,16 +136,18 @@ fn perform(request: BundlerRequest, verbose: bool) -> Result<BundlerReport> {
         }
     };
     if let Some(arguments) = &report.skipped_objcopy {
-        tell(format!("\"llvm-objcopy\" \"{}\"\n", arguments.join("\" \"")));
+        print_to_stderr(format!("\"llvm-objcopy\" \"{}\"\n", arguments.join("\" \"")));
     }
     match (&request, &report.container) {
         _ if !verbose => {}
         (BundlerRequest::Bundle(request), Some(header)) => {
             let level = request.compression.unwrap_or_default().level;
-            tell(statistics::of_compressing(header, level, started.elapsed()));
+            print_to_stderr(statistics::of_compressing(header, level, started.elapsed()));
         }
-        (BundlerRequest::Unbundle(..), Some(header)) => tell(statistics::of_decompressing(header, started.elapsed())),
-        (BundlerRequest::Unbundle(..), None) => tell("Uncompressed bundle.\n"),
+        (BundlerRequest::Unbundle(..), Some(header)) => {
+            print_to_stderr(statistics::of_decompressing(header, started.elapsed()))
+        }
+        (BundlerRequest::Unbundle(..), None) => print_to_stderr("Uncompressed bundle.\n"),
         _ => {}
     }
     Ok(report)

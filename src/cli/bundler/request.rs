@@ -125,7 +125,7 @@ fn entry_ids(targets: &[String], unbundle: bool) -> Result<Vec<EntryId>> {
             format!(", unknown target triple '{}'", fields.join("-"))
         });
         let faults: String = kind.into_iter().chain(triple).collect();
-        // A short ID is clang 19's spelling if it is sound, and otherwise gets what LLVM 22 says of any short one.
+        // clang 19 writes IDs with fewer fields, so a sound one is accepted. A faulty one gets LLVM 22's message.
         ensure!(faults.is_empty() || target.split('-').count() >= 5, "{TOO_FEW_FIELDS}");
         ensure!(faults.is_empty(), "invalid target '{target}'{faults}");
         ensure!(can_be_stored, "invalid target '{}'", target.escape_debug());
@@ -139,7 +139,7 @@ fn entry_ids(targets: &[String], unbundle: bool) -> Result<Vec<EntryId>> {
     Ok(ids)
 }
 
-/// Never what the release in `FATLINK_ROCM` cannot load.
+/// How to compress, or `None` for a plain bundle. This never chooses what the release in `FATLINK_ROCM` cannot load.
 fn compression(flags: &BundlerFlags, environment: &BundlerEnvironment, settings: &Settings) -> Result<Option<Options>> {
     if !flags.compress.unwrap_or(environment.compress) {
         return Ok(None);

@@ -25,7 +25,7 @@ pub fn of_compressing(header: &Header, level: i32, elapsed: Duration) -> String 
     )
 }
 
-/// For content whose hash has been checked: a mismatch is an error, and never gets here.
+/// The hashes always match here, since a mismatch has already failed the call.
 pub fn of_decompressing(header: &Header, elapsed: Duration) -> String {
     format!(
         "Compressed bundle format version: {}\n\

@@ -1,15 +1,13 @@
 //! What a call to the linker is for. `ld.lld` gets every kind, and most device links do not say which they are.
 
-use std::path::Path;
-
 use object::elf;
 
 use crate::toolchain::link_line::LinkLine;
-use crate::toolchain::sniff::first_object_head;
+use crate::toolchain::sniff::machine;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum LinkKind {
-    /// No link at all: a build system wants the version, the help or the verdict on an option.
+    /// This is no link. A build system asks for the version or the help, or tests whether an option is accepted.
     Probe,
     Device,
     Host,
@@ -35,7 +33,7 @@ impl LinkKind {
         if line.has(&["b", "format"]) {
             return Self::Host;
         }
-        // With both ends looked at, a stray host object among kernels is reported as such.
+        // The last input is checked too, so that a host object in front of kernels is reported as the stray one.
         let inputs: Vec<_> = line.inputs().map(|(_, path)| path).collect();
         match inputs.iter().copied().find_map(machine) {
             None => Self::Unknown,
@@ -44,10 +42,4 @@ impl LinkKind {
             Some(_) => Self::Host,
         }
     }
-}
-
-fn machine(path: &Path) -> Option<u16> {
-    let head = first_object_head(path);
-    let field = head.strip_prefix(&elf::ELFMAG)?.get(14..16)?;
-    Some(u16::from_le_bytes([field[0], field[1]]))
 }

@@ -25,10 +25,10 @@ const HOST_LINK: &str = "a host link";
 
 pub fn run(invocation: &Invocation, settings: &Settings) -> Result<ExitCode> {
     stand_in::serve(Role::Linker, settings, |stand_in| {
-        // What is wrong with a response file is the real linker's to say; to us it is an input of no known kind.
+        // The real linker will report a bad response file. Until then it counts as an input of no known kind.
         let words = response_files::expand(&invocation.args).unwrap_or_else(|_| invocation.args.clone());
         let line = &LinkLine::parse(&words);
-        let given = stand_in::forwardable(&invocation.args, &words);
+        let given = response_files::repeatable(&invocation.args, &words);
         LinkerCall { stand_in, name: &invocation.name(), line, given }.serve()
     })
 }
@@ -38,6 +38,7 @@ struct LinkerCall<'a, 's> {
     /// The name that we were called by.
     name: &'a str,
     line: &'a LinkLine<'a>,
+    /// The arguments to forward, with their response files not expanded.
     given: &'a [OsString],
 }
 
@@ -67,15 +68,15 @@ impl LinkerCall<'_, '_> {
         let lld = self.stand_in.real_tool(&wanted, &Caller::of_this_process(), reason)?;
 
         let drops_locals = settings.smallest && settings.mode != Mode::Forward && !device_link::needs_locals(self.line);
-        let and_flags = |words: &[OsString]| [words, drops_locals.then(|| "-x".into()).as_slice()].concat();
+        let with_our_flags = |words: &[OsString]| [words, drops_locals.then(|| "-x".into()).as_slice()].concat();
         if !device_link::is_large(self.line, settings) {
-            return self.stand_in.hand_over(&lld, &and_flags(self.given));
+            return self.stand_in.hand_over(&lld, &with_our_flags(self.given));
         }
-        let words = and_flags(self.line.words);
+        let words = with_our_flags(self.line.words);
         let (status, batches) = device_link::run(
             &lld,
             &LinkLine::parse_for(&words, Some(LinkerFamily::Lld)),
-            &and_flags(self.given),
+            &with_our_flags(self.given),
             settings,
         )?;
         self.stand_in.log_line.batches = batches;
@@ -128,7 +129,7 @@ impl LinkerCall<'_, '_> {
         self.stand_in.real_tool(&choice.wanted(settings), &choice.caller, reason.to_owned())
     }
 
-    /// The output of `-r` is no finished file, and is left to the link that takes it.
+    /// The output of `-r` is not a finished file, so the report of `run` must not judge it.
     fn note_work(&mut self, work: Work) {
         self.stand_in.note_work(if self.line.is_relocatable() { Work::Other } else { work }, &[self.line.output()]);
     }

@@ -28,7 +28,7 @@ struct EntryTotals {
 }
 
 struct Listing<'a> {
-    /// Those of `fatlink pack`.
+    /// The archives that `fatlink pack` made, with their members.
     archives: Vec<(&'a Path, Vec<Member>)>,
     files: Vec<(&'a TreeFile, Listed)>,
     unexamined: UnexaminedFiles<'a>,
@@ -38,7 +38,7 @@ pub fn summary(paths: &[PathBuf], only_totals: bool, style: ReportStyle, failure
     let (archives, others): (Vec<_>, Vec<_>) = paths.iter().cloned().partition(|path| names_an_archive(path));
     let archives =
         archives.iter().filter_map(|path| Some((path.as_path(), failures.note(pack::list(path))?))).collect();
-    // An array is printed even where no path leads anywhere.
+    // `--json` prints its array even if none of the paths exists.
     let tree = Tree::collect(&others, |error| failures.add(error));
     let tree = failures.note(tree).unwrap_or_default();
     let results = tree.files.iter().zip(tree.map(&|_| (), |file, _| list(file)));
@@ -54,7 +54,8 @@ pub fn summary(paths: &[PathBuf], only_totals: bool, style: ReportStyle, failure
         (false, _) => listing.write(&mut text, only_totals)?,
     }
     if style.json {
-        // The rows are entries, and a file whose entries lie elsewhere must not pass for one without code.
+        // The array has rows only for entries. A file that was skipped, or whose code lies in other files, is named on
+        // standard error so that it does not pass for one without code.
         let elsewhere = listing.files.iter().filter(|(_, listed)| listed.entries.is_empty());
         let notes = elsewhere.filter_map(|(file, listed)| Some((file.path(), listed.whereabouts.clone()?)));
         let skipped = listing.unexamined.remarks.iter().filter(|(_, remark)| remark != NO_CODE).cloned();
@@ -72,7 +73,7 @@ fn names_an_archive(path: &Path) -> bool {
     path == Path::new("-") || start().is_ok_and(|start| is_archive(&start))
 }
 
-/// Every HIP bundle has an empty entry for the host.
+/// The entries without the empty one for the host, which every HIP bundle has.
 fn shown(entries: &[ListedEntry]) -> Vec<&ListedEntry> {
     entries.iter().filter(|entry| entry.size > 0 || entry.target.processor != "host").collect()
 }
@@ -110,7 +111,7 @@ impl Listing<'_> {
         json!({"archives": archives, "gpus": by_gpu, "skipped": self.unexamined.json, "totals": all})
     }
 
-    /// For each GPU, and for all.
+    /// The totals for each GPU, and for all of them.
     fn totals(&self) -> (BTreeMap<&str, EntryTotals>, EntryTotals) {
         let (mut by_gpu, mut all) = (BTreeMap::<_, EntryTotals>::new(), EntryTotals::default());
         for entry in self.files.iter().flat_map(|(_, listed)| shown(&listed.entries)) {

@@ -118,19 +118,20 @@ pub struct CompressOptions {
 }
 
 impl CompressOptions {
-    fn or(self, settings: &Settings) -> Compressing {
+    fn resolve(self, settings: &Settings) -> Compressing {
         let Self { smallest, for_download, strip_debug, self_inflating, wrap, releases } = self;
         let effort = Effort { smallest: smallest || settings.smallest, for_download, strip_debug };
-        Compressing { effort, wrap, self_inflating, runtimes: releases.or(settings) }
+        Compressing { effort, wrap, self_inflating, runtimes: releases.resolve(settings) }
     }
 }
 
 impl RewriteCommand {
     pub fn run(self, settings: &Settings) -> Result<ExitCode> {
         match self {
-            Self::Compress { rewriting, options } => {
-                rewriting.output_options.style.report(|failures| rewriting.compress(&options.or(settings), failures))
-            }
+            Self::Compress { rewriting, options } => rewriting
+                .output_options
+                .style
+                .report(|failures| rewriting.compress(&options.resolve(settings), failures)),
             Self::Decompress { rewriting } => rewriting.output_options.style.report(|failures| {
                 let reports = rewriting.run("decompressing", failures, decompress)?;
                 Ok(rewriting.summary(reports, "decompressed", failures))
@@ -241,5 +242,5 @@ pub fn compress_in_place(
         output_options: OutputOptions { style, ..OutputOptions::default() },
         allow_larger_download: false,
     }
-    .compress(&options.or(settings), failures)
+    .compress(&options.resolve(settings), failures)
 }

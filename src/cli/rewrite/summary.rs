@@ -1,4 +1,4 @@
-//! What the commands that rewrite tell: the files that changed, each reason why others did not, and the totals.
+//! The report of the commands that rewrite: the files that changed, each reason why others did not, and the totals.
 
 use std::path::{Path, PathBuf};
 
@@ -53,7 +53,7 @@ pub fn of(
             Outcome::Unchanged if *is_named || wording.verbose => remark("nothing to change".to_owned()),
             Outcome::NoDeviceCode | Outcome::Unchanged => {}
             Outcome::Skipped(reason) => remark(format!("skipped: {reason}")),
-            // Whoever tries a command first wants to see all that it would delete.
+            // A dry run names every file that it would delete, since that is what the user wants to check.
             Outcome::Removed { .. } if wording.dry_run => text += &line_about(path, "removed"),
             Outcome::Removed { .. } => remark("removed".to_owned()),
             Outcome::Rewritten { before, after, left } => {
@@ -94,7 +94,8 @@ pub fn of(
     Summary { text, json }
 }
 
-/// Counts the members of a wheel among the files, each with whether it was named.
+/// Sorts the reports into files and wheels. A wheel's members count as files. The flag says that the user named the
+/// file.
 fn flatten_wheels(
     reports: Vec<Report>,
     files: &mut Vec<(PathBuf, bool, Done)>,

@@ -74,7 +74,8 @@ fn print_shim(directory: &Path, settings: &Settings) -> Result<ExitCode> {
     let shim = Shim::create(directory)?;
     let mut assignments = shim.variables_for_compilers(settings)?;
     assignments.extend(shim.variables_for_scripts());
-    // Within a run, the library is there already, and the run must go on seeing the calls.
+    // Tensile prefers an installed ROCm to PATH, so only the preloaded library reaches its calls. Within a run, the
+    // run's own library is loaded already, and must stay so that the run goes on seeing the calls.
     let is_in_a_run = settings.run_directory.as_ref().is_some_and(|run| run.join(RUN_LOG).exists());
     if shim::rocm_outranks_path() && !is_in_a_run {
         let log = settings.log.as_deref().map(std::path::absolute).transpose()?;

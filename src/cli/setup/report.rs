@@ -14,6 +14,7 @@ use crate::io::quoted;
 use crate::settings::Role;
 use crate::sys::conventions::shell_word;
 
+/// The command that the report suggests for code objects that went into no bundle.
 const COMPRESS: &str = "fatlink compress --rocm 6.2 --wrap";
 
 const MOST_REASONS: usize = 8;
@@ -30,7 +31,7 @@ pub struct BuildReport {
     saved_in_bundles: u64,
     uncompressed: UncompressedCode,
     pub unwatched_programs: Vec<PathBuf>,
-    /// The reason, and what to do about it.
+    /// Why the library could not be preloaded, and what the user can do about it.
     pub why_not_preloaded: Option<String>,
 }
 
@@ -99,7 +100,7 @@ impl BuildReport {
         self.forwarded.values().map(|totals| totals.calls).sum()
     }
 
-    /// Returns whether there were any.
+    /// Returns whether there were any calls.
     fn write_calls(&self, out: &mut fmt::Formatter) -> Result<bool, fmt::Error> {
         let (native, forwarded) = (self.native_calls(), self.forwarded_calls());
         if native + forwarded == 0 {

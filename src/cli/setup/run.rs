@@ -32,7 +32,7 @@ pub fn run(
     style: ReportStyle,
     settings: &Settings,
 ) -> Result<ExitCode> {
-    // Builds change directory, so they need the log's whole path.
+    // Builds change directory, so they need the log's absolute path.
     let users_log = settings.log.as_deref().map(|log| path::absolute(log).at(log)).transpose()?;
     let chosen_shim = chosen_shim.map(Shim::create).transpose()?;
     let directory = RunDirectory::in_first_usable_place(chosen_shim.as_ref(), users_log.as_deref())?;
@@ -65,7 +65,7 @@ pub fn run(
 }
 
 impl RunDirectory {
-    /// Build farms give their builds no home, and some forbid running code from `/tmp`.
+    /// Tries several directories, since build farms give their builds no home and some forbid running code from `/tmp`.
     fn in_first_usable_place(shim: Option<&Shim>, users_log: Option<&Path>) -> Result<Self> {
         let places = [env::temp_dir()].into_iter().chain(SPARE_TEMPORARY_DIRECTORIES.iter().map(PathBuf::from));
         let places = places.chain(cache_directory()).chain([".".into()]);

@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use object::read::elf::ElfFile64;
-use object::{Endianness, Object, ObjectKind, ObjectSection, ObjectSymbol};
+use object::{LittleEndian as LE, elf};
 
 use crate::cli::log::{LogLine, Route, Work};
+use crate::formats::bundle;
+use crate::formats::elf::Elf;
 use crate::io::Input;
 
-/// Why a host link is not even looked at when it ends.
+/// The reason for a host link whose output we did not try to compress.
 const NOT_TRIED: &str = "the link names no runtime, or compressing is switched off; FATLINK_ROCM names a release";
 
 #[derive(Default)]
@@ -71,26 +72,26 @@ impl UncompressedCode {
 }
 
 /// Returns the size of the file, if it is an ELF file that passes `test`.
-fn examine(path: &Path, test: fn(&ElfFile64<Endianness>) -> bool) -> Option<u64> {
+fn examine(path: &Path, test: fn(&Elf) -> bool) -> Option<u64> {
     // Opening a pipe could wait for ever.
     let bytes = path.is_file().then(|| Input::open(path).ok())??;
-    test(&ElfFile64::parse(&bytes[..]).ok()?).then_some(bytes.len() as u64)
+    test(&Elf::parse(&bytes).ok()?).then_some(bytes.len() as u64)
 }
 
-/// Tensile also links one-line probes of the assembler, which have no kernel descriptor.
-fn has_kernels(file: &ElfFile64<Endianness>) -> bool {
-    let is_for_gpu = file.elf_header().e_machine.get(file.endian()) == object::elf::EM_AMDGPU;
-    is_for_gpu
-        && file.kind() == ObjectKind::Dynamic
-        && file.dynamic_symbols().any(|symbol| symbol.name_bytes().is_ok_and(|name| name.ends_with(b".kd")))
+/// Whether it is a code object with kernels. Tensile also links one-line probes of the assembler, which have none.
+fn has_kernels(file: &Elf) -> bool {
+    let Ok(symbols) = file.object_table().and_then(|table| Ok(table.symbols(LE, file.file, elf::SHT_DYNSYM)?)) else {
+        return false;
+    };
+    let is_descriptor = |symbol| symbols.symbol_name(LE, symbol).is_ok_and(|name| name.ends_with(b".kd"));
+    file.header.machine == elf::EM_AMDGPU && symbols.iter().any(is_descriptor)
 }
 
-fn starts_with_plain_bundle(file: &ElfFile64<Endianness>) -> bool {
-    let device_code = file.section_by_name(".hip_fatbin").and_then(|section| section.data().ok());
-    device_code.is_some_and(|bytes| bytes.starts_with(b"__CLANG_OFFLOAD_BUNDLE__"))
+fn starts_with_plain_bundle(file: &Elf) -> bool {
+    file.section_named(".hip_fatbin").is_some_and(|section| file.bytes(section).starts_with(bundle::MAGIC.as_bytes()))
 }
 
-/// Reasons that differ only in the file that they name belong together.
+/// Drops the quoted paths from a reason, so that reasons which differ only in those are counted together.
 pub fn without_file_names(reason: &str) -> String {
     let parts = reason.split(": ").filter(|part| !(part.starts_with('\'') && part.ends_with('\'')));
     parts.collect::<Vec<_>>().join(": ")

@@ -5,12 +5,13 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::fs;
+use std::path::PathBuf;
 
 use crate::toolchain::LinkerFamily;
 use crate::toolchain::link_line::LinkLine;
 
-/// In its own layout, lld takes these symbols from the last segments, which would be the device code's. A conditional
-/// keeps a value relative to its section, and `MAX` does not.
+/// In its default layout, lld takes these symbols from the last segments, which would now be the device code's. The
+/// values use conditionals because those keep a symbol relative to its section, which `MAX` does not.
 const LLD_BOUNDARIES: [([&str; 2], &str); 3] = [
     (
         ["etext", "_etext"],
@@ -30,7 +31,7 @@ impl UserScripts {
         let words = |name| {
             let mut candidates =
                 [name].into_iter().map(Into::into).chain(directories.iter().map(|directory| directory.join(name)));
-            let text = candidates.find_map(|path: std::path::PathBuf| fs::read(path).ok()).unwrap_or_default();
+            let text = candidates.find_map(|path: PathBuf| fs::read(path).ok()).unwrap_or_default();
             let is_separator = |letter: char| !letter.is_ascii_alphanumeric() && !"._-".contains(letter);
             String::from_utf8_lossy(&text).split(is_separator).map(String::from).collect()
         };
@@ -52,7 +53,8 @@ impl UserScripts {
     }
 }
 
-/// If the user's scripts replace the default layout, this one must follow them. Otherwise it must come first.
+/// The script's text. If the user's scripts replace the default layout, it must follow them on the line. Otherwise it
+/// must come first.
 pub fn script(sections: &BTreeSet<String>, family: LinkerFamily, user: &UserScripts) -> String {
     let sections: String = sections.iter().map(|name| format!("  {name} : {{ *({name}) }}\n")).collect();
     let position = match family {

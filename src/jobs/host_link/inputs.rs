@@ -1,6 +1,6 @@
 //! The files that a host link reads, found as the linker finds them.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::fs;
 use std::ops::Range;
@@ -15,7 +15,7 @@ use crate::toolchain::sniff;
 /// This limits scripts that name scripts, and thin archives inside thin archives.
 const MOST_NESTING: usize = 16;
 
-/// A larger file with the name of a shared library is one, and not a script such as `libc.so`.
+/// A file named like a shared library may be a linker script, as `libc.so` is. One larger than this is not examined.
 const LARGEST_LIBRARY_SCRIPT: u64 = 8 << 10;
 
 /// The libraries that load device code, as `-l` names them.
@@ -24,7 +24,7 @@ const RUNTIMES: [&str; 2] = ["amdhip64", "sycl"];
 pub struct LinkInputs {
     /// A file that the line names twice is here twice.
     pub files: Vec<LinkInput>,
-    /// True also of a runtime that only the linker can find, in its built-in directories.
+    /// Whether the line names a HIP or SYCL runtime, even one that lies in the linker's built-in directories.
     pub has_runtime: bool,
 }
 
@@ -41,7 +41,7 @@ impl LinkInputs {
         let mut search = InputSearch {
             directories: line.library_directories(),
             static_only: false,
-            libraries: Vec::new(),
+            libraries: HashMap::new(),
             opened: HashSet::new(),
             files: Vec::new(),
         };
@@ -63,7 +63,7 @@ impl LinkInputs {
                 LinkArgument::Option { .. } => {}
             }
         }
-        let has_runtime = search.libraries.iter().any(|(name, ..)| is_runtime(name))
+        let has_runtime = search.libraries.keys().any(|(name, _)| is_runtime(name))
             || search.files.iter().any(|file| is_runtime_file(&file.path));
         Self { files: search.files, has_runtime }
     }
@@ -85,8 +85,8 @@ impl LinkInputs {
 struct InputSearch {
     directories: Vec<PathBuf>,
     static_only: bool,
-    /// Drivers repeat their libraries, and each search costs a system call for every directory.
-    libraries: Vec<(Vec<u8>, bool, Option<LinkInput>)>,
+    /// What each `-l` found, by its name and `static_only`. Drivers repeat libraries, and a search is slow.
+    libraries: HashMap<(Vec<u8>, bool), Option<LinkInput>>,
     opened: HashSet<PathBuf>,
     files: Vec<LinkInput>,
 }
@@ -126,16 +126,15 @@ impl InputSearch {
 
     fn add_library(&mut self, name: &OsStr, words: Option<Range<usize>>, depth: usize) {
         let name = to_bytes(name);
-        let known =
-            self.libraries.iter().find(|(known, static_only, _)| known == name && *static_only == self.static_only);
-        let found = known.map(|(.., found)| found.clone()).unwrap_or_else(|| {
+        let key = (name.to_vec(), self.static_only);
+        let found = self.libraries.get(&key).cloned().unwrap_or_else(|| {
             let [shared, archive] = [&b".so"[..], b".a"].map(|suffix| [b"lib", name, suffix].concat());
             let found = match name.strip_prefix(b":") {
                 Some(exact) => self.search(&[exact]),
                 None if self.static_only => self.search(&[&archive]),
                 None => self.search(&[&shared, &archive]),
             };
-            self.libraries.push((name.to_vec(), self.static_only, found.clone()));
+            self.libraries.insert(key, found.clone());
             found
         });
         self.add(found, words, depth);

@@ -32,7 +32,7 @@ use crate::toolchain::{Caller, LinkerFamily, RealTool, WantedTool};
 /// LLVM reads a smaller file rather than map it.
 const LEAST_MAPPED_BY_LLD: u64 = 16 << 10;
 
-/// A link whose route is settled.
+/// A host link that has been planned and not yet run.
 pub struct HostLink<'a> {
     linker: &'a RealTool,
     output: &'a Path,
@@ -60,8 +60,11 @@ impl<'a> HostLink<'a> {
         let (mut compression, mut range) = (None, RangeFindings::default());
         // An object made by `-r` meets its runtime, and the 2 GiB limit, in a later link.
         if settings.mode != Mode::Forward && !line.is_relocatable() {
-            compression = settings.host_compress.then(|| Compressing::from_settings(settings));
-            compression.iter_mut().for_each(|compression| compression.runtimes.linked = inputs.runtimes());
+            compression = settings.host_compress.then(|| {
+                let mut compression = Compressing::from_settings(settings);
+                compression.runtimes.linked = inputs.runtimes();
+                compression
+            });
             range = relocation_range::keep_in_range(linker, line, &inputs, compression.as_ref(), &mut revised)?;
         }
         let names_a_runtime = inputs.has_runtime || settings.rocm.is_some() || settings.oneapi.is_some();
@@ -75,7 +78,7 @@ impl<'a> HostLink<'a> {
         })
     }
 
-    /// Whether the real linker can simply be left to it, as with nearly every link that is not for a GPU.
+    /// Whether the call can be handed over with nothing to do afterwards, as nearly every link without device code can.
     pub fn is_ordinary(&self) -> bool {
         self.compression.is_none()
             && self.batching.is_none()
@@ -83,7 +86,7 @@ impl<'a> HostLink<'a> {
             && self.revised.is_as_given()
     }
 
-    /// Links on our streams.
+    /// Runs the real linker, and compresses its output.
     pub fn run(self) -> Result<HostLinkResult> {
         let old_output = version_of(self.output);
         let batch::BatchedLink { status, batches } = batch::link(self.linker, self.revised, self.batching)?;
@@ -91,10 +94,11 @@ impl<'a> HostLink<'a> {
         // Should we have misread the line, the file that we take for the output is not ours to rewrite.
         let written = status.success() && version_of(self.output).is_some_and(|new| Some(new) != old_output);
         let compressed = self.compression.filter(|_| written).map(|compression| {
-            // The linker's output is still there and is right, so the build goes on.
+            // If compressing fails, the linker's output is still there and is right, so the build goes on.
             let compressed =
                 fs::canonicalize(self.output).at(self.output).and_then(|file| compress_file(&file, None, &compression));
             match (compressed.unwrap_or_else(|error| Outcome::Skipped(format!("{error:#}"))), self.range.saved_bytes) {
+                // The inputs were compressed before the link, so the saving is theirs.
                 (Outcome::Unchanged, saved @ 1..) => {
                     let after = fs::metadata(self.output).map_or(0, |file| file.len());
                     Outcome::Rewritten { before: after + saved, after, left: None }
@@ -114,7 +118,7 @@ impl<'a> HostLink<'a> {
 fn batching(linker: &RealTool, line: &LinkLine, inputs: &LinkInputs, settings: &Settings) -> Option<Batching> {
     let count = line.inputs().count();
     let requested = settings.batch_size.is_some_and(|size| count > size);
-    // Most links are not worth asking the kernel for its limit.
+    // The first test spares ordinary links from asking the kernel for its limit.
     let crowded = count > batch::DEFAULT_SIZE && count > batch::mappable_files();
     if !requested && !crowded {
         return None;
@@ -138,7 +142,7 @@ fn batching(linker: &RealTool, line: &LinkLine, inputs: &LinkInputs, settings: &
     Some(Batching { linker, size: settings.batch_size.unwrap_or(batch::DEFAULT_SIZE), needed, exact: false })
 }
 
-/// Changes whenever a regular file is written or replaced.
+/// This value changes whenever a regular file is written or replaced.
 fn version_of(path: &Path) -> Option<(FileId, (i64, u32))> {
     files::metadata(path).ok().filter(|file| file.is_file()).map(|file| (files::identity(&file), files::changed(&file)))
 }

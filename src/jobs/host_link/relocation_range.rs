@@ -2,8 +2,8 @@
 //!
 //! Linkers put device code among the read-only data, between code and data that reach each other through 32-bit
 //! offsets. Device code itself is reached only through 64-bit pointers, so it can lie anywhere. GNU ld and lld take a
-//! script that moves it behind everything else, should the link fail without. gold and mold take no such script, and get
-//! compressed copies of their inputs.
+//! script that moves it behind everything else, should the link fail without. gold and mold take no such script, and
+//! get compressed copies of their inputs.
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
@@ -25,13 +25,13 @@ use crate::toolchain::revised_line::RevisedLine;
 use crate::toolchain::{LinkerFamily, RealTool};
 
 const RANGE: u64 = 2 << 30;
-/// This leaves room for padding and for the tables that the linker adds.
+/// From this size on, a link may fail. The margin is for padding and for the tables that the linker adds.
 const NEARLY_OUT_OF_RANGE: u64 = RANGE / 8 * 7;
-/// From here on, the range is named as the cause of a failure.
+/// From this size on, we tell the user that the range is why a link failed.
 const OUT_OF_RANGE: u64 = RANGE - (16 << 20);
 
-/// Inputs smaller than this in all are not looked into. Zero-filled data takes no room in a file, so a link that is
-/// known to be for a GPU gets the lower bound.
+/// The inputs are not surveyed if their sizes add up to less. Zero-filled data takes no room in a file, so smaller
+/// inputs can pass the range too. A link that names a GPU runtime is therefore surveyed from the lower size on.
 const WORTH_A_SURVEY: u64 = 1 << 30;
 const WORTH_A_SURVEY_WITH_A_RUNTIME: u64 = 128 << 20;
 
@@ -78,7 +78,7 @@ pub(super) fn keep_in_range(
     if let Some(family @ (LinkerFamily::Gnu | LinkerFamily::Lld)) = linker.family() {
         let script =
             revised.write("device-code-last.ld", device_code_last::script(&survey.sections, family, &scripts))?;
-        // The survey is an upper bound, and a link that works as it stands is not ours to lay out.
+        // The survey is only an upper bound, and a link that works without the script must keep its layout.
         revised.add_on_failure(vec!["-T".into(), script.into()], scripts.replace_default());
         return Ok(RangeFindings::default());
     }
@@ -97,7 +97,8 @@ pub(super) fn keep_in_range(
     Ok(RangeFindings { saved_bytes: saved, out_of_range: still_past.then_some(OutOfRange { device_bytes, obstacle }) })
 }
 
-/// Gives the bytes saved, and the first reason why a file was left as it is.
+/// Puts compressed copies in place of the inputs. Returns the bytes saved, and the first reason why a file stayed
+/// plain.
 fn compress_inputs(
     with_device_code: &[&LinkInput],
     inputs: &LinkInputs,
@@ -149,7 +150,7 @@ impl SizeSurvey {
     /// Reads section tables only. Tells whether the file has device code.
     fn add_file(&mut self, file: &LinkInput) -> bool {
         let before = self.device_bytes;
-        // What cannot be read is the linker's to complain of.
+        // The linker will report a file that cannot be read.
         let Ok(input) = Input::open(&file.path) else { return false };
         match ar::members(&input) {
             Ok(members) => {
