@@ -49,6 +49,24 @@ pub fn for_each<T: Send>(items: &mut [T], work: impl Fn(&mut T) + Sync + Send) {
     if count() > 1 { items.par_iter_mut().with_max_len(1).for_each(work) } else { items.iter_mut().for_each(work) }
 }
 
+/// Maps `items` side by side, as far as threads of the pool are free. The error is that of the first item in order that
+/// fails, and no later item is started after it.
+pub fn try_map<'a, T: Sync, R: Send, E: Send>(
+    items: &'a [T],
+    work: impl Fn(&'a T) -> Result<R, E> + Sync,
+) -> Result<Vec<R>, E> {
+    if count() == 1 {
+        return items.iter().map(work).collect();
+    }
+    let first_failure = AtomicUsize::new(usize::MAX);
+    let attempt = |(index, item)| {
+        let is_needed = index < first_failure.load(Ordering::Relaxed);
+        is_needed.then(|| work(item).inspect_err(|_| _ = first_failure.fetch_min(index, Ordering::Relaxed)))
+    };
+    let results: Vec<_> = items.par_iter().enumerate().map(attempt).collect();
+    results.into_iter().flatten().collect()
+}
+
 /// As [`parallel_up_to`], but on this thread alone where `bytes` are too few to be worth another.
 pub fn parallel_if_large<T: Send>(bytes: u64, work: impl FnOnce() -> T + Send) -> T {
     parallel_up_to((bytes / LEAST_SHARED).try_into().unwrap_or(usize::MAX), work)

@@ -27,7 +27,7 @@ const ARCHITECTURES: &str = "aarch64* amd64 amdgcn amdgpu* amdil amdil64 arc arm
 /// Operating systems that stand where the vendor should in triples such as `x86_64-linux-gnu`.
 const SYSTEMS: [&str; 5] = ["linux", "windows", "freebsd", "amdhsa", "cuda"];
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct EntryId {
     pub kind: String,
     /// Architecture, vendor, OS and environment, as they are stored.
@@ -131,7 +131,7 @@ impl EntryId {
     }
 
     /// Equal for all spellings of one triple, whatever its subarchitecture.
-    fn triple_meaning(&self) -> [&str; 4] {
+    pub fn triple_meaning(&self) -> [&str; 4] {
         shift_missing_vendor(self.triple.each_ref().map(String::as_str)).map(|field| match field {
             "unknown" => "",
             "amd64" => "x86_64",

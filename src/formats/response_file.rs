@@ -22,31 +22,42 @@ pub fn split(bytes: &[u8], quoting: Quoting) -> Result<Vec<Vec<u8>>> {
     let mut args = Vec::new();
     let mut current: Option<Vec<u8>> = None;
     let mut open_quote = None;
-    let mut bytes = text.iter().copied().peekable();
-    while let Some(byte) = bytes.next() {
+    let mut rest = &text[..];
+    while let Some(&byte) = rest.split_off_first() {
         if open_quote.is_none() && b" \t\r\n".contains(&byte) {
             args.extend(current.take());
             continue;
         }
         let arg = current.get_or_insert_default();
         match byte {
-            b'\\' if is_gnu => arg.push(bytes.next().unwrap_or(b'\\')),
+            b'\\' if is_gnu => arg.push(*rest.split_off_first().unwrap_or(&byte)),
             b'\\' => {
-                let run = 1 + iter::from_fn(|| bytes.next_if_eq(&b'\\')).count();
-                let is_before_quote = bytes.peek() == Some(&b'"');
+                let run = 1 + take_run(&mut rest, |next| next == b'\\').len();
+                let is_before_quote = rest.starts_with(b"\"");
                 arg.extend(iter::repeat_n(b'\\', if is_before_quote { run / 2 } else { run }));
-                arg.extend(bytes.next_if(|_| is_before_quote && run % 2 == 1));
+                if is_before_quote && run % 2 == 1 {
+                    arg.extend(rest.split_off_first());
+                }
             }
-            _ if open_quote == Some(byte) => match bytes.next_if(|&next| next == byte && !is_gnu) {
-                Some(quote) => arg.push(quote),
-                None => open_quote = None,
-            },
+            _ if open_quote == Some(byte) && !is_gnu && rest.starts_with(b"\"") => arg.extend(rest.split_off_first()),
+            _ if open_quote == Some(byte) => open_quote = None,
             _ if open_quote.is_none() && (byte == b'"' || (byte == b'\'' && is_gnu)) => open_quote = Some(byte),
-            _ => arg.push(byte),
+            _ => {
+                arg.push(byte);
+                // A link's list has megabytes, so they are copied in runs. White space and quotes sort below `(`.
+                arg.extend_from_slice(take_run(&mut rest, |next| next >= b'(' && next != b'\\'));
+            }
         }
     }
     args.extend(current);
     Ok(args)
+}
+
+/// Takes the leading bytes that `belongs` accepts off `text`.
+fn take_run<'a>(text: &mut &'a [u8], belongs: impl Fn(u8) -> bool) -> &'a [u8] {
+    let (run, rest) = text.split_at(text.iter().position(|&byte| !belongs(byte)).unwrap_or(text.len()));
+    *text = rest;
+    run
 }
 
 /// A text file's bytes as LLVM reads them: a UTF-8 mark is dropped, and marked UTF-16 becomes UTF-8.

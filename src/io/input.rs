@@ -51,7 +51,8 @@ impl Input {
         Self { path: path.to_owned(), metadata: metadata.clone(), bytes: Bytes::Shared(content) }
     }
 
-    pub(super) fn load(mut file: File, path: &Path) -> io::Result<Self> {
+    /// Takes a file that is open already.
+    pub fn load(mut file: File, path: &Path) -> io::Result<Self> {
         let metadata = files::metadata_of(&file)?;
         let bytes = match metadata.len() {
             size if size == 0 || !metadata.is_file() => drain(file, path)?,

@@ -3,6 +3,8 @@
 //! A section is named `__CLANG_OFFLOAD_BUNDLE__` and the ID, and is marked for the linker to exclude.
 //! The host's own section holds one zero byte, which stands for the object without these sections.
 
+use std::collections::HashSet;
+
 use anyhow::{Context, Result};
 use object::elf::{ELFMAG, SHF_ALLOC, SHF_EXCLUDE};
 
@@ -39,7 +41,9 @@ pub fn is_placeholder(entry: &Entry) -> bool {
 
 /// The `host` object with a section for each entry. Sections that it had for the same IDs are replaced.
 pub fn bundle<'a>(host: &'a [u8], entries: &[(&EntryId, &'a [u8])]) -> Result<Joined<'a>> {
-    let is_replaced = |old: EntryId| entries.iter().any(|(new, _)| **new == old || (new.is_host() && old.is_host()));
+    let new_ids: HashSet<&EntryId> = entries.iter().map(|&(id, _)| id).collect();
+    let has_new_host = new_ids.iter().any(|id| id.is_host());
+    let is_replaced = |old: EntryId| new_ids.contains(&old) || (has_new_host && old.is_host());
     let added =
         entries.iter().map(|&(id, payload)| (format!("{MAGIC}{id}"), if id.is_host() { &[0] } else { payload }));
     with_entries(host, is_replaced, added.collect())
@@ -72,10 +76,11 @@ fn elf_with_entries<'a>(
     let id_of = |section: &Section| entry_id(section.name, section.has_flag(SHF_ALLOC));
     let (removed, kept): (Vec<_>, Vec<_>) = (0..elf.sections.len())
         .partition(|&index| index != elf.names && id_of(&elf.sections[index]).is_some_and(&is_removed));
+    let kept_names: HashSet<usize> = kept.iter().map(|&index| elf.sections[index].name_offset).collect();
     let names = revision.names()?;
     for offset in removed.iter().map(|&index| elf.sections[index].name_offset) {
         // Only the magic is erased, and not where it ends a longer name, since string tables share tails.
-        if offset > 0 && names[offset - 1] == 0 && kept.iter().all(|&index| elf.sections[index].name_offset != offset) {
+        if offset > 0 && names[offset - 1] == 0 && !kept_names.contains(&offset) {
             names[offset..offset + MAGIC.len()].fill(0);
         }
     }

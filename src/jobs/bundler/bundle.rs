@@ -6,10 +6,13 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::{BundlerReport, EntryFile};
-use crate::base::{Joined, Source};
+use crate::base::{Joined, Source, threads};
 use crate::formats::bundle::{Layout, MAGIC, binary, object, text};
 use crate::formats::compressed::{self, Options};
 use crate::io::{AtPath, Contiguous, Input, Output};
+
+/// This many small inputs are read in the time that another thread takes to start.
+const INPUTS_PER_THREAD: usize = 128;
 
 pub struct Bundling {
     pub layout: Layout,
@@ -23,7 +26,9 @@ pub struct Bundling {
 
 pub fn bundle(request: &Bundling) -> Result<BundlerReport> {
     let targets = &request.targets;
-    let inputs = targets.iter().map(|target| Input::open_or_stdin(&target.file)).collect::<Result<Vec<_>>>()?;
+    let inputs = threads::parallel_up_to(targets.len() / INPUTS_PER_THREAD, || {
+        threads::try_map(targets, |target| Input::open_or_stdin(&target.file))
+    })?;
     let mut report =
         BundlerReport { input_bytes: inputs.iter().map(|input| input.size()).sum(), ..BundlerReport::default() };
     let entries: Vec<_> = targets.iter().zip(&inputs).map(|(target, input)| (&target.id, &**input)).collect();

@@ -81,21 +81,26 @@ pub fn unbundle(request: &Unbundling, layout: Layout) -> Result<BundlerReport> {
     Ok(report)
 }
 
-/// Gives each entry, in LLVM's order, to the first open request that it serves. Returns the rest too.
+/// Gives each entry, in LLVM's order, to the first unanswered request that it serves. Returns those pairs, and the
+/// requests that are left.
 fn assign<'a>(bundles: &BundleFile, request: &'a Unbundling) -> (Vec<(usize, &'a EntryFile)>, Vec<&'a EntryFile>) {
-    let named = request.targets.iter().enumerate().map(|(index, target)| (target.id.to_string(), index));
-    let mut open: HashMap<&str, Vec<usize>> = HashMap::new();
-    for (_, index) in llvm_order(named, |(name, _)| name) {
-        open.entry(&request.targets[index].id.processor).or_default().push(index);
+    // An entry can serve only requests of its own group, so it is not tried against thousands of others.
+    fn group(id: &EntryId) -> (&str, [&str; 4]) {
+        (&id.processor, id.triple_meaning())
     }
-    let matches = bundles.ids().enumerate().filter_map(|(item, stored)| {
-        let stored = EntryId::parse(stored);
-        let candidates = open.get_mut(stored.processor.as_str())?;
-        let served = |&index: &usize| stored.serves(&request.targets[index].id, request.hip_is_openmp);
-        Some((item, &request.targets[candidates.remove(candidates.iter().position(served)?)]))
+    let stored_ids = Vec::from_iter(bundles.ids().map(EntryId::parse));
+    let named = request.targets.iter().enumerate().map(|(index, target)| (target.id.to_string(), index));
+    let mut unanswered: HashMap<_, Vec<usize>> = HashMap::new();
+    for (_, index) in llvm_order(named, |(name, _)| name) {
+        unanswered.entry(group(&request.targets[index].id)).or_default().push(index);
+    }
+    let matches = stored_ids.iter().enumerate().filter_map(|(entry, stored)| {
+        let candidates = unanswered.get_mut(&group(stored))?;
+        let is_served = |&index: &usize| stored.serves(&request.targets[index].id, request.hip_is_openmp);
+        Some((entry, &request.targets[candidates.remove(candidates.iter().position(is_served)?)]))
     });
     let matches = matches.collect();
-    let mut missing: Vec<_> = open.into_values().flatten().collect();
+    let mut missing: Vec<_> = unanswered.into_values().flatten().collect();
     missing.sort_unstable();
     (matches, missing.into_iter().map(|index| &request.targets[index]).collect())
 }

@@ -6,10 +6,8 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use anyhow::{Result, ensure};
-use rayon::prelude::*;
 
 use crate::base::{Source, threads};
 use crate::formats::code_object::Unsupported;
@@ -17,8 +15,8 @@ use crate::formats::linker::{LinkedImage, NamePool, ParseWorkspace, PooledNames}
 use crate::io::{AtPath, Input, Stamp};
 use crate::sys::files::{self, FileExt};
 
-/// Fewer objects than this are read before another thread could start.
-const LEAST_SHARED: usize = 16;
+/// This many objects are read in the time that another thread takes to start.
+const OBJECTS_PER_THREAD: usize = 16;
 
 /// A larger file is mapped, so that the first pass touches none of its code.
 const LARGEST_READ: u64 = 256 << 10;
@@ -32,53 +30,39 @@ pub struct InputFile<'a> {
 
 pub struct ScannedInputs<'a, T> {
     pub files: Vec<InputFile<'a>>,
-    /// There is one of these for each file.
+    /// What was read from each file.
     pub found: Vec<T>,
     pub names: PooledNames,
 }
 
-/// What `read` makes of each file. If any fails, the error is that of the first in order.
+/// The first pass, which gives each file's bytes to `read`. If any fails, the error is that of the first in order.
 pub fn scan<T: Send>(
     paths: &[PathBuf],
     read: impl Fn(&[u8], &Path, &mut ParseWorkspace) -> Result<T> + Sync,
 ) -> Result<ScannedInputs<'_, T>> {
     let pool = NamePool::default();
-    let first_failure = AtomicUsize::new(usize::MAX);
     let read_file = |(workspace, buffer): &mut (ParseWorkspace, Vec<u8>), path| {
-        let file = InputFile::new(path)?;
-        let found = if file.size > LARGEST_READ {
-            read(&Input::open(path)?, path, workspace)?
+        let (input, file) = InputFile::open(path)?;
+        let found = if input.size > LARGEST_READ {
+            read(&Input::load(file, path)?, path, workspace)?
         } else {
-            let bytes = file.read_whole(buffer)?;
-            read(bytes, path, workspace)?
+            let size = input.size as usize;
+            buffer.resize(buffer.len().max(size), 0);
+            input.read_at(&file, 0, &mut buffer[..size])?;
+            read(&buffer[..size], path, workspace)?
         };
-        anyhow::Ok((file, found))
+        anyhow::Ok((input, found))
     };
-    let results: Vec<Option<Result<_>>> = threads::parallel_up_to(paths.len() / LEAST_SHARED, || {
+    let scanned = threads::parallel_up_to(paths.len() / OBJECTS_PER_THREAD, || {
         // Each thread has a workspace, rather than each of rayon's many tasks, since one gets faster with use.
-        let workers: Vec<_> =
-            (0..rayon::current_num_threads()).map(|_| Mutex::new((pool.workspace(), Vec::new()))).collect();
-        let each = paths.par_iter().enumerate().map(|(index, path)| {
+        let workers = Vec::from_iter((0..threads::count()).map(|_| Mutex::new((pool.workspace(), Vec::new()))));
+        threads::try_map(paths, |path| {
             let worker = &mut workers[rayon::current_thread_index().unwrap_or(0)].lock().unwrap();
-            let result = (index < first_failure.load(Relaxed)).then(|| read_file(worker, path.as_path()).at(path));
-            if let Some(Err(_)) = result {
-                first_failure.fetch_min(index, Relaxed);
-            }
-            result
-        });
-        each.collect()
+            read_file(worker, path.as_path()).at(path)
+        })
     });
-    let mut scanned = ScannedInputs {
-        files: Vec::with_capacity(paths.len()),
-        found: Vec::with_capacity(paths.len()),
-        names: pool.finish(),
-    };
-    for result in results.into_iter().flatten() {
-        let (file, found) = result?;
-        scanned.files.push(file);
-        scanned.found.push(found);
-    }
-    Ok(scanned)
+    let (files, found) = scanned?.into_iter().unzip();
+    Ok(ScannedInputs { files, found, names: pool.finish() })
 }
 
 /// The output of a link, with the files that its code comes from.
@@ -94,32 +78,24 @@ impl Source for LinkedFile<'_> {
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
         self.image.read_at(offset, buffer, |object, offset, buffer| {
-            let file = &self.files[object];
-            file.read_at(offset, buffer).at(file.path)
+            let input = &self.files[object];
+            input.read_at(&File::open(input.path).at(input.path)?, offset, buffer).at(input.path)
         })
     }
 }
 
 impl<'a> InputFile<'a> {
-    fn new(path: &'a Path) -> Result<Self> {
-        // We ask by name, since opening a pipe would take its bytes away from the real linker.
-        let metadata = files::metadata(path)?;
+    fn open(path: &'a Path) -> Result<(Self, File)> {
+        let (metadata, file) = files::open_if_regular(path)?;
         ensure!(!metadata.is_dir(), "Is a directory");
-        ensure!(metadata.is_file(), Unsupported("not a regular file".into()));
-        Ok(Self { path, size: metadata.len(), stamp: Stamp::of(&metadata) })
+        let file = file.ok_or_else(|| Unsupported("not a regular file".into()))?;
+        Ok((Self { path, size: metadata.len(), stamp: Stamp::of(&metadata) }, file))
     }
 
-    fn read_whole<'b>(&self, buffer: &'b mut Vec<u8>) -> Result<&'b [u8]> {
-        let size = self.size as usize;
-        buffer.resize(buffer.len().max(size), 0);
-        self.read_at(0, &mut buffer[..size])?;
-        Ok(&buffer[..size])
-    }
-
-    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
-        let file = File::open(self.path)?;
+    /// Fails unless `file` is still the one that was first opened, as it was then.
+    fn read_at(&self, file: &File, offset: u64, buffer: &mut [u8]) -> Result<()> {
         let outcome = file.read_exact_at(buffer, offset);
-        self.stamp.ensure_same(&files::metadata_of(&file)?)?;
+        self.stamp.ensure_same(&files::metadata_of(file)?)?;
         Ok(outcome?)
     }
 }

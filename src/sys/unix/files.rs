@@ -67,6 +67,13 @@ pub fn open_to_read(path: &Path) -> io::Result<File> {
     File::open(path)
 }
 
+/// Opens only a regular file for reading, since opening a pipe would take its bytes away from the next reader.
+pub fn open_if_regular(path: &Path) -> io::Result<(Metadata, Option<File>)> {
+    let metadata = metadata(path)?;
+    let file = metadata.is_file().then(|| File::open(path)).transpose()?;
+    Ok((metadata, file))
+}
+
 /// Opens a device, a pipe or an empty file for writing.
 pub fn open_device(path: &Path) -> io::Result<File> {
     File::create(path)

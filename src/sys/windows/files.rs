@@ -14,8 +14,8 @@ use windows_sys::Win32::Storage::FileSystem::{
 
 use super::call::{has_code, open, set_read_only};
 pub use super::metadata::{
-    FileId, Metadata, changed, identity, is_named_pipe, metadata, metadata_of, mode, modified, name_count, owner,
-    symlink_metadata,
+    FileId, Metadata, changed, identity, is_named_pipe, metadata, metadata_of, mode, modified, name_count,
+    open_if_regular, owner, symlink_metadata,
 };
 
 pub const MOST_LINKS: usize = 63;

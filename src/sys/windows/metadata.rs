@@ -6,7 +6,7 @@ use std::os::windows::io::AsRawHandle;
 use std::path::{self, Component, Path, Prefix};
 use std::time::{Duration, SystemTime};
 
-use windows_sys::Win32::Foundation::{ERROR_INVALID_HANDLE, FILETIME};
+use windows_sys::Win32::Foundation::{ERROR_INVALID_HANDLE, FILETIME, GENERIC_READ};
 use windows_sys::Win32::Storage::FileSystem::{
     BY_HANDLE_FILE_INFORMATION, FILE_ATTRIBUTE_DIRECTORY, FILE_ATTRIBUTE_READONLY, FILE_ATTRIBUTE_REPARSE_POINT,
     FILE_FLAG_OPEN_REPARSE_POINT, FILE_ID_INFO, FILE_TYPE_DISK, FILE_TYPE_PIPE, FileIdInfo, GetFileInformationByHandle,
@@ -67,14 +67,21 @@ impl Metadata {
 }
 
 pub fn metadata(path: impl AsRef<Path>) -> io::Result<Metadata> {
-    by_name(path.as_ref(), 0)
+    Ok(by_name(path.as_ref(), 0, 0)?.0)
 }
 
 pub fn symlink_metadata(path: impl AsRef<Path>) -> io::Result<Metadata> {
-    by_name(path.as_ref(), FILE_FLAG_OPEN_REPARSE_POINT)
+    Ok(by_name(path.as_ref(), 0, FILE_FLAG_OPEN_REPARSE_POINT)?.0)
 }
 
-fn by_name(path: &Path, flags: u32) -> io::Result<Metadata> {
+/// Asking about a file takes opening it, so the same handle serves for reading.
+pub fn open_if_regular(path: &Path) -> io::Result<(Metadata, Option<File>)> {
+    let (metadata, file) = by_name(path, GENERIC_READ, 0)?;
+    let file = file.filter(|_| metadata.is_file());
+    Ok((metadata, file))
+}
+
+fn by_name(path: &Path, access: u32, flags: u32) -> io::Result<(Metadata, Option<File>)> {
     // Opening a named pipe, even to ask about it, would use up the connection that it waits for.
     let kind = match path::absolute(path).as_ref().map(|whole| whole.components().next()) {
         Ok(Some(Component::Prefix(prefix))) => match prefix.kind() {
@@ -84,7 +91,11 @@ fn by_name(path: &Path, flags: u32) -> io::Result<Metadata> {
         },
         _ => None,
     };
-    kind.map_or_else(|| metadata_of(&open(path, 0, flags)?), |kind| Ok(Metadata { kind, ..Metadata::default() }))
+    if let Some(kind) = kind {
+        return Ok((Metadata { kind, ..Metadata::default() }, None));
+    }
+    let file = open(path, access, flags)?;
+    Ok((metadata_of(&file)?, Some(file)))
 }
 
 pub fn metadata_of(file: &File) -> io::Result<Metadata> {
