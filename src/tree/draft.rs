@@ -21,11 +21,11 @@ impl Draft {
     pub fn write(path: &Path, bytes: Joined, like: &Input, latest_time: Option<SystemTime>) -> Result<Self> {
         let mut output = Output::create_private(path)?;
         output.fill(&bytes)?;
+        // Permissions come after the content, because a write clears some of them.
+        let lost = Permissions::of(like.path(), like.metadata()).give_to(output.file()).at(path)?;
         if let Some(time) = latest_time.filter(|&time| time < SystemTime::now()) {
             output.file().set_modified(time).at(path)?;
         }
-        // Permissions come after the content, because a write clears some of them.
-        let lost = Permissions::of(like.path(), like.metadata()).give_to(output.file()).at(path)?;
         Ok(Self { output, lost })
     }
 

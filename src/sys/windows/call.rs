@@ -7,6 +7,9 @@ use std::path::Path;
 
 use windows_sys::Win32::Storage::FileSystem::FILE_FLAG_BACKUP_SEMANTICS;
 
+/// This counts UTF-16 units, and the zero at the end.
+pub const LONGEST_PATH: usize = 1 << 15;
+
 /// Most functions report a failure by returning zero.
 pub fn checked(result: i32) -> io::Result<()> {
     if result == 0 { Err(io::Error::last_os_error()) } else { Ok(()) }

@@ -1,6 +1,6 @@
 //! Windows 10 and later, with either MSVC or MinGW. `unix` documents the items that the two have in common.
 //!
-//! Paths reach the system only through the standard library, which lifts the limit of 260 characters.
+//! Every path passes through the standard library, which lifts the limit of 260 characters.
 
 mod call;
 pub mod conventions;
@@ -11,7 +11,9 @@ mod metadata;
 pub mod permissions;
 pub mod preload;
 pub mod process;
+mod security;
 pub mod signals;
+mod streams;
 
 use std::borrow::Cow;
 use std::ffi::OsStr;

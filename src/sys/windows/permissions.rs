@@ -1,72 +1,80 @@
-//! Who may do what with a file: its access control list, and attributes such as read-only and hidden.
+//! All that a file has besides its content and times: who owns it and may use it, attributes such as read-only and
+//! hidden, extended attributes, and alternate data streams.
 
 use std::fs::{self, File};
-use std::io;
-use std::os::windows::io::{AsRawHandle, HandleOrInvalid, OwnedHandle};
-use std::path::Path;
+use std::os::windows::fs::MetadataExt;
+use std::os::windows::io::AsRawHandle;
+use std::path::{Path, PathBuf};
+use std::{io, ptr};
 
-use windows_sys::Win32::Security::{DACL_SECURITY_INFORMATION, GetKernelObjectSecurity, SetKernelObjectSecurity};
-use windows_sys::Win32::Storage::FileSystem::{
-    FILE_FLAG_BACKUP_SEMANTICS, FILE_SHARE_DELETE, FILE_SHARE_READ, FILE_SHARE_WRITE, READ_CONTROL, ReOpenFile,
-    WRITE_DAC,
-};
+use windows_sys::Wdk::Storage::FileSystem::{NtQueryEaFile, NtSetEaFile};
+use windows_sys::Win32::Foundation::STATUS_SUCCESS;
+use windows_sys::Win32::Storage::FileSystem::{FILE_ATTRIBUTE_ENCRYPTED, FILE_READ_EA, READ_CONTROL};
+use windows_sys::Win32::System::IO::IO_STATUS_BLOCK;
 
-use super::call::{checked, open};
+use super::call::open;
 use super::metadata::Metadata;
+use super::security::Security;
+use super::streams::copy_streams;
+
+/// NTFS allows a file 64 KiB of extended attributes, and a list of them has padding too.
+const EXTENDED_ATTRIBUTES_CAPACITY: usize = 128 << 10;
 
 pub struct Permissions {
-    /// A security descriptor, in words for the sake of its alignment. FAT has none.
-    access: Option<Vec<u32>>,
-    attributes: Option<fs::Permissions>,
+    path: PathBuf,
+    security: Option<Security>,
+    /// It is `None` for a directory.
+    attributes: Option<fs::Metadata>,
+    /// The system's list of them is in words, for the sake of its alignment.
+    extended_attributes: Option<Vec<u32>>,
 }
 
 impl Permissions {
     pub fn of(path: &Path, metadata: &Metadata) -> Self {
-        let access = open(path, READ_CONTROL, 0).ok().and_then(|file| access_list(&file));
-        let attributes = fs::metadata(path).ok().filter(|_| metadata.is_file()).map(|file| file.permissions());
-        Self { access, attributes }
+        Self {
+            path: path.to_owned(),
+            security: open(path, READ_CONTROL, 0).ok().map(|file| Security::of(&file)),
+            attributes: fs::metadata(path).ok().filter(|_| metadata.is_file()),
+            extended_attributes: open(path, FILE_READ_EA, 0).ok().and_then(|file| extended_attributes(&file)),
+        }
     }
 
+    /// Writing a stream changes the file's time of modification.
     pub fn give_to(&self, file: &File) -> io::Result<Option<&'static str>> {
-        if let Some(attributes) = &self.attributes {
-            file.set_permissions(attributes.clone())?;
+        // These come first, since the attributes or the ACL can take the right to write away.
+        let mut lost = copy_streams(&self.path, file).is_err().then_some("alternate data streams");
+        if self.extended_attributes.as_ref().is_some_and(|list| !set_extended_attributes(file, list)) {
+            lost = Some("extended attributes");
         }
-        // Most files have just what their directory hands down, and so has the new one.
-        let wanted = self.access.as_ref().filter(|&wanted| access_list(file).as_ref() != Some(wanted));
-        Ok(wanted.is_some_and(|wanted| set_access_list(file, wanted).is_err()).then_some("ACL"))
+        if let Some(old) = &self.attributes {
+            file.set_permissions(old.permissions())?;
+            // A new file is encrypted only if its directory is.
+            if old.file_attributes() & !file.metadata()?.file_attributes() & FILE_ATTRIBUTE_ENCRYPTED != 0 {
+                lost = Some("encryption");
+            }
+        }
+        Ok(self.security.as_ref().map_or(Some("ACL"), |security| security.give_to(file)).or(lost))
     }
 }
 
 /// A link belongs to whoever made it.
 pub fn give_link_owner(_: &Path, _like: &Metadata) {}
 
-fn access_list(file: &File) -> Option<Vec<u32>> {
-    let mut needed = 0;
-    let mut read = |buffer: &mut [u32]| {
-        let (start, size) = (buffer.as_mut_ptr().cast(), size_of_val(buffer) as u32);
-        // SAFETY: the handle is open, and the pointer and the size are those of `buffer`.
-        let result = unsafe {
-            GetKernelObjectSecurity(file.as_raw_handle(), DACL_SECURITY_INFORMATION, start, size, &mut needed)
-        };
-        (result != 0, needed as usize)
-    };
-    let mut descriptor = vec![0; read(&mut []).1.div_ceil(size_of::<u32>())];
-    read(&mut descriptor).0.then_some(descriptor)
+/// The call fails for a file that has none, and on a file system without them.
+fn extended_attributes(file: &File) -> Option<Vec<u32>> {
+    let (mut list, mut io_status) =
+        (vec![0; EXTENDED_ATTRIBUTES_CAPACITY / size_of::<u32>()], IO_STATUS_BLOCK::default());
+    let (handle, start, size) = (file.as_raw_handle(), list.as_mut_ptr().cast(), size_of_val(&list[..]) as u32);
+    // SAFETY: the handle is open and synchronous, and the pointer and the size are those of `list`.
+    let status =
+        unsafe { NtQueryEaFile(handle, &mut io_status, start, size, false, ptr::null(), 0, ptr::null(), true) };
+    list.truncate(io_status.Information.div_ceil(size_of::<u32>()));
+    (status == STATUS_SUCCESS && !list.is_empty()).then_some(list)
 }
 
-fn set_access_list(file: &File, descriptor: &[u32]) -> io::Result<()> {
-    let sharing = FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE;
-    // SAFETY: the handle is open, and the call gives a new one that nobody else owns, or the invalid one.
-    let reopened = unsafe {
-        HandleOrInvalid::from_raw_handle(ReOpenFile(
-            file.as_raw_handle(),
-            WRITE_DAC,
-            sharing,
-            FILE_FLAG_BACKUP_SEMANTICS,
-        ))
-    };
-    let handle = OwnedHandle::try_from(reopened).map_err(|_| io::Error::last_os_error())?;
-    let descriptor = descriptor.as_ptr().cast_mut().cast();
-    // SAFETY: the system wrote the descriptor, and this call only reads it.
-    checked(unsafe { SetKernelObjectSecurity(handle.as_raw_handle(), DACL_SECURITY_INFORMATION, descriptor) })
+/// The system ignores those named `$Kernel.*`, with which it vouches for the old content.
+fn set_extended_attributes(file: &File, list: &[u32]) -> bool {
+    let (start, size) = (list.as_ptr().cast(), size_of_val(list) as u32);
+    // SAFETY: the handle is open and synchronous, and the pointer and the size are those of `list`.
+    unsafe { NtSetEaFile(file.as_raw_handle(), &mut IO_STATUS_BLOCK::default(), start, size) == STATUS_SUCCESS }
 }

@@ -19,22 +19,22 @@ use windows_sys::Win32::System::Threading::{
     QueryFullProcessImageNameW,
 };
 
-use super::call::checked;
+use super::call::{LONGEST_PATH, checked};
 use super::conventions::LONGEST_COMMAND_LINE;
 use super::signals::leave_interrupts_to_child;
 
 pub use std::env::current_exe as own_program;
 
 pub fn parent_program() -> io::Result<PathBuf> {
-    let mut facts = PROCESS_BASIC_INFORMATION::default();
-    let mut path = vec![0; 1 << 15];
+    let mut information = PROCESS_BASIC_INFORMATION::default();
+    let mut path = vec![0; LONGEST_PATH];
     let mut len = path.len() as u32;
     // SAFETY: each buffer has the type and size that its call fills, and nobody else owns the new handle. If the first
     // call fails, the second does too, since no process can be opened by the ID 0.
     unsafe {
-        let (buffer, size) = ((&raw mut facts).cast(), size_of_val(&facts) as u32);
+        let (buffer, size) = ((&raw mut information).cast(), size_of_val(&information) as u32);
         NtQueryInformationProcess(GetCurrentProcess(), ProcessBasicInformation, buffer, size, ptr::null_mut());
-        let parent = OpenProcess(PROCESS_QUERY_LIMITED_INFORMATION, 0, facts.InheritedFromUniqueProcessId as u32);
+        let parent = OpenProcess(PROCESS_QUERY_LIMITED_INFORMATION, 0, information.InheritedFromUniqueProcessId as u32);
         let parent = OwnedHandle::try_from(HandleOrNull::from_raw_handle(parent)).map_err(io::Error::other)?;
         checked(QueryFullProcessImageNameW(parent.as_raw_handle(), 0, path.as_mut_ptr(), &mut len))?;
     }
