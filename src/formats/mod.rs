@@ -22,6 +22,8 @@ pub mod msgpack;
 #[cfg(feature = "cli")]
 pub mod response_file;
 pub mod runtime;
+#[cfg(feature = "cli")]
+pub mod security_catalogue;
 pub mod self_inflating;
 pub mod spirv;
 #[cfg(feature = "cli")]

@@ -7,6 +7,7 @@ mod member;
 mod outcome;
 mod place;
 mod request;
+mod signed;
 mod spool;
 mod tree;
 mod wheel;

@@ -12,10 +12,12 @@ use super::file::{WantedResult, rewrite_each};
 use super::outcome::{Done, Outcome, Report};
 use super::place::{Destination, OnDisk};
 use super::request::{OtherChanges, Request, Variant};
+use super::signed::{UnlessSigned, signed_digests};
 use super::wheel::rewrite_wheel;
 use crate::base::memory;
 use crate::base::threads::map_largest_first;
 use crate::formats::download;
+use crate::formats::security_catalogue::SignedDigests;
 use crate::io::{AtPath, names_a_file};
 use crate::tree::{Name, OutputTree, Progress, TreeFile, map_files, runs, told_in_full};
 
@@ -34,13 +36,15 @@ pub fn rewrite_variants<C: Change>(request: &Request, variants: &[Variant<C>]) -
         let copy = variant.output.map(|output| OutputTree::plan(tree, output)).transpose()?;
         Ok(Run { request, variant, copy: copy.filter(|_| !request.dry_run) })
     });
-    let runs = Runs { request, all: all.collect::<Result<_>>()? };
+    let runs = Runs { request, all: all.collect::<Result<_>>()?, signed: signed_digests(tree)? };
     runs.all.iter().flat_map(|run| &run.copy).try_for_each(OutputTree::make_directories)?;
 
     let mut handled = runs.handle_files_on_disk()?;
     // A wheel's members are work for every thread, and all that memory allows.
     handled.extend(
-        tree.wheels.iter().map(|wheel| runs.handle(&wheel.file, |_, variants| rewrite_wheel(request, wheel, variants))),
+        tree.wheels
+            .iter()
+            .map(|wheel| runs.handle(&wheel.file, |_, variants| rewrite_wheel(request, wheel, variants, &runs.signed))),
     );
     let mut reports = Vec::from_iter(variants.iter().map(|_| Vec::new()));
     handled.into_iter().flatten().for_each(|(variant, report): Placed| reports[variant].push(report));
@@ -59,6 +63,7 @@ type Placed = (usize, Report);
 struct Runs<'a, C> {
     request: &'a Request<'a>,
     all: Vec<Run<'a, C>>,
+    signed: SignedDigests,
 }
 
 struct Run<'a, C> {
@@ -81,7 +86,9 @@ impl<C: Change> Runs<'_, C> {
         let Request { tree, progress, downloads, .. } = *self.request;
         let handle = |file: &TreeFile, tarball: Option<&Tarball>, progress: Progress| {
             self.handle(file, |file, variants| {
-                let places = Vec::from_iter(variants.iter().map(|&(_, place)| TarredPlace { place, tarball }));
+                let places = Vec::from_iter(
+                    variants.iter().map(|&(_, place)| UnlessSigned(TarredPlace { place, tarball }, &self.signed)),
+                );
                 let targets =
                     variants.iter().zip(&places).map(|((variant, _), place)| WantedResult::new(variant, file, place));
                 rewrite_each(file, &Vec::from_iter(targets), progress)

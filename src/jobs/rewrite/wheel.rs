@@ -12,8 +12,10 @@ use super::member::{InWheel, NewMember, WOULD_GROW};
 use super::outcome::{Done, Outcome, Report, WheelDone};
 use super::place::{OnDisk, Place};
 use super::request::{Request, Variant};
+use super::signed::UnlessSigned;
 use super::spool::Spool;
 use crate::base::{Source, memory};
+use crate::formats::security_catalogue::SignedDigests;
 use crate::formats::wheel::{self, Fingerprint, WheelRecord};
 use crate::formats::zip::{CentralDirectory, Fate};
 use crate::io::{AtPath, names_a_file};
@@ -32,6 +34,7 @@ struct Job<'a, C> {
     /// Each with the place of its new wheel.
     variants: &'a [(&'a Variant<'a, C>, OnDisk<'a>)],
     spool: Spool<'a>,
+    signed: &'a SignedDigests,
     record: usize,
     obstacle: Option<&'static str>,
 }
@@ -41,6 +44,7 @@ pub fn rewrite_wheel<C: Change>(
     request: &Request,
     wheel: &Wheel,
     variants: &[(&Variant<C>, OnDisk)],
+    signed: &SignedDigests,
 ) -> Result<Vec<Done>> {
     let Some((_, first)) = variants.first() else { return Ok(Vec::new()) };
     let record = match wheel::record_to_revise(&wheel.zip.directory.members) {
@@ -48,7 +52,8 @@ pub fn rewrite_wheel<C: Change>(
         Err(reason) => return Ok(variants.iter().map(|_| Outcome::Skipped(reason.to_owned()).into()).collect()),
     };
     let spool = Spool::new(first.path(&wheel.file), request.wheels.smallest);
-    let job = Job { request, wheel, variants, spool, record, obstacle: first.obstacle(&wheel.file)? };
+    let obstacle = UnlessSigned(*first, signed).obstacle(&wheel.file)?;
+    let job = Job { request, wheel, variants, spool, signed, record, obstacle };
 
     let mut by_variant = Vec::from_iter(variants.iter().map(|_| (Vec::new(), Vec::new())));
     for member in map_files(&wheel.members, request.progress, |index, file, progress| job.revise(index, file, progress))
@@ -73,13 +78,18 @@ impl<C: Change> Job<'_, C> {
         let (file, old) = (&file.inflated()?, &self.wheel.zip.directory.members[index]);
         let is_chosen = self.wheel.is_chosen(index) && index != self.record;
         let goes = |variant: &Variant<C>| is_chosen && variant.others.removals.contains(file.path());
-        let places = Vec::from_iter(self.variants.iter().map(|(variant, _)| InWheel {
-            old,
-            spool: &self.spool,
-            // A list that names a file that goes must change with it.
-            may_grow: self.request.wheels.may_grow || variant.others.new_texts.contains_key(file.path()),
-            obstacle: self.obstacle,
-            new: OnceLock::new(),
+        let places = Vec::from_iter(self.variants.iter().map(|(variant, _)| {
+            UnlessSigned(
+                InWheel {
+                    old,
+                    spool: &self.spool,
+                    // A list that names a file that goes must change with it.
+                    may_grow: self.request.wheels.may_grow || variant.others.new_texts.contains_key(file.path()),
+                    obstacle: self.obstacle,
+                    new: OnceLock::new(),
+                },
+                self.signed,
+            )
         }));
         let staying = self.variants.iter().zip(&places).filter(|((variant, _), _)| is_chosen && !goes(variant));
         let targets = Vec::from_iter(staying.map(|((variant, _), place)| WantedResult::new(variant, file, place)));
@@ -91,7 +101,7 @@ impl<C: Change> Job<'_, C> {
         };
 
         let (input, fingerprint, mut results) = (file.open()?, OnceLock::new(), results.into_iter());
-        let revisions = self.variants.iter().zip(places).map(|((variant, _), place)| {
+        let revisions = self.variants.iter().zip(places).map(|((variant, _), UnlessSigned(place, _))| {
             let (revision, done) = match place.new.into_inner().filter(|_| !is_damaged) {
                 _ if goes(variant) => (MemberRevision::Removed, Some(Ok(Outcome::Removed { size: old.size }.into()))),
                 Some(new) => (MemberRevision::Replaced(new), results.next()),

@@ -1,0 +1,49 @@
+//! Leaving alone the files that a Windows security catalogue signs, since nothing in them shows that.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::place::{Place, ReadBack};
+use crate::base::Joined;
+use crate::base::memory::ok_unless_exhausted;
+use crate::formats::security_catalogue::SignedDigests;
+use crate::io::Input;
+use crate::tree::{Tree, TreeFile};
+
+const SIGNED: &str = "a .cat file signs it, and a change would break the signature";
+
+/// Reads the catalogues in the tree and its wheels, and those beside each file that the user named.
+pub fn signed_digests(tree: &Tree) -> Result<SignedDigests> {
+    let is_catalogue = |path: &Path| path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("cat"));
+    let members = tree.wheels.iter().flat_map(|wheel| &wheel.members);
+    let inside = tree.files_on_disk().iter().chain(members).filter(|file| file.metadata.is_file());
+    let inside = inside.filter(|file| file.names.iter().any(|name| is_catalogue(&name.path))).map(TreeFile::open);
+
+    let named = tree.files_on_disk().iter().filter(|file| file.is_named());
+    let directories = BTreeSet::from_iter(named.filter_map(|file| file.real_directory().ok()));
+    let beside = directories.iter().flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path());
+    let beside = beside.filter(|path| is_catalogue(path) && path.is_file()).map(|path| Input::open(&path));
+
+    let mut digests = SignedDigests::default();
+    for catalogue in inside.chain(beside) {
+        // One in the tree that cannot be read gets its error when its turn comes.
+        ok_unless_exhausted(catalogue)?.inspect(|catalogue| digests.add(catalogue));
+    }
+    Ok(digests)
+}
+
+/// A place that takes no new content for a signed file.
+pub struct UnlessSigned<'a, P>(pub P, pub &'a SignedDigests);
+
+impl<P: Place> Place for UnlessSigned<'_, P> {
+    fn obstacle(&self, file: &TreeFile) -> Result<Option<&'static str>> {
+        if !self.1.is_empty() && self.1.cover(&file.open()?) { Ok(Some(SIGNED)) } else { self.0.obstacle(file) }
+    }
+
+    fn put(&self, file: &TreeFile, input: &Input, bytes: Joined, check: ReadBack) -> Result<Option<String>> {
+        self.0.put(file, input, bytes, check)
+    }
+}
