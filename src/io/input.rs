@@ -4,19 +4,25 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
+use bytes::BytesMut;
 
 use super::error::AtPath;
 use super::mappings::Mapping;
 use super::stamp::Stamp;
+use crate::base::arena::Arena;
+use crate::base::threads;
 use crate::sys::files::{self, Metadata, identity};
 
 /// Smaller files are read: that is faster, and a process may only have about 65,000 mappings.
 const LEAST_MAPPED: u64 = 256 << 10;
 /// More than this from a pipe goes to a temporary file rather than to memory.
 const MOST_BUFFERED: u64 = 16 << 20;
+
+/// This many small files are read in the time that another thread takes to start.
+const FILES_PER_THREAD: usize = 256;
 
 pub struct Input {
     path: PathBuf,
@@ -25,7 +31,7 @@ pub struct Input {
 }
 
 enum Bytes {
-    Read(Vec<u8>),
+    Read(bytes::Bytes),
     Mapped(Mapping),
     Shared(Arc<Vec<u8>>),
 }
@@ -46,22 +52,41 @@ impl Input {
         Ok(Self { path: path.to_owned(), metadata, bytes })
     }
 
+    /// As [`Input::open_or_stdin`] for each path, and faster where there are thousands.
+    pub fn open_all(paths: &[&Path]) -> Result<Vec<Self>> {
+        let arena = Mutex::new(Arena::default());
+        let open = |&path: &&Path| {
+            if path == Path::new("-") {
+                return Self::open_or_stdin(path);
+            }
+            let buffer = |size| threads::lock(&arena).buffer(size);
+            files::open_to_read(path).and_then(|file| Self::load_into(file, path, buffer)).at(path)
+        };
+        threads::parallel_up_to(paths.len() / FILES_PER_THREAD, || threads::try_map(paths, open))
+    }
+
     /// Content that came out of another file, which has this metadata.
     pub fn in_memory(path: &Path, metadata: &Metadata, content: Arc<Vec<u8>>) -> Self {
         Self { path: path.to_owned(), metadata: metadata.clone(), bytes: Bytes::Shared(content) }
     }
 
     /// Takes a file that is open already.
-    pub fn load(mut file: File, path: &Path) -> io::Result<Self> {
+    pub fn load(file: File, path: &Path) -> io::Result<Self> {
+        Self::load_into(file, path, BytesMut::with_capacity)
+    }
+
+    /// A small file goes into the empty buffer that `buffer` gives for its size.
+    fn load_into(mut file: File, path: &Path, buffer: impl FnOnce(usize) -> BytesMut) -> io::Result<Self> {
         let metadata = files::metadata_of(&file)?;
         let bytes = match metadata.len() {
             size if size == 0 || !metadata.is_file() => drain(file, path)?,
             LEAST_MAPPED.. => Bytes::Mapped(Mapping::new(&file, path)?),
             size => {
-                let mut bytes = vec![0; size as usize];
+                let mut bytes = buffer(size as usize);
+                bytes.resize(size as usize, 0);
                 let read = file.read_exact(&mut bytes);
                 Stamp::of(&metadata).ensure_same(&files::metadata_of(&file)?).and(read)?;
-                Bytes::Read(bytes)
+                Bytes::Read(bytes.freeze())
             }
         };
         Ok(Self { path: path.to_owned(), metadata, bytes })
@@ -108,7 +133,7 @@ impl Deref for Input {
 fn drain(mut stream: impl Read, path: &Path) -> io::Result<Bytes> {
     let mut start = Vec::new();
     if (&mut stream).take(MOST_BUFFERED).read_to_end(&mut start)? < MOST_BUFFERED as usize {
-        return Ok(Bytes::Read(start));
+        return Ok(Bytes::Read(start.into()));
     }
     let mut spool = tempfile::tempfile()?;
     io::copy(&mut start.as_slice().chain(stream), &mut spool)?;

@@ -13,7 +13,6 @@
 //! [`link`] does with these what lld 22 does. Whatever else it meets is
 //! [`Unsupported`](super::code_object::Unsupported).
 
-mod arena;
 mod build_id;
 mod dynamic;
 mod image;

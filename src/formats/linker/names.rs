@@ -11,8 +11,8 @@ use bytes::Bytes;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
-use super::arena::Arena;
 use super::{LE, SymbolRow};
+use crate::base::arena::Arena;
 use crate::formats::code_object::supported_if;
 
 /// A name's number in its pool. It depends on how threads met, so it never reaches the output.

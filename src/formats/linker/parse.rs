@@ -5,10 +5,10 @@ use bytes::BytesMut;
 use object::elf::{self, Rela64};
 use object::{LittleEndian, bytes_of};
 
-use super::arena::Arena;
 use super::names::{NameId, ParseWorkspace};
 use super::object::{InputSection, KernelObject, R_AMDGPU_REL64, Referent, Relocation, SectionKind};
 use super::{LE, SymbolRow};
+use crate::base::arena::Arena;
 use crate::formats::code_object::{self, NameReader, Target, Unsupported, supported_if};
 use crate::formats::elf::{Elf, Section};
 

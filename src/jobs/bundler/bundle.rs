@@ -6,13 +6,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::{BundlerReport, EntryFile};
-use crate::base::{Joined, Source, threads};
+use crate::base::{Joined, Source};
 use crate::formats::bundle::{Layout, MAGIC, binary, object, text};
 use crate::formats::compressed::{self, Options};
 use crate::io::{AtPath, Contiguous, Input, Output};
-
-/// This many small inputs are read in the time that another thread takes to start.
-const INPUTS_PER_THREAD: usize = 128;
 
 pub struct Bundling {
     pub layout: Layout,
@@ -26,9 +23,7 @@ pub struct Bundling {
 
 pub fn bundle(request: &Bundling) -> Result<BundlerReport> {
     let targets = &request.targets;
-    let inputs = threads::parallel_up_to(targets.len() / INPUTS_PER_THREAD, || {
-        threads::try_map(targets, |target| Input::open_or_stdin(&target.file))
-    })?;
+    let inputs = Input::open_all(&Vec::from_iter(targets.iter().map(|target| target.file.as_path())))?;
     let mut report =
         BundlerReport { input_bytes: inputs.iter().map(|input| input.size()).sum(), ..BundlerReport::default() };
     let entries: Vec<_> = targets.iter().zip(&inputs).map(|(target, input)| (&target.id, &**input)).collect();
