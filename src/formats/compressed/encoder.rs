@@ -33,7 +33,7 @@ pub struct Encoder<'a> {
     /// How much of zstd's frame header is still to be dropped from the output.
     header_left: usize,
     /// zstd holds a pointer to this.
-    producer: Option<NonNull<Producer>>,
+    producer: Option<NonNull<SequenceProducer>>,
     content: PhantomData<&'a [u8]>,
 }
 
@@ -41,13 +41,13 @@ pub struct Encoder<'a> {
 unsafe impl Send for Encoder<'_> {}
 
 #[derive(Default)]
-struct Producer {
+struct SequenceProducer {
     /// The matches that zstd has not asked for yet.
     matches: VecDeque<Match>,
     content_address: usize,
 }
 
-impl Producer {
+impl SequenceProducer {
     /// Cuts the matches to a block, whose bounds zstd chooses. The last sequence has only literals.
     fn take_block(&mut self, block: Range<usize>, mut emit: impl FnMut(sys::ZSTD_Sequence)) {
         let mut emit = |literals: usize, matched: usize, distance: usize| {
@@ -88,7 +88,10 @@ unsafe extern "C" fn produce(
 ) -> usize {
     // SAFETY: `producer` is the encoder's, and zstd's array has room for `capacity` sequences.
     let (producer, sequences) = unsafe {
-        (&mut *producer.cast::<Producer>(), slice::from_raw_parts_mut(sequences.cast::<MaybeUninit<_>>(), capacity))
+        (
+            &mut *producer.cast::<SequenceProducer>(),
+            slice::from_raw_parts_mut(sequences.cast::<MaybeUninit<_>>(), capacity),
+        )
     };
     // With a stable input buffer, a block lies in the content that `Encoder::encode` was given.
     let start = block.addr() - producer.content_address;
@@ -107,7 +110,7 @@ impl<'a> Encoder<'a> {
         // SAFETY: the context is checked for null before it is used, and `Drop` frees it and the producer.
         unsafe {
             let context = NonNull::new(sys::ZSTD_createCCtx_advanced(ALLOCATOR)).ok_or_else(exhausted)?;
-            let producer = takes_matches.then(|| Box::leak(Box::<Producer>::default()).into());
+            let producer = takes_matches.then(|| Box::leak(Box::<SequenceProducer>::default()).into());
             let input = sys::ZSTD_inBuffer { src: null(), size: 0, pos: 0 };
             let encoder = Self { context, input, header_left: FRAME_HEADER_SIZE, producer, content: PhantomData };
             for &(parameter, value) in

@@ -1,4 +1,4 @@
-//! One zstd frame (RFC 8878) that never holds the container's magic, since shipped readers cut a bundle there.
+//! One zstd frame (RFC 8878) that never holds the header's magic, since shipped readers cut a bundle there.
 //!
 //! ```text
 //! magic, descriptor, [window size], [content size], blocks..., [checksum]
@@ -17,9 +17,9 @@ use xxhash_rust::xxh64::Xxh64;
 
 use super::encoder::{Directive, Encoder, Parameter};
 use super::header::MAGIC;
-use super::matches::{Found, WINDOW_LOG};
+use super::matches::{SearchResult, WINDOW_LOG};
 use super::options::Options;
-use super::search::{LOOKAHEAD, SAMPLE, Search};
+use super::search::{LOOKAHEAD, MatchSearch, SAMPLE_SIZE};
 use super::shared_buffer::SharedBuffer;
 use crate::base::Sink;
 use crate::base::threads;
@@ -28,15 +28,15 @@ pub const FRAME_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
 /// The bit of the descriptor which says that the frame ends in a checksum.
 pub const HAS_CHECKSUM: u8 = 1 << 2;
 
-/// This much of a magic can lie in earlier output.
-const TAIL: usize = MAGIC.len() - 1;
+/// At most this much of a magic can lie in earlier output, with its end in the next.
+const TAIL_SIZE: usize = MAGIC.len() - 1;
 
 pub struct FrameWriter<'a, S> {
     sink: &'a mut S,
     options: Options,
     start: u64,
     header: Vec<u8>,
-    done: FrameState,
+    state: FrameState,
 }
 
 /// What has been written so far. An abandoned part is undone by going back to a copy of this.
@@ -45,7 +45,7 @@ struct FrameState {
     content_left: u64,
     checksum: Xxh64,
     /// The last bytes of output, to find a magic that spans two writes.
-    tail: [u8; TAIL],
+    tail: [u8; TAIL_SIZE],
 }
 
 impl<'a, S: Sink> FrameWriter<'a, S> {
@@ -59,7 +59,7 @@ impl<'a, S: Sink> FrameWriter<'a, S> {
             options,
             start,
             header,
-            done: FrameState { content_left: size, checksum: Xxh64::new(0), tail },
+            state: FrameState { content_left: size, checksum: Xxh64::new(0), tail },
         })
     }
 
@@ -68,8 +68,9 @@ impl<'a, S: Sink> FrameWriter<'a, S> {
         if self.try_part(content, range.clone(), None)? {
             return Ok(());
         }
-        // One byte is stored as it is, and no byte of such a block's header is a letter of the magic.
-        ensure!(range.len() > 1, "cannot keep the container's magic out of its data");
+        // Halving always ends: one byte is stored as it is, and no byte of such a block's header is a letter of the
+        // magic.
+        ensure!(range.len() > 1, "cannot keep the header's magic out of its data");
         // Ending a block inside each magic of the content keeps its letters apart among the literals,
         // and moving every other block's end changes whatever spelled it by chance.
         let magics = memmem::find_iter(&content.up_to(range.end)?[range.start..], MAGIC);
@@ -84,12 +85,12 @@ impl<'a, S: Sink> FrameWriter<'a, S> {
 
     /// Ends the frame, and gives the position of its end.
     pub fn finish(mut self) -> Result<u64> {
-        let checksum = (self.done.checksum.digest() as u32).to_le_bytes();
-        if !holds_magic(&[&self.done.tail[..], &checksum].concat()) {
+        let checksum = (self.state.checksum.digest() as u32).to_le_bytes();
+        if !holds_magic(&[&self.state.tail[..], &checksum].concat()) {
             self.sink.write_all(&checksum)?;
             return Ok(self.sink.stream_position()?);
         }
-        // The checksum is optional. Without it, our reader checks the container's MD5.
+        // The checksum is optional. Without it, our reader checks the header's MD5.
         let end = self.sink.stream_position()?;
         self.header[FRAME_MAGIC.len()] &= !HAS_CHECKSUM;
         self.sink.seek(SeekFrom::Start(self.start))?;
@@ -101,12 +102,12 @@ impl<'a, S: Sink> FrameWriter<'a, S> {
     ///
     /// `forced_ends` count from the start of the part, and take the place of the block ends that a search chooses.
     fn try_part(&mut self, content: &SharedBuffer, range: Range<usize>, forced_ends: Option<&[usize]>) -> Result<bool> {
-        let (position, before) = (self.sink.stream_position()?, self.done.clone());
+        let (position, before) = (self.sink.stream_position()?, self.state.clone());
         let is_first = position == self.start + self.header.len() as u64;
         let is_clean = self.encode_part(content, range, forced_ends, is_first)?;
         if !is_clean {
             self.sink.seek(SeekFrom::Start(position))?;
-            self.done = before;
+            self.state = before;
         }
         Ok(is_clean)
     }
@@ -120,24 +121,25 @@ impl<'a, S: Sink> FrameWriter<'a, S> {
         is_first: bool,
     ) -> Result<bool> {
         let part_up_to = |end: usize| content.up_to(end).map(|bytes| &bytes[range.start..]);
-        let mut search = Search::new(part_up_to(range.end.min(range.start + SAMPLE))?, range.len(), self.options);
+        let mut search =
+            MatchSearch::new(part_up_to(range.end.min(range.start + SAMPLE_SIZE))?, range.len(), self.options);
         let mut encoder = encoder(range.len(), self.options, &search, forced_ends.is_some())?;
         if !is_first {
             encoder.continue_frame(part_up_to(range.start)?)?;
         }
-        self.done.content_left -= range.len() as u64;
-        let last = if self.done.content_left == 0 { Directive::ZSTD_e_end } else { Directive::ZSTD_e_flush };
+        self.state.content_left -= range.len() as u64;
+        let last = if self.state.content_left == 0 { Directive::ZSTD_e_end } else { Directive::ZSTD_e_flush };
         let (size, step) = (range.len(), search.step(range.len()));
 
         let mut search = |start: usize| match start < size {
             true => part_up_to(range.start + size.min(start + step + LOOKAHEAD))
                 .map(|data| search.matches(data, start..size.min(start + step))),
-            false => Ok(Found::default()),
+            false => Ok(SearchResult::default()),
         };
         let mut buffer = vec![0; (size + 1024).min(512 << 10)];
-        let mut encode = |start: usize, found: Found| {
+        let mut encode = |start: usize, found: SearchResult| {
             let data = part_up_to(range.start + size.min(start + step))?;
-            self.done.checksum.update(&data[start..]);
+            self.state.checksum.update(&data[start..]);
             encoder.add_matches(found.matches);
             let ends = forced_ends.unwrap_or(&found.block_ends).iter();
             let ends = ends.filter(|&&end| start < end && end <= data.len() && end < size);
@@ -170,11 +172,11 @@ impl<'a, S: Sink> FrameWriter<'a, S> {
     }
 
     fn write_unless_magic(&mut self, bytes: &[u8]) -> Result<bool> {
-        let seam = [&self.done.tail[..], &bytes[..bytes.len().min(TAIL)]].concat();
+        let seam = [&self.state.tail[..], &bytes[..bytes.len().min(TAIL_SIZE)]].concat();
         if holds_magic(&seam) || holds_magic(bytes) {
             return Ok(false);
         }
-        self.done.tail = *bytes.last_chunk().or(seam.last_chunk()).expect("the seam holds the old tail");
+        self.state.tail = *bytes.last_chunk().or(seam.last_chunk()).expect("the seam holds the old tail");
         self.sink.write_all(bytes)?;
         Ok(true)
     }
@@ -204,7 +206,7 @@ fn frame_header(size: u64) -> Vec<u8> {
     }
 }
 
-fn encoder<'a>(size: usize, options: Options, search: &Search, has_forced_ends: bool) -> Result<Encoder<'a>> {
+fn encoder<'a>(size: usize, options: Options, search: &MatchSearch, has_forced_ends: bool) -> Result<Encoder<'a>> {
     const LITERAL_COMPRESSION: Parameter = Parameter::ZSTD_c_experimentalParam5;
     const SPLIT_AFTER_SEARCH: Parameter = Parameter::ZSTD_c_experimentalParam13;
     const FIND_REPEATED_OFFSETS: Parameter = Parameter::ZSTD_c_experimentalParam19;
@@ -213,7 +215,7 @@ fn encoder<'a>(size: usize, options: Options, search: &Search, has_forced_ends: 
     const LEAST_TABLE_LOG: i32 = 6;
     const ENABLE: i32 = 1;
     const DISABLE: i32 = 2;
-    let takes_matches = !matches!(search, Search::Zstd);
+    let takes_matches = !matches!(search, MatchSearch::Zstd);
     let mut parameters = vec![
         (Parameter::ZSTD_c_compressionLevel, options.level),
         (Parameter::ZSTD_c_windowLog, WINDOW_LOG as i32),
@@ -226,7 +228,7 @@ fn encoder<'a>(size: usize, options: Options, search: &Search, has_forced_ends: 
         parameters
             .extend([Parameter::ZSTD_c_hashLog, Parameter::ZSTD_c_chainLog].map(|table| (table, LEAST_TABLE_LOG)));
     }
-    if let Search::Optimal(_) = search {
+    if let MatchSearch::Optimal(_) = search {
         // With our matches, the strategy only says how much care goes into a block's codes.
         parameters.push((Parameter::ZSTD_c_strategy, zstd_sys::ZSTD_strategy::ZSTD_btultra2 as i32));
         if !has_forced_ends {

@@ -1,4 +1,4 @@
-//! The container's header.
+//! The compressed bundle's header.
 
 use anyhow::{Context, Result, bail};
 use fast_md5::Md5;
@@ -85,7 +85,7 @@ impl Header {
     }
 }
 
-pub(super) fn truncated(md5: Md5) -> [u8; 8] {
+pub(super) fn header_hash(md5: Md5) -> [u8; 8] {
     let digest = md5.finalize();
     std::array::from_fn(|index| digest[index])
 }

@@ -4,41 +4,41 @@
 //! changed here and there. So the last three distances are tried first, and far copies are looked up only
 //! where a match ends. zstd's long-distance matcher hashes every byte instead, at a third of its time.
 
-use super::matches::{Match, Table, bytes, mix, word};
+use super::matches::{LastSeen, Match, bytes_at, hash_of, word_at};
 
-/// The bytes that a far copy must have in common.
+/// A far copy must have this many bytes in common with the content.
 pub const FAR_KEY: usize = 32;
 /// Where nothing matches we skip ahead, and look for far copies only at this byte. Random data and text both have it.
 const LANDMARK: u8 = b'3';
 /// Longer skips record too few positions to notice that the content has begun to repeat, as DWARF's ranges do.
 const LONGEST_SKIP: usize = 32;
 
-pub struct Matcher {
+pub struct QuickMatcher {
     /// The tables are keyed by the first 5 bytes, the first 8, and the first [`FAR_KEY`].
-    short: Table,
-    middle: Table,
-    far: Table,
+    short: LastSeen,
+    middle: LastSeen,
+    far: LastSeen,
     recent_distances: [usize; 3],
     /// Where the last match ends.
-    matched: usize,
+    last_match_end: usize,
 }
 
-impl Matcher {
+impl QuickMatcher {
     pub fn new(content_size: usize) -> Self {
         Self {
-            short: Table::new(15),
-            middle: Table::new(17),
+            short: LastSeen::new(15),
+            middle: LastSeen::new(17),
             // A larger table than this misses the cache so often that the search takes twice as long.
-            far: Table::new(content_size.max(1).ilog2().saturating_sub(8).clamp(15, 18)),
+            far: LastSeen::new(content_size.max(1).ilog2().saturating_sub(8).clamp(15, 18)),
             recent_distances: [4, 8, 1],
-            matched: 0,
+            last_match_end: 0,
         }
     }
 
     /// The matches from `from` on, in order. The last [`FAR_KEY`] bytes of `data` start none, and are left to the next
     /// call. Earlier calls must have covered what precedes `from`.
     pub fn parse(&mut self, data: &[u8], from: usize) -> Vec<Match> {
-        let from = from.max(self.matched);
+        let from = from.max(self.last_match_end);
         let mut matches = Vec::with_capacity((data.len() - from) / 16);
         let limit = data.len().saturating_sub(FAR_KEY);
         let mut literals_start = from;
@@ -76,33 +76,33 @@ impl Matcher {
             if found.distance != last {
                 self.recent_distances = [found.distance, last, if found.distance == second { third } else { second }];
             }
-            self.remember(word(data, position + 2), position + 2);
+            self.remember(word_at(data, position + 2), position + 2);
             (position, literals_start) = (found.end, found.end);
             if position >= limit {
                 break;
             }
-            // What differs from one earlier place is often what the next copy has too.
-            self.remember(word(data, position - 2), position - 2);
+            // The word at which this match ended is often in the next copy too, so it is worth recording.
+            self.remember(word_at(data, position - 2), position - 2);
             let hash = far_hash(data, position);
             self.far.prefetch(hash);
             far_probe = Some((position, hash));
         }
-        self.matched = literals_start;
+        self.last_match_end = literals_start;
         matches
     }
 
     /// Records the word at `position`, and returns the distances to its short and middle candidates.
     #[inline(always)]
     fn remember(&mut self, here: u64, position: usize) -> (Option<usize>, Option<usize>) {
-        (self.short.swap(mix(here << 24), position), self.middle.swap(mix(here), position))
+        (self.short.swap(hash_of(here << 24), position), self.middle.swap(hash_of(here), position))
     }
 
     /// A repeated distance is nearly free to code, so a new one has to reach clearly further.
     #[inline(always)]
     fn near_match(&mut self, data: &[u8], position: usize) -> Option<Match> {
-        let (short, middle) = self.remember(word(data, position), position);
+        let (short, middle) = self.remember(word_at(data, position), position);
         let [last, second, third] = self.recent_distances;
-        let repeats = |start: usize, distance: usize| bytes::<4>(data, start) == bytes(data, start - distance);
+        let repeats = |start: usize, distance: usize| bytes_at::<4>(data, start) == bytes_at(data, start - distance);
         if repeats(position + 1, last) {
             let repeat = Match::at(data, position + 1, last);
             let other =
@@ -120,7 +120,7 @@ impl Matcher {
             return Some(after_changed_word.filter(|repeat| repeat.end >= found.end).unwrap_or(found));
         }
         let found = Some(Match::at(data, position, short?)).filter(|found| found.end >= position + 4)?;
-        let next = self.middle.swap(mix(word(data, position + 1)), position + 1);
+        let next = self.middle.swap(hash_of(word_at(data, position + 1)), position + 1);
         let next = next.map(|distance| Match::at(data, position + 1, distance));
         Some(next.filter(|next| next.end > found.end + 1).unwrap_or(found))
     }
@@ -145,5 +145,5 @@ impl Matcher {
 
 #[inline(always)]
 fn far_hash(data: &[u8], at: usize) -> u64 {
-    xxhash_rust::xxh3::xxh3_64(&bytes::<FAR_KEY>(data, at))
+    xxhash_rust::xxh3::xxh3_64(&bytes_at::<FAR_KEY>(data, at))
 }

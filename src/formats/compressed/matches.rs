@@ -1,4 +1,4 @@
-//! What both searches for matches are made of.
+//! What the quick and the optimal search for matches share.
 
 use crate::base::memory;
 
@@ -11,13 +11,13 @@ pub const LONGEST_DISTANCE: usize = (1 << WINDOW_LOG) - 1;
 pub const SHORTEST_MATCH: usize = 3;
 
 /// The last position at which each hash was seen.
-pub struct Table {
-    /// The position above a tag of more hash bits, which spares most cache misses on unrelated content.
+pub struct LastSeen {
+    /// Each holds a position above a tag of further hash bits. The tag spares most cache misses on unrelated content.
     slots: Vec<u32>,
     shift: u32,
 }
 
-impl Table {
+impl LastSeen {
     pub fn new(log: u32) -> Self {
         Self { slots: memory::table(1 << log), shift: u64::BITS - log }
     }
@@ -50,9 +50,9 @@ impl Table {
 
 /// What a search hands to zstd. Both lists are in order.
 #[derive(Default)]
-pub struct Found {
+pub struct SearchResult {
     pub matches: Vec<Match>,
-    /// If there are none, zstd chooses.
+    /// If this is empty, zstd chooses where blocks end.
     pub block_ends: Vec<usize>,
 }
 
@@ -69,7 +69,8 @@ impl Match {
     pub fn at(data: &[u8], start: usize, distance: usize) -> Self {
         let mut end = start;
         while end + 16 <= data.len() {
-            let difference = u128::from_le_bytes(bytes(data, end)) ^ u128::from_le_bytes(bytes(data, end - distance));
+            let difference =
+                u128::from_le_bytes(bytes_at(data, end)) ^ u128::from_le_bytes(bytes_at(data, end - distance));
             if difference != 0 {
                 return Self { start, end: end + difference.trailing_zeros() as usize / 8, distance };
             }
@@ -84,7 +85,7 @@ impl Match {
     #[inline(always)]
     pub fn extended_back(mut self, data: &[u8], limit: usize) -> Self {
         while self.start > limit && self.start >= self.distance + 8 {
-            let difference = word(data, self.start - 8) ^ word(data, self.start - 8 - self.distance);
+            let difference = word_at(data, self.start - 8) ^ word_at(data, self.start - 8 - self.distance);
             self.start = limit.max(self.start - difference.leading_zeros() as usize / 8);
             if difference != 0 {
                 break;
@@ -95,16 +96,16 @@ impl Match {
 }
 
 #[inline(always)]
-pub fn bytes<const N: usize>(data: &[u8], at: usize) -> [u8; N] {
+pub fn bytes_at<const N: usize>(data: &[u8], at: usize) -> [u8; N] {
     data[at..at + N].try_into().expect("the slice has N bytes")
 }
 
 #[inline(always)]
-pub fn word(data: &[u8], at: usize) -> u64 {
-    u64::from_le_bytes(bytes(data, at))
+pub fn word_at(data: &[u8], at: usize) -> u64 {
+    u64::from_le_bytes(bytes_at(data, at))
 }
 
 #[inline(always)]
-pub fn mix(value: u64) -> u64 {
+pub fn hash_of(value: u64) -> u64 {
     value.wrapping_mul(0x9e37_79b1_85eb_ca87)
 }

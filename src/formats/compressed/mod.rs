@@ -1,4 +1,4 @@
-//! The compressed container around one whole bundle.
+//! A compressed bundle: a header, and one whole plain bundle as a zstd or zlib stream.
 //!
 //! ```text
 //! "CCOB", u16 format, u16 method (0 zlib, 1 zstd), then

@@ -1,4 +1,4 @@
-//! The choices that a container's writer has.
+//! The choices that a compressed bundle's writer has.
 
 use super::header::Format;
 

@@ -1,4 +1,4 @@
-//! Reading a container: whole, or in chunks so that memory does not grow with its content.
+//! Reading a compressed bundle: whole, or in chunks so that memory does not grow with its content.
 
 use std::io::{self, Read};
 
@@ -9,12 +9,12 @@ use zstd::zstd_safe::{decompress_bound, find_frame_compressed_size, get_error_na
 
 use super::decoder::Decoder;
 use super::frame::{FRAME_MAGIC, HAS_CHECKSUM};
-use super::header::{Format, Header, Method, truncated};
+use super::header::{Format, Header, Method, header_hash};
 use super::windowless;
 use crate::base::{memory, threads};
 
 /// A chunk is small enough to stay in cache between the thread that inflates it and the one that hashes it.
-const CHUNK: u64 = 1 << 20;
+const CHUNK_SIZE: u64 = 1 << 20;
 
 const UNREADABLE: &str = "Could not decompress embedded file contents";
 
@@ -34,7 +34,7 @@ pub struct CompressedBundle<'a> {
 }
 
 impl<'a> CompressedBundle<'a> {
-    /// The container at the start of `data`. What follows its recorded size is not looked at.
+    /// The compressed bundle at the start of `data`. What follows its recorded size is not looked at.
     pub fn parse(data: &'a [u8]) -> Result<Self> {
         let mut header = Header::parse(data)?;
         let start = header.format.header_size();
@@ -72,14 +72,14 @@ impl<'a> CompressedBundle<'a> {
         let raw_size = self.header.raw_size;
         let mut md5 = self.md5_for(check);
         let mut reader = self.reader()?;
-        let capacity = raw_size.saturating_add(1).min(CHUNK) as usize;
+        let capacity = raw_size.saturating_add(1).min(CHUNK_SIZE) as usize;
         let mut inflate = |chunk: &mut Vec<u8>| {
             chunk.resize(capacity, 0);
             fill(&mut reader, chunk).map(|filled| chunk.truncate(filled))
         };
         let (mut current, mut next) = (Vec::new(), Vec::new());
         let mut offset = 0;
-        threads::parallel_up_to(if raw_size > CHUNK { 2 } else { 1 }, || {
+        threads::parallel_up_to(if raw_size > CHUNK_SIZE { 2 } else { 1 }, || {
             inflate(&mut current)?;
             while !current.is_empty() {
                 ensure!(offset + current.len() as u64 <= raw_size, "{UNREADABLE}: Destination buffer is too small");
@@ -114,13 +114,13 @@ impl<'a> CompressedBundle<'a> {
         }
         let (mut content, mut md5) = (memory::try_zeroed(raw_size as usize)?, self.md5_for(check));
         memory::prefer_huge_pages(content.as_ptr(), content.len());
-        let size = threads::parallel_up_to(if raw_size > CHUNK && md5.is_some() { 2 } else { 1 }, || {
+        let size = threads::parallel_up_to(if raw_size > CHUNK_SIZE && md5.is_some() { 2 } else { 1 }, || {
             windowless::inflate_into(self.body, &mut content, |part| md5.iter_mut().for_each(|md5| md5.update(part)))
         });
         self.ensure_as_recorded(size.context(UNREADABLE)? as u64, md5).map(|()| content)
     }
 
-    /// Whether a container that we wrote holds exactly `content`. This is much cheaper than inflating it.
+    /// Whether a compressed bundle that we wrote holds exactly `content`. This is much cheaper than inflating it.
     pub fn holds(&self, content: &[u8]) -> Result<bool> {
         let is_one_frame = self.header.method == Method::Zstd && frames(self.body).count() == 1;
         let has_same_size = self.header.raw_size == content.len() as u64;
@@ -134,7 +134,7 @@ impl<'a> CompressedBundle<'a> {
     fn ensure_as_recorded(&self, size: u64, md5: Option<Md5>) -> Result<()> {
         let Header { raw_size, hash, .. } = self.header;
         ensure!(size == raw_size, "the content has {size} bytes, but the header claims {raw_size}");
-        let has_same_hash = md5.is_none_or(|md5| truncated(md5) == hash);
+        let has_same_hash = md5.is_none_or(|md5| header_hash(md5) == hash);
         ensure!(has_same_hash, "the content does not have the hash in the header: the bundle is damaged");
         Ok(())
     }

@@ -23,7 +23,8 @@ pub struct SharedBuffer<'a> {
     filling: Mutex<()>,
 }
 
-// SAFETY: `start` leads into the source or the buffer's own copy, and `filled` and `filling` keep readers and the writer apart.
+// SAFETY: `start` leads into the source or the buffer's own copy, and `filled` and `filling` keep readers and the
+// writer apart.
 unsafe impl Sync for SharedBuffer<'_> {}
 
 impl<'a> SharedBuffer<'a> {
@@ -50,7 +51,8 @@ impl<'a> SharedBuffer<'a> {
         while self.filled.load(Ordering::Acquire) < end {
             self.fill_next(self.filling.lock().unwrap_or_else(PoisonError::into_inner), end)?;
         }
-        // The thread in the lead reads ahead, so that one close behind need not wait for it. At first neither leads.
+        // The thread in the lead reads ahead, so that one close behind need not wait for it. It reads ahead less at the
+        // start, where neither leads yet.
         let ahead = self.size().min(end + end.min(4 * STEP));
         while self.filled.load(Ordering::Acquire) < ahead
             && let Ok(filling) = self.filling.try_lock()

@@ -10,7 +10,8 @@ use super::matches::WINDOW_LOG;
 use super::zstd_calls::checked;
 use crate::base::{STEP, release, threads};
 
-/// Inflates `frames` into the start of `content`, and gives their size. `watch` sees each part beside the next's decoding.
+/// Inflates `frames` into the start of `content`, and gives their size. `watch` sees each part beside the next's
+/// decoding.
 pub fn inflate_into(frames: &[u8], content: &mut [u8], mut watch: impl FnMut(&[u8]) + Send) -> Result<usize> {
     let mut decoder = BlockDecoder::new(frames)?;
     let (mut last, mut rest) = content.split_at_mut(0);

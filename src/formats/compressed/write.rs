@@ -1,4 +1,4 @@
-//! Writing a container: MD5, the search for matches and their coding run side by side.
+//! Writing a compressed bundle: MD5, the search for matches and their coding run side by side.
 
 use std::io::{Cursor, SeekFrom};
 
@@ -7,7 +7,7 @@ use fast_md5::Md5;
 use zstd::zstd_safe::get_frame_content_size;
 
 use super::frame::FrameWriter;
-use super::header::{Format, Header, Method, truncated};
+use super::header::{Format, Header, Method, header_hash};
 use super::options::Options;
 use super::search::useful_threads;
 use super::shared_buffer::{SharedBuffer, steps};
@@ -24,7 +24,7 @@ struct Limits {
 
 const LIMITS: Limits = Limits { buffer: 512 << 20, format_2: u32::MAX as u64 };
 
-/// Writes the container as the whole of `sink`.
+/// Writes the compressed bundle as the whole of `sink`.
 ///
 /// `content` is read once, in order, unless it is just under 4 GiB and compressing makes it grow past that.
 pub fn compress(content: &(impl Source + ?Sized), options: Options, sink: &mut impl Sink) -> Result<Header> {
@@ -43,7 +43,7 @@ pub fn compress_to_frame(content: &[u8], level: i32) -> Result<Vec<u8>> {
     let size = write_frame(LIMITS, &content, Options { level, ..Options::default() }, &mut cursor, |_| ())?;
     cursor.truncate(size)?;
     let frame = cursor.into_inner();
-    // Our frames leave out the one size that spells the container's magic.
+    // Our frames do not state a size whose bytes spell the header's magic.
     ensure!(matches!(get_frame_content_size(&frame), Ok(Some(_))), "cannot state a size of {}", content.len());
     Ok(frame)
 }
@@ -78,7 +78,7 @@ fn write_behind_header(
     sink.seek(SeekFrom::Start(format.header_size() as u64))?;
     let mut md5 = Md5::new();
     let total_size = write_frame(limits, content, options, sink, |bytes| md5.update(bytes))?;
-    Ok(Header { format, method: Method::Zstd, total_size, raw_size: content.size(), hash: truncated(md5) })
+    Ok(Header { format, method: Method::Zstd, total_size, raw_size: content.size(), hash: header_hash(md5) })
 }
 
 /// Gives the position of the frame's end. `hash` gets all of the content in order, on a thread of its own.
@@ -115,7 +115,7 @@ mod tests {
     use super::super::{Check, CompressedBundle, MAGIC};
     use super::*;
 
-    /// Also checks that the container is one frame, without the magic, from which zstd gets `content` back.
+    /// Also checks that the compressed bundle is one frame, without the magic, from which zstd gets `content` back.
     fn header_of_sound_container(limits: Limits, content: &Vec<u8>, level: i32) -> Header {
         let mut sink = Cursor::new(Vec::new());
         let header = compress_within(limits, content, Options { level, ..Options::default() }, &mut sink).unwrap();

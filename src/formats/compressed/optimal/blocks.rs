@@ -6,15 +6,15 @@ use std::iter::successors;
 use std::mem::replace;
 
 use super::super::matches::Match;
-use super::prices::{BIT, FIRST_REPEATS, Kind, SYMBOLS, log2, offset_value, symbols_of};
+use super::prices::{BIT, FIRST_REPEATS, SYMBOLS, SymbolKind, log2, offset_value, symbols_of};
 
-pub const LONGEST: usize = 128 << 10;
+pub const LONGEST_BLOCK: usize = 128 << 10;
 
 /// A stretch ends with the match that gives it this many sequences and this many bytes.
 const LEAST_SEQUENCES: usize = 64;
 const LEAST_BYTES: usize = 1 << 10;
 /// It also ends at each multiple of this, so that there is always a way to join stretches into blocks.
-const LONGEST_STRETCH: usize = LONGEST / 2;
+const LONGEST_STRETCH: usize = LONGEST_BLOCK / 2;
 
 /// About what a block's headers take, and each symbol in its codes.
 const BLOCK_PRICE: u32 = 250 * BIT;
@@ -25,13 +25,13 @@ struct Stretch {
     end: usize,
     /// The symbols that occur, and how often.
     counts: Vec<(usize, u32)>,
-    /// For each kind of symbol.
-    totals: [u32; Kind::ALL.len()],
+    /// How many symbols of each kind there are.
+    totals: [u32; SymbolKind::ALL.len()],
 }
 
 impl Stretch {
     fn new(end: usize, counts: [u32; SYMBOLS]) -> Self {
-        let totals = Kind::ALL.map(|kind| counts[kind.symbols()].iter().sum());
+        let totals = SymbolKind::ALL.map(|kind| counts[kind.symbols()].iter().sum());
         Self { end, counts: counts.into_iter().enumerate().filter(|&(_, count)| count > 0).collect(), totals }
     }
 }
@@ -42,18 +42,18 @@ pub fn ends(data: &[u8], start: usize, matches: &[Match], raw_literals: bool) ->
     // For each stretch: the least cost of blocks that end with it, and the stretch before the last of those blocks.
     let mut best = vec![(0, 0)];
     for (last, Stretch { end, .. }) in stretches.iter().enumerate().skip(1) {
-        let mut block = Block::new();
-        let befores = (0..last).rev().take_while(|&before| end - stretches[before].end <= LONGEST);
-        let costs = befores.map(|before| (best[before].0 + block.cost_with(&stretches[before + 1]), before));
+        let mut block = BlockCost::new();
+        let starts = (0..last).rev().take_while(|&before| end - stretches[before].end <= LONGEST_BLOCK);
+        let costs = starts.map(|before| (best[before].0 + block.cost_with(&stretches[before + 1]), before));
         best.push(costs.min().expect("a stretch fits a block"));
     }
-    let lasts = successors(Some(best.len() - 1), |&last| Some(best[last].1)).take_while(|&last| last > 0);
-    let mut ends: Vec<_> = lasts.map(|last| stretches[last].end).collect();
+    let last_stretches = successors(Some(best.len() - 1), |&last| Some(best[last].1)).take_while(|&last| last > 0);
+    let mut ends: Vec<_> = last_stretches.map(|last| stretches[last].end).collect();
     ends.reverse();
     ends
 }
 
-/// The first is empty, and ends at `start`.
+/// Cuts the part into stretches. The first is empty, and ends at `start`.
 fn stretches(data: &[u8], start: usize, matches: &[Match], raw_literals: bool) -> Vec<Stretch> {
     let (mut counts, mut sequences, mut stretch_start) = ([0; SYMBOLS], 0, start);
     let mut stretches = vec![Stretch::new(start, counts)];
@@ -83,14 +83,14 @@ fn stretches(data: &[u8], start: usize, matches: &[Match], raw_literals: bool) -
     stretches
 }
 
-/// Symbols take the weight of their total less the weights of their counts.
-struct Block {
+/// The cost of a growing block. Its symbols take their entropy: the [`weight`] of their total, less that of each count.
+struct BlockCost {
     counts: [u32; SYMBOLS],
-    totals: [u32; Kind::ALL.len()],
+    totals: [u32; SymbolKind::ALL.len()],
     cost_without_totals: i64,
 }
 
-impl Block {
+impl BlockCost {
     fn new() -> Self {
         Self { counts: [0; _], totals: [0; _], cost_without_totals: BLOCK_PRICE.into() }
     }
@@ -99,7 +99,8 @@ impl Block {
     fn cost_with(&mut self, stretch: &Stretch) -> i64 {
         for &(symbol, more) in &stretch.counts {
             let count = self.counts[symbol];
-            let price = if Kind::Literal.symbols().contains(&symbol) { LITERAL_PRICE } else { OTHER_SYMBOL_PRICE };
+            let price =
+                if SymbolKind::Literal.symbols().contains(&symbol) { LITERAL_PRICE } else { OTHER_SYMBOL_PRICE };
             self.cost_without_totals += weight(count) - weight(count + more) + i64::from(u32::from(count == 0) * price);
             self.counts[symbol] += more;
         }

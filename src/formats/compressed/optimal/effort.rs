@@ -4,7 +4,7 @@ use super::index::SHAPES;
 use super::prices::BIT;
 
 #[derive(Clone, Copy)]
-pub struct Effort {
+pub struct ParserEffort {
     /// How many links to follow in each of the index's chains.
     pub depths: [usize; SHAPES.len()],
     /// How many ways to reach a position are kept.
@@ -15,8 +15,8 @@ pub struct Effort {
     pub is_thorough: bool,
 }
 
-impl Effort {
-    /// Below these levels, zstd's own search is faster.
+impl ParserEffort {
+    /// Gives `None` for the lower levels, at which zstd's own search is faster.
     pub fn of_level(level: i32) -> Option<Self> {
         let (depths, paths, margin, is_thorough) = match level {
             ..13 => return None,

@@ -4,14 +4,14 @@
 //! would hide. So a few links of each do the work of a deep search. Following them changes nothing, and any number of
 //! threads can do it.
 
-use super::super::matches::{LONGEST_DISTANCE, Table, WINDOW_LOG, bytes, mix, word};
+use super::super::matches::{LONGEST_DISTANCE, LastSeen, WINDOW_LOG, bytes_at, hash_of, word_at};
 use crate::base::memory;
 
 /// This much content is indexed at a time, ahead of the parsers.
-pub const ROUND: usize = 4 << 20;
+pub const ROUND_SIZE: usize = 4 << 20;
 
 #[derive(Clone, Copy)]
-pub struct Shape {
+pub struct ChainShape {
     /// How many bytes linked positions have in common, unless their hashes collide.
     key: usize,
     /// One position in each cell of this many bytes has a link: its anchor. The content chooses which, so that a copy
@@ -23,19 +23,20 @@ pub struct Shape {
 }
 
 /// Together they take 264 MiB at most.
-pub const SHAPES: [Shape; 5] = [
-    Shape { key: 3, cell: 1, span: 2 * ROUND, table_log: 16 },
-    Shape { key: 6, cell: 1, span: 4 * ROUND, table_log: 22 },
-    Shape { key: 8, cell: 8, span: 1 << WINDOW_LOG, table_log: 22 },
-    Shape { key: 32, cell: 16, span: 1 << WINDOW_LOG, table_log: 22 },
-    Shape { key: 256, cell: 32, span: 1 << WINDOW_LOG, table_log: 21 },
+pub const SHAPES: [ChainShape; 5] = [
+    ChainShape { key: 3, cell: 1, span: 2 * ROUND_SIZE, table_log: 16 },
+    ChainShape { key: 6, cell: 1, span: 4 * ROUND_SIZE, table_log: 22 },
+    ChainShape { key: 8, cell: 8, span: 1 << WINDOW_LOG, table_log: 22 },
+    ChainShape { key: 32, cell: 16, span: 1 << WINDOW_LOG, table_log: 22 },
+    ChainShape { key: 256, cell: 32, span: 1 << WINDOW_LOG, table_log: 21 },
 ];
 
 pub struct Chain {
-    shape: Shape,
+    shape: ChainShape,
     depth: usize,
-    latest: Table,
-    /// A ring. For each cell, its anchor's place in it, above the distance to the next in the chain or 0.
+    latest: LastSeen,
+    /// This ring has a link for each cell. Its high bits give the anchor's place in the cell, and the others the
+    /// distance to the next anchor in the chain, or 0.
     links: Vec<u32>,
     /// How many cells have been linked.
     cells: usize,
@@ -43,15 +44,15 @@ pub struct Chain {
 
 impl Chain {
     /// Makes a chain for `size` bytes of content, of which a search follows `depth` links.
-    pub fn new(shape: Shape, depth: usize, size: usize) -> Self {
-        let latest = Table::new(shape.table_log.min((size / shape.cell.max(2)).max(2).ilog2()));
+    pub fn new(shape: ChainShape, depth: usize, size: usize) -> Self {
+        let latest = LastSeen::new(shape.table_log.min((size / shape.cell.max(2)).max(2).ilog2()));
         // Their pages are taken as the chains grow, which is side by side.
         let links = vec![0; size.min(shape.span) / shape.cell];
         memory::prefer_huge_pages(links.as_ptr().cast(), size_of_val(&links[..]));
         Self { shape, depth, latest, links, cells: 0 }
     }
 
-    /// Links the cells that `data` has gained, which may be [`ROUND`] bytes at most.
+    /// Links the cells that `data` has gained, which may be [`ROUND_SIZE`] bytes at most.
     pub fn extend(&mut self, data: &[u8]) {
         // The loop is far faster where the compiler knows the size of a cell.
         match self.shape.cell {
@@ -93,7 +94,7 @@ impl Chain {
     /// The distances of likely copies of what follows `position`, the nearest first. They are only hints.
     #[inline(always)]
     pub fn distances(&self, position: usize) -> impl Iterator<Item = usize> {
-        let Shape { cell, span, .. } = self.shape;
+        let ChainShape { cell, span, .. } = self.shape;
         let anchor_near = |position: usize| (position & !(cell - 1)) + (self.link(position) >> WINDOW_LOG);
         let (anchor, depth) = match position + cell < self.cells * cell {
             true => {
@@ -103,8 +104,11 @@ impl Chain {
         };
         (0..depth).scan(0, move |distance, _| {
             // Older links have made room for those of this round.
-            let step =
-                if *distance + cell <= span - ROUND { self.link(anchor - *distance) & LONGEST_DISTANCE } else { 0 };
+            let step = if *distance + cell <= span - ROUND_SIZE {
+                self.link(anchor - *distance) & LONGEST_DISTANCE
+            } else {
+                0
+            };
             *distance += step;
             (step != 0 && *distance <= anchor.min(LONGEST_DISTANCE)).then_some(*distance)
         })
@@ -115,14 +119,14 @@ impl Chain {
 #[inline(always)]
 fn anchor_in<const CELL: usize>(cell: &[u8]) -> usize {
     // Without the constant, zeros would always win.
-    let hash = |place| (u32::from_le_bytes(bytes(cell, place)) ^ 0x5bd1_e995).wrapping_mul(0x9e37_79b1);
+    let hash = |place| (u32::from_le_bytes(bytes_at(cell, place)) ^ 0x5bd1_e995).wrapping_mul(0x9e37_79b1);
     (0..CELL).map(|place| hash(place) & !(CELL as u32 - 1) | place as u32).min().unwrap_or(0) as usize % CELL
 }
 
 #[inline(always)]
 fn hash(data: &[u8], at: usize, key: usize) -> u64 {
     match key {
-        ..=8 => mix(word(data, at) << (64 - 8 * key)),
+        ..=8 => hash_of(word_at(data, at) << (64 - 8 * key)),
         _ => xxhash_rust::xxh3::xxh3_64(&data[at..at + key]),
     }
 }

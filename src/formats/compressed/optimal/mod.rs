@@ -12,38 +12,38 @@ mod parser;
 mod paths;
 mod prices;
 
-pub use self::effort::Effort;
+pub use self::effort::ParserEffort;
 use self::index::Chain;
-pub use self::index::ROUND;
+pub use self::index::ROUND_SIZE;
 use self::parser::Parser;
-use super::matches::Found;
+use super::matches::SearchResult;
 use crate::base::threads;
 
-pub struct Optimal {
+pub struct OptimalMatcher {
     chains: Vec<Chain>,
-    effort: Effort,
+    effort: ParserEffort,
     part_size: usize,
     raw_literals: bool,
 }
 
-impl Optimal {
-    pub fn new(size: usize, effort: Effort, raw_literals: bool) -> Self {
+impl OptimalMatcher {
+    pub fn new(size: usize, effort: ParserEffort, raw_literals: bool) -> Self {
         let followed = index::SHAPES.into_iter().zip(effort.depths).filter(|&(_, depth)| depth > 0);
         let chains = followed.map(|(shape, depth)| Chain::new(shape, depth, size)).collect();
         Self { chains, effort, part_size: part_size(size), raw_literals }
     }
 
     /// Parses one round, from `from` to the end of `data`. Earlier calls must have covered what precedes it.
-    pub fn parse(&mut self, data: &[u8], from: usize) -> Found {
+    pub fn parse(&mut self, data: &[u8], from: usize) -> SearchResult {
         threads::for_each(&mut self.chains, |chain| chain.extend(data));
         let mut parts: Vec<_> =
-            (from..data.len()).step_by(self.part_size).map(|start| (start, Found::default())).collect();
+            (from..data.len()).step_by(self.part_size).map(|start| (start, SearchResult::default())).collect();
         threads::for_each(&mut parts, |(start, found)| {
             let data = &data[..data.len().min(*start + self.part_size)];
             found.matches = Parser::new(data, *start, &self.chains, self.effort, self.raw_literals).run();
             found.block_ends = blocks::ends(data, *start, &found.matches, self.raw_literals);
         });
-        let mut round = Found::default();
+        let mut round = SearchResult::default();
         for (_, part) in parts {
             round.matches.extend(part.matches);
             round.block_ends.extend(part.block_ends);
@@ -54,10 +54,10 @@ impl Optimal {
 
 /// How many parts can be parsed at once.
 pub fn parts_in_a_round(size: usize) -> usize {
-    size.min(ROUND).div_ceil(part_size(size))
+    size.min(ROUND_SIZE).div_ceil(part_size(size))
 }
 
 /// Each part has to learn its prices anew, so they are small only where there would be too few to share.
 fn part_size(size: usize) -> usize {
-    if size <= ROUND / 2 { blocks::LONGEST } else { 2 * blocks::LONGEST }
+    if size <= ROUND_SIZE / 2 { blocks::LONGEST_BLOCK } else { 2 * blocks::LONGEST_BLOCK }
 }

@@ -5,24 +5,24 @@
 
 use super::prices::{Prices, Repeats};
 
-/// One of the parser's steps, and literals from its end to the position.
+/// One of the parser's arrivals, and literals from its end to the position.
 #[derive(Clone, Copy)]
-pub struct Path {
+pub struct ParsePath {
     pub cost: u32,
     pub repeats: Repeats,
-    pub step: u32,
+    pub arrival: u32,
     pub literals: u32,
     /// The part of the cost that pays for saying how many literals there are.
     pub run_price: u32,
 }
 
-pub struct Paths {
-    cheapest_first: Vec<Path>,
+pub struct BestPaths {
+    cheapest_first: Vec<ParsePath>,
     most: usize,
 }
 
-impl Paths {
-    pub fn new(first: Path, most: usize) -> Self {
+impl BestPaths {
+    pub fn new(first: ParsePath, most: usize) -> Self {
         Self { cheapest_first: vec![first], most }
     }
 
@@ -32,47 +32,47 @@ impl Paths {
 
     /// Of the paths that share their last two distances, only the cheapest is kept.
     #[inline(always)]
-    pub fn add(&mut self, new: Path) {
+    pub fn add(&mut self, new: ParsePath) {
         let paths = &mut self.cheapest_first;
-        let place = match paths.iter().position(|path| path.repeats[..2] == new.repeats[..2]) {
+        let rank = match paths.iter().position(|path| path.repeats[..2] == new.repeats[..2]) {
             Some(alike) => alike,
             None if paths.len() < self.most => {
-                paths.push(Path { cost: u32::MAX, ..new });
+                paths.push(ParsePath { cost: u32::MAX, ..new });
                 paths.len() - 1
             }
             None => paths.len() - 1,
         };
-        if new.cost < paths[place].cost {
-            self.settle(place, new);
+        if new.cost < paths[rank].cost {
+            self.settle(rank, new);
         }
     }
 
     /// Moves on by one position.
     #[inline(always)]
     pub fn add_literal(&mut self, byte: u8, prices: &Prices) {
-        for place in 0..self.len() {
-            let path = self[place];
+        for rank in 0..self.len() {
+            let path = self[rank];
             let run_price = prices.run(path.literals as usize + 1);
             let cost = (path.cost + prices.literal(byte) + run_price).saturating_sub(path.run_price);
-            self.settle(place, Path { cost, literals: path.literals + 1, run_price, ..path });
+            self.settle(rank, ParsePath { cost, literals: path.literals + 1, run_price, ..path });
         }
     }
 
-    /// Replaces the path at `place`, and moves the new one in front of any that cost more.
+    /// Replaces the path at `rank`, and moves the new one in front of any that cost more.
     #[inline(always)]
-    fn settle(&mut self, mut place: usize, path: Path) {
-        while place > 0 && self[place - 1].cost > path.cost {
-            self.cheapest_first[place] = self[place - 1];
-            place -= 1;
+    fn settle(&mut self, mut rank: usize, path: ParsePath) {
+        while rank > 0 && self[rank - 1].cost > path.cost {
+            self.cheapest_first[rank] = self[rank - 1];
+            rank -= 1;
         }
-        self.cheapest_first[place] = path;
+        self.cheapest_first[rank] = path;
     }
 }
 
-impl std::ops::Deref for Paths {
-    type Target = [Path];
+impl std::ops::Deref for BestPaths {
+    type Target = [ParsePath];
 
-    fn deref(&self) -> &[Path] {
+    fn deref(&self) -> &[ParsePath] {
         &self.cheapest_first
     }
 }

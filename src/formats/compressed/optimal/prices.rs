@@ -10,7 +10,8 @@ pub const BIT: u32 = 256;
 /// The last three distances, which a sequence may name by their rank.
 pub type Repeats = [u32; 3];
 
-/// A part cannot know those that precede it. A wrong guess costs only bits, since zstd works out the ranks itself.
+/// A part cannot know the repeats that precede it. A wrong guess costs only bits, since zstd works out the ranks
+/// itself.
 pub const FIRST_REPEATS: Repeats = [1; 3];
 
 /// zstd's offset value for a match, and the repeats after it.
@@ -28,7 +29,7 @@ pub fn offset_value([first, second, third]: Repeats, distance: u32, has_literals
 
 /// Each kind of symbol has a code of its own. They are numbered one kind after another.
 #[derive(Clone, Copy)]
-pub enum Kind {
+pub enum SymbolKind {
     Literal,
     /// How many literals precede a match.
     Run,
@@ -36,9 +37,9 @@ pub enum Kind {
     Offset,
 }
 
-pub const SYMBOLS: usize = Kind::Offset.symbols().end;
+pub const SYMBOLS: usize = SymbolKind::Offset.symbols().end;
 
-impl Kind {
+impl SymbolKind {
     pub const ALL: [Self; 4] = [Self::Literal, Self::Run, Self::Length, Self::Offset];
 
     pub const fn symbols(self) -> Range<usize> {
@@ -48,20 +49,20 @@ impl Kind {
 }
 
 /// From this value on, each symbol for a run or a length stands for a power of two.
-const LISTED: usize = 128;
+const LISTED_VALUES: usize = 128;
 
-/// The symbol and the number of extra bits, for each value up to [`LISTED`].
-struct Codes([(u16, u8); LISTED + 1]);
+/// The symbol and the number of extra bits, for each value up to [`LISTED_VALUES`].
+struct CodeTable([(u16, u8); LISTED_VALUES + 1]);
 
-const RUNS: Codes = Codes::new(Kind::Run, 16, &[1, 1, 1, 1, 2, 2, 3, 3, 4, 6, 7]);
-const LENGTHS: Codes = Codes::new(Kind::Length, 32, &[1, 1, 1, 1, 2, 2, 3, 3, 4, 4, 5, 7]);
+const RUNS: CodeTable = CodeTable::new(SymbolKind::Run, 16, &[1, 1, 1, 1, 2, 2, 3, 3, 4, 6, 7]);
+const LENGTHS: CodeTable = CodeTable::new(SymbolKind::Length, 32, &[1, 1, 1, 1, 2, 2, 3, 3, 4, 4, 5, 7]);
 
-impl Codes {
+impl CodeTable {
     /// The first `plain` symbols have no extra bits.
-    const fn new(kind: Kind, plain: usize, extra_bits: &[u8]) -> Self {
-        let mut codes = [(0, 0); LISTED + 1];
+    const fn new(kind: SymbolKind, plain: usize, extra_bits: &[u8]) -> Self {
+        let mut codes = [(0, 0); LISTED_VALUES + 1];
         let (mut value, mut code, mut first) = (0, 0, 0);
-        while value <= LISTED {
+        while value <= LISTED_VALUES {
             let bits = if code < plain { 0 } else { extra_bits[code - plain] };
             codes[value] = ((kind.symbols().start + code) as u16, bits);
             value += 1;
@@ -75,8 +76,8 @@ impl Codes {
     #[inline(always)]
     fn of(&self, value: usize) -> (usize, u32) {
         // No block is longer, so zstd would cut it.
-        let doublings = (value.min((1 << 17) - 1) / LISTED).checked_ilog2().unwrap_or(0);
-        let (symbol, bits) = self.0[value.min(LISTED)];
+        let doublings = (value.min((1 << 17) - 1) / LISTED_VALUES).checked_ilog2().unwrap_or(0);
+        let (symbol, bits) = self.0[value.min(LISTED_VALUES)];
         (usize::from(symbol) + doublings as usize, u32::from(bits) + doublings)
     }
 }
@@ -84,7 +85,7 @@ impl Codes {
 #[inline(always)]
 fn offset_code(value: u32) -> (usize, u32) {
     let bits = (value | 1).ilog2();
-    (Kind::Offset.symbols().start + bits as usize, bits)
+    (SymbolKind::Offset.symbols().start + bits as usize, bits)
 }
 
 /// The symbols of a sequence, without those of its literals.
@@ -99,16 +100,16 @@ pub const fn log2(value: u32) -> u32 {
     value.ilog2() * BIT + (((fraction + bulge) * BIT) >> 16)
 }
 
-/// What one use adds to a count.
-const USE: u32 = 16;
+/// Counts are finer than one use, so that they can be scaled down.
+const COUNT_PER_USE: u32 = 16;
 /// Every symbol counts as this much more, so that an unused one has a price.
-const UNUSED: u32 = USE / 2;
+const BASE_COUNT: u32 = COUNT_PER_USE / 2;
 
 pub struct Prices {
     counts: [u32; SYMBOLS],
     symbols: [u32; SYMBOLS],
-    runs: [u32; LISTED],
-    lengths: [u32; LISTED],
+    runs: [u32; LISTED_VALUES],
+    lengths: [u32; LISTED_VALUES],
     raw_literals: bool,
 }
 
@@ -150,28 +151,28 @@ impl Prices {
     }
 
     pub fn count_literals(&mut self, literals: &[u8]) {
-        literals.iter().for_each(|&byte| self.counts[usize::from(byte)] += USE);
+        literals.iter().for_each(|&byte| self.counts[usize::from(byte)] += COUNT_PER_USE);
     }
 
     pub fn count_sequence(&mut self, run: usize, length: usize, offset_value: u32) {
-        symbols_of(run, length, offset_value).iter().for_each(|&symbol| self.counts[symbol] += USE);
+        symbols_of(run, length, offset_value).iter().for_each(|&symbol| self.counts[symbol] += COUNT_PER_USE);
     }
 
     /// Sets the prices by the counts, within what zstd's codes allow, and scales the counts down to the uses that are
     /// remembered. Those are few, since code, tables and names take turns.
     pub fn update(&mut self) {
-        for kind in Kind::ALL {
+        for kind in SymbolKind::ALL {
             let (least, most, remembered) = match kind {
-                Kind::Literal if self.raw_literals => (8 * BIT, 8 * BIT, 0),
-                Kind::Literal => (BIT, 11 * BIT, 1200),
-                Kind::Run | Kind::Length => (BIT / 8, 10 * BIT, 600),
-                Kind::Offset => (BIT / 8, 9 * BIT, 600),
+                SymbolKind::Literal if self.raw_literals => (8 * BIT, 8 * BIT, 0),
+                SymbolKind::Literal => (BIT, 11 * BIT, 1200),
+                SymbolKind::Run | SymbolKind::Length => (BIT / 8, 10 * BIT, 600),
+                SymbolKind::Offset => (BIT / 8, 9 * BIT, 600),
             };
             let counts = &mut self.counts[kind.symbols()];
-            let total: u32 = counts.iter().map(|count| count + UNUSED).sum();
-            let kept = ((u64::from(remembered * USE) << 16) / u64::from(total)).min(1 << 16);
+            let total: u32 = counts.iter().map(|count| count + BASE_COUNT).sum();
+            let kept = ((u64::from(remembered * COUNT_PER_USE) << 16) / u64::from(total)).min(1 << 16);
             for (count, price) in counts.iter_mut().zip(&mut self.symbols[kind.symbols()]) {
-                *price = (log2(total) - log2(*count + UNUSED)).clamp(least, most);
+                *price = (log2(total) - log2(*count + BASE_COUNT)).clamp(least, most);
                 *count = ((u64::from(*count) * kept) >> 16) as u32;
             }
         }
