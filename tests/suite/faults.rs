@@ -19,6 +19,7 @@ use crate::support::{FATLINK, Outcome, Run, Scratch, noise, wait_until};
 const WRITERS: &[(&str, &str)] = &[
     ("bundler -type=o -targets=GPU -input=code -output=out/file", "code"),
     ("bundler -type=o -targets=GPU -input=code -output=out/file -compress", "code"),
+    ("bundler -type=o -targets=GPU -input=code -output=out/file -compress -bundle-align=4096", "code"),
     ("bundler -type=i -targets=GPU -input=code -output=out/file", "code"),
     ("bundler -type=o -targets=host-x86_64-unknown-linux-gnu,GPU -input=host.o -input=code -output=out/file", "code"),
     ("bundler -type=o -targets=GPU -unbundle -input=plain -output=out/file", "plain"),
