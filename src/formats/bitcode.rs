@@ -18,7 +18,7 @@ const CHAR6: &[u8; 64] = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0
 
 /// The major version of the LLVM that wrote the file beginning with `head`. 64 bytes are enough.
 pub fn producer_release(head: &[u8]) -> Option<u32> {
-    let mut bits = Bits { bytes: head.strip_prefix(MAGIC)?, position: 0 };
+    let mut bits = BitReader { bytes: head.strip_prefix(MAGIC)?, position: 0 };
     let BitstreamBlock { id: IDENTIFICATION_BLOCK, id_width, .. } = bits.enter_block()? else { return None };
     let id = bits.start_record(id_width)?;
     let length = bits.variable(6)?;
@@ -51,8 +51,9 @@ pub fn defined_symbols(data: &[u8]) -> Option<Vec<&[u8]>> {
         .collect()
 }
 
+/// The bytes in the top-level block that has this ID.
 fn blob(data: &[u8], block_id: u32) -> Option<&[u8]> {
-    let mut bits = Bits { bytes: data.strip_prefix(MAGIC)?, position: 0 };
+    let mut bits = BitReader { bytes: data.strip_prefix(MAGIC)?, position: 0 };
     loop {
         let block = bits.enter_block()?;
         if block.id == block_id {
@@ -64,7 +65,7 @@ fn blob(data: &[u8], block_id: u32) -> Option<&[u8]> {
     }
 }
 
-struct Bits<'a> {
+struct BitReader<'a> {
     bytes: &'a [u8],
     position: usize,
 }
@@ -72,12 +73,12 @@ struct Bits<'a> {
 struct BitstreamBlock {
     id: u32,
     id_width: u32,
-    /// In bytes.
+    /// This counts bytes, not bits.
     end: usize,
 }
 
-impl Bits<'_> {
-    /// A block at the top level.
+impl BitReader<'_> {
+    /// Reads the header of a block at the top level.
     fn enter_block(&mut self) -> Option<BitstreamBlock> {
         if self.fixed(2)? != ENTER_SUBBLOCK {
             return None;
@@ -112,7 +113,7 @@ impl Bits<'_> {
         })
     }
 
-    /// Chunks of `width` bits, each with a top bit that says whether another follows.
+    /// Reads a number made of chunks of `width` bits, each with a top bit that says whether another follows.
     fn variable(&mut self, width: u32) -> Option<u32> {
         let more = 1 << (width - 1);
         let (mut value, mut shift) = (0, 0);

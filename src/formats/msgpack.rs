@@ -8,16 +8,17 @@ use rmp::Marker;
 /// One scalar, or the head of a collection whose items follow it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Token<'a> {
-    /// Not always valid UTF-8.
+    /// The text is not always valid UTF-8.
     Text(&'a [u8]),
+    /// The number counts its items.
     Array(u64),
-    /// With its number of pairs.
+    /// The number counts its pairs.
     Map(u64),
     /// A number, boolean, nil, binary or extension value.
     Other,
 }
 
-/// Takes the first token off `bytes`. `None` if it is cut short or is no token.
+/// Takes the first token off `bytes`. Gives `None` if it is cut short or is no token.
 #[inline]
 pub fn take_token<'a>(bytes: &mut &'a [u8]) -> Option<Token<'a>> {
     let marker = Marker::from_u8(*bytes.split_off_first()?);

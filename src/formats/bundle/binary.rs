@@ -17,7 +17,7 @@ use crate::formats::entry_id::EntryId;
 
 /// The alignment that clang and Tensile give a fat binary, whose code objects a runtime uses where they lie.
 pub const PAGE: NonZeroU32 = NonZeroU32::new(4096).unwrap();
-/// The empty first entry that they give it.
+/// The ID of the empty first entry that clang and Tensile give a fat binary.
 pub const HOST_ID: &str = "host-x86_64-unknown-linux-gnu-";
 
 const MOST_ENTRIES: u64 = 1 << 20;

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 
 use crate::formats::entry_id::EntryId;
 
-/// Starts a binary bundle, the name of an object's bundle section, and a text bundle's markers.
+/// This starts a binary bundle, the name of an object's bundle section, and a text bundle's markers.
 pub const MAGIC: &str = "__CLANG_OFFLOAD_BUNDLE__";
 
 /// An entry's place in the content of its bundle.
@@ -23,7 +23,7 @@ pub struct Entry<'a> {
 }
 
 impl EntryRow {
-    /// For an entry that was read from `content`.
+    /// The row of an entry whose payload is a part of `content`.
     pub(super) fn of(entry: Entry, content: &[u8]) -> Self {
         let offset = if entry.payload.is_empty() { 0 } else { entry.payload.as_ptr().addr() - content.as_ptr().addr() };
         Self { id: entry.id.to_owned(), offset: offset as u64, size: entry.payload.len() as u64 }

@@ -10,14 +10,15 @@ use super::model::{Bundle, Compression, is_bundle};
 use super::{object, text};
 use crate::base::Source;
 use crate::formats::compressed::{self, Check, CompressedBundle};
+use crate::formats::next_nonzero;
 
 /// The layout that a file's type calls for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Layout {
-    /// With the language's comment lead.
+    /// The string is what starts a comment in the file's language.
     Text(&'static str),
     Binary,
-    /// The content decides.
+    /// An ELF or COFF object has the object layout, and any other file the binary one.
     ObjectOrBinary,
 }
 
@@ -63,9 +64,9 @@ impl<'a> BundleFile<'a> {
         self.entries.iter().map(|(_, row)| row.id.as_str())
     }
 
-    /// Whether payloads are known to be sound only once all of them have been written.
+    /// Whether [`Self::extract`] inflates as it writes, and so finds damage only after it has written.
     pub fn is_checked_late(&self) -> bool {
-        self.bundles.iter().any(|bundle| bundle.content_at_hand().is_none())
+        self.bundles.iter().any(|bundle| bundle.content_in_memory().is_none())
     }
 
     /// An entry's payload, if the file holds it as it is.
@@ -85,17 +86,18 @@ impl<'a> BundleFile<'a> {
         let mut streamed: Vec<Vec<_>> = self.bundles.iter().map(|_| Vec::new()).collect();
         for (entry, sink) in picks {
             let (bundle, row) = &self.entries[*entry];
-            match self.bundles[*bundle].content_at_hand() {
+            match self.bundles[*bundle].content_in_memory() {
                 Some(content) if self.is_host_object(row, content) => object::host(content)?.write_buffered(sink)?,
                 Some(content) => sink.write_all(row.payload_in(content))?,
                 None => streamed[*bundle].push((row, sink)),
             }
         }
-        let mut late = self.bundles.iter().zip(streamed).filter(|(bundle, _)| bundle.content_at_hand().is_none());
-        late.try_for_each(|(bundle, mut picks)| {
+        let mut compressed_bundles =
+            self.bundles.iter().zip(streamed).filter(|(bundle, _)| bundle.content_in_memory().is_none());
+        compressed_bundles.try_for_each(|(bundle, mut picks)| {
             bundle.stream(check, |offset, chunk| {
-                let local = |position: u64| position.saturating_sub(offset).min(chunk.len() as u64) as usize;
-                let part = |row: &EntryRow| &chunk[local(row.offset)..local(row.offset + row.size)];
+                let offset_in_chunk = |position: u64| position.saturating_sub(offset).min(chunk.len() as u64) as usize;
+                let part = |row: &EntryRow| &chunk[offset_in_chunk(row.offset)..offset_in_chunk(row.offset + row.size)];
                 Ok(picks.iter_mut().try_for_each(|(row, sink)| sink.write_all(part(row)))?)
             })
         })
@@ -116,8 +118,7 @@ pub fn walk<'a>(data: &'a [u8], parse: fn(&'a [u8]) -> Result<Bundle<'a>>) -> Re
     let mut found = Vec::new();
     let mut end = 0;
     // Payloads can hold either magic, so only the recorded sizes tell where the next bundle is.
-    while let Some(zeros) = data[end..].iter().position(|&byte| byte != 0) {
-        let start = end + zeros;
+    while let Some(start) = next_nonzero(data, end) {
         ensure!(is_bundle(&data[start..]), "the bytes at {start:#x} are neither a bundle nor padding");
         let bundle = parse(&data[start..])?;
         end = start + bundle.stored.len();
@@ -132,7 +133,7 @@ fn holds_binary_bundle(file: &[u8]) -> Result<bool> {
     Ok(start == MAGIC.as_bytes())
 }
 
-/// LLVM joins the contents of compressed bundles that follow each other. The result keeps the first one's bytes.
+/// LLVM joins the contents of compressed bundles that follow each other. The result has the first one's `stored` bytes.
 fn inflate_all(file: &[u8]) -> Result<Bundle<'_>> {
     let parts = walk(file, |data| {
         let compressed = CompressedBundle::parse(data)?;
@@ -146,7 +147,7 @@ fn inflate_all(file: &[u8]) -> Result<Bundle<'_>> {
         })
     })?;
     let joined = parts.into_iter().map(|(_, part)| part).reduce(|mut all, next| {
-        all.inflated.get_or_insert_default().extend(next.inflated.into_iter().flatten());
+        all.inflated.get_or_insert_default().extend(next.inflated.unwrap_or_default());
         all
     });
     joined.context("the file is empty")

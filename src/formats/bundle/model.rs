@@ -21,9 +21,9 @@ pub fn is_bundle(data: &[u8]) -> bool {
 #[derive(Clone, Copy)]
 pub enum Compression<'a> {
     None,
-    /// Under LLVM's header.
+    /// The bundle is compressed under LLVM's header.
     Bundle(CompressedBundle<'a>),
-    /// One bare zstd frame, or anything else whose content is at hand.
+    /// It is one bare zstd frame, or was compressed in another way and is inflated already.
     Frame,
 }
 
@@ -55,7 +55,7 @@ impl<'a> Bundle<'a> {
         Self::frame_of_size(stored, id, raw_size)
     }
 
-    /// The same, where the size is stated elsewhere.
+    /// As [`Self::frame`], where the size is stated outside the frame.
     pub fn frame_of_size(stored: &'a [u8], id: String, raw_size: u64) -> Result<Self> {
         ensure!(raw_size <= LARGEST_FRAME, "a compressed image claims over {LARGEST_FRAME} bytes");
         let entries = vec![EntryRow { id, offset: 0, size: raw_size }];
@@ -94,7 +94,7 @@ impl<'a> Bundle<'a> {
     }
 
     /// The content, if it is in memory already.
-    pub fn content_at_hand(&self) -> Option<&[u8]> {
+    pub fn content_in_memory(&self) -> Option<&[u8]> {
         self.inflated.as_deref().or(Some(self.stored).filter(|_| !self.is_compressed()))
     }
 

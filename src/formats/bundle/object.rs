@@ -75,9 +75,9 @@ fn elf_with_entries<'a>(
     let mut revision = Revision::of(&elf);
     let id_of = |section: &Section| entry_id(section.name, section.has_flag(SHF_ALLOC));
     let (removed, kept): (Vec<_>, Vec<_>) = (0..elf.sections.len())
-        .partition(|&index| index != elf.names && id_of(&elf.sections[index]).is_some_and(&is_removed));
+        .partition(|&index| index != elf.names_index && id_of(&elf.sections[index]).is_some_and(&is_removed));
     let kept_names: HashSet<usize> = kept.iter().map(|&index| elf.sections[index].name_offset).collect();
-    let names = revision.names()?;
+    let names = revision.names_mut()?;
     for offset in removed.iter().map(|&index| elf.sections[index].name_offset) {
         // Only the magic is erased, and not where it ends a longer name, since string tables share tails.
         if offset > 0 && names[offset - 1] == 0 && !kept_names.contains(&offset) {
@@ -92,7 +92,7 @@ fn elf_with_entries<'a>(
     }
     let fixed_end = elf.segments_end();
     let moving = revision.in_file_order(|index, section| {
-        (index == elf.names || section.offset >= fixed_end)
+        (index == elf.names_index || section.offset >= fixed_end)
             && (fixed_end == elf.header.size || !section.has_flag(SHF_ALLOC))
     });
     revision.finish(fixed_end, &moving, EmptySections::Aligned)

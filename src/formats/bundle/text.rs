@@ -1,4 +1,4 @@
-//! The text layout. With `C` for the language's comment lead, and no escaping, each entry is
+//! The text layout. Nothing is escaped. With `C` for what starts a comment in the language, each entry is
 //!
 //! ```text
 //! "\nC __CLANG_OFFLOAD_BUNDLE____START__ ID\n", the payload, "\nC __CLANG_OFFLOAD_BUNDLE____END__ ID\n"
@@ -44,6 +44,7 @@ pub fn read<'a>(mut text: &'a [u8], comment: &str) -> Result<Vec<Entry<'a>>> {
         entries.push(Entry { id, payload });
     }
     let last_line = &text[memchr::memrchr(b'\n', text).unwrap_or(text.len())..];
+    // A shorter line, which ends before `__CL`, could be any comment.
     let is_cut_marker = last_line.len() > comment.len() + 6 && any_marker.as_bytes().starts_with(last_line);
     ensure!(!is_cut_marker, "a START marker is cut short");
     Ok(entries)

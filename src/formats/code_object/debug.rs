@@ -23,7 +23,7 @@ pub fn without_debug_info(file: &[u8]) -> Result<Option<Vec<u8>>> {
         return Ok(None);
     }
     let elf = read(file)?;
-    let (going, staying): (Vec<_>, Vec<_>) =
+    let (removed, kept): (Vec<_>, Vec<_>) =
         (0..elf.sections.len()).partition(|&index| is_debug_info(&elf, &elf.sections[index]));
     let loaded = elf.sections.iter().filter(|section| section.has_flag(elf::SHF_ALLOC));
     let fixed_end = loaded.map(|section| section.range().end).fold(elf.segments_end(), usize::max);
@@ -32,22 +32,24 @@ pub fn without_debug_info(file: &[u8]) -> Result<Option<Vec<u8>>> {
 
     let mut revision = Revision::of(&elf);
     // Only a linker script puts DWARF among what is loaded, where its room must stay.
-    for range in going.iter().map(|&index| elf.sections[index].range()).filter(|range| !range.is_empty()) {
+    for range in removed.iter().map(|&index| elf.sections[index].range()).filter(|range| !range.is_empty()) {
         if range.end <= fixed_end {
             revision.edits.replace(range.clone(), vec![0; range.len()]);
         }
     }
     // The names are packed again, unless symbols have theirs in the same table.
-    if elf.sections[elf.names].offset >= fixed_end && elf.sections[1..].iter().all(|other| other.link != elf.names) {
+    if elf.sections[elf.names_index].offset >= fixed_end
+        && elf.sections[1..].iter().all(|other| other.link != elf.names_index)
+    {
         let mut names = vec![0];
-        for &index in &staying[1..] {
+        for &index in &kept[1..] {
             revision.sections[index].name_offset = names.len();
             names.extend(elf.sections[index].name.iter().chain([&0]));
             ensure!(names.len() <= file.len(), "damaged: its sections' names are longer than the file");
         }
-        *revision.names()? = names;
+        *revision.names_mut()? = names;
     }
-    revision.reorder(staying)?;
+    revision.reorder(kept)?;
     let moving = revision.in_file_order(|_, section| !section.has_flag(elf::SHF_ALLOC) && section.offset >= fixed_end);
     let stripped = revision.finish(fixed_end, &moving, EmptySections::Packed)?;
     ensure!(stripped.size() <= 2 * file.size(), "damaged: its sections are not aligned as they claim");

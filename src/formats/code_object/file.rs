@@ -14,7 +14,7 @@ pub fn is_code_object(start: &[u8]) -> bool {
     start.starts_with(b"\x7fELF\x02\x01") && start.get(MACHINE) == Some(&elf::EM_AMDGPU.to_le_bytes()[..])
 }
 
-/// The header of such a file, or the reason why it is none.
+/// The header of a code object. For any other file, the error says what is wrong with it.
 pub(super) fn header(file: &[u8]) -> Result<&FileHeader64<LE>> {
     ensure!(!file.is_empty(), "the file is empty");
     ensure!(file.starts_with(&elf::ELFMAG), "not an ELF file");
@@ -37,7 +37,7 @@ pub fn is_linked(file: &[u8]) -> Result<bool> {
 
 /// Whether a code object has a `.symtab`, without which ROCm's loader finds no kernel.
 pub fn has_symbol_table(file: &[u8]) -> Result<bool> {
-    Ok(read(file)?.sections.iter().any(|section| section.kind == elf::SHT_SYMTAB))
+    Ok(read(file)?.section_of_kind(elf::SHT_SYMTAB).is_some())
 }
 
 /// Fails for a code object that ends before its tables say. Any other kind of file passes.
@@ -63,9 +63,7 @@ impl<'file> NameReader<'file> {
 
     pub fn read(&mut self, offset: u32) -> Result<&'file [u8]> {
         let rest = self.table.get(offset as usize..).unwrap_or_default();
-        let Some(length) = memchr::memchr(0, rest) else {
-            anyhow::bail!("a symbol's name lies outside the string table");
-        };
+        let length = memchr::memchr(0, rest).context("a symbol's name lies outside the string table")?;
         supported_if!(length <= self.bytes_left, "symbol names that are far longer than the file");
         self.bytes_left -= length;
         Ok(&rest[..length])

@@ -3,7 +3,7 @@
 //! Each is a MessagePack map. A link only concatenates them; the runtime joins their kernel lists
 //! at load, and silently skips a note that it cannot join to the first.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 use object::LittleEndian as LE;
 use object::read::elf::SectionHeader;
 
@@ -57,8 +57,6 @@ fn parse(mut map: &[u8]) -> Result<MetadataNote> {
 }
 
 fn parse_version(mut value: &[u8]) -> Result<[u32; 2]> {
-    if rmp::decode::read_array_len(&mut value)? != 2 {
-        bail!("amdhsa.version is not two numbers");
-    }
+    ensure!(rmp::decode::read_array_len(&mut value)? == 2, "amdhsa.version is not two numbers");
     Ok([rmp::decode::read_int(&mut value)?, rmp::decode::read_int(&mut value)?])
 }

@@ -7,9 +7,7 @@ use object::{LittleEndian as LE, bytes_of_slice, elf};
 
 use super::file::{NameReader, read};
 use crate::base::Source;
-use crate::formats::elf::{EmptySections, Revision, Section};
-
-type SymbolRow = elf::Sym64<LE>;
+use crate::formats::elf::{EmptySections, Revision, Section, SymbolRow};
 
 /// The same code object without local symbols: every segment and every other section is as it was.
 ///
@@ -22,8 +20,9 @@ pub fn without_local_symbols(file: &[u8]) -> Result<Option<Vec<u8>>> {
     };
     let symtab = &elf.sections[symtab_index];
     let strtab = elf.sections.get(symtab.link).filter(|_| symtab.link > 0).context("damaged symbol table")?;
-    let links_to = |index: usize| elf.sections.iter().filter(|section| section.link == index).count();
-    let stands_alone = links_to(symtab_index) == 0 && links_to(symtab.link) == 1 && elf.names != symtab.link;
+    let count_links_to = |index: usize| elf.sections.iter().filter(|section| section.link == index).count();
+    let stands_alone =
+        count_links_to(symtab_index) == 0 && count_links_to(symtab.link) == 1 && elf.names_index != symtab.link;
     if elf.header.kind != elf::ET_DYN || !stands_alone || symtab.info <= 1 {
         return Ok(None);
     }
@@ -42,14 +41,14 @@ pub fn without_local_symbols(file: &[u8]) -> Result<Option<Vec<u8>>> {
 
     let globals = elf.rows(symtab).ok().and_then(|rows| rows.get(symtab.info..)).context("damaged symbol table")?;
     let (symbols, names) = repack(globals, NameReader::new(elf.bytes(strtab), file.len()))?;
-    let largest = file.len() + names.len();
+    let most_content = file.len() + names.len();
     let mut revision = Revision::of(&elf);
     revision.sections[symtab_index].info = 1;
     revision.set_content(symtab_index, bytes_of_slice(&symbols));
     revision.set_content(symtab.link, names);
     let moving = Vec::from_iter((1..elf.sections.len()).filter(|&index| moves(&elf.sections[index])));
     let stripped = revision.finish(cut, &moving, EmptySections::Aligned)?;
-    ensure!(stripped.size() <= (largest + elf.section_table.len()) as u64, "damaged: its sections overlap");
+    ensure!(stripped.size() <= (most_content + elf.section_table.len()) as u64, "damaged: its sections overlap");
     (stripped.size() < file.size()).then(|| stripped.read_all()).transpose()
 }
 

@@ -13,16 +13,18 @@ use super::unsupported::supported_if;
 use crate::formats::gpu::Processor;
 
 pub const ELFOSABI_AMDGPU_HSA: u8 = 64;
+/// These are the values of `EI_ABIVERSION` for code object v4 and v6.
 const ABI_V4: u8 = 2;
 const ABI_V6: u8 = 4;
 
+/// These are masks of `e_flags`.
 const PROCESSOR: u32 = 0xff;
 const GENERIC_VERSION: u32 = 0xff00_0000;
 
 /// Each feature's name and the position of its two bits, in the order that target IDs list them.
 const FEATURES: [(&str, u32); 2] = [("sramecc", 10), ("xnack", 8)];
 
-/// What a code object asks of a GPU feature.
+/// What a code object asks of a GPU feature. The order is that of the values of its two bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FeatureSetting {
     /// The processor has no such feature.

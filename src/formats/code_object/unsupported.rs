@@ -1,4 +1,4 @@
-//! The line between what we link and what lld must.
+//! The error that sends a link to the real linker.
 
 use std::fmt;
 

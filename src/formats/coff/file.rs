@@ -19,8 +19,9 @@ const MACHINES: [u16; 6] = [
     pe::IMAGE_FILE_MACHINE_ARMNT,
     pe::IMAGE_FILE_MACHINE_I386,
 ];
-/// More of a section's name than any reader here needs. A table could repeat one huge name many times.
+/// No reader here needs more of a section's name, and a table could repeat one huge name many times.
 const LONGEST_NAME: usize = 8192;
+/// Together, the sections may be this many times as large as the file.
 const MOST_OVERLAP: u64 = 4;
 
 /// An ordinary object has no magic number, so this goes by its CPU and by how its section table starts.
@@ -47,8 +48,9 @@ pub struct Coff<'a> {
     pub file: &'a [u8],
     pub machine: u16,
     pub sections: Vec<CoffSection<'a>>,
-    /// `None` in an object.
+    /// An object has none.
     pub(super) image: Option<PeImage<'a>>,
+    /// Whether it is a big object, whose sections have 32-bit numbers.
     pub(super) is_big: bool,
     pub(super) section_table: SectionTable<'a>,
     /// Where the section table ends.
@@ -56,19 +58,19 @@ pub struct Coff<'a> {
     /// Where the header has the offset of the symbols.
     pub(super) symbols_field: usize,
     pub(super) symbols: Range<usize>,
-    /// With the four bytes of their size.
+    /// The string table starts with the four bytes of its size.
     pub(super) strings: Range<usize>,
 }
 
 pub struct CoffSection<'a> {
     pub name: &'a [u8],
-    /// Without the padding that an image gives them.
+    /// Its content, without the padding that an image gives it.
     pub bytes: &'a [u8],
-    /// Where they are in the file.
+    /// Where `bytes` are in the file.
     pub content: Range<usize>,
-    /// The same with that padding.
+    /// The same range with the padding.
     pub stored: Range<usize>,
-    /// In an image, counted from its base. What the file does not hold of them is zeros.
+    /// In an image they count from its base. Memory that the file does not fill holds zeros.
     pub addresses: Range<usize>,
     pub(super) header: &'a ImageSectionHeader,
     /// Where `header` is in the file.
@@ -84,7 +86,7 @@ impl CoffSection<'_> {
         self.header.characteristics.get(LE) & flag != 0
     }
 
-    /// False for one that only tools read, which a link leaves out.
+    /// This is false for a section that only tools read, which a link leaves out.
     pub fn is_loaded(&self) -> bool {
         !self.has_flag(pe::IMAGE_SCN_LNK_REMOVE)
     }
@@ -162,7 +164,7 @@ impl<'a> Coff<'a> {
         })
     }
 
-    /// At most `longest` bytes of it.
+    /// The string at this offset in the table, cut to `longest` bytes.
     pub(super) fn string(&self, offset: u32, longest: usize) -> Option<&'a [u8]> {
         let rest = self.file[self.strings.clone()].get(offset as usize..)?;
         let rest = &rest[..rest.len().min(longest)];

@@ -50,7 +50,7 @@ impl<'a> PeImage<'a> {
         })
     }
 
-    /// This field and the next are in the same places in a 32-bit image.
+    /// Where the checksum is in the file. It and the size of the data lie at the same offsets in a 32-bit image.
     pub fn checksum_field(&self) -> usize {
         self.file_header - SIGNATURE.len() + offset_of!(ImageNtHeaders64, optional_header.check_sum)
     }
@@ -76,19 +76,19 @@ impl<'a> PeImage<'a> {
 
 /// An image's checksum: the sum of its 16-bit words with the carries added back, plus its size.
 #[derive(Default)]
-pub struct Checksum {
+pub struct ImageChecksum {
     sum: u64,
     size: u64,
 }
 
-impl Checksum {
+impl ImageChecksum {
     pub fn value(&self) -> u32 {
         let folded = if self.sum == 0 { 0 } else { (self.sum - 1) % 0xffff + 1 };
         (folded + self.size) as u32
     }
 }
 
-impl Write for Checksum {
+impl Write for ImageChecksum {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let (words, last) = bytes.as_chunks();
         let sum: u64 = words.iter().map(|&word| u64::from(u16::from_le_bytes(word))).sum();
@@ -118,7 +118,7 @@ mod tests {
             let whole = parts.concat();
             let words = whole.chunks(2).map(|word| u32::from(word[0]) | word.get(1).map_or(0, |&high| u32::from(high) << 8));
             let expected = words.fold(0, |sum, word| ((sum + word) & 0xffff) + ((sum + word) >> 16));
-            let mut checksum = Checksum::default();
+            let mut checksum = ImageChecksum::default();
             parts.iter().for_each(|part| checksum.write_all(part).unwrap());
             prop_assert_eq!(checksum.value(), expected + whole.len() as u32);
         }

@@ -10,7 +10,7 @@ use object::pe::{self, AnonObjectHeaderBigobj, ImageFileHeader, ImageRelocation,
 use object::{LittleEndian as LE, U16, U32, bytes_of, bytes_of_slice, from_bytes};
 
 use super::file::{Coff, CoffSection};
-use super::resize::narrow;
+use super::resize::to_u32;
 use super::symbols::CoffSymbol;
 use crate::base::{Joined, Source};
 
@@ -19,7 +19,7 @@ const SHORT_NAME: usize = pe::IMAGE_SIZEOF_SHORT_NAME;
 /// Names can share their ends, so together they can be longer than the file. Real ones are not, by far.
 const MOST_NAME_BYTES_FOR_EACH_BYTE: usize = 64;
 
-struct Planned<'n, 'a> {
+struct PlannedSection<'n, 'a> {
     name: &'n [u8],
     header: ImageSectionHeader,
     content: &'a [u8],
@@ -38,17 +38,17 @@ pub fn with_sections<'a>(
         name_bytes_left = name_bytes_left.checked_sub(name.len()).context("its names are far longer than the file")?;
         anyhow::Ok(name)
     };
-    let (mut sections, mut numbers) = (Vec::new(), Vec::new());
+    let (mut sections, mut new_numbers) = (Vec::new(), Vec::new());
     for section in &coff.sections {
-        numbers.push((!is_removed(section)).then_some(sections.len() as i32 + 1));
+        new_numbers.push((!is_removed(section)).then_some(sections.len() as i32 + 1));
         if !is_removed(section) {
             let name = counted(coff.section_name(section.header, usize::MAX)?)?;
             let (content, relocations) = (section.bytes, coff.relocations(section)?);
-            sections.push(Planned { name, header: *section.header, content, relocations });
+            sections.push(PlannedSection { name, header: *section.header, content, relocations });
         }
     }
     for (name, content) in added {
-        let (size, last) = (U32::new(LE, narrow(content.size())?), sections.last().map(|last| &last.header));
+        let (size, last) = (U32::new(LE, to_u32(content.size())?), sections.last().map(|last| &last.header));
         let address = last.map_or(0, |last| last.virtual_address.get(LE).wrapping_add(last.virtual_size.get(LE)));
         let header = ImageSectionHeader {
             virtual_address: U32::new(LE, address),
@@ -57,14 +57,14 @@ pub fn with_sections<'a>(
             characteristics: U32::new(LE, pe::IMAGE_SCN_MEM_READ | pe::IMAGE_SCN_LNK_REMOVE),
             ..ImageSectionHeader::default()
         };
-        sections.push(Planned { name: name.as_bytes(), header, content, relocations: &[] });
+        sections.push(PlannedSection { name: name.as_bytes(), header, content, relocations: &[] });
     }
 
     let symbols = coff.symbols()?;
     let names = symbols.iter().map(|symbol| counted(symbol_name(coff, symbol)?)).collect::<Result<Vec<_>>>()?;
-    let strings = Strings::new(sections.iter().map(|section| section.name), names.iter().copied())?;
+    let strings = LongNames::new(sections.iter().map(|section| section.name), names.iter().copied())?;
     let is_big = sections.len() > MOST_ORDINARY_SECTIONS;
-    let mut table = SymbolTable { coff, numbers, is_big, rows: Vec::new() };
+    let mut table = NewSymbolTable { coff, new_numbers, is_big, rows: Vec::new() };
     let last_referable = symbols.iter().rposition(|symbol| symbol.class != pe::IMAGE_SYM_CLASS_FILE);
     for (position, (symbol, name)) in symbols.iter().zip(names).enumerate() {
         table.push(symbol, strings.for_symbol(name), Some(position) > last_referable);
@@ -75,10 +75,10 @@ pub fn with_sections<'a>(
     let (mut headers, mut body) = (Vec::new(), Joined::default());
     for mut section in sections {
         section.header.name = strings.for_section(section.name);
-        headers.push(place(section, body_start, &mut body)?);
+        headers.push(push_section(section, body_start, &mut body)?);
     }
-    let symbol_count = narrow((table.rows.len() / table.row_size()) as u64)?;
-    let mut object = Joined::of(file_header(coff, headers.len(), narrow(body_start + body.size())?, symbol_count)?);
+    let symbol_count = to_u32((table.rows.len() / table.row_size()) as u64)?;
+    let mut object = Joined::of(file_header(coff, headers.len(), to_u32(body_start + body.size())?, symbol_count)?);
     object.push(bytes_of_slice(&headers).to_vec());
     object.push(body);
     object.push(table.rows);
@@ -87,9 +87,13 @@ pub fn with_sections<'a>(
 }
 
 /// Adds a section's bytes and relocations to `body`, and gives the header that says where they are.
-fn place<'a>(section: Planned<'_, 'a>, body_start: u64, body: &mut Joined<'a>) -> Result<ImageSectionHeader> {
-    let Planned { mut header, content, relocations, .. } = section;
-    let next_offset = |body: &Joined, size: usize| if size == 0 { Ok(0) } else { narrow(body_start + body.size()) };
+fn push_section<'a>(
+    section: PlannedSection<'_, 'a>,
+    body_start: u64,
+    body: &mut Joined<'a>,
+) -> Result<ImageSectionHeader> {
+    let PlannedSection { mut header, content, relocations, .. } = section;
+    let next_offset = |body: &Joined, size: usize| if size == 0 { Ok(0) } else { to_u32(body_start + body.size()) };
     let size = header.size_of_raw_data.get(LE);
     header.pointer_to_raw_data.set(LE, next_offset(body, size as usize)?);
     // Even a section of zeros, which had no bytes in the file, gets them.
@@ -103,7 +107,7 @@ fn place<'a>(section: Planned<'_, 'a>, body_start: u64, body: &mut Joined<'a>) -
     if count == u16::MAX {
         flags |= pe::IMAGE_SCN_LNK_NRELOC_OVFL;
         // The true count goes into one more relocation, which counts itself.
-        let count = narrow(relocations.len() as u64 + 1)?.to_le_bytes();
+        let count = to_u32(relocations.len() as u64 + 1)?.to_le_bytes();
         body.push([&count[..], &[0; size_of::<ImageRelocation>() - 4]].concat());
     }
     header.characteristics.set(LE, flags);
@@ -159,22 +163,22 @@ fn symbol_name<'a>(coff: &Coff<'a>, symbol: &CoffSymbol<'a>) -> Result<&'a [u8]>
     name.with_context(|| format!("the name of symbol {} is not among its strings", symbol.index))
 }
 
-struct SymbolTable<'c, 'a> {
+struct NewSymbolTable<'c, 'a> {
     coff: &'c Coff<'a>,
     /// The new number of each old section that stays.
-    numbers: Vec<Option<i32>>,
+    new_numbers: Vec<Option<i32>>,
     is_big: bool,
     rows: Vec<u8>,
 }
 
-impl SymbolTable<'_, '_> {
+impl NewSymbolTable<'_, '_> {
     fn row_size(&self) -> usize {
         if self.is_big { pe::IMAGE_SIZEOF_SYMBOL_EX } else { pe::IMAGE_SIZEOF_SYMBOL }
     }
 
     /// A symbol in a removed section, which only `ld -r` makes, becomes absolute.
     fn renumbered(&self, number: i32) -> i32 {
-        let old = usize::try_from(number).ok().and_then(|number| self.numbers.get(number.checked_sub(1)?));
+        let old = usize::try_from(number).ok().and_then(|number| self.new_numbers.get(number.checked_sub(1)?));
         old.map_or(number, |new| new.unwrap_or(pe::IMAGE_SYM_ABSOLUTE))
     }
 
@@ -224,12 +228,12 @@ impl SymbolTable<'_, '_> {
 }
 
 /// The names that are too long for their fields.
-struct Strings<'n> {
+struct LongNames<'n> {
     bytes: Vec<u8>,
     offsets: HashMap<&'n [u8], u32>,
 }
 
-impl<'n> Strings<'n> {
+impl<'n> LongNames<'n> {
     /// Each kind is sorted from its last letter back, so that a name follows one that ends in it, and shares that end.
     fn new(sections: impl Iterator<Item = &'n [u8]>, symbols: impl Iterator<Item = &'n [u8]>) -> Result<Self> {
         let mut strings = Self { bytes: vec![0; size_of::<u32>()], offsets: HashMap::new() };
@@ -242,10 +246,10 @@ impl<'n> Strings<'n> {
                     strings.bytes.extend(name.iter().chain(&[0]));
                     previous = name;
                 }
-                strings.offsets.insert(name, narrow((strings.bytes.len() - 1 - name.len()) as u64)?);
+                strings.offsets.insert(name, to_u32((strings.bytes.len() - 1 - name.len()) as u64)?);
             }
         }
-        let size = narrow(strings.bytes.size())?.to_le_bytes();
+        let size = to_u32(strings.bytes.size())?.to_le_bytes();
         strings.bytes[..size.len()].copy_from_slice(&size);
         Ok(strings)
     }

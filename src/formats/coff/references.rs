@@ -18,6 +18,8 @@ use super::symbols::CoffSymbol;
 use crate::base::release;
 use crate::formats::word_at;
 
+const MALFORMED_RELOCATIONS: &str = "its base relocations are malformed";
+
 #[derive(Clone, Copy)]
 pub struct CoffPointer<'a> {
     /// Where the pointer is in the file.
@@ -58,10 +60,11 @@ impl<'a> CoffReferences<'a> {
     }
 
     fn search_object(&mut self, coff: &Coff<'a>, absolute: u16) -> Result<()> {
-        let mut left = coff.file.len() / size_of::<pe::ImageRelocation>();
+        let mut relocations_left = coff.file.len() / size_of::<pe::ImageRelocation>();
         for (index, holder) in coff.sections.iter().enumerate() {
             let relocations = coff.relocations(holder)?;
-            left = left.checked_sub(relocations.len()).context("its sections share their relocations")?;
+            relocations_left =
+                relocations_left.checked_sub(relocations.len()).context("its sections share their relocations")?;
             self.tied.extend((!relocations.is_empty()).then_some(index));
             for relocation in relocations {
                 let number = relocation.symbol_table_index.get(LE) as usize;
@@ -137,8 +140,6 @@ impl<'a> CoffReferences<'a> {
         Ok(())
     }
 }
-
-const MALFORMED_RELOCATIONS: &str = "its base relocations are malformed";
 
 impl CoffPointer<'_> {
     /// The word in place that makes it point at `target`. `symbol_value` gives a symbol's new value.

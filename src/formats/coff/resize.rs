@@ -12,7 +12,7 @@ use object::LittleEndian as LE;
 use object::pe::{self, ImageAuxSymbolSection, ImageDebugDirectory, ImageSectionHeader};
 
 use super::file::{Coff, CoffSection};
-use super::image::{Checksum, PeImage};
+use super::image::{ImageChecksum, PeImage};
 use crate::base::{Joined, Source};
 use crate::formats::edits::Edits;
 
@@ -29,33 +29,33 @@ pub struct NewCoffSection<'a> {
 pub fn resize<'a>(coff: &Coff<'a>, mut edits: Edits<'a>, new_sections: Vec<NewCoffSection<'a>>) -> Result<Joined<'a>> {
     // For each section: where it ended, and by how much it grows.
     let mut growths = Vec::new();
-    let copies = section_copies(coff)?;
+    let definitions = section_definitions(coff)?;
     for NewCoffSection { index, mut content, alignment } in new_sections {
         let section = &coff.sections[index];
         match &coff.image {
-            Some(image) => fit(image, section, &mut content, &mut edits)?,
+            Some(image) => fit_into_image(image, section, &mut content, &mut edits)?,
             None => {
                 let flags = section.header.characteristics.get(LE) & !pe::IMAGE_SCN_ALIGN_MASK;
                 let flags = flags | (alignment.ilog2() + 1) << ALIGNMENT_SHIFT;
-                set(&mut edits, section.row + offset_of!(ImageSectionHeader, characteristics), flags.into())?;
-                for (_, copy) in copies.iter().filter(|(of, _)| *of == index) {
-                    update_copy(coff, *copy, &content, &mut edits)?;
+                set_field(&mut edits, section.row + offset_of!(ImageSectionHeader, characteristics), flags.into())?;
+                for (_, definition) in definitions.iter().filter(|(owner, _)| *owner == index) {
+                    update_definition(coff, *definition, &content, &mut edits)?;
                 }
             }
         }
-        set(&mut edits, section.row + offset_of!(ImageSectionHeader, size_of_raw_data), content.size())?;
+        set_field(&mut edits, section.row + offset_of!(ImageSectionHeader, size_of_raw_data), content.size())?;
         growths.push((section.stored.end, content.size() as i64 - section.stored.len() as i64));
         edits.replace(section.stored.clone(), content);
     }
 
     let growth_before = |offset: usize| growths.iter().filter(|(end, _)| *end <= offset).map(|(_, by)| by).sum();
     for field in offset_fields(coff)? {
-        let old = number_at(coff, field);
-        set(&mut edits, field, u64::from(old).saturating_add_signed(growth_before(old as usize)))?;
+        let old = field_value(coff, field);
+        set_field(&mut edits, field, u64::from(old).saturating_add_signed(growth_before(old as usize)))?;
     }
     let Some(image) = &coff.image else { return edits.finish() };
     let data_size = u64::from(image.data_size).saturating_add_signed(growth_before(usize::MAX));
-    set(&mut edits, image.data_size_field(), data_size)?;
+    set_field(&mut edits, image.data_size_field(), data_size)?;
     if image.checksum == 0 { edits.finish() } else { with_checksum(coff, image, edits) }
 }
 
@@ -69,8 +69,8 @@ pub fn layout_fields(coff: &Coff, resized: &[usize]) -> Result<Vec<Range<usize>>
         offset_of!(ImageSectionHeader, characteristics),
     ];
     fields.extend(resized.iter().flat_map(|&index| in_header.map(|field| coff.sections[index].row + field)));
-    for (_, copy) in section_copies(coff)?.into_iter().filter(|(of, _)| resized.contains(of)) {
-        fields.extend([copy, copy + offset_of!(ImageAuxSymbolSection, check_sum)]);
+    for (_, definition) in section_definitions(coff)?.into_iter().filter(|(owner, _)| resized.contains(owner)) {
+        fields.extend([definition, definition + offset_of!(ImageAuxSymbolSection, check_sum)]);
     }
     Ok(fields.into_iter().map(|field| field..field + FIELD_SIZE).collect())
 }
@@ -91,30 +91,31 @@ fn offset_fields(coff: &Coff) -> Result<Vec<usize>> {
     Ok(fields)
 }
 
-/// In an object, each section with the place of the auxiliary symbol that repeats its size.
-fn section_copies(coff: &Coff) -> Result<Vec<(usize, usize)>> {
+/// For each section of an object, its index and the offset of the auxiliary symbol that repeats its size and checksum.
+fn section_definitions(coff: &Coff) -> Result<Vec<(usize, usize)>> {
     let symbols = coff.symbols()?.into_iter().filter(|symbol| symbol.names_section() && !coff.is_linked());
     Ok(symbols.filter_map(|symbol| Some((symbol.section()?, symbol.row + coff.symbol_size()))).collect())
 }
 
-fn update_copy(coff: &Coff, copy: usize, content: &Joined, edits: &mut Edits) -> Result<()> {
-    set(edits, copy + offset_of!(ImageAuxSymbolSection, length), content.size())?;
-    let field = copy + offset_of!(ImageAuxSymbolSection, check_sum);
-    if number_at(coff, field) != 0 {
+fn update_definition(coff: &Coff, definition: usize, content: &Joined, edits: &mut Edits) -> Result<()> {
+    set_field(edits, definition + offset_of!(ImageAuxSymbolSection, length), content.size())?;
+    let field = definition + offset_of!(ImageAuxSymbolSection, check_sum);
+    if field_value(coff, field) != 0 {
         // This is CRC-32 without the inversions at either end.
-        let mut crc = Crc(crc32fast::Hasher::new_with_initial(!0));
+        let mut crc = CrcWriter(crc32fast::Hasher::new_with_initial(!0));
         content.write_to(&mut crc)?;
-        set(edits, field, (!crc.0.finalize()).into())?;
+        set_field(edits, field, (!crc.0.finalize()).into())?;
     }
     Ok(())
 }
 
-fn fit(image: &PeImage, section: &CoffSection, content: &mut Joined, edits: &mut Edits) -> Result<()> {
+/// Pads new content as the image requires, and fails if it needs more addresses than the section has.
+fn fit_into_image(image: &PeImage, section: &CoffSection, content: &mut Joined, edits: &mut Edits) -> Result<()> {
     let (size, room) = (content.size(), section.addresses.len().next_multiple_of(image.section_alignment) as u64);
     let name = section.display_name();
     ensure!(size <= room, "section {name} has room for {room} bytes, and its new code needs {size}");
     if size > section.addresses.len() as u64 {
-        set(edits, section.row + offset_of!(ImageSectionHeader, virtual_size), size)?;
+        set_field(edits, section.row + offset_of!(ImageSectionHeader, virtual_size), size)?;
     }
     content.pad_to(size.next_multiple_of(image.file_alignment as u64));
     Ok(())
@@ -123,7 +124,7 @@ fn fit(image: &PeImage, section: &CoffSection, content: &mut Joined, edits: &mut
 fn with_checksum<'a>(coff: &Coff, image: &PeImage, mut edits: Edits<'a>) -> Result<Joined<'a>> {
     let field = image.checksum_field();
     let (mut new_file, rest) = (edits.take(0..field)?, edits.take(field + FIELD_SIZE..coff.file.len())?);
-    let mut checksum = Checksum::default();
+    let mut checksum = ImageChecksum::default();
     new_file.write_to(&mut checksum)?;
     checksum.write_all(&[0; FIELD_SIZE])?;
     rest.write_to(&mut checksum)?;
@@ -132,22 +133,22 @@ fn with_checksum<'a>(coff: &Coff, image: &PeImage, mut edits: Edits<'a>) -> Resu
     Ok(new_file)
 }
 
-fn number_at(coff: &Coff, field: usize) -> u32 {
+fn field_value(coff: &Coff, field: usize) -> u32 {
     coff.file[field..].first_chunk().copied().map_or(0, u32::from_le_bytes)
 }
 
-fn set(edits: &mut Edits, field: usize, value: u64) -> Result<()> {
-    edits.overwrite(field, &narrow(value)?.to_le_bytes());
+fn set_field(edits: &mut Edits, field: usize, value: u64) -> Result<()> {
+    edits.overwrite(field, &to_u32(value)?.to_le_bytes());
     Ok(())
 }
 
-pub(super) fn narrow(value: u64) -> Result<u32> {
+pub(super) fn to_u32(value: u64) -> Result<u32> {
     u32::try_from(value).ok().context("a COFF file cannot hold 4 GiB")
 }
 
-struct Crc(crc32fast::Hasher);
+struct CrcWriter(crc32fast::Hasher);
 
-impl Write for Crc {
+impl Write for CrcWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.0.update(bytes);
         Ok(bytes.len())

@@ -5,7 +5,7 @@
 //! u32 value, i16 section counted from 1 (i32 in a big object), u16 type, u8 class, u8 count of auxiliary rows
 //! ```
 //!
-//! Auxiliary rows follow their symbol, and count in the numbering. That of a section repeats its size and checksum.
+//! Auxiliary rows follow their symbol, and count in the numbering. A section's repeats its size and checksum.
 
 use anyhow::{Context, Result, ensure};
 use object::pe::{self, ImageSymbol, ImageSymbolEx};

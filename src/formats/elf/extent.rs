@@ -6,11 +6,11 @@ use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 
 /// The size of the 64-bit little-endian file at the start of `data`, if all that its tables name is there.
 ///
-/// Only the two tables are read, and `read` grows by their size.
-pub fn extent(data: &[u8], read: &mut usize) -> Option<usize> {
+/// Only the two tables are read, and `bytes_read` grows by their size.
+pub fn extent(data: &[u8], bytes_read: &mut usize) -> Option<usize> {
     let header = FileHeader64::<LE>::parse(data).ok()?;
     let (sections, segments) = (header.section_headers(LE, data).ok()?, header.program_headers(LE, data).ok()?);
-    *read += size_of_val(sections) + size_of_val(segments);
+    *bytes_read += size_of_val(sections) + size_of_val(segments);
     // Where the file is cut short, other data stands in the place of its last table.
     let names = sections.get(header.shstrndx(LE, data).ok()? as usize)?;
     let has_names = sections[0].sh_type(LE) == SHT_NULL && names.sh_type(LE) == SHT_STRTAB;

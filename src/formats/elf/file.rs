@@ -4,11 +4,11 @@ use std::mem::offset_of;
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
-use object::elf::{self, FileHeader32, FileHeader64, Sym64};
+use object::elf::{self, Dyn64, FileHeader32, FileHeader64};
 use object::read::elf::{FileHeader, SectionTable};
 use object::{Endianness, LittleEndian as LE, Pod, SectionIndex};
 
-use super::tables::{ElfHeader, Section, Segment};
+use super::tables::{ElfHeader, Section, Segment, SymbolRow};
 use crate::formats::word_at;
 
 /// A file whose sections all lie within it. Other data may follow.
@@ -19,7 +19,8 @@ pub struct Elf<'a> {
     pub sections: Vec<Section<'a>>,
     pub segments: Vec<Segment>,
     /// The index of the section that holds the sections' names.
-    pub names: usize,
+    pub names_index: usize,
+    /// Where the section headers and the program headers are in the file.
     pub section_table: Range<usize>,
     pub segment_table: Range<usize>,
 }
@@ -29,7 +30,7 @@ pub struct Elf<'a> {
 pub struct DefinedSymbol<'a> {
     /// Where its row is in the file.
     row_offset: usize,
-    row: &'a Sym64<LE>,
+    row: &'a SymbolRow,
     pub section: usize,
 }
 
@@ -52,11 +53,11 @@ impl DefinedSymbol<'_> {
 
     /// Where its value is in the file.
     pub fn value_field(&self) -> usize {
-        self.row_offset + offset_of!(Sym64<LE>, st_value)
+        self.row_offset + offset_of!(SymbolRow, st_value)
     }
 
     pub fn size_field(&self) -> usize {
-        self.row_offset + offset_of!(Sym64<LE>, st_size)
+        self.row_offset + offset_of!(SymbolRow, st_size)
     }
 }
 
@@ -86,7 +87,7 @@ impl<'a> Elf<'a> {
         Ok(Self {
             file,
             header,
-            names: if sections.is_empty() { 0 } else { raw.shstrndx(endian, file)? as usize },
+            names_index: if sections.is_empty() { 0 } else { raw.shstrndx(endian, file)? as usize },
             sections,
             segments: segment_rows.iter().map(|row| Segment::from_raw(row, endian)).collect(),
             section_table: table_at(header.section_table, size_of_val(table.iter().as_slice())),
@@ -104,13 +105,25 @@ impl<'a> Elf<'a> {
         self.header.kind == elf::ET_REL
     }
 
-    /// Whether it can be run, through a dynamic loader.
+    /// Whether it names a dynamic loader, and so can be run as a program.
     pub fn names_interpreter(&self) -> bool {
         self.segments.iter().any(|segment| segment.kind == elf::PT_INTERP)
     }
 
     pub fn section_named(&self, name: &str) -> Option<&Section<'a>> {
         self.sections.iter().find(|section| section.name == name.as_bytes())
+    }
+
+    /// The first section of this type.
+    pub fn section_of_kind(&self, kind: u32) -> Option<&Section<'a>> {
+        self.sections.iter().find(|section| section.kind == kind)
+    }
+
+    /// The entries of `.dynamic`, each with its offset in the file.
+    pub(super) fn dynamic_entries(&self) -> Result<Vec<(usize, &'a Dyn64<LE>)>> {
+        let Some(dynamic) = self.section_of_kind(elf::SHT_DYNAMIC) else { return Ok(Vec::new()) };
+        let entries = self.rows_with_offsets::<Dyn64<LE>>(dynamic)?;
+        Ok(entries.take_while(|(_, entry)| entry.d_tag.get(LE) != elf::DT_NULL).collect())
     }
 
     pub fn bytes(&self, section: &Section) -> &'a [u8] {
@@ -123,8 +136,11 @@ impl<'a> Elf<'a> {
         rows.with_context(|| format!("section {} ends in the middle of a row", section.display_name()))
     }
 
-    /// The same, each with its place in the file.
-    pub fn placed_rows<T: Pod>(&self, section: &Section) -> Result<impl Iterator<Item = (usize, &'a T)> + use<'a, T>> {
+    /// The rows of a table section, each with its offset in the file.
+    pub fn rows_with_offsets<T: Pod>(
+        &self,
+        section: &Section,
+    ) -> Result<impl Iterator<Item = (usize, &'a T)> + use<'a, T>> {
         Ok((section.offset..).step_by(size_of::<T>()).zip(self.rows(section)?))
     }
 
@@ -151,12 +167,13 @@ impl<'a> Elf<'a> {
 
     /// Where the eight bytes at `address` are in the file.
     pub fn word_offset(&self, address: u64) -> Option<usize> {
-        self.segments.iter().filter(|segment| segment.kind == elf::PT_LOAD).find_map(|segment| {
+        self.segments.iter().filter(|segment| segment.is_load()).find_map(|segment| {
             let inside = (address as usize).checked_sub(segment.address)?;
             (inside.checked_add(8)? <= segment.file_size).then_some(segment.offset.checked_add(inside)?)
         })
     }
 
+    /// The eight bytes at `offset` in the file, as a little-endian number.
     pub fn word(&self, offset: usize) -> Option<u64> {
         word_at(self.file, offset)
     }

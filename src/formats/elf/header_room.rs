@@ -6,12 +6,13 @@
 
 use std::ops::Range;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use object::LittleEndian as LE;
 use object::elf::{self, Dyn64};
 
 use super::code_references;
 use super::file::Elf;
+use super::movable::{MOST_TABLES, can_slide, dynamic_tag, is_known_to_code, table_tag};
 use super::pointers;
 use super::revision::Revision;
 use super::tables::{PAGE_SIZE, Section, Segment};
@@ -19,41 +20,16 @@ use crate::base::Joined;
 use crate::formats::overlap;
 use crate::formats::x86::WantedAddresses;
 
-/// Other notes may hold offsets from themselves, as HWASan's and Crashpad's do.
-const SLIDING_SECTIONS: &[&str] = &[
-    ".dynamic",
-    ".interp",
-    ".note.ABI-tag",
-    ".note.dlopen",
-    ".note.gnu.build-id",
-    ".note.gnu.property",
-    ".note.go.buildid",
-    ".note.package",
-];
-
-/// The types of section that can go anywhere, and the entry of `.dynamic` that finds each.
-const DYNAMIC_TABLES: &[(u32, i64)] = &[
-    (elf::SHT_HASH, elf::DT_HASH),
-    (elf::SHT_GNU_HASH, elf::DT_GNU_HASH),
-    (elf::SHT_DYNSYM, elf::DT_SYMTAB),
-    (elf::SHT_STRTAB, elf::DT_STRTAB),
-    (elf::SHT_GNU_VERSYM, elf::DT_VERSYM),
-    (elf::SHT_GNU_VERNEED, elf::DT_VERNEED),
-    (elf::SHT_GNU_VERDEF, elf::DT_VERDEF),
-];
-
-/// These can go too, where the tables before them are too small to make room. On other CPUs, the size that `.dynamic`
-/// gives the first may include the second.
-const X86_64_RELOCATIONS: &[(&str, i64)] =
-    &[(".rela.dyn", elf::DT_RELA), (".rela.plt", elf::DT_JMPREL), (".relr.dyn", elf::DT_RELR)];
-
-/// Enough for four, which is more sections of device code than a link gives.
+/// This holds four program headers. Each section of device code needs one, and no link gives as many.
 const ROOM_FOR_HEADERS: usize = 256;
 
+/// A plan for freeing the bytes after the program headers.
 pub struct HeaderRoom {
+    /// How many bytes longer the table gets.
     growth: usize,
+    /// The sections that move up by `distance`.
     sliding: Vec<usize>,
-    /// The old table's end, up to the end of the last section that slides.
+    /// This runs from the old table's end to the end of the last section that slides.
     slide: Range<usize>,
     distance: usize,
     /// The sections that need a new home, in file order.
@@ -61,7 +37,8 @@ pub struct HeaderRoom {
 }
 
 impl HeaderRoom {
-    /// `planned` are the sections as they will be, of which one may have [made way](way_to_make).
+    /// Plans for `headers` more program headers. `planned` are the sections as they will be, of which one may
+    /// [start later](shift_for_headers).
     pub fn plan(elf: &Elf, planned: &[Section], headers: usize) -> Result<Self> {
         let mut following = Vec::from_iter(0..elf.sections.len());
         following.retain(|&index| elf.sections[index].range().start >= elf.segment_table.end);
@@ -69,7 +46,7 @@ impl HeaderRoom {
         let has_made_way = |&index: &usize| planned[index].offset > elf.sections[index].offset;
         let limit = following.iter().position(has_made_way).map(|position| following.drain(position..).next());
         let limit = limit.flatten().map_or(usize::MAX, |index| planned[index].offset);
-        let first_table = following.iter().position(|&index| !slides(&elf.sections[index]));
+        let first_table = following.iter().position(|&index| !can_slide(&elf.sections[index]));
         let first_table = first_table.unwrap_or(following.len());
 
         // An evicted table leaves a gap of its size in the file, so the smallest goes. The first one stays if it can:
@@ -79,8 +56,7 @@ impl HeaderRoom {
         };
         let waste = |room: &Self| room.evicted.iter().map(|&index| elf.sections[index].size).sum::<usize>();
         let best = |is_cramped| {
-            let rooms =
-                (1..=DYNAMIC_TABLES.len() + X86_64_RELOCATIONS.len()).flat_map(|tables| plan(tables, is_cramped));
+            let rooms = (1..=MOST_TABLES).flat_map(|tables| plan(tables, is_cramped));
             rooms.min_by_key(|room| (room.misleads_patchelf(elf), waste(room))).map_or_else(|| plan(0, is_cramped), Ok)
         };
         let room = match best(false) {
@@ -111,7 +87,7 @@ impl HeaderRoom {
             let is_table = section.has_flag(elf::SHF_ALLOC) && tag(section).is_some();
             if section.offset >= room.needed().end {
                 break;
-            } else if room.sliding.len() < most && (is_table || slides(section) && !is_known_to_code(elf, section)) {
+            } else if room.sliding.len() < most && (is_table || can_slide(section) && !is_known_to_code(elf, section)) {
                 room.sliding.push(index);
                 room.slide.end = section.range().end;
                 room.distance = room.distance.next_multiple_of(section.alignment.max(1));
@@ -121,7 +97,7 @@ impl HeaderRoom {
             }
         }
         let needed = table.start..room.needed().end;
-        let loads = || elf.segments.iter().filter(|segment| segment.kind == elf::PT_LOAD);
+        let loads = || elf.segments.iter().filter(|segment| segment.is_load());
         let can_grow = |load: &Segment| {
             (load.loads(table) && load.file_size == load.memory_size)
                 && needed.end <= load.range().end.next_multiple_of(PAGE_SIZE)
@@ -138,7 +114,7 @@ impl HeaderRoom {
 
     /// A program can print its own build ID or interpreter, through a symbol that a script or its source gives them.
     fn ensure_unknown_to_program(&self, elf: &Elf) -> Result<()> {
-        let is_note = |&index: &usize| slides(&elf.sections[index]) && elf.sections[index].kind != elf::SHT_DYNAMIC;
+        let is_note = |&index: &usize| can_slide(&elf.sections[index]) && elf.sections[index].kind != elf::SHT_DYNAMIC;
         let mut targets = Vec::new();
         for index in self.sliding.iter().copied().filter(is_note) {
             let (section, references) = (&elf.sections[index], pointers::find(elf, index)?);
@@ -162,17 +138,18 @@ impl HeaderRoom {
         self.slide.start..self.slide.end + self.distance
     }
 
-    /// Frees the room, once the evicted have their new places after the section `host`. Returns their contents.
-    pub fn clear<'a>(&self, revision: &mut Revision<'_, 'a>, host: usize) -> Result<Vec<(usize, Joined<'a>)>> {
+    /// The order of the section table once the evicted sections follow the section `host`, if there are any.
+    pub fn order_with_evicted_after(&self, elf: &Elf, host: usize) -> Option<Vec<usize>> {
         // patchelf 0.14 takes the table's order for the file's, and overwrites what it has overlooked.
-        let staying = (0..revision.elf.sections.len()).filter(|index| !self.evicted.contains(index));
-        let with_guests =
+        let staying = (0..elf.sections.len()).filter(|index| !self.evicted.contains(index));
+        let with_evicted =
             |index| [index].into_iter().chain(self.evicted.iter().copied().filter(move |_| index == host));
-        self.clear_in_order(revision, (!self.evicted.is_empty()).then(|| staying.flat_map(with_guests).collect()))
+        (!self.evicted.is_empty()).then(|| staying.flat_map(with_evicted).collect())
     }
 
-    /// The same for a caller that knows the new `order` of the sections, if that changes.
-    pub fn clear_in_order<'a>(
+    /// Frees the room, once the evicted sections have their new places, and returns their contents. `order` is the new
+    /// order of the section table, if that changes.
+    pub fn clear<'a>(
         &self,
         revision: &mut Revision<'_, 'a>,
         order: Option<Vec<usize>>,
@@ -189,7 +166,7 @@ impl HeaderRoom {
             .map(|old| old.end)
             .fold(self.needed().end, usize::max);
         for segment in segments.iter_mut() {
-            if segment.kind == elf::PT_LOAD {
+            if segment.is_load() {
                 let missing = self.needed().end.saturating_sub(segment.range().end);
                 if segment.loads(&elf.segment_table) {
                     segment.file_size += missing;
@@ -239,18 +216,15 @@ impl HeaderRoom {
     }
 
     fn move_dynamic_entries(&self, Revision { elf, sections, edits, .. }: &mut Revision) -> Result<()> {
-        let dynamic = elf.sections.iter().find(|section| section.kind == elf::SHT_DYNAMIC);
         let moved = self.sliding.iter().chain(&self.evicted);
         for &index in moved.filter(|&&index| dynamic_tag(&elf.sections[index]).is_some()) {
             let old = &elf.sections[index];
-            let mut entries =
-                dynamic.map(|dynamic| elf.placed_rows::<Dyn64<LE>>(dynamic)).transpose()?.into_iter().flatten();
             let finds_it = |entry: &Dyn64<LE>| {
                 Some(entry.d_tag.get(LE)) == dynamic_tag(old) && entry.d_val.get(LE) == old.address as u64
             };
-            let Some((row, _)) = entries.find(|(_, entry)| finds_it(entry)) else {
-                bail!("section {} is in the way of a new program header", old.display_name());
-            };
+            let found = elf.dynamic_entries()?.into_iter().find(|(_, entry)| finds_it(entry));
+            let (row, _) = found
+                .with_context(|| format!("section {} is in the way of a new program header", old.display_name()))?;
             edits.set_word(row + std::mem::offset_of!(Dyn64<LE>, d_val), sections[index].address as u64);
         }
         Ok(())
@@ -259,43 +233,17 @@ impl HeaderRoom {
 
 /// How much later `section` must start if it is shortened. lld puts OpenMP's images right after the notes, where
 /// nothing else can make way for a program header.
-pub fn way_to_make(elf: &Elf, section: &Section) -> usize {
+pub fn shift_for_headers(elf: &Elf, section: &Section) -> usize {
     let is_between = |other: &&Section| (elf.segment_table.end..section.offset).contains(&other.range().start);
     let between = || elf.sections.iter().filter(is_between);
     let start = between().map(|other| other.range().end).fold(elf.segment_table.end, usize::max);
     let ends_segment = elf.segment_of(section).is_none_or(|load| elf.segments[load].range().end == section.range().end);
-    let is_in_the_way = !ends_segment && section.offset >= elf.segment_table.end && between().all(slides);
+    let is_in_the_way = !ends_segment && section.offset >= elf.segment_table.end && between().all(can_slide);
     let missing = if is_in_the_way { (start + ROOM_FOR_HEADERS).saturating_sub(section.offset) } else { 0 };
     missing.next_multiple_of(section.alignment.max(1))
-}
-
-pub(super) fn dynamic_tag(section: &Section) -> Option<i64> {
-    let relocations = X86_64_RELOCATIONS.iter().find(|(name, _)| name.as_bytes() == section.name);
-    relocations.map(|&(_, tag)| tag).or(table_tag(section))
-}
-
-fn table_tag(section: &Section) -> Option<i64> {
-    DYNAMIC_TABLES.iter().find(|(kind, _)| *kind == section.kind).map(|&(_, tag)| tag)
 }
 
 /// patchelf 0.14 moves `.note.gnu.property` and leaves this segment behind, on bytes that mean nothing.
 fn is_stale(elf: &Elf, segment: &Segment) -> bool {
     segment.kind == elf::PT_GNU_PROPERTY && !elf.sections.iter().any(|section| section.range() == segment.range())
-}
-
-fn slides(section: &Section) -> bool {
-    SLIDING_SECTIONS.iter().any(|name| name.as_bytes() == section.name)
-}
-
-/// A linker puts the address of `.dynamic` first in the global offset table, and code may use it too. It comes right
-/// after the program headers only where patchelf has put it, and then that address is out of date already.
-fn is_known_to_code(elf: &Elf, section: &Section) -> bool {
-    let tables = || elf.sections.iter().filter(|table| table.name.starts_with(b".got") && table.is_in_file());
-    section.kind == elf::SHT_DYNAMIC
-        && (tables().next().is_none() || tables().any(|table| elf.word(table.offset) == Some(section.address as u64)))
-}
-
-/// Whether shortening another section may give this one a new address.
-pub fn may_move(section: &Section) -> bool {
-    slides(section) || dynamic_tag(section).is_some()
 }

@@ -16,7 +16,8 @@ use anyhow::{Context, Result, ensure};
 use object::elf;
 
 use super::file::Elf;
-use super::header_room::{HeaderRoom, dynamic_tag};
+use super::header_room::HeaderRoom;
+use super::movable::dynamic_tag;
 use super::revision::Revision;
 use super::splice::Splices;
 use super::start_up::FirstCode;
@@ -28,7 +29,8 @@ pub(super) const HOLLOW_SECTION: &str = ".fatlink.hollow";
 pub const TAIL_SECTION: &str = ".fatlink.tail";
 pub(super) const STUB_SECTION: &str = ".fatlink.stub";
 pub(super) const STREAM_SECTION: &str = ".fatlink.stream";
-/// Not `SHT_PROGBITS`, by the highest of which elfutils lines a file up with its debug file. See `split_debug`.
+/// The stub and the stream cannot be `SHT_PROGBITS`: elfutils lines a file up with its debug file by the last section
+/// of that type, as `split_debug` explains.
 const ADDED_KIND: u32 = elf::SHT_LOOS + 0x0fa7_0000;
 
 /// The addresses of `section` that can go. At least a byte stays at each end, so that no part is empty.
@@ -39,8 +41,8 @@ pub fn inner_pages(section: &Section) -> Range<usize> {
 
 /// The addresses that the stub and the stream will have.
 pub fn added_addresses(elf: &Elf) -> (usize, usize) {
-    let loads = elf.segments.iter().filter(|load| load.kind == elf::PT_LOAD);
-    let stub = loads.map(|load| load.address + load.memory_size).max().unwrap_or(0).next_multiple_of(PAGE_SIZE);
+    let loads = elf.segments.iter().filter(|load| load.is_load());
+    let stub = loads.map(|load| load.addresses().end).max().unwrap_or(0).next_multiple_of(PAGE_SIZE);
     (stub, stub + PAGE_SIZE)
 }
 
@@ -82,7 +84,7 @@ pub fn hollow_out<'a>(
     order[1..].sort_by_key(|&index| place(&revision.sections[index]));
 
     first.redirect(stub_address, &mut revision.edits);
-    for (index, content) in room.clear_in_order(revision, Some(order))? {
+    for (index, content) in room.clear(revision, Some(order))? {
         revision.set_content(index, content);
     }
     let load = |flags, Range { start, end }: Range<usize>| Segment {
@@ -99,9 +101,10 @@ pub fn hollow_out<'a>(
     splices.finish(&added, &loads)
 }
 
-/// A file that was hollow before still has its tables in a last segment. This frees its header, and returns them.
+/// A file that was hollow before still has the evicted tables in a last segment. This frees that segment's program
+/// header, and returns the tables' indices.
 fn unload_tables(Revision { elf, segments, .. }: &mut Revision) -> Vec<usize> {
-    let Some(last) = segments.iter_mut().rfind(|load| load.kind == elf::PT_LOAD) else { return Vec::new() };
+    let Some(last) = segments.iter_mut().rfind(|load| load.is_load()) else { return Vec::new() };
     let mut held = Vec::from_iter(0..elf.sections.len());
     held.retain(|&index| overlap(&elf.sections[index].range(), &last.range()));
     if last.flags != elf::PF_R
@@ -133,9 +136,8 @@ fn split(splices: &mut Splices, index: usize) -> Result<()> {
     let (before, skipped) = (cut.start - whole.offset, cut.end - whole.offset);
     let mut hollow = Segment { flags: elf::PF_R, file_size: 0, memory_size: pages.len(), ..whole };
     hollow.advance(before);
-    let mut rest = Segment { file_size: whole.file_size - skipped, memory_size: whole.memory_size - skipped, ..whole };
-    rest.advance(skipped);
-    segments.splice(at..=at, [Segment { file_size: before, memory_size: before, ..whole }, hollow, rest]);
+    segments
+        .splice(at..=at, [Segment { file_size: before, memory_size: before, ..whole }, hollow, whole.after(skipped)]);
 
     revision.sections[index].size = head_size;
     let part = |kind, offset, addresses: Range<usize>| Section {

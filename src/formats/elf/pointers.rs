@@ -22,7 +22,7 @@ pub struct Pointer<'a> {
     pub slot: usize,
     /// Where it points, from the start of the section. It may be the section's end.
     pub target: usize,
-    form: PointerEncoding<'a>,
+    encoding: PointerEncoding<'a>,
 }
 
 #[derive(Clone, Copy)]
@@ -69,11 +69,12 @@ pub fn base(elf: &Elf, section: &Section) -> u64 {
     if elf.is_relocatable() { 0 } else { section.address as u64 }
 }
 
+/// All that refers to the section with this index.
 pub fn find<'a>(elf: &Elf<'a>, index: usize) -> Result<References<'a>> {
     let mut search = PointerSearch { elf, index, section: &elf.sections[index], found: References::default() };
-    search.relocations()?;
+    search.search_relocations()?;
     if elf.header.kind == elf::ET_EXEC {
-        search.plain_words();
+        search.search_plain_words();
     }
     search.found.pointers.sort_by_key(|pointer| pointer.slot);
     Ok(search.found)
@@ -87,12 +88,13 @@ struct PointerSearch<'e, 'a> {
 }
 
 impl<'a> PointerSearch<'_, 'a> {
+    /// The offset in the section that `value` points at, if it does.
     fn target(&self, value: u64) -> Option<usize> {
         let target = value.checked_sub(base(self.elf, self.section))? as usize;
         (target <= self.section.size).then_some(target)
     }
 
-    fn relocations(&mut self) -> Result<()> {
+    fn search_relocations(&mut self) -> Result<()> {
         let elf = self.elf;
         let types = PointerTypes::of(elf.header.machine)?;
         let mut tables = Vec::new();
@@ -106,13 +108,13 @@ impl<'a> PointerSearch<'_, 'a> {
             match section.kind {
                 elf::SHT_RELA => {
                     let symbols = tables.iter().find(|(table, _)| *table == section.link);
-                    self.addends(section, &types, symbols.map_or(&[], |(_, symbols)| symbols))?;
+                    self.search_rela_table(section, &types, symbols.map_or(&[], |(_, symbols)| symbols))?;
                 }
                 elf::SHT_RELR => {
                     for address in raw.relr(LE, elf.file)?.into_iter().flatten() {
                         let slot = elf.word_offset(address).context("a relocation lies outside the file")?;
                         if let Some(target) = elf.word(slot).and_then(|word| self.target(word)) {
-                            self.found.pointers.push(Pointer { slot, target, form: PointerEncoding::InPlace });
+                            self.found.pointers.push(Pointer { slot, target, encoding: PointerEncoding::InPlace });
                         }
                     }
                 }
@@ -125,13 +127,13 @@ impl<'a> PointerSearch<'_, 'a> {
         Ok(())
     }
 
-    fn addends(
+    fn search_rela_table(
         &mut self,
         table: &Section<'a>,
         types: &PointerTypes,
         symbols: &[Option<DefinedSymbol<'a>>],
     ) -> Result<()> {
-        for (row, relocation) in self.elf.placed_rows::<Rela64<LE>>(table)? {
+        for (row, relocation) in self.elf.rows_with_offsets::<Rela64<LE>>(table)? {
             let kind = relocation.r_type(LE, false);
             let symbol = symbols.get(relocation.r_sym(LE, false) as usize).copied().flatten();
             let start = match symbol {
@@ -141,7 +143,7 @@ impl<'a> PointerSearch<'_, 'a> {
                 _ => continue,
             };
             let target = self.target(start.wrapping_add_signed(relocation.r_addend.get(LE)));
-            let form = PointerEncoding::Relocation {
+            let encoding = PointerEncoding::Relocation {
                 addend: row + std::mem::offset_of!(Rela64<LE>, r_addend),
                 symbol: symbol.filter(|_| kind != types.relative),
             };
@@ -149,7 +151,7 @@ impl<'a> PointerSearch<'_, 'a> {
                 None if kind == types.relative => {}
                 Some(target) if kind == types.relative || kind == types.absolute => {
                     match self.slot(table, relocation.r_offset.get(LE)) {
-                        Some(slot) => self.found.pointers.push(Pointer { slot, target, form }),
+                        Some(slot) => self.found.pointers.push(Pointer { slot, target, encoding }),
                         None => self.found.has_others = true,
                     }
                 }
@@ -159,6 +161,7 @@ impl<'a> PointerSearch<'_, 'a> {
         Ok(())
     }
 
+    /// Where in the file the word is that a relocation of `table` changes.
     fn slot(&self, table: &Section, place: u64) -> Option<usize> {
         if !self.elf.is_relocatable() {
             return self.elf.word_offset(place);
@@ -167,7 +170,7 @@ impl<'a> PointerSearch<'_, 'a> {
         ((place as usize).checked_add(8)? <= holder.len()).then(|| holder.start + place as usize)
     }
 
-    fn plain_words(&mut self) {
+    fn search_plain_words(&mut self) {
         for data in &self.elf.sections {
             let holds_pointers = data.kind == elf::SHT_PROGBITS
                 && data.has_flag(elf::SHF_ALLOC)
@@ -178,7 +181,7 @@ impl<'a> PointerSearch<'_, 'a> {
             for (index, word) in bytes.as_chunks().0.iter().enumerate() {
                 if let Some(target) = self.target(u64::from_le_bytes(*word)) {
                     let slot = data.offset + skipped + 8 * index;
-                    self.found.pointers.push(Pointer { slot, target, form: PointerEncoding::Guessed });
+                    self.found.pointers.push(Pointer { slot, target, encoding: PointerEncoding::Guessed });
                 }
             }
         }
@@ -195,7 +198,7 @@ fn is_other_relocation_table(section: &Section) -> bool {
 impl Pointer<'_> {
     /// False for a word that may as well be a number.
     pub fn is_certain(&self) -> bool {
-        !matches!(self.form, PointerEncoding::Guessed)
+        !matches!(self.encoding, PointerEncoding::Guessed)
     }
 
     /// Gives this the value `new`. `base` is the section's old one, and `symbol_value` gives a symbol's new one.
@@ -211,7 +214,7 @@ impl Pointer<'_> {
         if old != new && !elf.is_relocatable() && elf.word(self.slot) == Some(old) {
             edits.set_word(self.slot, new);
         }
-        if let PointerEncoding::Relocation { addend, symbol } = self.form {
+        if let PointerEncoding::Relocation { addend, symbol } = self.encoding {
             edits.set_word(addend, new.wrapping_sub(symbol.as_ref().map_or(0, symbol_value)));
         }
     }

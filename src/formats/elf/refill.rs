@@ -13,14 +13,14 @@ use super::start_up::FirstCode;
 use super::tables::{Section, Segment};
 use crate::base::Joined;
 
-/// The indices of the sections that were added at the end.
+/// The indices of the sections that `hollow` added at the end.
 #[derive(Clone, Copy)]
 pub struct AddedSections {
     pub stub: usize,
     pub stream: usize,
 }
 
-/// The indices of the three sections that were one.
+/// The indices of the three sections into which `hollow` split one.
 #[derive(Clone, Copy)]
 pub struct HollowParts {
     pub head: usize,
@@ -49,7 +49,7 @@ impl HollowParts {
         Some(Self { head, middle, tail: following(middle, TAIL_SECTION)? })
     }
 
-    /// The header of the section that they were, but with no bytes in the file.
+    /// The header of the section before it was split, but with no bytes in the file.
     pub fn whole<'a>(self, elf: &Elf<'a>) -> Section<'a> {
         let head = elf.sections[self.head];
         Section { kind: elf::SHT_NOBITS, size: elf.sections[self.tail].addresses().end - head.address, ..head }
@@ -61,14 +61,14 @@ pub fn refill<'a>(
     elf: &Elf<'a>,
     added: AddedSections,
     contents: Vec<(HollowParts, Vec<u8>)>,
-    next: usize,
+    first_code: usize,
 ) -> Result<Joined<'a>> {
     elf.ensure_regular()?;
     let mut splices = Splices::new(Revision::of(elf));
-    let mut going = vec![added.stub, added.stream];
+    let mut removed = vec![added.stub, added.stream];
     for (hollow, content) in contents {
         join(&mut splices, hollow, content)?;
-        going.extend([hollow.middle, hollow.tail]);
+        removed.extend([hollow.middle, hollow.tail]);
     }
     for index in [added.stub, added.stream] {
         unload(&mut splices.revision, &elf.sections[index])?;
@@ -77,34 +77,35 @@ pub fn refill<'a>(
         splices.cut(elf.sections[index].range())?;
     }
     let revision = &mut splices.revision;
-    FirstCode::find(elf)?.redirect(next, &mut revision.edits);
-    revision.reorder((0..elf.sections.len()).filter(|index| !going.contains(index)).collect())?;
+    FirstCode::find(elf)?.redirect(first_code, &mut revision.edits);
+    revision.reorder((0..elf.sections.len()).filter(|index| !removed.contains(index)).collect())?;
     splices.finish(&[], &[])
 }
 
+/// Makes one section and one segment of the three parts again.
 fn join(splices: &mut Splices, hollow: HollowParts, content: Vec<u8>) -> Result<()> {
     let Revision { elf, sections, segments, .. } = &mut splices.revision;
     let (head, tail) = (elf.sections[hollow.head], elf.sections[hollow.tail]);
     let gap = head.range().end..tail.offset;
-    let misfit = || format!("the parts of section {} have been moved apart", head.display_name());
+    let moved_apart = || format!("the parts of section {} have been moved apart", head.display_name());
     let find = |fits: &dyn Fn(&Segment) -> bool| {
-        segments.iter().position(|load| load.kind == elf::PT_LOAD && fits(load)).with_context(misfit)
+        segments.iter().position(|load| load.is_load() && fits(load)).with_context(moved_apart)
     };
     let first = find(&|load| load.loads(&head.range()))?;
-    // After strip, patchelf may move the start of the empty one.
-    let second = find(&|load| load.file_size == 0 && load.address + load.memory_size == tail.address)?;
+    // The empty segment is found by its end, since after strip, patchelf may move its start.
+    let second = find(&|load| load.file_size == 0 && load.addresses().end == tail.address)?;
     let third = find(&|load| (load.offset, load.address) == (tail.offset, tail.address))?;
     let (before, rest) = (segments[first], segments[third]);
     let lies_in_gap = |range: Range<usize>| !range.is_empty() && range.start < gap.end && gap.start < range.end;
     ensure!(
         gap.start <= gap.end
-            && (before.range().end, before.address + before.memory_size) == (gap.start, head.addresses().end)
+            && (before.range().end, before.addresses().end) == (gap.start, head.addresses().end)
             && !elf.sections.iter().map(Section::range).chain(segments.iter().map(Segment::range)).any(lies_in_gap),
-        misfit()
+        moved_apart()
     );
     // strip gives a segment only the rights that its sections need.
     let flags = before.flags | rest.flags;
-    let (file_size, memory_size) = (rest.range().end - before.offset, rest.address + rest.memory_size - before.address);
+    let (file_size, memory_size) = (rest.range().end - before.offset, rest.addresses().end - before.address);
     segments[first] = Segment { flags, file_size, memory_size, ..before };
     (segments[second], segments[third]) = Default::default();
     sections[hollow.head].size = hollow.whole(elf).size;
@@ -119,11 +120,7 @@ fn unload(Revision { elf, segments, .. }: &mut Revision, section: &Section) -> R
     let load = &mut segments[at];
     let others = elf.sections.iter().map(Section::range).filter(|other| other.start > section.offset);
     match others.filter(|other| load.loads(other)).map(|other| other.start - load.offset).min() {
-        Some(skipped) => {
-            load.advance(skipped);
-            load.file_size -= skipped;
-            load.memory_size -= skipped;
-        }
+        Some(skipped) => *load = load.after(skipped),
         None => *load = Segment::default(),
     }
     Ok(())

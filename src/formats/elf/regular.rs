@@ -14,7 +14,7 @@ const ALIGNMENT_LIMIT: usize = 32 << 20;
 impl Elf<'_> {
     /// Fails unless the tables account for the whole file and agree with each other.
     pub fn ensure_regular(&self) -> Result<()> {
-        let sane = |numbers: &[usize], alignment: usize| {
+        let is_plausible = |numbers: &[usize], alignment: usize| {
             numbers.iter().all(|&number| number < ADDRESS_LIMIT)
                 && alignment.max(1).is_power_of_two()
                 && alignment <= ALIGNMENT_LIMIT
@@ -27,11 +27,11 @@ impl Elf<'_> {
         for segment in &self.segments {
             let numbers =
                 [segment.offset, segment.address, segment.physical_address, segment.file_size, segment.memory_size];
-            let is_load = segment.kind == elf::PT_LOAD;
+            let is_load = segment.is_load();
             // strip gives any offset to a segment that patchelf has emptied.
             let maps_file = is_load && segment.file_size > 0;
             ensure!(
-                sane(&numbers, segment.alignment)
+                is_plausible(&numbers, segment.alignment)
                     && segment.range().end <= self.file.len()
                     && (!is_load || segment.file_size <= segment.memory_size)
                     && (!maps_file
@@ -45,7 +45,7 @@ impl Elf<'_> {
         for section in &self.sections {
             let name = section.display_name();
             ensure!(
-                sane(&[section.address, section.offset, section.size], section.alignment),
+                is_plausible(&[section.address, section.offset, section.size], section.alignment),
                 "section {name} is malformed"
             );
             let is_loaded = !self.is_relocatable() && section.is_in_file() && section.has_flag(elf::SHF_ALLOC);

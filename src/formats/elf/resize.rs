@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::file::Elf;
-use super::header_room::way_to_make;
+use super::header_room::shift_for_headers;
 use super::revision::{EmptySections, Revision};
 use super::shorten::{self, Shortened};
 use super::tables::Section;
@@ -39,7 +39,7 @@ pub fn resize<'a>(mut revision: Revision<'_, 'a>, new_sections: Vec<NewSection<'
     revision.finish(header_size, &moving, EmptySections::Packed)
 }
 
-/// How much earlier `section` starts once it has this size and needs only `alignment`; below zero, how much
+/// How much earlier `section` starts once it has this size and needs only `alignment`. A negative number means
 /// later. `is_resized` tells the sections whose own ends may move.
 pub fn start_shift(
     elf: &Elf,
@@ -48,12 +48,13 @@ pub fn start_shift(
     alignment: usize,
     is_resized: fn(&Section) -> bool,
 ) -> isize {
-    match way_to_make(elf, section) {
-        way @ 1.. if size + way <= section.size => -(way as isize),
+    match shift_for_headers(elf, section) {
+        later @ 1.. if size + later <= section.size => -(later as isize),
         _ => spare_padding(elf, section, alignment, is_resized) as isize,
     }
 }
 
+/// The zeros before `section` that it can move into once it needs only `alignment`.
 fn spare_padding(elf: &Elf, section: &Section, alignment: usize, is_resized: fn(&Section) -> bool) -> usize {
     let earlier = elf.sections.iter().filter(|other| other.offset <= section.offset && !std::ptr::eq(*other, section));
     let Some(previous) = earlier.max_by_key(|other| other.offset + other.range().len()) else { return 0 };

@@ -3,6 +3,7 @@
 //! No symbol is removed or renumbered, so relocations and LLVM's address-significance tables stay valid.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 use object::elf::*;
@@ -30,10 +31,10 @@ pub struct Revision<'e, 'a> {
     pub sections: Vec<Section<'a>>,
     pub segments: Vec<Segment>,
     /// Where the program headers are in the new file.
-    pub(super) segment_table: usize,
+    segment_table: usize,
     /// The old indices of the sections that stay, in their new order.
     order: Vec<usize>,
-    /// Those that are not the old file's, by old index.
+    /// The contents that differ from the old file's, by old index.
     contents: HashMap<usize, Joined<'a>>,
     /// The sections' names, once they differ from the old file's.
     names: Option<Vec<u8>>,
@@ -53,14 +54,14 @@ impl<'e, 'a> Revision<'e, 'a> {
         }
     }
 
-    /// For a section that [`Self::finish`] will lay out again.
+    /// Gives a section new content. [`Self::finish`] must then lay it out again.
     pub fn set_content(&mut self, index: usize, content: impl Source + 'a) {
         self.contents.insert(index, Joined::of(content));
     }
 
     /// The table of the sections' names, which [`Self::finish`] must then lay out again.
-    pub fn names(&mut self) -> Result<&mut Vec<u8>> {
-        let old = self.elf.sections.get(self.elf.names).filter(|_| self.elf.names > 0);
+    pub fn names_mut(&mut self) -> Result<&mut Vec<u8>> {
+        let old = self.elf.sections.get(self.elf.names_index).filter(|_| self.elf.names_index > 0);
         let old = self.elf.bytes(old.context("it has no section names")?);
         Ok(self.names.get_or_insert_with(|| old.to_vec()))
     }
@@ -76,7 +77,7 @@ impl<'e, 'a> Revision<'e, 'a> {
 
     /// Adds a section that has its place already, and returns its index.
     pub fn add_header(&mut self, name: &str, section: Section<'a>) -> Result<usize> {
-        let names = self.names()?;
+        let names = self.names_mut()?;
         let name_offset = names.len();
         names.extend(name.bytes().chain([0]));
         ensure!(u32::try_from(names.len()).is_ok(), "its section names would exceed 4 GiB");
@@ -110,6 +111,7 @@ impl<'e, 'a> Revision<'e, 'a> {
             let range = self.elf.sections[index].range();
             let mut rows = self.edits.take(range.clone())?.read_all()?;
             if holds_symbols {
+                // These are the size of a symbol, and the offset of its `st_shndx`.
                 let (symbol_size, at) = if encoding.word == 8 { (24, 6) } else { (16, 14) };
                 let fields = rows.chunks_exact_mut(symbol_size).map(|symbol| &mut symbol[at..at + 2]);
                 let ordinary = fields.filter(|field| encoding.get(field) < SHN_LORESERVE.into());
@@ -122,6 +124,20 @@ impl<'e, 'a> Revision<'e, 'a> {
         }
         self.order = order;
         Ok(())
+    }
+
+    /// Writes the program headers over `range` of the old file, which will start at `new_offset`.
+    pub(super) fn write_segment_table(&mut self, range: Range<usize>, new_offset: usize) {
+        let mut rows = Vec::new();
+        self.segments.iter().for_each(|segment| segment.push_to(&mut rows, self.elf.header.encoding));
+        self.edits.replace(range, rows);
+        self.segment_table = new_offset;
+    }
+
+    /// patchelf leaves the section table in the middle of the file, where its bytes would otherwise stay.
+    pub(super) fn erase_old_section_table(&mut self) {
+        let table = &self.elf.section_table;
+        self.edits.replace(table.clone(), vec![0; table.len()]);
     }
 
     /// The sections that stay and pass `moves`, in the order in which the old file holds them.
@@ -137,7 +153,7 @@ impl<'e, 'a> Revision<'e, 'a> {
         let Elf { file, header, .. } = *self.elf;
         ensure!((header.size..=file.len()).contains(&fixed_end), "a segment ends past the end of the file");
         if let Some(names) = self.names.take() {
-            self.set_content(self.elf.names, names);
+            self.set_content(self.elf.names_index, names);
         }
         let mut body = Joined::of(self.edits.take(header.size..fixed_end)?);
         let end_of = |body: &Joined| header.size + body.size() as usize;
@@ -170,7 +186,8 @@ impl<'e, 'a> Revision<'e, 'a> {
     }
 
     fn file_header(&mut self, table_offset: usize) -> Result<Vec<u8>> {
-        let names = self.order.iter().position(|&index| index == self.elf.names).context("it has no section names")?;
+        let names =
+            self.order.iter().position(|&index| index == self.elf.names_index).context("it has no section names")?;
         // Numbers that are too large for the file's header go into the first section's.
         let fits = |number: usize| number < SHN_LORESERVE.into();
         let count = self.order.len();
@@ -180,6 +197,7 @@ impl<'e, 'a> Revision<'e, 'a> {
         let (encoding, size) = (self.elf.header.encoding, self.elf.header.size);
         let mut header = self.edits.take(0..size)?.read_all()?;
         let mut set = |at: usize, width: usize, value: usize| encoding.set(&mut header[at..at + width], value as u64);
+        // The fields are `e_phoff`, `e_shoff`, `e_phnum`, `e_shnum` and `e_shstrndx`.
         set(24 + encoding.word, encoding.word, self.segment_table);
         set(24 + 2 * encoding.word, encoding.word, table_offset);
         if self.segments.len() != self.elf.segments.len() {

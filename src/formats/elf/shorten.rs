@@ -15,11 +15,11 @@
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
-use object::elf;
 
 use super::file::Elf;
 use super::header_room::HeaderRoom;
 use super::revision::{EmptySections, Revision};
+use super::splice::SizeChanges;
 use super::split_debug;
 use super::tables::{PAGE_SIZE, Section, Segment};
 use crate::base::{Joined, Source};
@@ -41,8 +41,8 @@ struct Hole<'a> {
     /// Where the part of the room that stays in the file, after the cut, begins.
     kept_from: usize,
     ends_segment: bool,
-    /// What follows can only move by a multiple of this.
-    step: usize,
+    /// What follows can only move by a multiple of this. With `usize::MAX`, nothing is cut.
+    granularity: usize,
 }
 
 impl<'a> Hole<'a> {
@@ -59,22 +59,23 @@ impl<'a> Hole<'a> {
         let sharers = elf.segments.iter().filter(|other| overlap(&other.range(), &room));
         ensure!(sharers.count() == 1, "section {name} belongs to more than one segment");
 
-        let later_loads = elf.segments.iter().filter(|other| other.kind == elf::PT_LOAD && other.range().end > end);
+        let later_loads = elf.segments.iter().filter(|other| other.is_load() && other.range().end > end);
         let alignments =
             later_loads.map(|load| load.alignment.max(PAGE_SIZE)).chain(later().map(|other| other.alignment));
         let ends_segment = end == segment.range().end && segment.memory_size == segment.file_size;
         let is_followed_by_zeros_alone = end == segment.range().end && !ends_segment;
-        let step = if is_followed_by_zeros_alone { usize::MAX } else { alignments.fold(8, usize::max) };
-        Ok(Self { section: new.index, content: new.content, room, kept_from: end, ends_segment, step })
+        let granularity = if is_followed_by_zeros_alone { usize::MAX } else { alignments.fold(8, usize::max) };
+        Ok(Self { section: new.index, content: new.content, room, kept_from: end, ends_segment, granularity })
     }
 
     fn content_end(&self) -> usize {
         self.room.start + self.content.size() as usize
     }
 
+    /// The range that leaves the file.
     fn cut(&self) -> Range<usize> {
         let free = self.kept_from - self.content_end();
-        self.kept_from - (free - free % self.step)..self.kept_from
+        self.kept_from - (free - free % self.granularity)..self.kept_from
     }
 
     fn splits_segment(&self) -> bool {
@@ -82,7 +83,7 @@ impl<'a> Hole<'a> {
     }
 
     /// Gives `tables` places at the end of the room, unless that would leave nothing to cut.
-    fn lodge(&mut self, tables: &[usize], sections: &mut [Section]) -> bool {
+    fn place_tables(&mut self, tables: &[usize], sections: &mut [Section]) -> bool {
         let mut places = Vec::new();
         let mut start = self.room.end;
         for &table in tables.iter().rev() {
@@ -90,7 +91,7 @@ impl<'a> Hole<'a> {
             start -= start % sections[table].alignment.max(1);
             places.push((table, start));
         }
-        if start < self.content_end() + self.step {
+        if start < self.content_end() + self.granularity {
             return false;
         }
         self.kept_from = start;
@@ -104,12 +105,7 @@ impl<'a> Hole<'a> {
     fn shorten_segment(&self, segments: &mut Vec<Segment>) {
         let Some(index) = segments.iter().position(|segment| segment.loads(&self.room)) else { return };
         if self.splits_segment() {
-            let mut rest = segments[index];
-            let skipped = self.kept_from - rest.offset;
-            rest.advance(skipped);
-            rest.file_size -= skipped;
-            rest.memory_size -= skipped;
-            segments.insert(index + 1, rest);
+            segments.insert(index + 1, segments[index].after(self.kept_from - segments[index].offset));
         } else if !self.ends_segment {
             return;
         }
@@ -130,25 +126,25 @@ pub fn shorten<'a>(mut revision: Revision<'_, 'a>, new_sections: Vec<Shortened<'
     let mut holes = new_sections.into_iter().map(|new| Hole::new(elf, new)).collect::<Result<Vec<_>>>()?;
 
     let splits = holes.iter().filter(|hole| hole.splits_segment()).count();
-    let (mut lodged, mut headers_end) = (Vec::new(), 0);
+    let (mut evicted, mut headers_end) = (Vec::new(), 0);
     let mut segment_table = elf.segment_table.clone();
     if let Some(widest) = holes.iter_mut().filter(|hole| hole.splits_segment()).max_by_key(|hole| hole.cut().len()) {
         let room = HeaderRoom::plan(elf, &revision.sections, splits)?;
-        if widest.lodge(&room.evicted, &mut revision.sections) {
-            lodged = room.clear(&mut revision, widest.section)?;
+        if widest.place_tables(&room.evicted, &mut revision.sections) {
+            evicted = room.clear(&mut revision, room.order_with_evicted_after(elf, widest.section))?;
             headers_end = room.needed().end;
             segment_table.end += splits * Segment::ROW_SIZE;
         } else {
-            holes.iter_mut().filter(|hole| !hole.ends_segment).for_each(|hole| hole.step = usize::MAX);
+            holes.iter_mut().filter(|hole| !hole.ends_segment).for_each(|hole| hole.granularity = usize::MAX);
         }
     }
 
-    let cuts: Vec<_> = holes.iter().map(Hole::cut).collect();
+    let cuts = SizeChanges(holes.iter().map(|hole| (hole.cut(), 0)).collect());
     for hole in holes {
         hole.shorten_segment(&mut revision.segments);
         let (cut, mut bytes) = (hole.cut(), hole.content);
         let offset_of = |table: usize| revision.sections[table].offset;
-        for (table, content) in lodged.extract_if(.., |(table, _)| hole.room.contains(&offset_of(*table))) {
+        for (table, content) in evicted.extract_if(.., |(table, _)| hole.room.contains(&offset_of(*table))) {
             bytes.pad_to((offset_of(table) - cut.len() - hole.room.start) as u64);
             bytes.push(content);
         }
@@ -160,36 +156,19 @@ pub fn shorten<'a>(mut revision: Revision<'_, 'a>, new_sections: Vec<Shortened<'
         revision.edits.replace(hole.room, bytes);
     }
 
-    let moved =
-        |offset: usize| offset - cuts.iter().map(|cut| offset.clamp(cut.start, cut.end) - cut.start).sum::<usize>();
-    revision.sections.iter_mut().for_each(|section| section.offset = moved(section.offset));
-    revision.segments.iter_mut().for_each(|segment| segment.offset = moved(segment.offset));
-    place_zero_filled(&mut revision);
-    revision.segment_table = moved(segment_table.start);
-    let mut rows = Vec::new();
-    revision.segments.iter().for_each(|segment| segment.push_to(&mut rows, elf.header.encoding));
-    revision.edits.replace(segment_table, rows);
+    cuts.apply(&mut revision);
+    revision.write_segment_table(segment_table.clone(), cuts.moved(segment_table.start));
     finish(revision)
-}
-
-/// mold 1.10 gives `.bss` offset 0. patchelf then reads that many bytes of the file, which may no longer be so long.
-pub(super) fn place_zero_filled(Revision { sections, segments, .. }: &mut Revision) {
-    for section in sections.iter_mut().filter(|section| section.kind == elf::SHT_NOBITS && section.offset == 0) {
-        let holds = |load: &&Segment| {
-            load.kind == elf::PT_LOAD && (load.address..load.address + load.memory_size).contains(&section.address)
-        };
-        section.offset = segments.iter().find(holds).map_or(0, |load| load.range().end);
-    }
 }
 
 /// The section table goes last, after any section that is added.
 fn finish<'a>(mut revision: Revision<'_, 'a>) -> Result<Joined<'a>> {
     let elf = revision.elf;
-    let moving = split_debug::record_old_layout(&mut revision)?.map_or(Vec::new(), |added| vec![elf.names, added]);
+    let moving =
+        split_debug::record_old_layout(&mut revision)?.map_or(Vec::new(), |added| vec![elf.names_index, added]);
     let staying = elf.sections.iter().enumerate().filter(|(index, _)| !moving.contains(index));
     let fixed_end = staying.map(|(_, section)| section.range().end).fold(elf.segments_end(), usize::max);
-    // patchelf leaves the table in the middle of the file.
-    revision.edits.replace(elf.section_table.clone(), vec![0; elf.section_table.len()]);
+    revision.erase_old_section_table();
     let fixed_end = if elf.section_table.start < fixed_end { fixed_end.max(elf.section_table.end) } else { fixed_end };
     revision.finish(fixed_end, &moving, EmptySections::Packed)
 }

@@ -5,33 +5,31 @@
 //! earlier headers in the section that prelink once left them in, elfutils goes by the last section instead.
 
 use anyhow::Result;
-use object::LittleEndian as LE;
-use object::elf::{self, Sym64};
+use object::elf;
 
 use super::file::Elf;
 use super::revision::Revision;
-use super::tables::Segment;
+use super::tables::{Segment, SymbolRow};
 use crate::base::Joined;
 
-/// Holds the file's header, its program headers, and its section headers but the first.
+/// This section holds the old file's header, its program headers, and its section headers but the first.
 pub const OLD_LAYOUT_SECTION: &str = ".gnu.prelink_undo";
 
 /// Adds that section if it is needed, and returns its index.
 pub fn record_old_layout(revision: &mut Revision) -> Result<Option<usize>> {
     let elf = revision.elf;
-    let first_end = |segments: &[Segment]| {
-        segments.iter().find(|segment| segment.kind == elf::PT_LOAD).map(|load| load.address + load.memory_size)
-    };
+    let first_end =
+        |segments: &[Segment]| segments.iter().find(|segment| segment.is_load()).map(|load| load.addresses().end);
     if first_end(&elf.segments) == first_end(&revision.segments)
         || elf.section_named(OLD_LAYOUT_SECTION).is_some()
         || !may_have_debug_file(elf)?
     {
         return Ok(None);
     }
-    let first_row = elf.section_table.len() / elf.sections.len();
+    let row_size = elf.section_table.len() / elf.sections.len();
     let mut headers = Joined::of(&elf.file[..elf.header.size]);
     headers.push(&elf.file[elf.segment_table.clone()]);
-    headers.push(&elf.file[elf.section_table.clone()][first_row..]);
+    headers.push(&elf.file[elf.section_table.clone()][row_size..]);
     revision.add(OLD_LAYOUT_SECTION, 0, 8, headers).map(Some)
 }
 
@@ -41,7 +39,6 @@ fn may_have_debug_file(elf: &Elf) -> Result<bool> {
         return Ok(true);
     }
     // The build ID finds one too. Every way of stripping a file removes the symbols that name its source files.
-    let symbols = elf.sections.iter().find(|section| section.kind == elf::SHT_SYMTAB);
-    let symbols: &[Sym64<LE>] = symbols.map_or(Ok(&[][..]), |table| elf.rows(table))?;
+    let symbols: &[SymbolRow] = elf.section_of_kind(elf::SHT_SYMTAB).map_or(Ok(&[][..]), |table| elf.rows(table))?;
     Ok(has(".note.gnu.build-id") && !symbols.iter().any(|symbol| symbol.st_type() == elf::STT_FILE))
 }

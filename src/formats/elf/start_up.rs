@@ -4,7 +4,7 @@
 //! |------------------------------|-------------------------|-----------------------------------------------------------|
 //! | program                      | the entry point         | one that was linked before glibc 2.34 ignores `DT_INIT`   |
 //! | library                      | `DT_INIT`               | the loader calls it before the constructors               |
-//! | may be both, or has no such  | the first constructor's | every way of starting reads that array                    |
+//! | both, or without `DT_INIT`   | the first constructor's | every way of starting reads that array                    |
 
 use std::mem::offset_of;
 
@@ -20,15 +20,13 @@ const EMPTY_CTORS_SIZE: usize = 16;
 
 pub struct FirstCode {
     pub address: usize,
-    /// The places in the file that say so.
+    /// The offsets of the words in the file that hold the address.
     fields: Vec<usize>,
 }
 
 impl FirstCode {
     pub fn find(elf: &Elf) -> Result<Self> {
-        let dynamic = elf.sections.iter().find(|section| section.kind == elf::SHT_DYNAMIC);
-        let rows = dynamic.map(|dynamic| elf.placed_rows::<Dyn64<LE>>(dynamic)).transpose()?.into_iter().flatten();
-        let rows = Vec::from_iter(rows.take_while(|(_, row)| row.d_tag.get(LE) != elf::DT_NULL));
+        let rows = elf.dynamic_entries()?;
         // The loader goes by the last of a kind.
         let entry = |tag| rows.iter().rfind(|(_, row)| row.d_tag.get(LE) == tag);
         let value = |tag| entry(tag).map_or(0, |(_, row)| row.d_val.get(LE));
@@ -54,7 +52,7 @@ impl FirstCode {
     fn first_constructor(elf: &Elf, array: u64) -> Result<Self> {
         let slot = elf.word_offset(array).context("its constructors lie outside the file")?;
         for table in elf.sections.iter().filter(|table| table.kind == elf::SHT_RELA && table.has_flag(elf::SHF_ALLOC)) {
-            let mut rows = elf.placed_rows::<Rela64<LE>>(table)?;
+            let mut rows = elf.rows_with_offsets::<Rela64<LE>>(table)?;
             let Some((row, relocation)) = rows.find(|(_, row)| row.r_offset.get(LE) == array) else { continue };
             ensure!(
                 relocation.r_type(LE, false) == elf::R_X86_64_RELATIVE,

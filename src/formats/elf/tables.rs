@@ -1,9 +1,12 @@
-//! The rows of an ELF file's three tables, in one form for every class and byte order.
+//! An ELF file's header, section headers and program headers, in one form for every class and byte order.
 
 use std::ops::Range;
 
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 use object::{Endian, Endianness, elf};
+
+/// A row of a symbol table in a 64-bit little-endian file.
+pub type SymbolRow = elf::Sym64<object::LittleEndian>;
 
 /// The smallest page of any CPU that we support.
 pub(super) const PAGE_SIZE: usize = 4096;
@@ -42,10 +45,11 @@ impl Encoding {
 #[derive(Clone, Copy)]
 pub struct ElfHeader {
     pub(super) encoding: Encoding,
-    /// Such as `ET_DYN`.
+    /// This is `e_type`, such as `ET_DYN`.
     pub kind: u16,
     pub machine: u16,
     pub size: usize,
+    /// Where the two tables start in the file.
     pub(super) segment_table: usize,
     pub(super) section_table: usize,
 }
@@ -155,7 +159,7 @@ pub struct Segment {
 }
 
 impl Segment {
-    /// Of a row in a 64-bit file.
+    /// The size of a program header in a 64-bit file.
     pub(super) const ROW_SIZE: usize = size_of::<elf::ProgramHeader64<Endianness>>();
 
     pub(super) fn from_raw<Raw: ProgramHeader>(raw: &Raw, endian: Raw::Endian) -> Self {
@@ -171,7 +175,7 @@ impl Segment {
         }
     }
 
-    /// In the order of a 64-bit file, the only kind whose segments we change.
+    /// The fields are in the order of a 64-bit file, the only kind whose segments we change.
     pub(super) fn push_to(&self, table: &mut Vec<u8>, encoding: Encoding) {
         encoding.push(table, &[(self.kind as usize, 4), (self.flags as usize, 4)]);
         let words =
@@ -184,8 +188,23 @@ impl Segment {
         self.offset..self.offset.saturating_add(self.file_size)
     }
 
+    pub fn is_load(&self) -> bool {
+        self.kind == elf::PT_LOAD
+    }
+
+    /// Whether it puts this range of the file into memory.
     pub fn loads(&self, range: &Range<usize>) -> bool {
-        self.kind == elf::PT_LOAD && self.offset <= range.start && range.end <= self.range().end
+        self.is_load() && self.offset <= range.start && range.end <= self.range().end
+    }
+
+    pub fn addresses(&self) -> Range<usize> {
+        self.address..self.address.saturating_add(self.memory_size)
+    }
+
+    /// What is left of it after its first `size` bytes.
+    pub(super) fn after(mut self, size: usize) -> Self {
+        self.advance(size);
+        Self { file_size: self.file_size - size, memory_size: self.memory_size - size, ..self }
     }
 
     /// Moves the start up by `distance`, in the file and in memory.

@@ -5,9 +5,9 @@ use object::elf;
 /// How to fill the note. The sizes and the hashes are lld's.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum BuildId {
-    /// What `fast` asks for.
+    /// This is `--build-id=fast`.
     Xxh3,
-    /// What `md5` and `sha1` ask for. lld takes only the size from the name.
+    /// This is `--build-id=md5` or `sha1`. lld takes only the size from the name.
     Blake3 {
         size: usize,
     },

@@ -50,15 +50,37 @@ impl DynamicSymbols {
         self.entries.iter().map(|entry| rows[entry.global]).collect()
     }
 
+    /// `.gnu.hash` is a header, a Bloom filter, each bucket's first symbol, and each defined symbol's hash, whose lowest
+    /// bit marks the end of a bucket.
     pub fn gnu_hash_table(&self) -> Vec<u8> {
         let hashes: Vec<u32> = self.entries[self.undefined..].iter().map(|entry| entry.gnu_hash).collect();
-        let bloom_words = (hashes.len() * BLOOM_BITS_PER_SYMBOL / 64 + 1).next_power_of_two();
-        gnu_hash_table([self.buckets, self.undefined as u32 + 1, bloom_words as u32, BLOOM_SHIFT], &hashes)
+        let first_index = self.undefined as u32 + 1;
+        let bloom_words = (hashes.len() * BLOOM_BITS_PER_SYMBOL / 64 + 1).next_power_of_two() as u32;
+        let mut bloom = vec![0u64; bloom_words as usize];
+        let mut buckets = vec![0; self.buckets as usize];
+        let mut chains = Vec::with_capacity(hashes.len());
+        for bucket in hashes.chunk_by(|a, b| a % self.buckets == b % self.buckets) {
+            buckets[(bucket[0] % self.buckets) as usize] = first_index + chains.len() as u32;
+            for (position, hash) in bucket.iter().enumerate() {
+                bloom[(hash / 64 % bloom_words) as usize] |= 1 << (hash % 64) | 1 << ((hash >> BLOOM_SHIFT) % 64);
+                chains.push(hash & !1 | u32::from(position + 1 == bucket.len()));
+            }
+        }
+        let header = [self.buckets, first_index, bloom_words, BLOOM_SHIFT];
+        let bloom = bloom.into_iter().flat_map(|word| [word as u32, (word >> 32) as u32]);
+        header.into_iter().chain(bloom).chain(buckets).chain(chains).flat_map(u32::to_le_bytes).collect()
     }
 
+    /// `.hash` is two counts, each bucket's last symbol, and for each symbol the one before it in its bucket. lld makes
+    /// as many buckets as there are symbols, the null one included.
     pub fn sysv_hash_table(&self) -> Vec<u8> {
-        let hashes: Vec<u32> = self.entries.iter().map(|entry| entry.sysv_hash).collect();
-        sysv_hash_table(hashes.len() as u32 + 1, &hashes)
+        let count = self.entries.len() as u32 + 1;
+        let mut buckets = vec![0; count as usize];
+        let mut chains = vec![0];
+        for (index, entry) in (1..).zip(&self.entries) {
+            chains.push(std::mem::replace(&mut buckets[(entry.sysv_hash % count) as usize], index));
+        }
+        [count, count].into_iter().chain(buckets).chain(chains).flat_map(u32::to_le_bytes).collect()
     }
 }
 
@@ -85,37 +107,4 @@ fn hash_together(names: [&[u8]; LANES]) -> [(u32, u32); LANES] {
         names[lane][common * 4..].iter().for_each(|&byte| step(&mut gnu[lane], &mut sysv[lane], byte.into()));
         (gnu[lane], sysv[lane] & 0x0fff_ffff)
     })
-}
-
-/// A `.gnu.hash` section: the header, a Bloom filter, each bucket's first symbol, and each symbol's hash,
-/// whose lowest bit marks the end of a bucket.
-///
-/// The header is the number of buckets, the first hashed symbol's index, the number of Bloom words and the
-/// Bloom shift. The two numbers must be above 0, and the shift below 32. `hashes` are in `.dynsym`'s order.
-pub fn gnu_hash_table(header: [u32; 4], hashes: &[u32]) -> Vec<u8> {
-    let [bucket_count, first_index, bloom_words, shift] = header;
-    let mut bloom = vec![0u64; bloom_words as usize];
-    let mut buckets = vec![0; bucket_count as usize];
-    let mut chains = Vec::with_capacity(hashes.len());
-    for bucket in hashes.chunk_by(|a, b| a % bucket_count == b % bucket_count) {
-        buckets[(bucket[0] % bucket_count) as usize] = first_index.wrapping_add(chains.len() as u32);
-        for (position, hash) in bucket.iter().enumerate() {
-            bloom[(hash / 64 % bloom_words) as usize] |= 1 << (hash % 64) | 1 << ((hash >> shift) % 64);
-            chains.push(hash & !1 | u32::from(position + 1 == bucket.len()));
-        }
-    }
-    let bloom = bloom.into_iter().flat_map(|word| [word as u32, (word >> 32) as u32]);
-    header.into_iter().chain(bloom).chain(buckets).chain(chains).flat_map(u32::to_le_bytes).collect()
-}
-
-/// A `.hash` section: two counts, each bucket's last symbol, and for each symbol the one before it in its bucket.
-///
-/// `bucket_count` must be above 0. `hashes` are those of the symbols after the null one.
-pub fn sysv_hash_table(bucket_count: u32, hashes: &[u32]) -> Vec<u8> {
-    let mut buckets = vec![0; bucket_count as usize];
-    let mut chains = vec![0];
-    for (index, hash) in (1..).zip(hashes) {
-        chains.push(std::mem::replace(&mut buckets[(hash % bucket_count) as usize], index));
-    }
-    [bucket_count, chains.len() as u32].into_iter().chain(buckets).chain(chains).flat_map(u32::to_le_bytes).collect()
 }

@@ -1,19 +1,19 @@
 //! Gives an output's sections their offsets and addresses, and writes the headers.
 
 use bytes::Bytes;
-use object::elf::{self, ProgramHeader64, SectionHeader64};
+use object::elf::{self, FileHeader64, ProgramHeader64, SectionHeader64};
 use object::{LittleEndian, Pod, U16, U32, U64};
 
 use super::image::{Extent, LinkedImage};
-use super::{BuildId, Header, LE, SymbolRow};
+use super::{BuildId, LE, SymbolRow};
 use crate::formats::code_object::{ELFOSABI_AMDGPU_HSA, Target};
 
 pub(super) const PAGE_SIZE: u64 = 4096;
-pub(super) const HEADER_SIZE: u64 = size_of::<Header>() as u64;
-pub(super) const SEGMENT_SIZE: u64 = size_of::<ProgramHeader64<LittleEndian>>() as u64;
+pub(super) const HEADER_SIZE: u64 = size_of::<FileHeader64<LittleEndian>>() as u64;
+pub(super) const PROGRAM_HEADER_SIZE: u64 = size_of::<ProgramHeader64<LittleEndian>>() as u64;
 pub(super) const SYMBOL_SIZE: u64 = size_of::<SymbolRow>() as u64;
 
-/// An output section's header, less its place.
+/// An output section's header, without its offset and address.
 #[derive(Clone, Copy, Default)]
 pub(super) struct OutputSection {
     pub name: &'static str,
@@ -64,7 +64,7 @@ pub(super) struct OutputLayout {
 
 impl OutputLayout {
     pub fn new(file_type: u16, room_for_segments: u64) -> Self {
-        let start = HEADER_SIZE + room_for_segments * SEGMENT_SIZE;
+        let start = HEADER_SIZE + room_for_segments * PROGRAM_HEADER_SIZE;
         Self {
             file_type,
             sections: vec![Default::default()],
@@ -166,7 +166,7 @@ impl OutputLayout {
         self.put(table_offset, Extent::Held(encoded(&rows)));
 
         let if_loadable = |value: u64| if segments.is_empty() { 0 } else { value };
-        let header = Header {
+        let header = FileHeader64 {
             e_ident: elf::Ident {
                 magic: elf::ELFMAG,
                 class: elf::ELFCLASS64,
@@ -184,7 +184,7 @@ impl OutputLayout {
             e_shoff: U64::new(LE, table_offset),
             e_flags: U32::new(LE, target.flags),
             e_ehsize: U16::new(LE, HEADER_SIZE as u16),
-            e_phentsize: U16::new(LE, if_loadable(SEGMENT_SIZE) as u16),
+            e_phentsize: U16::new(LE, if_loadable(PROGRAM_HEADER_SIZE) as u16),
             e_phnum: U16::new(LE, segments.len() as u16),
             e_shentsize: U16::new(LE, size_of_val(&rows[0]) as u16),
             e_shnum: U16::new(LE, rows.len() as u16),

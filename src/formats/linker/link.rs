@@ -29,9 +29,9 @@ pub struct LinkOptions {
     pub keep_locals: bool,
 }
 
-/// The output section that joins one part of all the inputs.
+/// The output section that joins the inputs' sections of one kind.
 #[derive(Clone, Copy, Default)]
-struct MergedPart {
+struct MergedSection {
     size: u64,
     align: u64,
     place: Placement,
@@ -43,10 +43,10 @@ pub(super) struct Link<'names> {
     pub names: &'names PooledNames,
     pub target: Target,
     pub globals: Globals,
-    /// The parts that any object has, in order of first appearance, each with that first object.
-    pub parts: Vec<(SectionKind, usize)>,
-    merged: [MergedPart; SectionKind::ALL.len()],
-    /// By object and part, the distance from the start of the output section.
+    /// The kinds of section that any object has, in order of first appearance, each with that first object.
+    pub kinds: Vec<(SectionKind, usize)>,
+    merged: [MergedSection; SectionKind::ALL.len()],
+    /// By object and kind, the distance from the start of the output section.
     starts: Vec<[u64; SectionKind::ALL.len()]>,
 }
 
@@ -54,57 +54,58 @@ impl<'names> Link<'names> {
     pub fn new(objects: Vec<KernelObject>, names: &'names PooledNames) -> Result<Self> {
         let globals = Globals::resolve(&objects, names)?;
         let target = common_target(&objects)?;
-        let mut parts = Vec::new();
-        let mut merged = [MergedPart::default(); SectionKind::ALL.len()];
+        let mut kinds = Vec::new();
+        let mut merged = [MergedSection::default(); SectionKind::ALL.len()];
         let mut starts = vec![[0; SectionKind::ALL.len()]; objects.len()];
         for (index, object) in objects.iter().enumerate() {
             for section in &object.sections {
-                let output = &mut merged[section.part as usize];
+                let output = &mut merged[section.kind as usize];
                 if output.align == 0 {
-                    parts.push((section.part, index));
+                    kinds.push((section.kind, index));
                 }
                 let start = output.size.next_multiple_of(section.align);
-                starts[index][section.part as usize] = start;
+                starts[index][section.kind as usize] = start;
                 output.size = start + section.size;
                 output.align = output.align.max(section.align);
             }
         }
-        Ok(Self { objects, names, target, globals, parts, merged, starts })
+        Ok(Self { objects, names, target, globals, kinds, merged, starts })
     }
 
-    /// The header of a part's output section, if any object has that part.
-    pub fn section(&self, part: SectionKind) -> Option<OutputSection> {
-        let MergedPart { size, align, .. } = self.merged[part as usize];
-        let (name, kind, flags) = part.shape();
-        (align > 0).then(|| OutputSection::new(name, kind, flags, align, size))
+    /// The header of an output section, if any object has a section of that kind.
+    pub fn section(&self, kind: SectionKind) -> Option<OutputSection> {
+        let MergedSection { size, align, .. } = self.merged[kind as usize];
+        let (name, sh_type, flags) = kind.shape();
+        (align > 0).then(|| OutputSection::new(name, sh_type, flags, align, size))
     }
 
-    pub fn add_part(&mut self, layout: &mut OutputLayout, part: SectionKind) -> Option<Placement> {
-        let place = layout.add(self.section(part)?);
-        self.merged[part as usize].place = place;
+    pub fn add_section(&mut self, layout: &mut OutputLayout, kind: SectionKind) -> Option<Placement> {
+        let place = layout.add(self.section(kind)?);
+        self.merged[kind as usize].place = place;
         Some(place)
     }
 
-    pub fn place(&self, part: SectionKind) -> Placement {
-        self.merged[part as usize].place
+    pub fn place(&self, kind: SectionKind) -> Placement {
+        self.merged[kind as usize].place
     }
 
-    /// Where one object's share of a part went. In a relocatable output, sections start at 0.
-    pub fn address(&self, object: usize, part: SectionKind) -> u64 {
-        self.place(part).address + self.starts[object][part as usize]
+    /// The address that one object's section got. In a relocatable output, sections start at 0.
+    pub fn address(&self, object: usize, kind: SectionKind) -> u64 {
+        self.place(kind).address + self.starts[object][kind as usize]
     }
 
     /// Gives some of an object's symbols their output section and value.
     fn move_rows(&self, object: usize, rows: &mut [SymbolRow]) {
-        let moves = SectionKind::ALL.map(|part| (self.place(part).index, self.address(object, part)));
+        let moves = SectionKind::ALL.map(|kind| (self.place(kind).index, self.address(object, kind)));
         for row in rows {
-            if let Some((section, shift)) = SectionKind::of(row).map(|part| moves[part as usize]) {
+            if let Some((section, shift)) = SectionKind::of(row).map(|kind| moves[kind as usize]) {
                 row.st_shndx.set(LE, section);
                 row.st_value.set(LE, row.st_value.get(LE).wrapping_add(shift));
             }
         }
     }
 
+    /// One of an object's symbols, with its output section and value.
     pub fn moved(&self, object: usize, mut row: SymbolRow) -> SymbolRow {
         self.move_rows(object, std::slice::from_mut(&mut row));
         row
@@ -128,15 +129,15 @@ impl<'names> Link<'names> {
 
     /// Hands the objects' code, descriptors and notes to the layout.
     pub fn put_contents(&mut self, layout: &mut OutputLayout) {
-        for part in [SectionKind::Note, SectionKind::Rodata, SectionKind::Text] {
-            let output = self.place(part).offset;
+        for kind in [SectionKind::Note, SectionKind::Rodata, SectionKind::Text] {
+            let output = self.place(kind).offset;
             for (index, object) in self.objects.iter_mut().enumerate() {
-                let Some(section) = object.section_mut(part) else { continue };
+                let Some(section) = object.section_mut(kind) else { continue };
                 let extent = match section.contents.take() {
                     Some(contents) => Extent::Held(contents.freeze()),
                     None => Extent::Input { object: index, offset: section.offset, size: section.size },
                 };
-                layout.put(output + self.starts[index][part as usize], extent);
+                layout.put(output + self.starts[index][kind as usize], extent);
             }
         }
     }

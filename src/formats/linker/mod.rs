@@ -27,7 +27,6 @@ mod shared;
 mod symbols;
 
 use ::object::LittleEndian;
-use ::object::elf::{FileHeader64, Sym64};
 
 pub use self::build_id::BuildId;
 pub use self::image::LinkedImage;
@@ -35,7 +34,6 @@ pub use self::link::{LinkOptions, OutputKind};
 pub use self::names::{NamePool, ParseWorkspace, PooledNames};
 pub use self::object::KernelObject;
 pub use self::run::link;
+use super::elf::SymbolRow;
 
 const LE: LittleEndian = LittleEndian;
-type Header = FileHeader64<LittleEndian>;
-type SymbolRow = Sym64<LittleEndian>;

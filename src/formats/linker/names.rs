@@ -18,8 +18,8 @@ use crate::formats::code_object::supported_if;
 /// A name's number in its pool. It depends on how threads met, so it never reaches the output.
 pub(super) type NameId = u32;
 
-/// Longer names belong to one kernel, so a thread gains nothing by remembering them.
-const LONGEST_SHARED: usize = 64;
+/// A name longer than this belongs to one kernel, so a thread gains nothing by remembering them.
+const LONGEST_CACHED: usize = 64;
 
 /// The names of all the objects in a link.
 #[derive(Default)]
@@ -38,16 +38,16 @@ struct InternedNames {
 #[derive(Default)]
 pub struct PooledNames(Vec<Bytes>);
 
-/// What one thread reads objects with. It locks the pool only for names that are new to it.
+/// The memory and the cache of names with which one thread reads objects. It locks the pool only for new names.
 pub struct ParseWorkspace<'pool> {
     pool: &'pool NamePool,
-    known: HashTable<(Box<[u8]>, NameId)>,
+    cached: HashTable<(Box<[u8]>, NameId)>,
     pub(super) arena: Arena,
 }
 
 impl NamePool {
     pub fn workspace(&self) -> ParseWorkspace<'_> {
-        ParseWorkspace { pool: self, known: HashTable::new(), arena: Arena::default() }
+        ParseWorkspace { pool: self, cached: HashTable::new(), arena: Arena::default() }
     }
 
     pub fn finish(self) -> PooledNames {
@@ -59,12 +59,12 @@ impl ParseWorkspace<'_> {
     pub(super) fn intern(&mut self, name: &[u8]) -> NameId {
         let hasher = &self.pool.hasher;
         let hash = hasher.hash_one(name);
-        if let Some(&(_, id)) = self.known.find(hash, |(known, _)| **known == *name) {
+        if let Some(&(_, id)) = self.cached.find(hash, |(cached, _)| **cached == *name) {
             return id;
         }
         let id = self.add_to_pool(hash, name);
-        if name.len() <= LONGEST_SHARED {
-            self.known.insert_unique(hash, (name.into(), id), |(name, _)| hasher.hash_one(&**name));
+        if name.len() <= LONGEST_CACHED {
+            self.cached.insert_unique(hash, (name.into(), id), |(name, _)| hasher.hash_one(&**name));
         }
         id
     }

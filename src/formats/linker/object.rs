@@ -33,7 +33,7 @@ impl SectionKind {
         }
     }
 
-    /// For a table of relocations, the part that they change.
+    /// For a table of relocations, the section that they change.
     pub fn relocates(self) -> Option<Self> {
         match self {
             Self::RodataRelocations => Some(Self::Rodata),
@@ -42,19 +42,19 @@ impl SectionKind {
         }
     }
 
-    /// What `st_shndx` holds for this part in the symbols of an [`KernelObject`].
+    /// What `st_shndx` holds for this section in the symbols of a [`KernelObject`].
     pub fn symbol_index(self) -> u16 {
         self as u16 + 1
     }
 
-    /// The part that holds a symbol of an [`KernelObject`]; none if it is absolute or undefined.
+    /// The section that holds a symbol of a [`KernelObject`]. An absolute or undefined one has none.
     pub fn of(symbol: &SymbolRow) -> Option<Self> {
         Self::ALL.get(usize::from(symbol.st_shndx.get(LE)).checked_sub(1)?).copied()
     }
 }
 
 pub(super) struct InputSection {
-    pub part: SectionKind,
+    pub kind: SectionKind,
     pub offset: u64,
     pub size: u64,
     pub align: u64,
@@ -72,14 +72,14 @@ pub(super) enum Referent {
 
 /// An `R_AMDGPU_REL64`.
 pub(super) struct Relocation {
-    /// The part that it changes.
+    /// The section that it changes.
     pub site: SectionKind,
     pub offset: u64,
     pub referent: Referent,
     pub addend: u64,
 }
 
-/// A relocatable object that is made of the known parts alone.
+/// A relocatable object that is made of the known kinds of section alone.
 ///
 /// Its symbols stay ELF rows, so that a link can rewrite them in place. Until then `st_name` is a
 /// number in the name pool, and `st_shndx` is a [`SectionKind::symbol_index`].
@@ -99,7 +99,7 @@ impl KernelObject {
         object::slice_from_all_bytes(&self.locals).expect("only whole rows are added")
     }
 
-    pub(super) fn section_mut(&mut self, part: SectionKind) -> Option<&mut InputSection> {
-        self.sections.iter_mut().find(|section| section.part == part)
+    pub(super) fn section_mut(&mut self, kind: SectionKind) -> Option<&mut InputSection> {
+        self.sections.iter_mut().find(|section| section.kind == kind)
     }
 }

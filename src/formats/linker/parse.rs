@@ -28,9 +28,9 @@ impl KernelObject {
         supported_if!(elf.is_relocatable(), "not a relocatable object");
         supported_if!(target.can_merge(), "code object v{}", target.code_object_version());
 
-        let parts = vec![None; elf.sections.len()];
-        let mut reader = ObjectReader { elf: &elf, parts, symtab: None, relocations: Vec::new() };
-        reader.strings(elf.names)?;
+        let kinds = vec![None; elf.sections.len()];
+        let mut reader = ObjectReader { elf: &elf, kinds, symtab: None, relocations: Vec::new() };
+        reader.strings(elf.names_index)?;
         let sections = reader.sections(&mut workspace.arena)?;
         let (locals, globals, mut names) = reader.symbol_table()?;
         let (kept, referents) = reader.locals(locals, keep_locals, &mut names, workspace)?;
@@ -45,7 +45,7 @@ impl KernelObject {
     }
 }
 
-/// What else lld takes as an input.
+/// Names the file's kind, if it is no ELF file but lld takes it as an input.
 fn other_input_kind(file: &[u8]) -> Option<&'static str> {
     let is_script = || {
         let has = |text: &str| memchr::memmem::find(file, text.as_bytes()).is_some();
@@ -61,10 +61,10 @@ fn other_input_kind(file: &[u8]) -> Option<&'static str> {
 
 struct ObjectReader<'file> {
     elf: &'file Elf<'file>,
-    /// By section index, the parts that symbols can lie in.
-    parts: Vec<Option<SectionKind>>,
+    /// By section index, the kind of each section that symbols can lie in.
+    kinds: Vec<Option<SectionKind>>,
     symtab: Option<&'file Section<'file>>,
-    /// Each relocation comes with the part that it changes.
+    /// Each relocation comes with the section that it changes.
     relocations: Vec<(SectionKind, &'file Rela)>,
 }
 
@@ -78,40 +78,40 @@ impl<'file> ObjectReader<'file> {
         let mut found: Vec<InputSection> = Vec::with_capacity(4);
         for (index, section) in self.elf.sections.iter().enumerate().skip(1) {
             let (shown, data) = (section.display_name(), self.elf.bytes(section));
-            let Some(part) = self.classify(section)? else { continue };
+            let Some(kind) = self.classify(section)? else { continue };
 
             let align = section.alignment.max(1) as u64;
             ensure!(align.is_power_of_two(), "section {shown} is aligned to {align}, which is no power of two");
-            let is_usual = match (part, section.entry_size) {
+            let is_usual = match (kind, section.entry_size) {
                 (SectionKind::Text | SectionKind::Rodata, 0) => align <= MAX_ALIGNMENT,
                 (SectionKind::Note, 0) => align == 4,
                 (SectionKind::Text | SectionKind::Rodata | SectionKind::Note, _) => false,
                 (_, entry_size) => {
-                    (align, entry_size) == (8, size_of::<Rela>()) && self.part_at(section.info) == part.relocates()
+                    (align, entry_size) == (8, size_of::<Rela>()) && self.kind_at(section.info) == kind.relocates()
                 }
             };
-            let is_first = found.iter().all(|earlier| earlier.part != part);
+            let is_first = found.iter().all(|earlier| earlier.kind != kind);
             supported_if!(is_usual && is_first, "an unusual or second section {shown}");
 
-            if let Some(site) = part.relocates() {
+            if let Some(site) = kind.relocates() {
                 let rows: &[Rela] = self.elf.rows(section).context("damaged relocations")?;
-                let changed = found.iter_mut().find(|earlier| earlier.part == site).expect("`sh_info` named it");
+                let changed = found.iter_mut().find(|earlier| earlier.kind == site).expect("`sh_info` named it");
                 let fits = |row: &Rela| row.r_offset.get(LE).saturating_add(8) <= changed.size;
                 for row in rows {
-                    let kind = row.r_type(LE, false);
-                    supported_if!(kind == R_AMDGPU_REL64, "a relocation of type {kind}");
+                    let r_type = row.r_type(LE, false);
+                    supported_if!(r_type == R_AMDGPU_REL64, "a relocation of type {r_type}");
                     ensure!(fits(row), "a relocation in {shown} lies outside its section");
                     self.relocations.push((site, row));
                 }
                 let bytes = &self.elf.file[changed.offset as usize..][..changed.size as usize];
                 changed.contents.get_or_insert_with(|| arena.copy(bytes));
             } else {
-                self.parts[index] = Some(part);
+                self.kinds[index] = Some(kind);
             }
-            let contents = matches!(part, SectionKind::Rodata | SectionKind::Note).then(|| arena.copy(data));
+            let contents = matches!(kind, SectionKind::Rodata | SectionKind::Note).then(|| arena.copy(data));
             // An empty section may claim any offset.
             let offset = if data.is_empty() { 0 } else { section.offset as u64 };
-            found.push(InputSection { part, offset, size: data.len() as u64, align, contents });
+            found.push(InputSection { kind, offset, size: data.len() as u64, align, contents });
         }
         Ok(found)
     }
@@ -119,9 +119,9 @@ impl<'file> ObjectReader<'file> {
     /// Gives `None` for a section that no link copies.
     fn classify(&mut self, section: &'file Section<'file>) -> Result<Option<SectionKind>> {
         let shape = (section.name, section.kind, section.flags);
-        let has_shape = |part: &SectionKind| {
-            let (name, kind, flags) = part.shape();
-            shape == (name.as_bytes(), kind, flags.into())
+        let has_shape = |kind: &SectionKind| {
+            let (name, sh_type, flags) = kind.shape();
+            shape == (name.as_bytes(), sh_type, flags.into())
         };
         match shape {
             (_, elf::SHT_SYMTAB, 0) if self.symtab.is_none() => self.symtab = Some(section),
@@ -129,16 +129,16 @@ impl<'file> ObjectReader<'file> {
             | (b".note.GNU-stack", elf::SHT_PROGBITS | elf::SHT_NOTE, 0)
             | (b".note.gnu.build-id", elf::SHT_NOTE, _) => {}
             _ => {
-                let part = SectionKind::ALL.into_iter().find(has_shape);
-                supported_if!(part.is_some(), "section {}", section.display_name());
-                return Ok(part);
+                let kind = SectionKind::ALL.into_iter().find(has_shape);
+                supported_if!(kind.is_some(), "section {}", section.display_name());
+                return Ok(kind);
             }
         }
         Ok(None)
     }
 
-    fn part_at(&self, index: usize) -> Option<SectionKind> {
-        self.parts.get(index).copied().flatten()
+    fn kind_at(&self, index: usize) -> Option<SectionKind> {
+        self.kinds.get(index).copied().flatten()
     }
 
     /// The local rows with the null one, the global rows, and their names.
@@ -183,20 +183,20 @@ impl<'file> ObjectReader<'file> {
         let mut referents = Referents::new();
         for (index, row) in rows.iter().enumerate().skip(1) {
             let is_used = used.binary_search(&index).is_ok();
-            let part = self.part_at(row.st_shndx.get(LE).into());
+            let kind = self.kind_at(row.st_shndx.get(LE).into());
             let is_section = row.st_type() == elf::STT_SECTION;
-            if let Some(part) = part.filter(|_| is_used) {
+            if let Some(kind) = kind.filter(|_| is_used) {
                 supported_if!(!is_section || row.st_value.get(LE) == 0, "a section symbol with a value");
                 let position = kept.len() / size_of::<SymbolRow>();
-                referents.push((index, if is_section { Referent::Section(part) } else { Referent::Local(position) }));
+                referents.push((index, if is_section { Referent::Section(kind) } else { Referent::Local(position) }));
             }
             if !is_section && (keep_all || is_used) {
                 let name = names.read(row.st_name.get(LE))?;
                 let is_usual = row.st_bind() == elf::STB_LOCAL
                     && matches!(row.st_type(), elf::STT_NOTYPE | elf::STT_OBJECT | elf::STT_FUNC | elf::STT_FILE)
-                    && (part.is_some() || row.st_shndx.get(LE) == elf::SHN_ABS);
+                    && (kind.is_some() || row.st_shndx.get(LE) == elf::SHN_ABS);
                 supported_if!(is_usual, "the unusual local symbol {}", name.escape_ascii());
-                kept.extend_from_slice(bytes_of(&pooled(row, workspace.intern(name), part)));
+                kept.extend_from_slice(bytes_of(&pooled(row, workspace.intern(name), kind)));
             }
         }
         Ok((kept, referents))
@@ -210,10 +210,10 @@ impl<'file> ObjectReader<'file> {
     ) -> Result<Vec<SymbolRow>> {
         let read = |row: &SymbolRow| {
             let name = names.read(row.st_name.get(LE))?;
-            let part = self.part_at(row.st_shndx.get(LE).into());
+            let kind = self.kind_at(row.st_shndx.get(LE).into());
             let shown = name.escape_ascii();
-            supported_if!(is_plain_global(row, name, part), "the weak, hidden, absolute or special symbol {shown}");
-            Ok(pooled(row, workspace.intern(name), part))
+            supported_if!(is_plain_global(row, name, kind), "the weak, hidden, absolute or special symbol {shown}");
+            Ok(pooled(row, workspace.intern(name), kind))
         };
         rows.iter().map(read).collect()
     }
@@ -233,14 +233,15 @@ impl<'file> ObjectReader<'file> {
     }
 }
 
-fn pooled(row: &SymbolRow, name: NameId, part: Option<SectionKind>) -> SymbolRow {
+/// The row in the form that a [`KernelObject`] keeps.
+fn pooled(row: &SymbolRow, name: NameId, kind: Option<SectionKind>) -> SymbolRow {
     let mut row = *row;
     row.st_name.set(LE, name);
-    row.st_shndx.set(LE, part.map_or(row.st_shndx.get(LE), SectionKind::symbol_index));
+    row.st_shndx.set(LE, kind.map_or(row.st_shndx.get(LE), SectionKind::symbol_index));
     row
 }
 
-fn is_plain_global(row: &SymbolRow, name: &[u8], part: Option<SectionKind>) -> bool {
+fn is_plain_global(row: &SymbolRow, name: &[u8], kind: Option<SectionKind>) -> bool {
     // lld gives these a meaning, or a definition if the inputs have none.
     const SPECIAL: [&[u8]; 6] =
         [b"_start", b"_init", b"_fini", b"_DYNAMIC", b"_GLOBAL_OFFSET_TABLE_", b"_TLS_MODULE_BASE_"];
@@ -253,6 +254,6 @@ fn is_plain_global(row: &SymbolRow, name: &[u8], part: Option<SectionKind>) -> b
     row.st_bind() == elf::STB_GLOBAL
         && matches!(row.st_type(), elf::STT_NOTYPE | elf::STT_OBJECT | elf::STT_FUNC)
         && matches!(row.st_other, elf::STV_DEFAULT | elf::STV_PROTECTED)
-        && (part.is_some() || is_plain_reference())
+        && (kind.is_some() || is_plain_reference())
         && !(name.is_empty() || is_versioned || is_boundary || SPECIAL.contains(&name))
 }

@@ -15,13 +15,13 @@ use super::{LE, SymbolRow};
 pub(super) fn write(mut link: Link, options: &LinkOptions) -> Result<LinkedImage> {
     let mut layout = OutputLayout::new(elf::ET_REL, 0);
     let mut tables = Vec::new();
-    for (part, _) in link.parts.clone() {
-        if let Some((section, site)) = link.section(part).zip(part.relocates()) {
+    for (kind, _) in link.kinds.clone() {
+        if let Some((section, site)) = link.section(kind).zip(kind.relocates()) {
             let entry_size = size_of::<Rela64<LittleEndian>>() as u64;
             let info = link.place(site).index.into();
             tables.push((site, layout.add(OutputSection { entry_size, link: ".symtab", info, ..section })));
         } else {
-            link.add_part(&mut layout, part);
+            link.add_section(&mut layout, kind);
         }
     }
     if let Some(build_id) = &options.build_id {
@@ -45,7 +45,7 @@ struct Locals {
     runs: Vec<Bytes>,
     next_row: usize,
     first_row_by_object: Vec<usize>,
-    row_by_part: [usize; SectionKind::ALL.len()],
+    row_by_kind: [usize; SectionKind::ALL.len()],
 }
 
 impl Locals {
@@ -53,20 +53,20 @@ impl Locals {
     /// section, or after all locals if that object has none.
     fn take(link: &mut Link, strings: &mut StringTable) -> Self {
         let mut locals = Self { next_row: 1, ..Self::default() };
-        let mut waiting = link.parts.clone();
-        waiting.retain(|(part, _)| part.relocates().is_none());
+        let mut waiting = link.kinds.clone();
+        waiting.retain(|(kind, _)| kind.relocates().is_none());
         for object in 0..link.objects.len() {
             let rows = link.take_locals(object, strings);
             locals.first_row_by_object.push(locals.next_row);
             if !rows.is_empty() {
                 locals.push(rows);
-                for (part, _) in waiting.extract_if(.., |(_, first)| *first == object) {
-                    locals.push_section(link, part);
+                for (kind, _) in waiting.extract_if(.., |(_, first)| *first == object) {
+                    locals.push_section(link, kind);
                 }
             }
         }
-        for (part, _) in waiting {
-            locals.push_section(link, part);
+        for (kind, _) in waiting {
+            locals.push_section(link, kind);
         }
         locals
     }
@@ -76,9 +76,9 @@ impl Locals {
         self.runs.push(rows);
     }
 
-    fn push_section(&mut self, link: &Link, part: SectionKind) {
-        self.row_by_part[part as usize] = self.next_row;
-        let st_shndx = U16::new(LE, link.place(part).index);
+    fn push_section(&mut self, link: &Link, kind: SectionKind) {
+        self.row_by_kind[kind as usize] = self.next_row;
+        let st_shndx = U16::new(LE, link.place(kind).index);
         self.push(encoded(&[SymbolRow { st_info: elf::STT_SECTION, st_shndx, ..SymbolRow::default() }]));
     }
 }
@@ -88,7 +88,7 @@ fn relocations(link: &Link, site: SectionKind, locals: &Locals) -> Vec<u8> {
     for (index, object) in link.objects.iter().enumerate() {
         for relocation in object.relocations.iter().filter(|relocation| relocation.site == site) {
             let (row, shift) = match relocation.referent {
-                Referent::Section(part) => (locals.row_by_part[part as usize], link.address(index, part)),
+                Referent::Section(kind) => (locals.row_by_kind[kind as usize], link.address(index, kind)),
                 Referent::Local(local) => (locals.first_row_by_object[index] + local, 0),
                 Referent::Global(mention) => (locals.next_row + link.globals.position_of(&object.globals[mention]), 0),
             };

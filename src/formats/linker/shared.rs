@@ -14,7 +14,8 @@ use object::{U16, U32, U64};
 use super::dynamic::DynamicSymbols;
 use super::image::{Extent, LinkedImage};
 use super::layout::{
-    HEADER_SIZE, OutputLayout, OutputSection, OutputSegment, PAGE_SIZE, Placement, SEGMENT_SIZE, SYMBOL_SIZE, encoded,
+    HEADER_SIZE, OutputLayout, OutputSection, OutputSegment, PAGE_SIZE, PROGRAM_HEADER_SIZE, Placement, SYMBOL_SIZE,
+    encoded,
 };
 use super::link::{Link, LinkOptions};
 use super::names::StringTable;
@@ -36,18 +37,19 @@ struct SegmentBounds {
 
 pub(super) fn write(mut link: Link, options: &LinkOptions) -> Result<LinkedImage> {
     let has_notes = link.section(SectionKind::Note).is_some() || options.build_id.is_some();
-    // An empty `.text` gets no segment, but lld learns that only after making room for one.
+    // Six program headers are always there. An empty `.text` gets no segment, but lld learns that only after
+    // making room for one.
     let room_for_segments = 6 + u64::from(has_notes) + u64::from(link.section(SectionKind::Text).is_some());
     let mut layout = OutputLayout::new(elf::ET_DYN, room_for_segments);
 
-    let note = link.add_part(&mut layout, SectionKind::Note);
+    let note = link.add_section(&mut layout, SectionKind::Note);
     let build_id = options.build_id.as_ref().map(|build_id| layout.add_build_id(build_id));
     let tables = LookupTables::add(&link, &mut layout)?;
-    let rodata = link.add_part(&mut layout, SectionKind::Rodata);
+    let rodata = link.add_section(&mut layout, SectionKind::Rodata);
     if link.section(SectionKind::Text).is_some() {
         layout.start_segment();
     }
-    let text = link.add_part(&mut layout, SectionKind::Text);
+    let text = link.add_section(&mut layout, SectionKind::Text);
     layout.start_segment();
     let dynamic = tables.add_dynamic_section(&mut layout);
     let end = dynamic.address + dynamic.size;
@@ -58,7 +60,7 @@ pub(super) fn write(mut link: Link, options: &LinkOptions) -> Result<LinkedImage
         1,
         end.next_multiple_of(PAGE_SIZE) - end,
     );
-    let places = SegmentBounds {
+    let bounds = SegmentBounds {
         notes: note.into_iter().chain(build_id).collect(),
         last_read_only: rodata.unwrap_or(tables.names),
         text,
@@ -69,7 +71,7 @@ pub(super) fn write(mut link: Link, options: &LinkOptions) -> Result<LinkedImage
     layout.add_bytes(OutputSection { entry_size: 1, ..comment }, COMMENT.into());
 
     relocate(&mut link)?;
-    // lld leaves such a symbol out of `.dynsym`.
+    // lld leaves an undefined protected symbol out of `.dynsym`.
     let is_plain = |global: &Global| global.is_defined() || global.row.st_other == elf::STV_DEFAULT;
     supported_if!(link.globals.all.iter().all(is_plain), "a protected symbol that nothing defines or uses");
     link.put_contents(&mut layout);
@@ -89,7 +91,7 @@ pub(super) fn write(mut link: Link, options: &LinkOptions) -> Result<LinkedImage
         st_size: U64::new(LE, 0),
     }]));
     layout.add_symbols(locals, globals);
-    Ok(layout.finish(link.target, &places.segments(room_for_segments), strings.finish()?))
+    Ok(layout.finish(link.target, &bounds.segments(room_for_segments), strings.finish()?))
 }
 
 /// `.dynsym` and the sections that serve it.
@@ -109,10 +111,10 @@ impl LookupTables {
         let mut strings = StringTable::new(link.names);
         let name_offsets: Vec<u32> =
             link.globals.all.iter().map(|global| strings.offset_of(global.row.st_name.get(LE))).collect();
-        let table = |name, kind, align, entry_size, link| OutputSection {
+        let table = |name, sh_type, align, entry_size, link| OutputSection {
             entry_size,
             link,
-            ..OutputSection::new(name, kind, SHF_ALLOC, align, 0)
+            ..OutputSection::new(name, sh_type, SHF_ALLOC, align, 0)
         };
         Ok(Self {
             symbols: layout.add(OutputSection {
@@ -174,7 +176,7 @@ fn relocate(link: &mut Link) -> Result<()> {
 fn address_of(link: &Link, index: usize, referent: Referent) -> Result<u64> {
     let object = &link.objects[index];
     let row = match referent {
-        Referent::Section(part) => return Ok(link.address(index, part)),
+        Referent::Section(kind) => return Ok(link.address(index, kind)),
         Referent::Local(local) => link.moved(index, object.locals()[local]),
         Referent::Global(mention) => {
             let global = &link.globals.all[link.globals.position_of(&object.globals[mention])];
@@ -209,7 +211,7 @@ impl SegmentBounds {
             notes.map(|(first, last)| OutputSegment::spanning(elf::PT_NOTE, PF_R, 4, *first, *last)),
         ];
         let mut segments: Vec<OutputSegment> = segments.into_iter().flatten().collect();
-        let table = Placement { index: 0, offset: HEADER_SIZE, address: HEADER_SIZE, size: room * SEGMENT_SIZE };
+        let table = Placement { index: 0, offset: HEADER_SIZE, address: HEADER_SIZE, size: room * PROGRAM_HEADER_SIZE };
         segments.insert(0, OutputSegment::spanning(elf::PT_PHDR, PF_R, 8, table, table));
         segments
     }

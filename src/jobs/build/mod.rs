@@ -37,7 +37,8 @@ struct AssembledKernel {
     object: Result<KernelObject>,
 }
 
-type Group<'a> = Vec<(InputFile<'a>, AssembledKernel)>;
+/// The objects of one target, in the order given.
+type TargetGroup<'a> = Vec<(InputFile<'a>, AssembledKernel)>;
 
 impl<'a> FatBinary<'a> {
     /// Links the objects of each GPU target, in the order given. `on_object` is called as each is read.
@@ -47,11 +48,11 @@ impl<'a> FatBinary<'a> {
             AssembledKernel::read(bytes, path, settings, workspace)
         })?;
         let input_bytes = files.iter().map(|file| file.size).sum();
-        let groups = by_target(files.into_iter().zip(found))?;
+        let groups = group_by_target(files.into_iter().zip(found))?;
         groups.values().try_for_each(check_notes)?;
 
         let target_ids: Vec<String> = groups.keys().cloned().collect();
-        let mut payloads = vec![GpuLink::None];
+        let mut payloads = vec![EntryPayload::EmptyHost];
         for group in groups.into_values() {
             payloads.push(link(group, &names, settings)?);
         }
@@ -98,12 +99,12 @@ impl AssembledKernel {
     }
 }
 
-fn by_target<'a>(
-    members: impl Iterator<Item = (InputFile<'a>, AssembledKernel)>,
-) -> Result<BTreeMap<String, Group<'a>>> {
-    let mut groups: BTreeMap<String, Group> = BTreeMap::new();
-    for (file, member) in members {
-        groups.entry(member.target_id.clone()).or_default().push((file, member));
+fn group_by_target<'a>(
+    kernels: impl Iterator<Item = (InputFile<'a>, AssembledKernel)>,
+) -> Result<BTreeMap<String, TargetGroup<'a>>> {
+    let mut groups: BTreeMap<String, TargetGroup> = BTreeMap::new();
+    for (file, kernel) in kernels {
+        groups.entry(kernel.target_id.clone()).or_default().push((file, kernel));
     }
 
     let entry_ids: Vec<EntryId> = groups.keys().map(|id| EntryId::parse(&format!("{DEVICE_PREFIX}{id}"))).collect();
@@ -118,8 +119,8 @@ fn by_target<'a>(
 }
 
 /// The runtime joins a code object's notes, and silently drops the kernels of any that it cannot.
-fn check_notes(group: &Group) -> Result<()> {
-    let notes = || group.iter().flat_map(|(file, member)| member.notes.iter().map(|note| (file.path, note)));
+fn check_notes(group: &TargetGroup) -> Result<()> {
+    let notes = || group.iter().flat_map(|(file, kernel)| kernel.notes.iter().map(|note| (file.path, note)));
     let Some((first_path, first)) = notes().next() else { return Ok(()) };
     if let Some((path, note)) =
         notes().skip(1).find(|(_, note)| note.version.is_none() || note.version != first.version)
@@ -141,18 +142,18 @@ fn check_notes(group: &Group) -> Result<()> {
     Ok(())
 }
 
-fn link<'a>(group: Group<'a>, names: &PooledNames, settings: &Settings) -> Result<GpuLink<'a>> {
-    let keep_locals = group.iter().any(|(_, member)| member.keep_locals);
-    let (files, objects): (Vec<_>, Vec<_>) = group.into_iter().map(|(file, member)| (file, member.object)).unzip();
+fn link<'a>(group: TargetGroup<'a>, names: &PooledNames, settings: &Settings) -> Result<EntryPayload<'a>> {
+    let keep_locals = group.iter().any(|(_, kernel)| kernel.keep_locals);
+    let (files, objects): (Vec<_>, Vec<_>) = group.into_iter().map(|(file, kernel)| (file, kernel.object)).unzip();
     let options = LinkOptions { kind: OutputKind::Shared, build_id: None, keep_locals };
     let attempt = match settings.mode {
         Mode::Forward => Err(Unsupported("FATLINK_MODE=forward".into()).into()),
         _ => objects.into_iter().collect::<Result<_>>().and_then(|objects| link_objects(objects, names, &options)),
     };
     match attempt {
-        Ok(image) => Ok(GpuLink::Native(LinkedFile { image, files })),
+        Ok(image) => Ok(EntryPayload::Native(LinkedFile { image, files })),
         Err(reason) if reason.is::<Unsupported>() => link_with_lld(&files, keep_locals, settings)
-            .map(GpuLink::FromLld)
+            .map(EntryPayload::FromLld)
             .with_context(|| format!("the real ld.lld is needed ({reason:#})")),
         Err(error) => Err(error),
     }
@@ -173,16 +174,16 @@ fn link_with_lld(files: &[InputFile], keep_locals: bool, settings: &Settings) ->
     Input::open(&output)
 }
 
-enum GpuLink<'a> {
-    None,
+enum EntryPayload<'a> {
+    EmptyHost,
     Native(LinkedFile<'a>),
     FromLld(Input),
 }
 
-impl Source for GpuLink<'_> {
+impl Source for EntryPayload<'_> {
     fn size(&self) -> u64 {
         match self {
-            Self::None => 0,
+            Self::EmptyHost => 0,
             Self::Native(linked) => linked.size(),
             Self::FromLld(file) => file.size(),
         }
@@ -190,13 +191,14 @@ impl Source for GpuLink<'_> {
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
         match self {
-            Self::None => Ok(()),
+            Self::EmptyHost => Ok(()),
             Self::Native(linked) => linked.read_at(offset, buffer),
             Self::FromLld(file) => file.read_at(offset, buffer),
         }
     }
 }
 
+/// A source that reports how many of its bytes were read.
 struct ProgressSource<'a, F> {
     source: &'a dyn Source,
     on_bytes: F,

@@ -1,4 +1,4 @@
-//! An archive of bundles into one archive for each target.
+//! Splits an archive of bundles into one archive for each target.
 
 use std::borrow::Cow;
 use std::io::{BufWriter, Write};
@@ -17,7 +17,7 @@ use crate::io::{AtPath, Input, Output, quoted};
 use crate::sys::text::path_from_bytes;
 
 /// Members are read this many at a time, and their pages are then given back.
-const RUN: usize = 64;
+const MEMBERS_PER_RUN: usize = 64;
 
 struct ExtractedMember<'a> {
     id: EntryId,
@@ -52,7 +52,7 @@ pub fn unbundle_archive(request: &Unbundling, check_conflicts: bool) -> Result<B
         extracted
     };
     let runs: Vec<_> = threads::parallel_if_large(report.input_bytes, || {
-        (0..members.len()).into_par_iter().chunks(RUN).map(extract_run).collect()
+        (0..members.len()).into_par_iter().chunks(MEMBERS_PER_RUN).map(extract_run).collect()
     });
     let extracted: Vec<_> = runs.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten().flatten().collect();
 
@@ -86,8 +86,8 @@ fn extract<'a>(
     request: &Unbundling,
     check_conflicts: bool,
 ) -> Result<Vec<ExtractedMember<'a>>> {
-    let place = || format!("{} of {}", quoted(member), quoted(&request.input));
-    let damaged = |error| damaged(error, data, "code object", &place());
+    let member_in_archive = || format!("{} of {}", quoted(member), quoted(&request.input));
+    let damaged = |error| damaged(error, data, "code object", &member_in_archive());
     let bundles = BundleFile::read(data, Layout::ObjectOrBinary).map_err(damaged)?;
     let stored_ids = Vec::from_iter(bundles.ids());
     let ids = Vec::from_iter(stored_ids.iter().map(|id| EntryId::parse(id)));
@@ -96,16 +96,16 @@ fn extract<'a>(
     }
 
     let is_wanted =
-        |&item: &usize| request.targets.iter().any(|target| ids[item].serves(&target.id, request.hip_is_openmp));
+        |&entry: &usize| request.targets.iter().any(|target| ids[entry].serves(&target.id, request.hip_is_openmp));
     let wanted: Vec<_> = (0..ids.len()).filter(is_wanted).collect();
-    let copied = wanted.iter().filter(|&&item| bundles.borrowed(item).is_none());
-    let mut copies: Vec<_> = copied.map(|&item| (item, Vec::new())).collect();
+    let copied = wanted.iter().filter(|&&entry| bundles.borrowed(entry).is_none());
+    let mut copies: Vec<_> = copied.map(|&entry| (entry, Vec::new())).collect();
     bundles.extract(&mut copies, request.check).map_err(damaged)?;
     let mut copies = copies.into_iter().map(|(_, bytes)| bytes);
-    let extracted = wanted.into_iter().map(|item| ExtractedMember {
-        id: ids[item].clone(),
-        name: member_name(member, stored_ids[item], &ids[item].processor),
-        payload: bundles.borrowed(item).map_or_else(|| copies.next().unwrap_or_default().into(), Cow::Borrowed),
+    let extracted = wanted.into_iter().map(|entry| ExtractedMember {
+        id: ids[entry].clone(),
+        name: member_name(member, stored_ids[entry], &ids[entry].processor),
+        payload: bundles.borrowed(entry).map_or_else(|| copies.next().unwrap_or_default().into(), Cow::Borrowed),
     });
     let extracted: Vec<_> = extracted.collect();
     // Code whose symbols cannot be listed would be left out of a link without a word.
@@ -113,7 +113,7 @@ fn extract<'a>(
     Ok(extracted)
 }
 
-/// As in `one-hipv4-amdgcn-amd-amdhsa--gfx90aone.bc`.
+/// The name that LLVM gives an extracted member, such as `one-hipv4-amdgcn-amd-amdhsa--gfx90aone.bc`.
 fn member_name(member: &Path, stored_id: &str, processor: &str) -> String {
     let stem = member.file_stem().unwrap_or_default().display();
     let extension = match member.extension() {

@@ -1,4 +1,4 @@
-//! Several files into one bundle.
+//! Joins several files into one bundle.
 
 use std::num::NonZeroU32;
 use std::path::PathBuf;
@@ -68,6 +68,7 @@ pub fn bundle(request: &Bundling) -> Result<BundlerReport> {
     Ok(report)
 }
 
+/// The arguments with which LLVM would run llvm-objcopy.
 fn objcopy_arguments(request: &Bundling, host: &Input) -> Vec<String> {
     let sections = request.targets.iter().flat_map(|EntryFile { id, file }| {
         [

@@ -25,7 +25,7 @@ pub struct EntryFile {
 pub struct BundlerReport {
     pub input_bytes: u64,
     pub output_bytes: u64,
-    /// Of the compressed bundle that was written or read.
+    /// The header of the compressed bundle that was written or read.
     pub container: Option<Header>,
     /// With `skip_objcopy`: the arguments with which LLVM would have run llvm-objcopy.
     pub skipped_objcopy: Option<Vec<String>>,

@@ -1,4 +1,4 @@
-//! One bundle into several files, or into the list of its entries.
+//! Splits one bundle into several files, or lists its entries.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -18,11 +18,11 @@ pub struct Unbundling {
     pub allow_missing: bool,
     pub hip_is_openmp: bool,
     pub check: Check,
-    /// As for [`super::Bundling`].
+    /// This is as in [`super::Bundling`].
     pub skip_objcopy: bool,
 }
 
-/// The stored IDs.
+/// The IDs of the entries, as they are stored.
 pub fn list(path: &Path, layout: Layout) -> Result<Vec<String>> {
     let input = Input::open_or_stdin(path)?;
     let ids = read(&input, layout)?.ids().map(str::to_owned).collect();
@@ -42,20 +42,20 @@ pub fn unbundle(request: &Unbundling, layout: Layout) -> Result<BundlerReport> {
     let mut report = BundlerReport { input_bytes: input.size(), container, ..BundlerReport::default() };
 
     allow_many_outputs();
-    // A pipe gets nothing that could yet turn out to be damaged, and several get theirs one after another.
+    // Output for a pipe is held back if it could yet turn out to be damaged, or if other pipes need theirs first.
     let open = if bundles.is_checked_late() || request.targets.len() > 1 { Output::create } else { Output::stream };
     let mut picks = Vec::new();
-    let mut others = Vec::new();
-    for &(item, target) in &matches {
+    let mut other_outputs = Vec::new();
+    for &(entry, target) in &matches {
         let output = open(&target.file)?;
         if request.skip_objcopy && target.id.is_host() && object::is_object(&input) {
             let files = [&request.input, &target.file].map(|path| path.display().to_string());
             let options = ["--regex".to_owned(), format!("--remove-section={MAGIC}.*"), "--".to_owned()];
             report.skipped_objcopy = Some(options.into_iter().chain(files).collect());
-            others.push(output);
+            other_outputs.push(output);
         } else {
-            output.reserve(bundles.borrowed(item).map_or(0, <[u8]>::size));
-            picks.push((item, output));
+            output.reserve(bundles.borrowed(entry).map_or(0, <[u8]>::size));
+            picks.push((entry, output));
         }
     }
     let extracted = bundles.extract(&mut picks, request.check);
@@ -69,14 +69,14 @@ pub fn unbundle(request: &Unbundling, layout: Layout) -> Result<BundlerReport> {
             bundles.write_content(&mut output)?;
             input.ensure_unchanged()?;
         }
-        others.push(output);
+        other_outputs.push(output);
     }
-    for output in picks.into_iter().map(|(_, output)| output).chain(others) {
+    for output in picks.into_iter().map(|(_, output)| output).chain(other_outputs) {
         report.output_bytes += output.file().metadata().map_or(0, |metadata| metadata.len());
         output.commit()?;
     }
     if !missing.is_empty() && !request.allow_missing {
-        bail!("Can't find bundles for {}", enumeration(missing.iter().map(|target| target.id.to_string()).collect()));
+        bail!("Can't find bundles for {}", as_sentence(missing.iter().map(|target| target.id.to_string()).collect()));
     }
     Ok(report)
 }
@@ -105,7 +105,8 @@ fn assign<'a>(bundles: &BundleFile, request: &'a Unbundling) -> (Vec<(usize, &'a
     (matches, missing.into_iter().map(|index| &request.targets[index]).collect())
 }
 
-fn enumeration(mut names: Vec<String>) -> String {
+/// The names in order, as in "a, b, and c".
+fn as_sentence(mut names: Vec<String>) -> String {
     names.sort();
     match &names[..] {
         [others @ .., last] if others.len() > 1 => format!("{}, and {last}", others.join(", ")),

@@ -38,8 +38,9 @@ pub fn add_sections(elf: &Elf, regions: &[Region], all: &mut Surroundings) -> Re
     }
     changeable.sort_by_key(|range| range.start);
 
-    let is_compared =
-        |&(index, section): &(usize, &Section)| index != elf.names && section.name != OLD_LAYOUT_SECTION.as_bytes();
+    let is_compared = |&(index, section): &(usize, &Section)| {
+        index != elf.names_index && section.name != OLD_LAYOUT_SECTION.as_bytes()
+    };
     let mut sections = Vec::from_iter(elf.sections.iter().enumerate().skip(1).filter(is_compared));
     // In a linked file, a section may move in the list.
     sections.sort_by_key(|(_, section)| (!elf.is_relocatable()).then_some(section.name));
