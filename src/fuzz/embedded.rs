@@ -30,8 +30,9 @@ mod tests {
     use proptest::sample::select;
 
     use super::*;
+    use crate::base::STEP;
 
-    const PIECES: [&[u8]; 5] = [
+    const SAMPLES: [&[u8]; 5] = [
         include_bytes!("../../tests/samples/embedded/bundle"),
         include_bytes!("../../tests/samples/embedded/code-object"),
         include_bytes!("../../tests/samples/embedded/compressed-bundle"),
@@ -39,19 +40,31 @@ mod tests {
         include_bytes!("../../tests/samples/embedded/zebin"),
     ];
 
+    #[test]
+    fn code_is_found_after_a_false_start_and_across_the_end_of_a_step() {
+        let across_a_step = (STEP - 3..=STEP).map(|size| vec![0; size]);
+        for before in across_a_step.chain(["__", "__C", "C", "CCO", "\x7fEL"].map(Vec::from)) {
+            for sample in SAMPLES {
+                let object = object_with(&[&before, sample].concat());
+                let found = container::find(&object).unwrap().embedded().unwrap();
+                assert!(found.code.iter().map(|code| code.stored).eq([sample]), "after {} bytes", before.len());
+            }
+        }
+    }
+
     proptest! {
         #![proptest_config(crate::seeded(200))]
 
         #[test]
-        fn each_piece_is_found_exactly_among_other_bytes(
-            parts in prop::collection::vec((select(&PIECES[..]), prop::collection::vec(any::<u8>(), 0..40)), 0..12),
+        fn each_sample_is_found_exactly_among_other_bytes(
+            parts in prop::collection::vec((select(&SAMPLES[..]), prop::collection::vec(any::<u8>(), 0..40)), 0..12),
             padding in 0..20_000usize,
         ) {
             let mut data = vec![0; padding];
-            parts.iter().for_each(|(piece, noise)| data.extend(piece.iter().chain(noise)));
+            parts.iter().for_each(|(sample, noise)| data.extend(sample.iter().chain(noise)));
             let object = object_with(&data);
             let found = container::find(&object).unwrap().embedded().unwrap();
-            prop_assert!(found.code.iter().map(|code| code.stored).eq(parts.iter().map(|(piece, _)| *piece)));
+            prop_assert!(found.code.iter().map(|code| code.stored).eq(parts.iter().map(|(sample, _)| *sample)));
         }
     }
 }

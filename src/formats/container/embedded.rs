@@ -6,8 +6,8 @@
 use std::io::Read;
 use std::sync::LazyLock;
 
+use aho_corasick::{AhoCorasick, AhoCorasickKind, Input, MatchKind};
 use anyhow::{Context, Result, ensure};
-use memchr::memmem::Finder;
 use zstd::zstd_safe::decompress_bound;
 
 use super::bare_code_object::{self, BareCodeObject};
@@ -32,26 +32,31 @@ const FREE_READS: usize = 16 << 20;
 const LARGEST_TABLE: u64 = 1 << 20;
 /// To read anything of a compressed bundle is to inflate one of zstd's blocks.
 const INFLATED_BLOCK: usize = 128 << 10;
-/// Each magic is looked for in turn, in as much as stays in the nearest cache.
-const WINDOW: usize = 16 << 10;
+/// The vector search takes a third longer for four bytes of each magic than for three.
+const SEARCHED_PREFIX: usize = 3;
 
-enum Find<'a> {
+enum EmbeddedFile<'a> {
     Code(&'static dyn Form, Bundle<'a>),
-    /// CUDA's, of this size.
-    Foreign(usize),
+    /// A fat binary or cubin of this size, which is named but not read.
+    Cuda(usize),
 }
 
-/// Takes what starts with a magic, and adds the bytes that it read to the count, whether it fails or not.
-type Parser = for<'a> fn(&'a [u8], &mut usize) -> Result<Find<'a>>;
+/// Parses data that starts with a magic. Whether it fails or not, it adds the number of bytes that it read to a count.
+type Parser = for<'a> fn(&'a [u8], &mut usize) -> Result<EmbeddedFile<'a>>;
 
-static PARSERS: LazyLock<[(Finder, Parser); 5]> = LazyLock::new(|| {
-    [
-        (Finder::new(bundle::MAGIC), plain_bundle as Parser),
-        (Finder::new(compressed::MAGIC), compressed_bundle),
-        (Finder::new(b"\x7fELF\x02\x01"), elf_file),
-        (Finder::new(spirv::MAGIC), spirv_module),
-        (Finder::new(CUDA_FAT_BINARY), cuda_fat_binary),
-    ]
+const PARSERS: [(&[u8], Parser); 5] = [
+    (bundle::MAGIC.as_bytes(), plain_bundle),
+    (compressed::MAGIC, compressed_bundle),
+    (b"\x7fELF\x02\x01", elf_file),
+    (spirv::MAGIC, spirv_module),
+    (CUDA_FAT_BINARY, cuda_fat_binary),
+];
+
+/// Finds the starts of all the magics in one pass. These options select its vector search, and are quick to set up.
+static MAGIC_PREFIXES: LazyLock<AhoCorasick> = LazyLock::new(|| {
+    let mut builder = AhoCorasick::builder();
+    builder.match_kind(MatchKind::LeftmostFirst).kind(Some(AhoCorasickKind::NoncontiguousNFA));
+    builder.build(PARSERS.map(|(magic, _)| &magic[..SEARCHED_PREFIX])).expect("five short patterns pass no limit")
 });
 
 impl<'a> Found<'a> {
@@ -74,24 +79,26 @@ impl<'a> Found<'a> {
         );
 
         let budget = FREE_READS + READS_PER_BYTE * all_data.iter().map(|data| data.bytes.len()).sum::<usize>();
-        let (mut found, mut read, mut done) = (Found::nothing(), 0, 0);
+        let (mut found, mut bytes_read, mut last_end) = (Found::nothing(), 0, 0);
         for (step @ &(data, start), _) in steps.iter().zip(has_magic).filter(|&(_, has_magic)| has_magic) {
             for (at, parse) in magics(data.bytes, start) {
-                // What lies inside a find belongs to it.
-                if data.offset + at < done {
+                // A magic inside the last piece of code is part of that code.
+                if data.offset + at < last_end {
                     continue;
                 }
-                if read > budget {
+                if bytes_read > budget {
                     found.blind_spot = Some(GAVE_UP);
                     return Ok(found);
                 }
-                match ok_unless_exhausted(parse(&data.bytes[at..], &mut read))? {
-                    Some(Find::Code(form, bundle)) => {
+                match ok_unless_exhausted(parse(&data.bytes[at..], &mut bytes_read))? {
+                    Some(EmbeddedFile::Code(form, bundle)) => {
                         let code = DeviceCode::embedded(form, data.offset + at, data.member, bundle);
-                        done = code.range().end;
+                        last_end = code.range().end;
                         found.code.push(code);
                     }
-                    Some(Find::Foreign(size)) => (done, found.blind_spot) = (data.offset + at + size, Some(HOLDS_CUDA)),
+                    Some(EmbeddedFile::Cuda(size)) => {
+                        (last_end, found.blind_spot) = (data.offset + at + size, Some(HOLDS_CUDA))
+                    }
                     None => {}
                 }
             }
@@ -101,7 +108,7 @@ impl<'a> Found<'a> {
     }
 }
 
-/// In file order. A damaged file's sections could otherwise cover its bytes many times.
+/// Sorts the sections and trims their overlaps. Those of a damaged file could otherwise cover its bytes many times.
 fn without_overlaps<'a>(data: &[DataSection<'a>]) -> Vec<DataSection<'a>> {
     let mut sorted = data.to_vec();
     sorted.sort_by_key(|data| data.offset);
@@ -116,72 +123,71 @@ fn without_overlaps<'a>(data: &[DataSection<'a>]) -> Vec<DataSection<'a>> {
 
 /// The magics that begin in the step from `start`, in order.
 fn magics(bytes: &[u8], start: usize) -> impl Iterator<Item = (usize, Parser)> {
-    (start..bytes.len().min(start + STEP)).step_by(WINDOW).flat_map(move |start| {
-        let mut places = Vec::new();
-        for (finder, parser) in PARSERS.iter() {
-            let window = &bytes[start..bytes.len().min(start + WINDOW + finder.needle().len() - 1)];
-            places.extend(finder.find_iter(window).map(|at| (start + at, *parser)));
-        }
-        places.sort_by_key(|&(at, _)| at);
-        places
+    let end = bytes.len().min(start + STEP + SEARCHED_PREFIX - 1);
+    let find_from = move |from: usize| MAGIC_PREFIXES.find(Input::new(bytes).span(from..end));
+    // A magic may begin inside a false start, so each search goes on from the very next byte.
+    std::iter::successors(find_from(start), move |prefix| find_from(prefix.start() + 1)).filter_map(|prefix| {
+        let (magic, parser) = PARSERS[prefix.pattern().as_usize()];
+        bytes[prefix.start()..].starts_with(magic).then_some((prefix.start(), parser))
     })
 }
 
-fn table(source: impl Read, available: u64, read: &mut usize) -> Result<EntryTable> {
+fn read_table(source: impl Read, available: u64, bytes_read: &mut usize) -> Result<EntryTable> {
     let mut source = source.take(LARGEST_TABLE);
     let table = EntryTable::read(&mut source, available);
-    *read += (LARGEST_TABLE - source.limit()) as usize;
+    *bytes_read += (LARGEST_TABLE - source.limit()) as usize;
     // The magic alone, as a string with zeros after it, would pass for a bundle.
     ensure!(table.as_ref().map_or(true, |table| table.rows.iter().any(|row| row.size > 0)), "the bundle is empty");
     table
 }
 
-fn plain_bundle<'a>(data: &'a [u8], read: &mut usize) -> Result<Find<'a>> {
-    let EntryTable { rows, bundle_size } = table(data, data.len() as u64, read)?;
-    Ok(Find::Code(&BinaryBundle, Bundle::plain(&data[..bundle_size as usize], rows)))
+fn plain_bundle<'a>(data: &'a [u8], bytes_read: &mut usize) -> Result<EmbeddedFile<'a>> {
+    let EntryTable { rows, bundle_size } = read_table(data, data.len() as u64, bytes_read)?;
+    Ok(EmbeddedFile::Code(&BinaryBundle, Bundle::plain(&data[..bundle_size as usize], rows)))
 }
 
-fn compressed_bundle<'a>(data: &'a [u8], read: &mut usize) -> Result<Find<'a>> {
+fn compressed_bundle<'a>(data: &'a [u8], bytes_read: &mut usize) -> Result<EmbeddedFile<'a>> {
     // Format 1 states no size, so parsing it reads as far as its stream goes.
     let is_unsized = matches!(data[compressed::MAGIC.len()..], [1, 0, 0 | 1, 0, ..]);
-    let compressed = CompressedBundle::parse(data).inspect_err(|_| *read += if is_unsized { data.len() } else { 0 })?;
+    let compressed =
+        CompressedBundle::parse(data).inspect_err(|_| *bytes_read += if is_unsized { data.len() } else { 0 })?;
     let header = compressed.header;
     let body = &data[header.format.header_size()..header.total_size as usize];
-    *read += body.len() + INFLATED_BLOCK;
+    *bytes_read += body.len() + INFLATED_BLOCK;
     let has_frames = || decompress_bound(body).is_ok_and(|bound| bound >= header.raw_size);
     ensure!(header.method != compressed::Method::Zstd || has_frames(), "its frames do not fill it");
-    table(compressed.reader()?, header.raw_size, read)?;
+    read_table(compressed.reader()?, header.raw_size, bytes_read)?;
     let bundle = Bundle::parse(data)?;
     // However many small bundles a file has, they are no reason to give up.
-    *read -= INFLATED_BLOCK;
-    Ok(Find::Code(&BinaryBundle, bundle))
+    *bytes_read -= INFLATED_BLOCK;
+    Ok(EmbeddedFile::Code(&BinaryBundle, bundle))
 }
 
-fn elf_file<'a>(data: &'a [u8], read: &mut usize) -> Result<Find<'a>> {
+fn elf_file<'a>(data: &'a [u8], bytes_read: &mut usize) -> Result<EmbeddedFile<'a>> {
     let is_for_amd = code_object::is_code_object(data);
     ensure!(is_for_amd || zebin::is_zebin(data) || carriers::is_cubin(data), "it is not for a GPU");
-    let file = &data[..elf::extent(data, read).context("it is not whole")?];
-    *read += file.len();
+    let file = &data[..elf::extent(data, bytes_read).context("it is not whole")?];
+    *bytes_read += file.len();
     Ok(if is_for_amd {
-        Find::Code(&BareCodeObject, Bundle::single(file, bare_code_object::id(file)))
+        EmbeddedFile::Code(&BareCodeObject, Bundle::single(file, bare_code_object::id(file)))
     } else if zebin::is_zebin(file) {
-        Find::Code(&BareImage, Bundle::single(file, bare_image::zebin_id(file)?))
+        EmbeddedFile::Code(&BareImage, Bundle::single(file, bare_image::zebin_id(file)?))
     } else {
-        Find::Foreign(file.len())
+        EmbeddedFile::Cuda(file.len())
     })
 }
 
-fn spirv_module<'a>(data: &'a [u8], read: &mut usize) -> Result<Find<'a>> {
+fn spirv_module<'a>(data: &'a [u8], bytes_read: &mut usize) -> Result<EmbeddedFile<'a>> {
     let mut walk = spirv::ModuleWalk::default();
     let module = walk.leading(data);
-    *read += walk.position;
+    *bytes_read += walk.position;
     let (size, architecture) = module?;
-    Ok(Find::Code(&BareImage, Bundle::single(&data[..size], bare_image::spirv_id(architecture))))
+    Ok(EmbeddedFile::Code(&BareImage, Bundle::single(&data[..size], bare_image::spirv_id(architecture))))
 }
 
 /// The magic is followed by the u64 size of the rest.
-fn cuda_fat_binary<'a>(data: &'a [u8], _: &mut usize) -> Result<Find<'a>> {
+fn cuda_fat_binary<'a>(data: &'a [u8], _: &mut usize) -> Result<EmbeddedFile<'a>> {
     let (size, rest) = data[CUDA_FAT_BINARY.len()..].split_first_chunk().context("it has no size")?;
     let body = span(rest, 0, u64::from_le_bytes(*size)).filter(|body| !body.is_empty()).context("it is not whole")?;
-    Ok(Find::Foreign(data.len() - rest.len() + body.len()))
+    Ok(EmbeddedFile::Cuda(data.len() - rest.len() + body.len()))
 }
