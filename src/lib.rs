@@ -11,7 +11,7 @@
 //! ```
 
 #![deny(missing_docs)]
-// The formats also have what only the commands use.
+// Parts of `formats` are used only by the commands.
 #![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
 mod base;
@@ -45,7 +45,7 @@ pub use cli::main;
 #[doc(hidden)]
 pub use io::Allocator;
 
-/// For property tests: the same cases on every run.
+/// Makes a property test try the same cases on every run.
 #[cfg(test)]
 fn seeded(cases: u32) -> proptest::test_runner::Config {
     use proptest::test_runner::{Config, RngSeed};

@@ -2,8 +2,7 @@
 
 use anyhow::Result;
 
-use super::{bundle, host};
-use crate::base::Source;
+use super::{bundle, host, replaced};
 use crate::formats::coff::Coff;
 use crate::formats::container::{self, DeviceCode, Expected, Found};
 
@@ -34,23 +33,17 @@ fn pruned(old: &Found, stays: impl Fn(&str) -> bool) -> Result<(Vec<u8>, Vec<Opt
         let changes = |code: &DeviceCode| code.pinned.is_none() && kept.len() < code.entries.len();
         replacements.push(if changes(code) { code.form.subset(code, &kept)? } else { None });
     }
-    let expectations = replacements.iter().map(|new| new.as_ref().map(|new| new.expected)).collect();
-    Ok((old.replace(replacements)?.read_all()?, expectations))
+    replaced(old, replacements)
 }
 
 #[cfg(test)]
 mod tests {
-    use std::path::Path;
-
     use proptest::prelude::*;
     use proptest::sample::{select, subsequence};
 
+    use super::super::tests::sample;
     use super::super::{bundle_of, rewritten};
     use super::*;
-
-    fn sample(name: &str) -> Vec<u8> {
-        std::fs::read(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/samples").join(name)).unwrap()
-    }
 
     fn images(found: &Found) -> Vec<(String, Vec<u8>)> {
         let entries = found.code.iter().flat_map(|code| code.entries_in(code.stored));

@@ -18,7 +18,7 @@ pub use self::kpack::kpack;
 pub use self::wheel::wheel;
 use crate::base::Source;
 use crate::formats::bundle::{BundleFile, Layout, binary, object};
-use crate::formats::code_object::{self};
+use crate::formats::code_object;
 use crate::formats::compressed::{Check, CompressedBundle, DEFAULT_LEVEL, Options, compress_to_vec};
 use crate::formats::container::{self, Expected, Found, Replacement};
 use crate::formats::entry_id::{EntryId, find_conflict};
@@ -96,7 +96,7 @@ pub fn host(file: &[u8]) {
     }
 }
 
-/// The file with each piece that can be replaced turned into a bundle of `make` of its index, and what it should hold.
+/// Replaces each piece of code that is not pinned with a bundle of the payload that `make` gives for its index.
 fn rewritten(
     old: &Found,
     make: impl Fn(usize) -> Option<Vec<u8>>,
@@ -107,6 +107,14 @@ fn rewritten(
         let (plain, stored) = (bundle_of(&payload, false), bundle_of(&payload, compress));
         if compress { Replacement::compressed(stored, &plain) } else { Replacement::plain(plain) }.ok()
     }));
+    replaced(old, replacements)
+}
+
+/// The new file, and what it should hold.
+fn replaced<'a>(
+    old: &'a Found,
+    replacements: Vec<Option<Replacement<'a>>>,
+) -> Result<(Vec<u8>, Vec<Option<Expected>>)> {
     let expectations = replacements.iter().map(|new| new.as_ref().map(|new| new.expected)).collect();
     Ok((old.replace(replacements)?.read_all()?, expectations))
 }

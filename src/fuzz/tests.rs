@@ -25,30 +25,30 @@ const TARGETS: [FuzzTarget; 11] = [
     ("wheel", wheel),
 ];
 
-fn place(name: &str) -> PathBuf {
+fn sample_path(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/samples").join(name)
 }
 
-fn case(name: &str) -> Vec<u8> {
-    fs::read(place(name)).unwrap()
+pub fn sample(name: &str) -> Vec<u8> {
+    fs::read(sample_path(name)).unwrap()
 }
 
-fn cases(target: &str) -> Vec<Vec<u8>> {
-    let files = walkdir::WalkDir::new(place(target)).min_depth(1).sort_by_file_name().into_iter();
+fn samples(target: &str) -> Vec<Vec<u8>> {
+    let files = walkdir::WalkDir::new(sample_path(target)).min_depth(1).sort_by_file_name().into_iter();
     files.map(|file| fs::read(file.unwrap().path()).unwrap()).collect()
 }
 
 #[test]
-fn no_kept_case_panics() {
+fn no_sample_panics() {
     // Archives have their own tests for damage, since their models are slow.
-    for (name, exercise) in TARGETS.into_iter().chain([("pack", pack as fn(&[u8]))]) {
-        assert!(cases(name).iter().map(|file| exercise(file)).count() > 0, "{name}");
+    for (name, target) in TARGETS.into_iter().chain([("pack", pack as fn(&[u8]))]) {
+        assert!(samples(name).iter().map(|file| target(file)).count() > 0, "{name}");
     }
 }
 
 #[test]
 fn every_truncation_of_a_kernel_object_is_an_error() {
-    let object = case("kernel/generated.o");
+    let object = sample("kernel/generated.o");
     for size in 0..object.len() {
         let error = link(&[&object[..size]], OutputKind::Shared, 4096).unwrap_err();
         assert!(!error.is::<code_object::Unsupported>(), "{size}: {error}");
@@ -57,7 +57,7 @@ fn every_truncation_of_a_kernel_object_is_an_error() {
 
 #[test]
 fn the_comparison_notices_a_changed_byte_of_code_or_a_swapped_pointer() {
-    let file = case("host/fixed-address");
+    let file = sample("host/fixed-address");
     let old = container::find(&file).unwrap();
     let elf = ::object::read::elf::ElfFile64::<::object::LittleEndian>::parse(&file[..]).unwrap();
     let start = |name| elf.section_by_name(name).unwrap().file_range().unwrap().0 as usize;
@@ -77,18 +77,18 @@ proptest! {
 
     #[test]
     fn damage_never_causes_a_panic(
-        (name, exercise) in select(&TARGETS[..]),
+        (name, target) in select(&TARGETS[..]),
         file: Index,
         changes in prop::collection::vec(any::<(Index, bool, u8)>(), 1..6),
     ) {
-        let mut bytes = file.get(&cases(name)).clone();
+        let mut bytes = file.get(&samples(name)).clone();
         for (place, from_end, value) in changes {
             // The tables are at either end.
             let offset = place.index(bytes.len().min(2000));
             let offset = if from_end { bytes.len() - 1 - offset } else { offset };
             bytes[offset] = value;
         }
-        exercise(&bytes);
+        target(&bytes);
     }
 }
 
@@ -97,7 +97,7 @@ proptest! {
 
     #[test]
     fn a_link_reads_the_same_in_steps_of_any_size(step in 1..700usize) {
-        let files = [&case("kernel/generated.o")[..], &case("kernel/assembled.o")];
+        let files = [&sample("kernel/generated.o")[..], &sample("kernel/assembled.o")];
         let whole = link(&files, OutputKind::Shared, usize::MAX).unwrap();
         prop_assert_eq!(link(&files, OutputKind::Shared, step).unwrap(), whole);
     }
@@ -109,7 +109,7 @@ proptest! {
         only_last: bool,
         compress: bool,
     ) {
-        let file = case(&format!("host/{name}"));
+        let file = sample(&format!("host/{name}"));
         let old = container::find(&file).unwrap();
         let make = |index: usize| {
             let is_replaced = !only_last || index + 1 == old.code.len();

@@ -23,8 +23,8 @@ pub fn bundles(file: &[u8]) -> Result<Vec<Bundle<'_>>, Error> {
     Ok(container::find_all(file).map_err(Error::of_reading)?.code.into_iter().map(Bundle).collect())
 }
 
-/// For a file that may hold device code where [`bundles`] cannot look, such as a zip archive or a library with
-/// CUDA code: why it cannot. For a library that kpack has split, [`Bundle::reference`] says where to look.
+/// The reason why [`bundles`] cannot look into a file that may hold device code, such as a zip archive or a library
+/// with CUDA code. For a library that kpack has split, [`Bundle::reference`] says where to look.
 pub fn why_not_examined(file: &[u8]) -> Option<&'static str> {
     let found = container::find_all(file).ok()?;
     let is_split = found.code.iter().any(|code| code.reference.is_some());
@@ -72,7 +72,7 @@ impl<'file> Bundle<'file> {
         self.0.is_embedded
     }
 
-    /// For a bundle that kpack has moved out of its library, and that has no entries here: where it is now.
+    /// Where the code is, if kpack has moved this bundle out of its library. Such a bundle has no entries.
     pub fn reference(&self) -> Option<Reference<'file>> {
         let reference = self.0.reference.as_ref()?;
         Some(Reference { key: reference.key(), search_paths: reference.search.paths.clone() })

@@ -62,27 +62,26 @@ fn rocsparse_is_listed_declined_and_pruned() {
     assert_eq!(sizes, expected);
 }
 
-#[test]
-fn dpctl_shrinks_and_computes_the_same() {
+/// Compresses dpctl with these flags. Its six libraries must then take under `most_bytes`, and compute what they did.
+fn assert_dpctl_shrinks(flags: &str, most_bytes: u64) {
     let scratch = Scratch::new();
-    scratch.fatlink("compress --oneapi 2025.3 -o dpctl").arg(dpctl_package()).succeeds();
+    scratch.fatlink("compress -o dpctl").words(flags).arg(dpctl_package()).succeeds();
     let libraries = files_like(&scratch.path("dpctl/tensor"), "_tensor_", "impl.");
     assert_eq!(libraries.len(), 6);
-    assert!(libraries.iter().map(|library| size(&scratch, library)).sum::<u64>() < 130_000_000);
+    assert!(libraries.iter().map(|library| size(&scratch, library)).sum::<u64>() < most_bytes);
     scratch.fatlink("verify dpctl").succeeds();
 
     assert_eq!(dpctl_results(&scratch, &scratch.path("dpctl")), dpctl_results(&scratch, &dpctl_package()));
 }
 
 #[test]
-fn dpctl_inflates_itself_and_computes_the_same() {
-    let scratch = Scratch::new();
-    scratch.fatlink("compress --self-inflating -o dpctl").arg(dpctl_package()).succeeds();
-    let libraries = files_like(&scratch.path("dpctl/tensor"), "_tensor_", "impl.");
-    assert_eq!(libraries.len(), 6);
-    assert!(libraries.iter().map(|library| size(&scratch, library)).sum::<u64>() < 106_000_000);
+fn dpctl_shrinks_and_computes_the_same() {
+    assert_dpctl_shrinks("--oneapi 2025.3", 130_000_000);
+}
 
-    assert_eq!(dpctl_results(&scratch, &scratch.path("dpctl")), dpctl_results(&scratch, &dpctl_package()));
+#[test]
+fn dpctl_inflates_itself_and_computes_the_same() {
+    assert_dpctl_shrinks("--self-inflating", 106_000_000);
 }
 
 #[test]
