@@ -14,6 +14,7 @@ use super::report::{Failures, NO_CODE, ReportStyle, Summary, UnexaminedFiles};
 use crate::formats::gpu::Gpu;
 use crate::io::quoted;
 use crate::jobs;
+use crate::jobs::holder_index::HolderIndexes;
 use crate::jobs::runtimes::Runtimes;
 use crate::jobs::verify::CodeFault;
 use crate::settings::Settings;
@@ -76,8 +77,16 @@ fn extract(path: PathBuf, output: &Path, gpus: &[Gpu], style: ReportStyle, failu
     let bar = style.bar(tree.total_bytes(), "extracting");
     // Dropping this removes the new directories that a failure has left empty.
     let new_directories = Provisional::default();
+    let indexes = HolderIndexes::default();
     let results = tree.map(&|bytes| bar.inc(bytes), |file, progress| {
-        jobs::extract::extract(file, &output.join(tree.relative(&file.names[0])), gpus, &new_directories, progress)
+        jobs::extract::extract(
+            file,
+            &output.join(tree.relative(&file.names[0])),
+            gpus,
+            &new_directories,
+            &indexes,
+            progress,
+        )
     });
     drop(bar);
 
@@ -111,7 +120,9 @@ fn extract(path: PathBuf, output: &Path, gpus: &[Gpu], style: ReportStyle, failu
 fn verify(paths: &[PathBuf], runtimes: &Runtimes, style: ReportStyle, failures: &mut Failures) -> Result<Summary> {
     let tree = Tree::collect(paths, |error| failures.add(error))?;
     let bar = style.bar(tree.total_bytes(), "verifying");
-    let results = tree.map(&|bytes| bar.inc(bytes), |file, progress| jobs::verify::verify(file, runtimes, progress));
+    let indexes = HolderIndexes::default();
+    let results =
+        tree.map(&|bytes| bar.inc(bytes), |file, progress| jobs::verify::verify(file, runtimes, &indexes, progress));
     drop(bar);
 
     let (mut rows, mut checked, mut unexamined) = (Vec::new(), 0, UnexaminedFiles::default());
@@ -123,7 +134,15 @@ fn verify(paths: &[PathBuf], runtimes: &Runtimes, style: ReportStyle, failures: 
         findings.faults.iter().for_each(|CodeFault { location, cause }| failures.add_in(file.path(), location, cause));
         let faults =
             Vec::from_iter(findings.faults.iter().map(|CodeFault { location, cause }| format!("{location}: {cause}")));
-        rows.push(json!({"file": file.path().to_string_lossy(), "code_objects": findings.checked, "faults": faults}));
+        let mut row =
+            json!({"file": file.path().to_string_lossy(), "code_objects": findings.checked, "faults": faults});
+        if let Some(targets) = findings.followed_targets {
+            let targets = Vec::from_iter(targets.iter().map(Gpu::to_string));
+            let remark = format!("its archives have code for {}, and for no other GPU", targets.join(", "));
+            unexamined.remarks.extend((!targets.is_empty()).then(|| (file.path(), remark)));
+            row["targets"] = targets.into();
+        }
+        rows.push(row);
     }
     let (files, faults) = (rows.len(), failures.count());
     let found = if faults == 0 { "no faults".to_owned() } else { counted(faults, "fault") };

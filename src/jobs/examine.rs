@@ -7,7 +7,7 @@ use crate::io::{AtPath, Input};
 use crate::tree::TreeFile;
 
 pub struct Examined<T> {
-    /// `None` for a file in which no device code was found.
+    /// This is `None` for a file in which no device code was found.
     pub result: Option<T>,
     /// Why the file may have device code that was not found.
     pub blind_spot: Option<&'static str>,
@@ -18,12 +18,12 @@ pub fn with_code<T>(file: &TreeFile, work: impl FnOnce(&Input, &Found) -> Result
     examine(file, container::find, work).map(|examined| examined.result)
 }
 
-/// The same, with embedded code too.
+/// As [`with_code`], with embedded code too.
 pub fn with_all_code<T>(file: &TreeFile, work: impl FnOnce(&Input, &Found) -> Result<T>) -> Result<Examined<T>> {
     examine(file, container::find_all, work)
 }
 
-/// For a file in which [`with_code`] found nothing: why it cannot be said to have no device code.
+/// The reason why a file in which [`with_code`] found nothing may have device code all the same.
 pub fn blind_spot(file: &TreeFile) -> Result<Option<&'static str>> {
     // A pipe cannot be read again.
     if !file.metadata.is_file() {

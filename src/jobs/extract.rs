@@ -1,6 +1,6 @@
 //! `extract`: writing each code object to a file of its own.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -8,8 +8,9 @@ use anyhow::{Context, Result, bail};
 
 use super::examine::{Examined, with_all_code};
 use super::follow::follow;
+use super::holder_index::HolderIndexes;
 use crate::base::release;
-use crate::base::threads::map_largest_first;
+use crate::base::threads::{self, map_largest_first};
 use crate::formats::bundle::Entry;
 use crate::formats::code_object;
 use crate::formats::compressed::Check;
@@ -23,12 +24,14 @@ use crate::tree::{Progress, Provisional, TreeFile};
 /// With these, a name is within the 255 bytes that file systems allow.
 const LONGEST_STEM: usize = 150;
 const LONGEST_PART: usize = 40;
+/// A draft is an open file, and systems commonly allow a process 1,024 of those.
+const MOST_DRAFTS: usize = 256;
 
 #[derive(Default)]
 pub struct Extracted {
     pub files: Vec<PathBuf>,
     pub bytes: u64,
-    /// Those of the file, whether asked for or not.
+    /// All targets of the file, whether they were asked for or not.
     pub targets: BTreeSet<String>,
 }
 
@@ -39,62 +42,109 @@ pub fn extract(
     stem: &Path,
     gpus: &[Gpu],
     made: &Provisional,
+    indexes: &HolderIndexes,
     progress: Progress,
 ) -> Result<Examined<Extracted>> {
-    let mut extracted = Extracted::default();
-    let mut write_all = |input: &Input, numbered: &[(usize, &DeviceCode)], progress: Progress| {
-        let mut jobs = Vec::new();
-        for &(index, code) in numbered {
-            let mut wanted = Vec::new();
-            let mut taken = HashSet::new();
-            for (position, row) in code.entries.iter().enumerate() {
-                let id = EntryId::parse(&row.id);
-                let target = id.gpu();
-                if id.is_host() || row.size == 0 {
-                    continue;
-                }
-                if gpus.is_empty() || gpus.iter().any(|gpu| gpu.matches(&target)) {
-                    let mut part = harmless(target.to_string().as_bytes());
-                    if !taken.insert(part.clone()) {
-                        part = format!("{part}.{position}");
-                    }
-                    wanted.push((position, path_for(stem, index, code, &part)));
-                    extracted.bytes += row.size;
-                }
-                extracted.targets.insert(target.to_string());
-            }
-            jobs.extend((!wanted.is_empty()).then_some((index, code, wanted)));
+    with_all_code(file, |input, found| {
+        let mut extractor = Extractor { stem, gpus, made, extracted: Extracted::default() };
+        extractor.write_all(input, found.code.iter().enumerate(), progress)?;
+        let Some(followed) = follow(file, found, indexes)? else { return Ok(extractor.extracted) };
+        followed.absence().map_or(Ok(()), |absence| bail!(absence))?;
+        // A damaged holder does not keep the code in the others from being written.
+        let results = Vec::from_iter(followed.holders.into_iter().map(|holder| {
+            let holder = holder?;
+            let Some(input) = &holder.index.input else { return Ok(()) };
+            let code = holder.code()?;
+            extractor.write_all(input, code.iter().map(|(index, code)| (*index, code)), &|_| ()).at(&holder.path)
+        }));
+        results.into_iter().collect::<Result<()>>().map(|()| extractor.extracted)
+    })
+}
+
+struct Extractor<'a> {
+    stem: &'a Path,
+    gpus: &'a [Gpu],
+    made: &'a Provisional,
+    extracted: Extracted,
+}
+
+/// The entries to write out of one bundle.
+struct WantedEntries<'a> {
+    bundle_index: usize,
+    code: &'a DeviceCode<'a>,
+    /// The key is the entry's index. The paths still lack their endings.
+    paths: BTreeMap<usize, PathBuf>,
+}
+
+impl Extractor<'_> {
+    /// Each piece of code comes with the index of its bundle.
+    fn write_all<'c, 'f: 'c>(
+        &mut self,
+        input: &Input,
+        code: impl Iterator<Item = (usize, &'c DeviceCode<'f>)>,
+        progress: Progress,
+    ) -> Result<()> {
+        let wanted = code.map(|(bundle_index, code)| self.choose(bundle_index, code));
+        let wanted = Vec::from_iter(wanted.filter(|wanted| !wanted.paths.is_empty()));
+        if let Some(directory) = self.stem.parent().filter(|_| !wanted.is_empty()) {
+            self.made.make_directories(directory).at(directory)?;
         }
-        if let Some(directory) = stem.parent().filter(|_| !jobs.is_empty()) {
-            made.make_directories(directory).at(directory)?;
+        let write = |wanted: &WantedEntries| {
+            let written = wanted.write(input);
+            release(wanted.code.stored);
+            progress(wanted.code.stored.len() as u64);
+            written
+        };
+        for written in map_largest_first(&wanted, |wanted| wanted.code.raw_size, write) {
+            self.extracted.files.extend(written?);
         }
-        let results = map_largest_first(
-            &jobs,
-            |(_, code, _)| code.raw_size,
-            |(index, code, wanted)| {
-                let content = code.content(Check::Damage).with_context(|| format!("bundle {index}"))?;
-                let entries: Vec<_> = code.entries_in(&content).collect();
-                let size = |(position, _): &(usize, PathBuf)| entries[*position].payload.len() as u64;
-                let written =
-                    map_largest_first(wanted, size, |(position, path)| write(entries[*position], path, input));
-                release(code.stored);
-                progress(code.stored.len() as u64);
-                written.into_iter().collect::<Result<Vec<_>>>()
-            },
-        );
-        extracted.files.extend(results.into_iter().collect::<Result<Vec<_>>>()?.concat());
         Ok(())
-    };
-    let Examined { result, blind_spot } = with_all_code(file, |input, found| {
-        write_all(input, &Vec::from_iter(found.code.iter().enumerate()), progress)?;
-        let followed = follow(file, found, |holder| {
-            let code = holder.code.iter().filter(|_| !holder.is_walked).map(|(index, code)| (*index, code));
-            write_all(holder.input, &Vec::from_iter(code), &|_| ())
-        })?;
-        let Some(followed) = followed else { return Ok(()) };
-        followed.absence().map_or_else(|| followed.holders.into_iter().collect(), |absence| bail!(absence))
-    })?;
-    Ok(Examined { result: result.map(|()| extracted), blind_spot })
+    }
+
+    fn choose<'c>(&mut self, bundle_index: usize, code: &'c DeviceCode<'c>) -> WantedEntries<'c> {
+        let (mut paths, mut taken_names) = (BTreeMap::new(), HashSet::new());
+        for (index, row) in code.entries.iter().enumerate() {
+            let id = EntryId::parse(&row.id);
+            if id.is_host() || row.size == 0 {
+                continue;
+            }
+            let target = id.gpu();
+            if self.gpus.is_empty() || self.gpus.iter().any(|gpu| gpu.matches(&target)) {
+                let mut name = harmless(target.to_string().as_bytes());
+                if !taken_names.insert(name.clone()) {
+                    name = format!("{name}.{index}");
+                }
+                paths.insert(index, path_for(self.stem, bundle_index, code, &name));
+                self.extracted.bytes += row.size;
+            }
+            self.extracted.targets.insert(target.to_string());
+        }
+        WantedEntries { bundle_index, code, paths }
+    }
+}
+
+impl WantedEntries<'_> {
+    /// Gives the paths with their endings. Nothing of a bundle appears until all of its content has been checked.
+    fn write(&self, input: &Input) -> Result<Vec<PathBuf>> {
+        let Self { bundle_index, code, paths } = self;
+        let in_bundle = || format!("bundle {bundle_index}");
+        let results = if code.is_read_by_entry() && paths.len() <= MOST_DRAFTS / threads::count() {
+            let mut drafts = BTreeMap::new();
+            let inflated = code.for_each_entry(Check::Damage, |index, entry| {
+                drafts.extend(paths.get(&index).map(|path| (index, EntryDraft::new(entry, path))));
+                Ok(())
+            });
+            inflated.with_context(in_bundle)?;
+            Vec::from_iter(drafts.into_values().map(|draft| draft?.publish(input)))
+        } else {
+            let content = code.content(Check::Damage).with_context(in_bundle)?;
+            let entries = code.entries_in(&content).enumerate();
+            let wanted = Vec::from_iter(entries.filter_map(|(index, entry)| Some((entry, paths.get(&index)?))));
+            let size = |(entry, _): &(Entry, _)| entry.payload.len() as u64;
+            map_largest_first(&wanted, size, |&(entry, path)| EntryDraft::new(entry, path)?.publish(input))
+        };
+        results.into_iter().collect()
+    }
 }
 
 fn path_for(stem: &Path, index: usize, code: &DeviceCode, target: &str) -> PathBuf {
@@ -114,23 +164,35 @@ fn harmless(text: &[u8]) -> String {
     text.iter().take(LONGEST_PART).map(keep).collect()
 }
 
-/// Returns the path, with the ending that the content gave it.
-fn write(entry: Entry, path: &Path, input: &Input) -> Result<PathBuf> {
-    let path = path.with_added_extension(match entry.payload {
-        [0x7f, b'E', b'L', b'F', ..] => "co",
-        [b'B', b'C', 0xc0, 0xde, ..] => "bc",
-        [0x03, 0x02, 0x23, 0x07, ..] => "spv",
-        _ => "bin",
-    });
-    // The file's content chose this name, so a link or device that happens to have it is replaced, not written through.
-    if fs::symlink_metadata(&path).is_ok_and(|found| !found.is_file()) {
-        fs::remove_file(&path).at(&path)?;
+/// An entry that is written, but does not have its name yet.
+struct EntryDraft {
+    output: Output,
+    /// What is left of a code object that is cut short may still be of use, so this error waits until it is published.
+    wholeness: Result<()>,
+}
+
+impl EntryDraft {
+    fn new(entry: Entry, path: &Path) -> Result<Self> {
+        let path = path.with_added_extension(match entry.payload {
+            [0x7f, b'E', b'L', b'F', ..] => "co",
+            [b'B', b'C', 0xc0, 0xde, ..] => "bc",
+            [0x03, 0x02, 0x23, 0x07, ..] => "spv",
+            _ => "bin",
+        });
+        // The file's content chose this name, so a link or device that has it is replaced, not written through.
+        if fs::symlink_metadata(&path).is_ok_and(|found| !found.is_file()) {
+            fs::remove_file(&path).at(&path)?;
+        }
+        let wholeness = code_object::ensure_whole(entry.payload).with_context(|| format!("entry {}", entry.id));
+        let mut output = Output::create(&path)?;
+        output.fill(entry.payload).map(|()| Self { output, wholeness })
     }
-    let mut output = Output::create(&path)?;
-    output.fill(entry.payload)?;
-    input.ensure_unchanged()?;
-    output.commit()?;
-    // What is left of it may still be of use, so it is written first.
-    code_object::ensure_whole(entry.payload).with_context(|| format!("entry {}", entry.id))?;
-    Ok(path)
+
+    /// Gives the path, with the ending that the content gave it.
+    fn publish(self, input: &Input) -> Result<PathBuf> {
+        let path = self.output.path().to_owned();
+        input.ensure_unchanged()?;
+        self.output.commit()?;
+        self.wholeness.map(|()| path)
+    }
 }

@@ -1,81 +1,104 @@
-//! Following a file's references to the files that hold its device code, as its runtime would.
+//! Following a file's references to the holders of its device code, as its runtime would.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use memchr::memmem;
 
-use crate::formats::container::{self, DeviceCode, Found, Reference, SearchPath};
-use crate::formats::entry_id::EntryId;
+use super::holder_index::{HolderIndex, HolderIndexes};
+use crate::formats::container::{DeviceCode, Found, HeldCode, Reference};
 use crate::formats::gpu::Gpu;
-use crate::io::{AtPath, Input, quoted};
+use crate::io::quoted;
 use crate::sys::text::{path_from_bytes, to_bytes};
 use crate::tree::TreeFile;
 
-/// A file that references lead to.
-pub struct Holder<'a> {
-    pub path: &'a Path,
-    pub input: &'a Input,
-    /// Whether the command comes to it anyway, as one of its own files.
-    pub is_walked: bool,
-    /// What lies around its code, which has been taken out.
-    pub rest: Found<'a>,
-    /// What a runtime would take from it, each with the index of the bundle that refers to it.
-    pub code: Vec<(usize, DeviceCode<'a>)>,
-    /// What is wrong with it, or missing from it.
+/// One holder, as one of the files that refer to it sees it.
+pub struct Holder {
+    pub path: PathBuf,
+    pub index: Arc<HolderIndex>,
+    /// What it lacks for that file.
     pub faults: Vec<String>,
+    /// What a runtime would take from it, each with the index of the bundle that refers to it.
+    taken: Vec<(usize, HeldCode)>,
 }
 
-/// What a file's references come to.
-pub struct Followed<T> {
+impl Holder {
+    /// The code that a runtime would take, with the index of each bundle. A holder that is among the command's own
+    /// files gives none, since it gets its own turn.
+    pub fn code(&self) -> Result<Vec<(usize, DeviceCode<'_>)>> {
+        let Some(input) = &self.index.input else { return Ok(Vec::new()) };
+        self.taken.iter().map(|(bundle, held)| Ok((*bundle, held.in_file(input)?))).collect()
+    }
+}
+
+/// What a file's references lead to.
+pub struct Followed {
     /// What to call one of the holders.
     pub noun: &'static str,
     /// Where they were looked for.
-    pub searched: Vec<PathBuf>,
+    searched: Vec<PathBuf>,
     /// A result for each holder that was found. Errors name it.
-    pub holders: Vec<Result<T>>,
+    pub holders: Vec<Result<Holder>>,
+    /// The paths that are meant for one GPU's holder and lead to no file.
+    pub lost: Vec<PathBuf>,
 }
 
-impl<T> Followed<T> {
+impl Followed {
     /// What to say if no holder was found.
     pub fn absence(&self) -> Option<String> {
         let searched = Vec::from_iter(self.searched.iter().map(|path| quoted(path))).join(" or ");
         self.holders.is_empty().then(|| format!("its device code is in a {}, and none is at {searched}", self.noun))
     }
+
+    /// The targets that the holders have some of the file's code for.
+    pub fn targets(&self) -> Vec<Gpu> {
+        let holders = self.holders.iter().flatten();
+        let taken =
+            holders.flat_map(|Holder { index, taken, .. }| taken.iter().map(move |(_, held)| (&held.id, index)));
+        BTreeMap::from_iter(taken).into_iter().map(|(id, index)| index.targets[id].clone()).collect()
+    }
 }
 
-/// Gives `work` each holder of the file's code in turn. `None` for a file with no references.
-pub fn follow<T>(
-    file: &TreeFile,
-    found: &Found,
-    mut work: impl FnMut(Holder) -> Result<T>,
-) -> Result<Option<Followed<T>>> {
+/// Gives `None` for a file with no references.
+pub fn follow(file: &TreeFile, found: &Found, indexes: &HolderIndexes) -> Result<Option<Followed>> {
     let numbered = found.code.iter().enumerate();
     let references = Vec::from_iter(numbered.filter_map(|(index, code)| Some((index, code.reference.as_ref()?))));
     let Some(search) = references.first().map(|(_, reference)| &*reference.search) else { return Ok(None) };
     let directory = file.real_directory()?;
 
-    let (mut holders, mut met, mut wanted) = (Vec::new(), HashSet::new(), WantedBundles::new(&references));
+    let (mut holders, mut wanted) = (Vec::new(), WantedBundles::new(&references));
+    let (mut met_paths, mut met_names, mut lost) = (HashSet::new(), HashSet::new(), Vec::new());
     for pattern in &search.paths {
-        for (holder, named_for) in matches(file, &directory, pattern, search)? {
-            if met.insert(holder.path().to_owned()) {
-                holders.push(holder.open().and_then(|input| {
-                    let is_walked = file.was_walked_with(&holder);
-                    wanted.take_from(&input, named_for, is_walked).and_then(&mut work).at(holder.path())
-                }));
+        for (path, named_for) in expand(file, &directory, pattern, search.placeholder)? {
+            let Some(holder) = file.neighbour(&directory.join(&path))? else {
+                lost.extend(is_named_for_a_gpu(&path).then_some(path));
+                continue;
+            };
+            met_names.insert(path.file_name().map(ToOwned::to_owned));
+            if met_paths.insert(holder.path().to_owned()) {
+                let index = indexes.of(&holder, search.noun, file.was_walked_with(&holder));
+                holders.push(index.map(|index| wanted.take_from(holder.path(), index, named_for)));
             }
         }
     }
+    // Several paths may be tried for one holder, and it need lie at only one of them.
+    lost.retain(|path| met_names.insert(path.file_name().map(ToOwned::to_owned)));
     let searched = search.paths.iter().map(|pattern| path_from_bytes(pattern)).collect();
-    Ok(Some(Followed { noun: search.noun, searched, holders }))
+    Ok(Some(Followed { noun: search.noun, searched, holders, lost }))
+}
+
+/// A path with any other name may be no more than a fallback.
+fn is_named_for_a_gpu(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| memmem::find(to_bytes(name), b"gfx").is_some())
 }
 
 struct WantedBundles<'r> {
     references: &'r [(usize, &'r Reference<'r>)],
-    /// The first bundle that has each number.
+    /// The index of the first bundle that has each number.
     bundles: HashMap<u32, usize>,
-    /// The first holder with any code for a target decides for it, even if it lacks a key.
+    /// The first holder with any code for an ID decides for it, even if it lacks a key.
     decided: BTreeSet<String>,
 }
 
@@ -85,69 +108,53 @@ impl<'r> WantedBundles<'r> {
         Self { references, bundles, decided: BTreeSet::new() }
     }
 
-    fn take_from<'a>(&mut self, input: &'a Input, named_for: Option<Gpu>, is_walked: bool) -> Result<Holder<'a>> {
+    fn take_from(&mut self, path: &Path, index: Arc<HolderIndex>, named_for: Option<Gpu>) -> Holder {
         let search = &self.references[0].1.search;
-        let mut rest = container::find(input)?;
-        ensure!(!rest.owners().is_empty(), "it is no {} with code in it", search.noun);
-        let target_of = |code: &DeviceCode| code.ids().next().map(|id| EntryId::parse(id).gpu());
-        let targets = BTreeMap::from_iter(rest.code.iter().filter_map(target_of).map(|gpu| (gpu.to_string(), gpu)));
-        let mut faults = Vec::new();
-        if let Some(gpu) = named_for.filter(|gpu| !targets.values().any(|target| target.may_serve(gpu))) {
+        let (mut faults, mut taken) = (Vec::new(), Vec::new());
+        if let Some(gpu) = named_for.filter(|gpu| !index.targets.values().any(|target| target.may_serve(gpu))) {
             faults.push(format!("it is named for {gpu}, and has no code for that GPU"));
         }
 
-        let fresh = targets.into_keys().filter(|target| self.decided.insert(target.clone()));
-        let mut held: BTreeMap<String, HashSet<u32>> = fresh.map(|target| (target, HashSet::new())).collect();
-        let mut code = Vec::new();
-        for mut piece in std::mem::take(&mut rest.code) {
-            let number = piece.member.and_then(|key| search.number_in(key));
-            let numbers = target_of(&piece).and_then(|target| held.get_mut(&target.to_string()));
-            let Some((number, numbers)) = number.zip(numbers) else { continue };
-            if let Some(&bundle) = self.bundles.get(&number).filter(|_| numbers.insert(number)) {
-                piece.member = None;
-                code.push((bundle, piece));
-            }
+        let undecided = index.targets.keys().filter(|&id| self.decided.insert(id.clone()));
+        let mut numbers_by_id = BTreeMap::from_iter(undecided.map(|id| (id, HashSet::new())));
+        for held in index.code.get(search.owner).into_iter().flatten() {
+            let Some((number, numbers)) = search.number_in(&held.key).zip(numbers_by_id.get_mut(&held.id)) else {
+                continue;
+            };
+            let bundle = self.bundles.get(&number).filter(|_| numbers.insert(number));
+            taken.extend(bundle.map(|&bundle| (bundle, held.clone())));
         }
-        for (target, numbers) in held.into_iter().filter(|(_, numbers)| numbers.len() < self.bundles.len()) {
-            let first = self.references.iter().find(|(_, reference)| !numbers.contains(&reference.number));
-            let key = first.context("a key is both held and missing")?.1.key();
+        for (id, numbers) in numbers_by_id {
+            let lacking = self.references.iter().find(|(_, reference)| !numbers.contains(&reference.number));
+            let Some((_, first)) = lacking else { continue };
             let more = match self.bundles.len() - numbers.len() - 1 {
                 0 => String::new(),
                 more => format!(", and {more} more of its keys"),
             };
-            faults.push(format!("for {target} it lacks the key {}{more}", key.escape_ascii()));
+            faults.push(format!("for {} it lacks the key {}{more}", index.targets[id], first.key().escape_ascii()));
         }
-        code.sort_by_key(|&(index, _)| index);
-        Ok(Holder { path: input.path(), input, is_walked, rest, code, faults })
+        taken.sort_by_key(|&(bundle, _)| bundle);
+        Holder { path: path.to_owned(), index, faults, taken }
     }
 }
 
-/// The files that a search path stands for, in order, each with the target that took the placeholder's place.
-fn matches(
-    file: &TreeFile,
-    directory: &Path,
-    pattern: &[u8],
-    search: &SearchPath,
-) -> Result<Vec<(TreeFile, Option<Gpu>)>> {
-    let existing = |parts: &[&[u8]]| file.neighbour(&directory.join(path_from_bytes(&parts.concat())));
-    let Some(at) = memmem::find(pattern, search.placeholder.as_bytes()) else {
-        return Ok(Vec::from_iter(existing(&[pattern])?.map(|holder| (holder, None))));
+/// The paths that a search path stands for, in order, each with the target that took the placeholder's place.
+fn expand(file: &TreeFile, directory: &Path, pattern: &[u8], placeholder: &str) -> Result<Vec<(PathBuf, Option<Gpu>)>> {
+    let Some(at) = memmem::find(pattern, placeholder.as_bytes()) else {
+        return Ok(vec![(path_from_bytes(pattern), None)]);
     };
-    let (before, after) = (&pattern[..at], &pattern[at + search.placeholder.len()..]);
+    let (before, after) = (&pattern[..at], &pattern[at + placeholder.len()..]);
     let (parent, prefix) = before.split_at(memchr::memrchr(b'/', before).map_or(0, |slash| slash + 1));
     let suffix = &after[..memchr::memchr(b'/', after).unwrap_or(after.len())];
-    let mut found = Vec::new();
-    for name in file.names_in(&directory.join(path_from_bytes(parent)))? {
-        let name = to_bytes(&name);
-        let target = name.strip_prefix(prefix).and_then(|rest| rest.strip_suffix(suffix));
-        if let Some((target, gpu)) = target.and_then(|target| Some((target, target_named(target)?))) {
-            found.extend(existing(&[before, target, after])?.map(|holder| (holder, Some(gpu))));
-        }
-    }
-    Ok(found)
+    let names = file.names_in(&directory.join(path_from_bytes(parent)))?;
+    let paths = names.iter().filter_map(|name| {
+        let target = to_bytes(name).strip_prefix(prefix)?.strip_suffix(suffix)?;
+        Some((path_from_bytes(&[before, target, after].concat()), Some(target_named(target)?)))
+    });
+    Ok(paths.collect())
 }
 
-/// `None` for text that no device reports as its name.
+/// Gives `None` for text that no device reports as its name.
 fn target_named(text: &[u8]) -> Option<Gpu> {
     let is_plain = text.iter().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b':' | b'+' | b'-'));
     str::from_utf8(text).ok().filter(|text| is_plain && text.starts_with("gfx"))?.parse().ok()

@@ -7,9 +7,9 @@ use anyhow::{Result, bail};
 
 use super::examine::with_code;
 use super::follow::follow;
+use super::holder_index::HolderIndexes;
 use super::keep::{PruningSummary, refusal, serves_any};
 use crate::base::memory::ok_unless_exhausted;
-use crate::formats::entry_id::EntryId;
 use crate::formats::gpu::Gpu;
 use crate::io::quoted;
 use crate::sys::files::{self, identity};
@@ -33,9 +33,10 @@ pub fn spare(tree: &Tree, contents: &[Option<PruningSummary>], keep: &[Gpu]) -> 
             ensure_served(&library, &targets[&owner[..]], keep)?;
         }
     }
+    let indexes = HolderIndexes::default();
     // Two installs in one tree have libraries of the same name, and each finds only its own holders.
     for (file, _) in with_code().filter(|(_, code)| code.has_references) {
-        ensure_served(&quoted(file.path()), &followed_targets(file)?, keep)?;
+        ensure_served(&quoted(file.path()), &followed_targets(file, &indexes)?, keep)?;
     }
 
     let on_disk = going.iter().filter(|(file, _)| !file.is_in_wheel());
@@ -52,14 +53,8 @@ fn ensure_served(library: &str, targets: &[Gpu], keep: &[Gpu]) -> Result<()> {
     Ok(())
 }
 
-/// A damaged file gets its error when its turn comes.
-fn followed_targets(file: &TreeFile) -> Result<Vec<Gpu>> {
-    let mut ids = BTreeSet::new();
-    ok_unless_exhausted(with_code(file, |_, found| {
-        follow(file, found, |holder| {
-            ids.extend(holder.code.iter().flat_map(|(_, code)| code.ids()).map(str::to_owned));
-            Ok(())
-        })
-    }))?;
-    Ok(ids.iter().map(|id| EntryId::parse(id).gpu()).collect())
+/// A damaged file has none here, and gets its error when its turn comes.
+fn followed_targets(file: &TreeFile, indexes: &HolderIndexes) -> Result<Vec<Gpu>> {
+    let followed = ok_unless_exhausted(with_code(file, |_, found| follow(file, found, indexes)))?;
+    Ok(followed.flatten().flatten().map(|followed| followed.targets()).unwrap_or_default())
 }

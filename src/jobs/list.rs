@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::examine::{Examined, with_all_code};
 use super::follow::follow;
+use super::holder_index::HolderIndexes;
 use crate::formats::container::DeviceCode;
 use crate::formats::entry_id::EntryId;
 use crate::formats::gpu::Gpu;
@@ -19,7 +20,7 @@ pub struct ListedEntry {
     pub id: String,
     pub target: Gpu,
     pub size: u64,
-    /// Of a compressed bundle, the share that its raw size has.
+    /// The entries of a compressed bundle share its stored size, in proportion to their own sizes.
     pub stored_size: u64,
     pub compressed: bool,
     pub embedded: bool,
@@ -30,30 +31,27 @@ pub struct ListedEntry {
 #[derive(Default)]
 pub struct Listed {
     pub entries: Vec<ListedEntry>,
-    /// For a file that refers to others for its code: which they are, or that they are missing.
+    /// If the file refers to others for its code, this names them, or says that they are missing.
     pub whereabouts: Option<String>,
 }
 
 /// Code in another file of the same tree is left to the listing of that file, so that totals count it once.
-pub fn list(file: &TreeFile) -> Result<Examined<Listed>> {
+pub fn list(file: &TreeFile, indexes: &HolderIndexes) -> Result<Examined<Listed>> {
     with_all_code(file, |_, found| {
         let own = found.code.iter().enumerate().flat_map(|(bundle, code)| entries_of(bundle, code, None));
         let mut entries = Vec::from_iter(own);
-        let followed = follow(file, found, |holder| {
-            let code = holder.code.iter().filter(|_| !holder.is_walked);
-            entries.extend(code.flat_map(|(bundle, code)| entries_of(*bundle, code, Some(holder.path))));
-            Ok(holder.path.display().to_string())
-        })?;
+        let Some(followed) = follow(file, found, indexes)? else { return Ok(Listed { entries, whereabouts: None }) };
+        let (noun, absence, mut paths) = (followed.noun, followed.absence(), Vec::new());
+        for holder in followed.holders {
+            let holder = holder?;
+            entries
+                .extend(holder.code()?.iter().flat_map(|(bundle, code)| entries_of(*bundle, code, Some(&holder.path))));
+            paths.push(holder.path.display().to_string());
+        }
         entries.sort_by_key(|entry| entry.bundle);
-        let whereabouts = followed.map(|followed| {
-            let (noun, absence) = (followed.noun, followed.absence());
-            let paths = followed.holders.into_iter().collect::<Result<Vec<_>>>()?;
-            let plural = if paths.len() == 1 { "" } else { "s" };
-            anyhow::Ok(
-                absence.unwrap_or_else(|| format!("its device code is in the {noun}{plural} {}", paths.join(", "))),
-            )
-        });
-        Ok(Listed { entries, whereabouts: whereabouts.transpose()? })
+        let plural = if paths.len() == 1 { "" } else { "s" };
+        let presence = format!("its device code is in the {noun}{plural} {}", paths.join(", "));
+        Ok(Listed { entries, whereabouts: absence.or(Some(presence)) })
     })
 }
 

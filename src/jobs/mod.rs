@@ -16,6 +16,7 @@ pub mod verify;
 // What several of them share.
 pub mod examine;
 mod follow;
+pub mod holder_index;
 mod holders;
 mod keep;
 mod loose_files;

@@ -1,11 +1,13 @@
 //! `verify`: finding what would keep a runtime from loading a file's device code.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 
 use super::examine::{Examined, with_all_code};
-use super::follow::{Holder, follow};
+use super::follow::{Followed, follow};
+use super::holder_index::HolderIndexes;
 use super::runtimes::{FileRuntimes, Runtimes};
-use crate::base::release;
 use crate::base::threads::map_largest_first;
 use crate::formats::bitcode;
 use crate::formats::bundle::Entry;
@@ -13,15 +15,19 @@ use crate::formats::code_object::{self, FeatureSetting, Target};
 use crate::formats::compressed::Check;
 use crate::formats::container::DeviceCode;
 use crate::formats::entry_id::EntryId;
-use crate::formats::gpu::Processor;
+use crate::formats::gpu::{Gpu, Processor};
 use crate::formats::runtime::Support;
 use crate::io::quoted;
 use crate::tree::{Progress, TreeFile};
 
+#[derive(Default)]
 pub struct Verification {
     /// How many code objects and images were looked at.
     pub checked: usize,
     pub faults: Vec<CodeFault>,
+    /// If the file refers to others for its code, these are the targets that they have it for. Nothing records which
+    /// targets it was built for, so the user must judge whether any is missing.
+    pub followed_targets: Option<Vec<Gpu>>,
 }
 
 pub struct CodeFault {
@@ -30,96 +36,102 @@ pub struct CodeFault {
     pub cause: String,
 }
 
+impl Verification {
+    fn add_faults(&mut self, location: &str, causes: impl IntoIterator<Item = String>) {
+        self.faults.extend(causes.into_iter().map(|cause| CodeFault { location: location.to_owned(), cause }));
+    }
+
+    /// Each piece of code comes with the index of its bundle. `prefix` starts the location of each fault.
+    fn add_code(&mut self, prefix: &str, code: &[(usize, &DeviceCode)], runtimes: &FileRuntimes, progress: Progress) {
+        let check = |(_, code): &(usize, &DeviceCode)| {
+            let faults = code_faults(code, runtimes).unwrap_or_else(|damage| vec![format!("{damage:#}")]);
+            progress(code.stored.len() as u64);
+            faults
+        };
+        for ((index, code), faults) in code.iter().zip(map_largest_first(code, |(_, code)| code.raw_size, check)) {
+            let member = code.member.map(|name| format!("member {}: ", name.escape_ascii())).unwrap_or_default();
+            self.add_faults(&format!("{prefix}{member}bundle {index}"), faults);
+            self.checked += code.entries.iter().filter(|row| row.size > 0).count();
+        }
+    }
+
+    fn add_followed(&mut self, followed: &Followed, runtimes: &FileRuntimes) -> Result<()> {
+        for holder in followed.holders.iter().flatten() {
+            let (location, code) = (quoted(&holder.path), holder.code()?);
+            self.add_faults(&location, holder.faults.iter().cloned());
+            let code = Vec::from_iter(code.iter().map(|(index, code)| (*index, code)));
+            self.add_code(&format!("{location}: "), &code, runtimes, &|_| ());
+            // A holder that is not kept open is verified as one of the command's own files.
+            self.add_faults(&location, holder.index.faults.iter().filter(|_| holder.index.input.is_some()).cloned());
+        }
+        let lost = followed.lost.iter().map(|path| format!("the {} {} is missing", followed.noun, quoted(path)));
+        let damage = followed.holders.iter().filter_map(|holder| Some(format!("{:#}", holder.as_ref().err()?)));
+        self.add_faults("its references", followed.absence().into_iter().chain(lost).chain(damage));
+        self.followed_targets = Some(followed.targets());
+        Ok(())
+    }
+}
+
 /// Damage that hides where the code is comes as an error.
-pub fn verify(file: &TreeFile, runtimes: &Runtimes, progress: Progress) -> Result<Examined<Verification>> {
+pub fn verify(
+    file: &TreeFile,
+    runtimes: &Runtimes,
+    indexes: &HolderIndexes,
+    progress: Progress,
+) -> Result<Examined<Verification>> {
     // Damage to any member of a wheel keeps it from being installed.
     let file = &file.inflated()?;
     with_all_code(file, |_, found| {
-        let runtimes = runtimes.of_file(found)?;
-        let mut verification = examine(&Vec::from_iter(found.code.iter().enumerate()), &runtimes, progress);
-        let at = |location: &str, cause| CodeFault { location: location.to_owned(), cause };
-        verification.faults.extend(found.faults().into_iter().map(|cause| at("its index", cause)));
-        let followed = follow(file, found, |Holder { path, is_walked, rest, code, faults, .. }| {
-            let location = quoted(path);
-            verification.faults.extend(faults.into_iter().map(|cause| at(&location, cause)));
-            // A file of the same tree gets its own turn.
-            if !is_walked {
-                let held =
-                    examine(&Vec::from_iter(code.iter().map(|(index, code)| (*index, code))), &runtimes, &|_| ());
-                verification.checked += held.checked;
-                let placed =
-                    held.faults.into_iter().map(|fault| at(&format!("{location}: {}", fault.location), fault.cause));
-                verification.faults.extend(placed.chain(rest.faults().into_iter().map(|cause| at(&location, cause))));
-            }
-            Ok(())
-        })?;
-        if let Some(followed) = followed {
-            let absence = followed.absence();
-            let damage = followed.holders.into_iter().filter_map(Result::err).map(|damage| format!("{damage:#}"));
-            verification.faults.extend(absence.into_iter().chain(damage).map(|cause| at("its references", cause)));
+        let (runtimes, mut verification) = (runtimes.of_file(found)?, Verification::default());
+        verification.add_code("", &Vec::from_iter(found.code.iter().enumerate()), &runtimes, progress);
+        verification.add_faults("its index", found.faults());
+        if let Some(followed) = follow(file, found, indexes)? {
+            verification.add_followed(&followed, &runtimes)?;
         }
         Ok(verification)
     })
 }
 
-/// Each piece of code comes with the index of its bundle.
-fn examine(code: &[(usize, &DeviceCode)], runtimes: &FileRuntimes, progress: Progress) -> Verification {
-    let faults = map_largest_first(
-        code,
-        |(_, code)| code.raw_size,
-        |(_, code)| {
-            let faults = faults(code, runtimes);
-            progress(code.stored.len() as u64);
-            faults
-        },
-    );
-    let placed = code.iter().zip(faults).flat_map(|((index, code), faults)| {
-        let member = code.member.map(|name| format!("member {}: ", name.escape_ascii())).unwrap_or_default();
-        faults.into_iter().map(move |cause| CodeFault { location: format!("{member}bundle {index}"), cause })
-    });
-    let checked = code.iter().flat_map(|(_, code)| &code.entries).filter(|row| row.size > 0).count();
-    Verification { checked, faults: placed.collect() }
-}
-
-fn faults(code: &DeviceCode, runtimes: &FileRuntimes) -> Vec<String> {
-    let content = match code.content(Check::Hash) {
-        Ok(content) => content,
-        Err(damage) => return vec![format!("{damage:#}")],
-    };
-    // Code that is still to be linked goes to a compiler, which takes every spelling of an ID.
-    let is_unlinked = |payload: &[u8]| {
-        payload.starts_with(bitcode::MAGIC) || code_object::is_linked(payload).is_ok_and(|linked| !linked)
-    };
-    let is_for_a_compiler = code.entries_in(&content).any(|entry| is_unlinked(entry.payload));
-    // A newer code object does no harm to those beside it.
-    let targets = code.entries_in(&content).filter_map(|entry| Target::read(entry.payload).ok());
-    let oldest_version = targets.map(Target::code_object_version).min();
-    let entries = code.entries_in(&content).filter_map(|entry| {
+/// Fails if the content is damaged, since nothing else can then be said of it.
+fn code_faults(code: &DeviceCode, runtimes: &FileRuntimes) -> Result<Vec<String>> {
+    let (mut entry_faults, mut versions, mut is_for_a_compiler) = (BTreeMap::new(), Vec::new(), false);
+    code.for_each_entry(Check::Hash, |index, entry @ Entry { id, payload }| {
+        is_for_a_compiler |= payload.starts_with(bitcode::MAGIC);
+        if code_object::is_code_object(payload) {
+            is_for_a_compiler |= code_object::is_linked(payload).is_ok_and(|is_linked| !is_linked);
+            versions.extend(Target::read(payload).map(Target::code_object_version));
+        }
         let fault = entry_fault(entry).unwrap_or_else(|damage| Some(format!("{damage:#}")));
-        release(entry.payload);
-        Some(format!("{}: {}", entry.id, fault?))
-    });
-    let mut faults: Vec<_> = entries.collect();
+        entry_faults.extend(fault.map(|fault| (index, format!("{id}: {fault}"))));
+        Ok(())
+    })?;
+    let mut faults = Vec::from_iter(entry_faults.into_values());
     let verdict = runtimes.judge(code);
     if let Support::Lacking(reason) = verdict.support {
         faults.push(if code.is_compressed() { format!("is compressed, but {reason}") } else { reason });
     }
+    // Only the oldest version counts, because a newer code object does no harm to those beside it.
+    let oldest_version = versions.into_iter().min();
     if let Some(Support::Lacking(reason)) = oldest_version.map(|version| runtimes.of(code).reads_code_object(version)) {
         faults.push(reason);
     }
+    // Code that is still to be linked goes to a compiler, which takes every spelling of an ID.
     faults.extend(verdict.flaw.filter(|_| !is_for_a_compiler));
     faults.extend(code.form.fault().map(str::to_owned));
-    faults
+    Ok(faults)
 }
 
+/// What keeps a runtime from using this entry, if anything does. Fails for a damaged code object.
 pub(super) fn entry_fault(Entry { id, payload }: Entry) -> Result<Option<String>> {
+    // Bitcode, assembly and the like are a compiler's to check.
+    if !payload.starts_with(&object::elf::ELFMAG) {
+        return Ok(None);
+    }
     let id = EntryId::parse(id);
     let is_for_amd = id.architecture().starts_with("amdg") && id.kind != "sycl";
     code_object::ensure_whole(payload)?;
     let Ok(is_linked) = code_object::is_linked(payload) else {
-        // Bitcode, assembly and the like are a compiler's to check.
-        let is_foreign = is_for_amd && payload.starts_with(&object::elf::ELFMAG);
-        return Ok(is_foreign.then(|| "holds an ELF file that is not an AMD GPU's code object".to_owned()));
+        return Ok(is_for_amd.then(|| "holds an ELF file that is not an AMD GPU's code object".to_owned()));
     };
     let Ok(target) = Target::read(payload) else { return Ok(None) };
     if !id.is_host() && id.kind != "sycl" && (!is_for_amd || contradicts(&id, target)) {

@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use super::phrases::{printable, remarks, size};
 use super::report::{Failures, NO_CODE, ReportStyle, Summary, UnexaminedFiles};
 use crate::archive::{Member, is_archive};
+use crate::jobs::holder_index::HolderIndexes;
 use crate::jobs::list::{Listed, ListedEntry, list};
 use crate::jobs::pack;
 use crate::tree::{Tree, TreeFile};
@@ -41,7 +42,8 @@ pub fn summary(paths: &[PathBuf], only_totals: bool, style: ReportStyle, failure
     // `--json` prints its array even if none of the paths exists.
     let tree = Tree::collect(&others, |error| failures.add(error));
     let tree = failures.note(tree).unwrap_or_default();
-    let results = tree.files.iter().zip(tree.map(&|_| (), |file, _| list(file)));
+    let indexes = HolderIndexes::default();
+    let results = tree.files.iter().zip(tree.map(&|_| (), |file, _| list(file, &indexes)));
     let mut unexamined = UnexaminedFiles::default();
     let files =
         results.filter_map(|(file, result)| Some((file, unexamined.note(file, failures.note(result)?)?))).collect();

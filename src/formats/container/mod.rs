@@ -10,8 +10,10 @@ mod bundle_file;
 mod carriers;
 mod code;
 mod coff;
+mod each_entry;
 mod embedded;
 mod found;
+mod held;
 mod host;
 mod image_table;
 pub mod kpack;
@@ -26,7 +28,8 @@ use anyhow::Result;
 
 pub use self::code::{DeviceCode, EMBEDDED, Effort, Expected, Replacement};
 pub use self::found::{CodeSpace, Found};
-pub use self::reference::{Reference, SearchPath};
+pub use self::held::HeldCode;
+pub use self::reference::Reference;
 use super::bitcode;
 
 /// How many of a file's first bytes tell its kind. A tar archive takes the most.

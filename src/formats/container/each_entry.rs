@@ -1,0 +1,88 @@
+//! Going through the entries of a bundle without holding all of a large one in memory.
+
+use anyhow::Result;
+
+use super::code::DeviceCode;
+use crate::base::{memory, release};
+use crate::formats::bundle::{Entry, EntryRow};
+use crate::formats::compressed::Check;
+
+/// Inflating in chunks takes a window of up to 128 MiB and one entry, so it saves nothing on a smaller bundle.
+const LARGEST_HELD: u64 = 256 << 20;
+
+impl DeviceCode<'_> {
+    /// Whether [`Self::for_each_entry`] takes much less memory than its whole content does.
+    pub fn is_read_by_entry(&self) -> bool {
+        self.compressed().is_some() && self.raw_size > LARGEST_HELD && self.entries.len() > 1
+    }
+
+    /// Shows `visit` each entry with its index, in no set order. Only success means that they were sound.
+    pub fn for_each_entry(&self, check: Check, mut visit: impl FnMut(usize, Entry) -> Result<()> + Send) -> Result<()> {
+        if self.is_read_by_entry() {
+            let mut gatherer = EntryGatherer::new(&self.entries);
+            return self.stream(check, |offset, chunk| gatherer.add(offset, chunk, &mut visit));
+        }
+        let content = self.content(check)?;
+        let mut entries = self.entries_in(&content).enumerate();
+        entries.try_for_each(|(index, entry)| visit(index, entry).inspect(|()| release(entry.payload)))
+    }
+}
+
+/// Makes whole entries out of consecutive chunks of a bundle's content. The entries may overlap.
+struct EntryGatherer<'a> {
+    /// The entries that are not whole yet, with their indices. The one that starts first is last.
+    waiting: Vec<(usize, &'a EntryRow)>,
+    /// The content from the start of that entry up to the latest chunk's end.
+    buffer: Vec<u8>,
+}
+
+impl<'a> EntryGatherer<'a> {
+    fn new(rows: &'a [EntryRow]) -> Self {
+        let mut waiting = Vec::from_iter(rows.iter().enumerate());
+        waiting.sort_by_key(|&(index, row)| std::cmp::Reverse((row.offset, index)));
+        Self { waiting, buffer: Vec::new() }
+    }
+
+    fn add(&mut self, offset: u64, chunk: &[u8], mut visit: impl FnMut(usize, Entry) -> Result<()>) -> Result<()> {
+        let (start, end) = (offset - self.buffer.len() as u64, offset + chunk.len() as u64);
+        memory::refusable(|| self.buffer.try_reserve(chunk.len()))?;
+        self.buffer.extend_from_slice(chunk);
+        while let Some((index, row)) = self.waiting.pop_if(|(_, row)| row.offset + row.size <= end) {
+            let payload = &self.buffer[(row.offset - start) as usize..][..row.size as usize];
+            visit(index, Entry { id: &row.id, payload })?;
+        }
+        let next_start = self.waiting.last().map_or(end, |(_, row)| row.offset.min(end));
+        self.buffer.drain(..(next_start - start) as usize);
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded(500))]
+
+        #[test]
+        fn entries_in_any_order_and_overlap_come_out_whole(
+            places in prop::collection::vec((0..=100u64, 0..=100u64), 0..8),
+            chunk_size in 1..250usize,
+        ) {
+            let content = Vec::from_iter(0..200);
+            let rows = Vec::from_iter(places.iter().map(|&(offset, size)| EntryRow { id: String::new(), offset, size }));
+            let (mut gatherer, mut seen) = (EntryGatherer::new(&rows), Vec::new());
+            for (offset, chunk) in (0..).step_by(chunk_size).zip(content.chunks(chunk_size)) {
+                let visit = |index, entry: Entry| {
+                    seen.push((index, entry.payload.to_vec()));
+                    Ok(())
+                };
+                gatherer.add(offset, chunk, visit).unwrap();
+            }
+            seen.sort();
+            prop_assert_eq!(seen, Vec::from_iter(rows.iter().map(|row| row.payload_in(&content).to_vec()).enumerate()));
+        }
+    }
+}
