@@ -10,9 +10,6 @@ use super::memory::prefer_huge_pages;
 /// Blocks double from the first size to the second, so a small job touches little memory.
 const SMALLEST_BLOCK: usize = 64 << 10;
 const LARGEST_BLOCK: usize = 32 << 20;
-const HUGE_PAGE: usize = 2 << 20;
-/// The faults of a block this large take longer than the clearing of a whole huge page.
-const LEAST_ON_HUGE_PAGES: usize = 512 << 10;
 
 #[derive(Default)]
 pub struct Arena {
@@ -25,7 +22,8 @@ impl Arena {
     pub fn buffer(&mut self, size: usize) -> BytesMut {
         if self.unused.capacity() < size {
             self.block_size = (self.block_size * 2).clamp(SMALLEST_BLOCK, LARGEST_BLOCK);
-            self.unused = new_block(self.block_size.max(size));
+            self.unused = BytesMut::with_capacity(self.block_size.max(size));
+            prefer_huge_pages(self.unused.as_ptr(), self.unused.capacity());
         }
         let rest = self.unused.split_off(size);
         std::mem::replace(&mut self.unused, rest)
@@ -36,17 +34,4 @@ impl Arena {
         buffer.extend_from_slice(bytes);
         buffer
     }
-}
-
-fn new_block(size: usize) -> BytesMut {
-    if size < LEAST_ON_HUGE_PAGES {
-        return BytesMut::with_capacity(size);
-    }
-    // A huge page must be aligned. The addresses that are skipped for that are never touched.
-    let size = size.next_multiple_of(HUGE_PAGE);
-    let mut whole = BytesMut::with_capacity(size + HUGE_PAGE);
-    let mut block = whole.split_off(whole.as_ptr().align_offset(HUGE_PAGE));
-    drop(block.split_off(size));
-    prefer_huge_pages(block.as_ptr(), size);
-    block
 }
