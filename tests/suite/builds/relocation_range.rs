@@ -60,7 +60,7 @@ fn assert_no_temporary_is_named(scratch: &Scratch, input: &str) {
 }
 
 #[test]
-fn gnu_ld_and_lld_link_incompressible_code_past_the_wall_for_any_runtime() {
+fn gnu_ld_and_lld_link_incompressible_code_past_2_gib_for_any_runtime() {
     let scratch = with_shim();
     let runtime = StandIn::hip(&scratch, (5, 7), &[]);
     throwing_main(&scratch);
@@ -84,7 +84,7 @@ fn gnu_ld_and_lld_link_incompressible_code_past_the_wall_for_any_runtime() {
 }
 
 /// Zero-filled data stands in for most of the bytes, which takes no time to link.
-fn near_the_wall(scratch: &Scratch) -> &'static str {
+fn inputs_just_past_2_gib(scratch: &Scratch) -> &'static str {
     throwing_main(scratch);
     // Each linker puts the device code behind one of the two references.
     let zeros = ".lcomm zeros, 1950 << 20\n.lcomm last, 4\nincl last(%rip)\n.section .early,\"a\"\n.long last - .\n";
@@ -99,7 +99,7 @@ fn near_the_wall(scratch: &Scratch) -> &'static str {
 fn every_linker_links_what_compression_makes_fit() {
     let scratch = with_shim();
     let runtime = StandIn::hip(&scratch, (7, 0), &[]);
-    let inputs = near_the_wall(&scratch);
+    let inputs = inputs_just_past_2_gib(&scratch);
     for linker in ["gold", "mold", "bfd", "lld"] {
         link(scratch.driver(llvm(22, "clang++")), &runtime, linker, inputs).succeeds();
         let bundles = runtime.registered(&mut scratch.command("./a.out"));
@@ -114,7 +114,7 @@ fn every_linker_links_what_compression_makes_fit() {
 fn gold_and_mold_name_the_cause_and_the_remedy() {
     let scratch = with_shim();
     let runtime = StandIn::hip(&scratch, (5, 7), &[]);
-    let inputs = near_the_wall(&scratch);
+    let inputs = inputs_just_past_2_gib(&scratch);
     for linker in ["gold", "mold"] {
         let error = link(scratch.driver("g++"), &runtime, linker, inputs).fails_with("146.8 MB of device code").stderr;
         for part in ["relocation", "2 GiB", "libamdhip64.so.5", "-fuse-ld=lld"] {
