@@ -28,7 +28,7 @@ pub fn visit_names(catalogue: &[u8], visit: impl FnMut(&str)) -> Result<()> {
     visit_plain(&inflated, visit)
 }
 
-/// Deflate with a window of 32 KiB, and the header's check bits.
+/// Looks for a header that states deflate with a window of 32 KiB, and whose check bits are right.
 fn is_zlib(bytes: &[u8]) -> bool {
     matches!(*bytes, [0x78, flags, ..] if flags & 0x20 == 0 && u16::from_be_bytes([0x78, flags]).is_multiple_of(31))
 }

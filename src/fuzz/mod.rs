@@ -23,7 +23,7 @@ use crate::formats::compressed::{Check, CompressedBundle, DEFAULT_LEVEL, Options
 use crate::formats::container::{self, Expected, Found, Replacement};
 use crate::formats::entry_id::{EntryId, find_conflict};
 use crate::formats::linker::{self, BuildId, KernelObject, LinkOptions, NamePool, OutputKind};
-use crate::formats::self_inflating::stream::{self, Stream};
+use crate::formats::self_inflating::stream::{self, ImageStream};
 use crate::formats::{ar_writer, bitcode, response_file};
 use crate::toolchain::link_line::LinkLine;
 
@@ -133,12 +133,12 @@ pub fn bitcode(file: &[u8]) {
 /// The stream of a self-inflating file, with its checksum put right. The bytes also serve as content, which comes back.
 pub fn stream(bytes: &[u8]) {
     let resealed = stream::sealed(bytes[..bytes.len().saturating_sub(8)].to_vec());
-    let ranges = Stream::parse(&resealed).into_iter().flat_map(|stream| stream.ranges);
+    let ranges = ImageStream::parse(&resealed).into_iter().flat_map(|stream| stream.ranges);
     // A few bytes may rightly stand for gigabytes.
     ranges.filter(|range| range.addresses.len() < 1 << 24).for_each(|range| drop(range.inflate()));
 
     let written = stream::write(0, 0, &[(0, bytes)]).unwrap();
-    assert!(Stream::parse(&written).unwrap().ranges[0].inflate().unwrap() == bytes);
+    assert!(ImageStream::parse(&written).unwrap().ranges[0].inflate().unwrap() == bytes);
 }
 
 /// One of our archives, or a block of one.

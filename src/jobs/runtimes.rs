@@ -48,7 +48,7 @@ impl FileRuntimes {
         self.of(code).judge(code.form.storage(code), &Vec::from_iter(code.ids()))
     }
 
-    /// The verdict on it as we would write it in this way.
+    /// The verdict on some code once we have stored it in this way.
     pub fn judge_as(&self, code: &DeviceCode, storage: Storage) -> Verdict {
         self.of(code).judge(storage, &Vec::from_iter(storage.spellings(code.ids()).iter().map(String::as_str)))
     }

@@ -1,9 +1,11 @@
 //! The one model of a bundle: bytes as a file stores them, and entries at places in their content.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::io::{self, BufReader, Write};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use zstd::zstd_safe::DCtx;
 
 use super::binary::EntryTable;
 use super::entry::{Entry, EntryRow, MAGIC};
@@ -130,10 +132,16 @@ impl<'a> Bundle<'a> {
     }
 
     fn inflate_frame(&self) -> Result<Vec<u8>> {
+        thread_local! {
+            /// Making a context asks the CPU for its features, which in a virtual machine outlasts a small image.
+            static CONTEXT: Cell<Option<DCtx<'static>>> = const { Cell::new(None) };
+        }
         let mut content = Vec::new();
         memory::refusable(|| content.try_reserve_exact(self.raw_size as usize))?;
         let damaged = |code| anyhow!(compressed::zstd_error(code)).context("a compressed image is damaged");
-        zstd::zstd_safe::decompress(&mut content, self.stored).map_err(damaged)?;
+        let mut context = CONTEXT.take().or_else(DCtx::try_create).ok_or_else(memory::exhausted)?;
+        context.decompress(&mut content, self.stored).map_err(damaged)?;
+        CONTEXT.set(Some(context));
         ensure!(content.len() as u64 == self.raw_size, "a compressed image does not have the size it states");
         Ok(content)
     }

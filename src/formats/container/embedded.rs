@@ -42,9 +42,9 @@ enum EmbeddedFile<'a> {
 }
 
 /// Parses data that starts with a magic. Whether it fails or not, it adds the number of bytes that it read to a count.
-type Parser = for<'a> fn(&'a [u8], &mut usize) -> Result<EmbeddedFile<'a>>;
+type MagicParser = for<'a> fn(&'a [u8], &mut usize) -> Result<EmbeddedFile<'a>>;
 
-const PARSERS: [(&[u8], Parser); 5] = [
+const PARSERS: [(&[u8], MagicParser); 5] = [
     (bundle::MAGIC.as_bytes(), plain_bundle),
     (compressed::MAGIC, compressed_bundle),
     (b"\x7fELF\x02\x01", elf_file),
@@ -122,7 +122,7 @@ fn without_overlaps<'a>(data: &[DataSection<'a>]) -> Vec<DataSection<'a>> {
 }
 
 /// The magics that begin in the step from `start`, in order.
-fn magics(bytes: &[u8], start: usize) -> impl Iterator<Item = (usize, Parser)> {
+fn magics(bytes: &[u8], start: usize) -> impl Iterator<Item = (usize, MagicParser)> {
     let end = bytes.len().min(start + STEP + SEARCHED_PREFIX - 1);
     let find_from = move |from: usize| MAGIC_PREFIXES.find(Input::new(bytes).span(from..end));
     // A magic may begin inside a false start, so each search goes on from the very next byte.

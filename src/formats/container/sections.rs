@@ -15,7 +15,7 @@ pub const HIP_SECTION: &[u8] = b".hip_fatbin";
 pub const OFFLOAD_SECTIONS: [&[u8]; 2] = [b".llvm.offloading", b".llvm.offloading.relocatable"];
 /// Finding what refers to a section costs a pass over the relocations. Real files have one section for HIP, one for
 /// OpenMP and one for each SYCL target.
-const MOST_SEARCHED_SECTIONS: usize = 256;
+pub const MOST_SEARCHED_SECTIONS: usize = 256;
 /// Code that reads a bundle names its header, or an entry. Searching for more would find chance matches.
 pub const HEADER_BYTES_SEARCHED: usize = 64;
 pub const STILL_TO_BE_LINKED: &str = "its device code is still to be linked (-fgpu-rdc)";

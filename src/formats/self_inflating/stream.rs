@@ -21,7 +21,7 @@ const WORD: usize = 8;
 /// Of all ranges together. Linkers refuse a file long before, at 2 GiB.
 const MOST_CONTENT: usize = 4 << 30;
 
-pub struct Stream<'a> {
+pub struct ImageStream<'a> {
     pub address: usize,
     /// The code that would have run in the stub's place.
     pub next: usize,
@@ -74,7 +74,7 @@ fn take_words<const COUNT: usize>(rest: &mut &[u8]) -> Option<[usize; COUNT]> {
     Some(std::array::from_fn(|index| u64::from_le_bytes(words[index]) as usize))
 }
 
-impl<'a> Stream<'a> {
+impl<'a> ImageStream<'a> {
     pub fn parse(stream: &'a [u8]) -> Result<Self> {
         let header = stream.strip_prefix(MAGIC).and_then(|mut rest| take_words(&mut rest));
         let [version, address, next, count] = header.context("the stream of images is damaged: it has no header")?;

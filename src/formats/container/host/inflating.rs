@@ -14,7 +14,7 @@ use crate::formats::bundle::{Bundle, EntryRow};
 use crate::formats::container::code::{DeviceCode, Form, Replacement};
 use crate::formats::elf::{self, AddedSections, Elf, FirstCode, HollowParts, pointers};
 use crate::formats::runtime::Platform;
-use crate::formats::self_inflating::stream::{self, Stream};
+use crate::formats::self_inflating::stream::{self, ImageStream};
 use crate::formats::self_inflating::stub;
 
 pub const PINNED: &str = "it is part of the stream of a self-inflating file; decompress the file first";
@@ -57,10 +57,10 @@ pub fn note_obstacles(elf: &Elf, regions: &[Region], code: &mut [DeviceCode]) {
 }
 
 /// The file's stream, once it is known to be sound and to be inflated at start-up.
-fn stream_of<'a>(elf: &Elf<'a>) -> Result<(AddedSections, Stream<'a>)> {
+fn stream_of<'a>(elf: &Elf<'a>) -> Result<(AddedSections, ImageStream<'a>)> {
     let added = AddedSections::find(elf).context("the stream of its images has been removed")?;
     let (stub, section) = (&elf.sections[added.stub], &elf.sections[added.stream]);
-    let stream = Stream::parse(elf.bytes(section))?;
+    let stream = ImageStream::parse(elf.bytes(section))?;
     ensure!(
         stream.address == section.address
             && stub::finds_stream(elf.bytes(stub), section.address.wrapping_sub(stub.address), section.size)

@@ -10,10 +10,10 @@ use anyhow::{Context, Result, anyhow, bail};
 use object::elf::{SHF_ALLOC, SHT_PROGBITS};
 
 use self::inflating::StreamChange;
-use self::region::{KnownPointer, Region, is_device_section, is_named_for_entry};
+use self::region::{KnownPointer, Region, is_device_section};
 use super::code::{DeviceCode, Replacement, pin};
 use super::found::{CodeSpace, Container, Found, Surroundings};
-use super::sections::{self, HIP_SECTION, OFFLOAD_SECTIONS};
+use super::sections::{self, HIP_SECTION, MOST_SEARCHED_SECTIONS, OFFLOAD_SECTIONS};
 use super::{kpack, offload_binary};
 use crate::base::{Joined, Source};
 use crate::formats::bundle;
@@ -102,15 +102,23 @@ fn scan<'a>(elf: &Elf<'a>, code: &mut Vec<DeviceCode<'a>>, has_stale_bundles: bo
         return Ok(Vec::new());
     }
     device_sections.sort_by_key(|(_, section)| section.range().start);
-    let is_searched = |section: &Section| section.has_flag(SHF_ALLOC) || !is_named_for_entry(section);
-    let searched = device_sections.iter().filter(|(_, section)| is_searched(section)).count();
-    sections::ensure_scannable(device_sections.iter().map(|(_, section)| section.range()), searched)?;
+    let count =
+        |is_counted: fn(&Section) -> bool| device_sections.iter().filter(|(_, section)| is_counted(section)).count();
+    let loaded = count(|section| section.name == HIP_SECTION || section.has_flag(SHF_ALLOC));
+    sections::ensure_scannable(device_sections.iter().map(|(_, section)| section.range()), loaded)?;
+    // A link with `-r --unique` keeps the offload section of each object apart.
+    let has_too_many = count(|section| OFFLOAD_SECTIONS.contains(&section.name)) > MOST_SEARCHED_SECTIONS;
 
     let irregularity = elf.ensure_regular().err().map(|error| format!("{error:#}"));
     let mut regions = Vec::new();
     for (index, section) in device_sections {
         let first = code.len();
         let in_section = || format!("section {}", section.display_name());
+        if has_too_many && OFFLOAD_SECTIONS.contains(&section.name) {
+            offload_binary::scan(elf.bytes(section), section.offset, code).with_context(in_section)?;
+            pin(&mut code[first..], format!("it has more than {MOST_SEARCHED_SECTIONS} sections of offload binaries"));
+            continue;
+        }
         let region = scan_section(elf, index, code).with_context(in_section)?.and_then(|(references, known)| {
             irregularity.as_ref().map_or(Ok(()), |reason| bail!("{reason}"))?;
             Region::new(elf, index, code, first, references, known)

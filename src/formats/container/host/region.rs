@@ -30,7 +30,7 @@ pub fn is_device_section(section: &Section) -> bool {
 }
 
 /// Whether the section is one of those that hold a single entry of a bundle, or the SYCL images for one target.
-pub fn is_named_for_entry(section: &Section) -> bool {
+fn is_named_for_entry(section: &Section) -> bool {
     section.name.starts_with(bundle::MAGIC.as_bytes())
 }
 
