@@ -40,6 +40,16 @@ pub fn populate(start: *const u8, len: usize) {
     PAGES.get().inspect(|pages| (pages.populate)(start, len));
 }
 
+/// Starts to bring what lies at `address` into the processor's cache. Any address will do.
+#[inline(always)]
+pub fn prefetch<T>(_address: *const T) {
+    // SAFETY: every x86-64 has this instruction, and it reads nothing.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_address.cast());
+    }
+}
+
 /// Whether the allocator is being called within [`refusable`].
 pub fn may_be_refused() -> bool {
     MAY_BE_REFUSED.get()

@@ -39,12 +39,7 @@ impl LastSeen {
 
     #[inline(always)]
     pub fn prefetch(&self, hash: u64) {
-        let _slot = self.slots.as_ptr().wrapping_add(self.index(hash));
-        // SAFETY: every x86-64 has this instruction, and it reads nothing.
-        #[cfg(target_arch = "x86_64")]
-        unsafe {
-            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_slot.cast());
-        }
+        memory::prefetch(self.slots.as_ptr().wrapping_add(self.index(hash)));
     }
 }
 
