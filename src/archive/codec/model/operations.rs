@@ -1,17 +1,19 @@
 //! The operations that a stream of code has used so far, and the cutting of that stream into instructions.
 
 use std::collections::HashMap;
+use std::ops::{Index, IndexMut};
 
 use super::super::instruction::{EncodingFamily, OperandField};
+use super::candidates::Instruction;
 
 /// No family's opcode masks can tell this many operations apart.
 const MOST_OPERATIONS: usize = 1 << 15;
 
-/// An opcode and a number of words. A word that is no instruction has neither.
+/// An opcode and a number of words. Both are zero for a word that does not start an instruction.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct InstructionForm {
     pub opcode: u32,
-    /// The number of words is 1 or 2, or 0 for a third word or one that is left over.
+    /// This is 1 or 2, or 0 for the third word of an instruction, which is coded by itself.
     pub words: u32,
 }
 
@@ -24,6 +26,8 @@ pub struct Operation {
     /// The bits that its operands take.
     pub operand_mask: u64,
     pub fields: Vec<OperandField>,
+    /// The last field that names a register, which is mostly the one that is written.
+    pub last_register: Option<OperandField>,
     /// The operands that it had last time, and the time before.
     pub last: u64,
     pub before_last: u64,
@@ -32,7 +36,7 @@ pub struct Operation {
 pub struct Operations {
     family: EncodingFamily,
     numbers: HashMap<InstructionForm, u16, foldhash::fast::FixedState>,
-    pub all: Vec<Operation>,
+    all: Vec<Operation>,
 }
 
 impl Operations {
@@ -40,6 +44,16 @@ impl Operations {
         let mut operations = Self { family, numbers: HashMap::default(), all: Vec::new() };
         operations.add(InstructionForm::BARE_WORD);
         operations
+    }
+
+    pub fn count(&self) -> u32 {
+        self.all.len() as u32
+    }
+
+    /// Returns an instruction's operands less those that its operation had last.
+    #[inline(always)]
+    pub fn stride_of(&self, instruction: Instruction) -> u64 {
+        instruction.operands.wrapping_sub(self[instruction.operation].last)
     }
 
     /// Returns the form's number. A new form gets the next free one.
@@ -55,8 +69,25 @@ impl Operations {
         let operand_mask = u64::from(!opcode_mask) | if form.words == 2 { 0xffff_ffff << 32 } else { 0 };
         fields.retain(|field| operand_mask & field.mask() != 0);
         self.numbers.insert(form, self.all.len() as u16);
-        self.all.push(Operation { form, operand_mask, fields, last: 0, before_last: 0 });
+        let last_register = fields.iter().copied().rfind(|field| field.register_base.is_some());
+        self.all.push(Operation { form, operand_mask, fields, last_register, last: 0, before_last: 0 });
         (self.all.len() <= MOST_OPERATIONS).then_some(())
+    }
+}
+
+impl Index<u16> for Operations {
+    type Output = Operation;
+
+    #[inline(always)]
+    fn index(&self, number: u16) -> &Operation {
+        &self.all[usize::from(number)]
+    }
+}
+
+impl IndexMut<u16> for Operations {
+    #[inline(always)]
+    fn index_mut(&mut self, number: u16) -> &mut Operation {
+        &mut self.all[usize::from(number)]
     }
 }
 
