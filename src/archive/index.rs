@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::streams::{Stream, StreamReaders, Streams};
 use super::wire::StreamWriter;
-use crate::sys::conventions::fault_in_name;
+use crate::sys::conventions::why_name_is_forbidden;
 use crate::sys::text::{from_bytes, path_from_bytes, to_bytes};
 
 const MOST_MEMBERS: usize = 2_000_000;
@@ -165,7 +165,7 @@ fn checked_path(members: &[Member], latest_by_depth: &[usize], depth: usize, nam
         return Ok(PathBuf::new());
     }
     let is_one_name = !matches!(name, b"" | b"." | b"..") && !name.contains(&b'/');
-    let objection = fault_in_name(name);
+    let objection = why_name_is_forbidden(name);
     let name = &*from_bytes(name);
     ensure!(is_one_name, "{name:.100?} is not the name of a file");
     if let Some(objection) = objection {

@@ -18,7 +18,7 @@ use crate::jobs::holder_index::HolderIndexes;
 use crate::jobs::runtimes::Runtimes;
 use crate::jobs::verify::CodeFault;
 use crate::settings::Settings;
-use crate::tree::{Provisional, Tree};
+use crate::tree::{ProvisionalChanges, Tree};
 
 #[derive(clap::Subcommand)]
 pub enum InspectCommand {
@@ -76,7 +76,7 @@ fn extract(path: PathBuf, output: &Path, gpus: &[Gpu], style: ReportStyle, failu
     let tree = Tree::collect(std::slice::from_ref(&path), |error| failures.add(error))?;
     let bar = style.bar(tree.total_bytes(), "extracting");
     // Dropping this removes the new directories that a failure has left empty.
-    let new_directories = Provisional::default();
+    let new_directories = ProvisionalChanges::default();
     let indexes = HolderIndexes::default();
     let results = tree.map(&|bytes| bar.inc(bytes), |file, progress| {
         jobs::extract::extract(

@@ -28,7 +28,7 @@ pub fn is_wheel(members: &[ZipMember]) -> bool {
     members.iter().any(|member| is_info(member, "WHEEL"))
 }
 
-/// The index of `RECORD`, or why the wheel must not be changed.
+/// Gives the index of `RECORD`, or why the wheel must not be changed.
 pub fn record_to_revise(members: &[ZipMember]) -> Result<usize, &'static str> {
     if members.iter().any(|member| is_info(member, "RECORD.jws") || is_info(member, "RECORD.p7s")) {
         return Err("it is signed, and a change would break the signature");
@@ -58,7 +58,7 @@ impl WheelRecord {
         Ok(Self { rows, has_crlf: text.ends_with(b"\r\n") })
     }
 
-    /// Whether it lacks a file, or has other content for it. A hash of another kind gets the benefit of the doubt.
+    /// Whether the file has no row, or a row with another size or hash. A hash that is not SHA-256 is not compared.
     pub fn misstates(&self, name: &str, Fingerprint([hash, size]): &Fingerprint) -> bool {
         self.rows.get(name).is_none_or(|(_, Fingerprint([old_hash, old_size]))| {
             let is_other_kind = !old_hash.is_empty() && !old_hash.starts_with("sha256=");
@@ -66,7 +66,7 @@ impl WheelRecord {
         })
     }
 
-    /// The text for exactly these files. They keep their order, and those that had no row come last.
+    /// Gives the text for exactly these files. They keep their order, and those that had no row come last.
     pub fn revised(&self, mut files: Vec<(&str, &Fingerprint)>) -> Result<Vec<u8>> {
         files.sort_by_key(|(name, _)| self.rows.get(*name).map_or(usize::MAX, |&(line, _)| line));
         let terminator = if self.has_crlf { csv::Terminator::CRLF } else { csv::Terminator::Any(b'\n') };

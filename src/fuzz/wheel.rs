@@ -2,7 +2,7 @@
 
 use crate::base::{Joined, Source};
 use crate::formats::wheel::{Fingerprint, WheelRecord};
-use crate::formats::zip::{CentralDirectory, Fate, NewContent, crc, deflate};
+use crate::formats::zip::{CentralDirectory, MemberFate, NewContent, crc, deflate};
 
 /// Whatever zip file is accepted can be written again with members kept, replaced and removed, and then reads back so.
 pub fn wheel(file: &[u8]) {
@@ -18,14 +18,18 @@ pub fn wheel(file: &[u8]) {
             assert!(is_marked || !WheelRecord::parse(&revised).unwrap().misstates(&member.name, &fingerprint));
         }
         match (index + file.len()) % 3 {
-            0 => fates.push(Fate::Kept),
+            0 => fates.push(MemberFate::Kept),
             1 => {
                 let new = content.insert(file[..file.len().min(index * 100)].to_vec());
                 let data = if member.is_deflated { deflate::whole(new, false).unwrap() } else { new.clone() };
-                fates.push(Fate::Replaced(NewContent { data: Joined::of(data), size: new.size(), crc: crc(new) }));
+                fates.push(MemberFate::Replaced(NewContent {
+                    data: Joined::of(data),
+                    size: new.size(),
+                    crc: crc(new),
+                }));
             }
             _ => {
-                fates.push(Fate::Removed);
+                fates.push(MemberFate::Removed);
                 continue;
             }
         }

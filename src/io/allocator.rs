@@ -15,17 +15,17 @@ pub struct Allocator;
 unsafe impl GlobalAlloc for Allocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller keeps this function's contract.
-        insist(|| unsafe { System.alloc(layout) })
+        allocate_or_fail(|| unsafe { System.alloc(layout) })
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller keeps this function's contract.
-        insist(|| unsafe { System.alloc_zeroed(layout) })
+        allocate_or_fail(|| unsafe { System.alloc_zeroed(layout) })
     }
 
     unsafe fn realloc(&self, start: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         // SAFETY: the caller keeps this function's contract.
-        insist(|| unsafe { System.realloc(start, layout, size) })
+        allocate_or_fail(|| unsafe { System.realloc(start, layout, size) })
     }
 
     unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
@@ -35,7 +35,7 @@ unsafe impl GlobalAlloc for Allocator {
 }
 
 #[inline]
-fn insist(allocate: impl Fn() -> *mut u8) -> *mut u8 {
+fn allocate_or_fail(allocate: impl Fn() -> *mut u8) -> *mut u8 {
     cleanup::yield_to_cleanups();
     let start = allocate();
     if !start.is_null() || memory::may_be_refused() {

@@ -10,7 +10,7 @@ use std::sync::{Mutex, RwLock, mpsc};
 use std::{io, mem, thread};
 
 use crate::base::threads::lock;
-use crate::sys::signals::{self, Listener};
+use crate::sys::signals::{self, StopListener};
 
 /// Removing a directory takes memory too, so this much is set aside for it.
 const RESERVE_SIZE: usize = 2 << 20;
@@ -90,7 +90,7 @@ fn start_watching() -> io::Result<()> {
         let (report, started) = mpsc::sync_channel(1);
         let watcher = move || {
             IS_AWAITED.set(true);
-            match Listener::start() {
+            match StopListener::start() {
                 Ok(listener) => {
                     let _ = report.send(Ok(()));
                     watch(listener)
@@ -111,7 +111,7 @@ fn start_watching() -> io::Result<()> {
     Ok(())
 }
 
-fn watch(listener: Listener) -> ! {
+fn watch(listener: StopListener) -> ! {
     let stop = listener.wait();
     let _finished = IN_PROGRESS.write();
     IS_CLEANING.store(true, Ordering::SeqCst);

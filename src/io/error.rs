@@ -1,6 +1,5 @@
 //! File errors in LLVM's form, `'PATH': cause`, which build scripts match on.
 
-use std::fmt;
 use std::io;
 use std::path::Path;
 
@@ -45,7 +44,7 @@ pub fn write_failure(error: &anyhow::Error) -> Option<&str> {
     matches!(error.kind, BrokenPipe | FileTooLarge | QuotaExceeded | StorageFull).then_some(&error.cause)
 }
 
-/// The same kind of error, with the file in its message.
+/// Gives the same kind of error, with the file in its message.
 pub(super) fn at_path(error: io::Error, path: &Path) -> io::Error {
     let cause = match error.raw_os_error() {
         _ if sys::files::is_lost_page(&error) => "an input file changed while it was read".to_owned(),
@@ -56,17 +55,10 @@ pub(super) fn at_path(error: io::Error, path: &Path) -> io::Error {
     io::Error::new(error.kind(), FileError { kind: error.kind(), path: quoted(path), cause })
 }
 
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{path}: {cause}")]
 struct FileError {
     kind: io::ErrorKind,
     path: String,
     cause: String,
 }
-
-impl fmt::Display for FileError {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}: {}", self.path, self.cause)
-    }
-}
-
-impl std::error::Error for FileError {}

@@ -11,7 +11,7 @@ use bytes::BytesMut;
 
 use super::error::AtPath;
 use super::mappings::Mapping;
-use super::stamp::Stamp;
+use super::stamp::FileStamp;
 use crate::base::arena::Arena;
 use crate::base::threads;
 use crate::sys::files::{self, Metadata, identity};
@@ -27,10 +27,10 @@ const FILES_PER_THREAD: usize = 256;
 pub struct Input {
     path: PathBuf,
     metadata: Metadata,
-    bytes: Bytes,
+    bytes: InputBytes,
 }
 
-enum Bytes {
+enum InputBytes {
     Read(bytes::Bytes),
     Mapped(Mapping),
     Shared(Arc<Vec<u8>>),
@@ -67,7 +67,7 @@ impl Input {
 
     /// Content that came out of another file, which has this metadata.
     pub fn in_memory(path: &Path, metadata: &Metadata, content: Arc<Vec<u8>>) -> Self {
-        Self { path: path.to_owned(), metadata: metadata.clone(), bytes: Bytes::Shared(content) }
+        Self { path: path.to_owned(), metadata: metadata.clone(), bytes: InputBytes::Shared(content) }
     }
 
     /// Takes a file that is open already.
@@ -80,13 +80,13 @@ impl Input {
         let metadata = files::metadata_of(&file)?;
         let bytes = match metadata.len() {
             size if size == 0 || !metadata.is_file() => drain(file, path)?,
-            LEAST_MAPPED.. => Bytes::Mapped(Mapping::new(&file, path)?),
+            LEAST_MAPPED.. => InputBytes::Mapped(Mapping::new(&file, path)?),
             size => {
                 let mut bytes = buffer(size as usize);
                 bytes.resize(size as usize, 0);
                 let read = file.read_exact(&mut bytes);
-                Stamp::of(&metadata).ensure_same(&files::metadata_of(&file)?).and(read)?;
-                Bytes::Read(bytes.freeze())
+                FileStamp::of(&metadata).ensure_same(&files::metadata_of(&file)?).and(read)?;
+                InputBytes::Read(bytes.freeze())
             }
         };
         Ok(Self { path: path.to_owned(), metadata, bytes })
@@ -103,7 +103,7 @@ impl Input {
 
     /// Other bytes were read whole when the file was opened, and no later change reaches them.
     pub fn is_mapped(&self) -> bool {
-        matches!(self.bytes, Bytes::Mapped(_))
+        matches!(self.bytes, InputBytes::Mapped(_))
     }
 
     /// Call this before publishing anything made from these bytes: a mapped file changes under its reader.
@@ -111,7 +111,7 @@ impl Input {
         match files::metadata(&self.path) {
             // A file that was removed or replaced stays whole in our mapping.
             Ok(now) if now.is_file() && identity(&now) == identity(&self.metadata) => {
-                Stamp::of(&self.metadata).ensure_same(&now).at(&self.path)
+                FileStamp::of(&self.metadata).ensure_same(&now).at(&self.path)
             }
             _ => Ok(()),
         }
@@ -123,19 +123,19 @@ impl Deref for Input {
 
     fn deref(&self) -> &[u8] {
         match &self.bytes {
-            Bytes::Read(bytes) => bytes,
-            Bytes::Mapped(mapping) => mapping.bytes(),
-            Bytes::Shared(bytes) => bytes,
+            InputBytes::Read(bytes) => bytes,
+            InputBytes::Mapped(mapping) => mapping.bytes(),
+            InputBytes::Shared(bytes) => bytes,
         }
     }
 }
 
-fn drain(mut stream: impl Read, path: &Path) -> io::Result<Bytes> {
+fn drain(mut stream: impl Read, path: &Path) -> io::Result<InputBytes> {
     let mut start = Vec::new();
     if (&mut stream).take(MOST_BUFFERED).read_to_end(&mut start)? < MOST_BUFFERED as usize {
-        return Ok(Bytes::Read(start.into()));
+        return Ok(InputBytes::Read(start.into()));
     }
     let mut spool = tempfile::tempfile()?;
     io::copy(&mut start.as_slice().chain(stream), &mut spool)?;
-    Mapping::new(&spool, path).map(Bytes::Mapped)
+    Mapping::new(&spool, path).map(InputBytes::Mapped)
 }

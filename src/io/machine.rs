@@ -1,4 +1,4 @@
-//! Lends the layers below what the machine has: its cores, and its help with pages.
+//! Lets `base`, which makes no system calls, use the machine's cores and give advice about pages.
 
 use std::num::NonZeroUsize;
 

@@ -6,12 +6,13 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicPtr};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::{io, iter, ptr};
 
 use memmap2::Mmap;
 
 use super::error::quoted;
+use crate::base::threads::lock;
 use crate::sys;
 
 /// Fewer bytes than this are not worth a system call.
@@ -23,7 +24,7 @@ struct Register {
     /// The key is the address at which a mapping starts.
     files: BTreeMap<usize, MappedFile>,
     free_slots: Vec<&'static Slot>,
-    /// The place at the end of the list of slots.
+    /// This is the empty link at the end of the list of slots.
     next_slot: &'static OnceLock<&'static Slot>,
 }
 
@@ -52,7 +53,7 @@ static REGISTER: Mutex<Register> =
     Mutex::new(Register { files: BTreeMap::new(), free_slots: Vec::new(), next_slot: &FIRST_SLOT });
 
 fn register() -> MutexGuard<'static, Register> {
-    REGISTER.lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&REGISTER)
 }
 
 impl Register {

@@ -21,6 +21,6 @@ pub use input::Input;
 pub use output::{Output, is_standard_output};
 pub use replace::replace_with_links;
 pub use scratch::ScratchDir;
-pub use stamp::Stamp;
+pub use stamp::FileStamp;
 
-pub use crate::sys::files::allow_many_open_files as allow_many_outputs;
+pub use crate::sys::files::allow_many_open_files;

@@ -23,19 +23,28 @@ use crate::sys::permissions::Permissions;
 pub struct Output {
     path: PathBuf,
     file: File,
-    publish: Publish,
+    commit_step: CommitStep,
 }
 
-enum Publish {
-    Link { target: PathBuf },
-    Rename { draft: PathBuf, target: PathBuf, removal: Cleanup },
+/// What committing the output does.
+enum CommitStep {
+    /// The draft has no name yet.
+    Link {
+        target: PathBuf,
+    },
+    /// The draft has a hidden name.
+    Rename {
+        draft: PathBuf,
+        target: PathBuf,
+        removal: Cleanup,
+    },
     CopyToDevice,
     AlreadyWritten,
 }
 
 /// Where an output's permissions come from.
 #[derive(Clone, Copy, PartialEq)]
-enum Access {
+enum PermissionSource {
     LikeOldFile,
     Private,
     Anew { mode: u32 },
@@ -45,22 +54,22 @@ impl Output {
     /// Follows symbolic links and keeps an existing file's permissions. `-` is standard output.
     /// A device or pipe gets its bytes at [`Output::commit`], so the draft can always seek.
     pub fn create(path: &Path) -> Result<Self> {
-        Self::open(path, Access::LikeOldFile, Publish::CopyToDevice)
+        Self::open(path, PermissionSource::LikeOldFile, CommitStep::CopyToDevice)
     }
 
     /// As [`Output::create`], but as a linker does it: a new file of this mode takes the place even of a symbolic link.
     pub fn create_anew(path: &Path, mode: u32) -> Result<Self> {
-        Self::open(path, Access::Anew { mode }, Publish::CopyToDevice)
+        Self::open(path, PermissionSource::Anew { mode }, CommitStep::CopyToDevice)
     }
 
     /// As [`Output::create`], for a caller that sets the permissions itself. Until then only we can read the file.
     pub fn create_private(path: &Path) -> Result<Self> {
-        Self::open(path, Access::Private, Publish::CopyToDevice)
+        Self::open(path, PermissionSource::Private, CommitStep::CopyToDevice)
     }
 
     /// As [`Output::create`], for a writer that never seeks: a device or pipe gets each write at once.
     pub fn stream(path: &Path) -> Result<Self> {
-        Self::open(path, Access::LikeOldFile, Publish::AlreadyWritten)
+        Self::open(path, PermissionSource::LikeOldFile, CommitStep::AlreadyWritten)
     }
 
     /// Creates, fills and commits in one go.
@@ -70,41 +79,42 @@ impl Output {
         output.commit()
     }
 
-    fn open(path: &Path, access: Access, for_device: Publish) -> Result<Self> {
-        let done = |file, publish| Ok(Self { path: path.to_owned(), file, publish });
-        let place = replaceable_file(path).at(path)?;
-        let place = match access {
-            Access::Anew { .. } => place.map(|_| (path.to_owned(), None)),
-            _ => place.filter(|(target, old)| !old.as_ref().is_some_and(|old| is_awaited(target, old))),
+    fn open(path: &Path, source: PermissionSource, for_device: CommitStep) -> Result<Self> {
+        let done = |file, commit_step| Ok(Self { path: path.to_owned(), file, commit_step });
+        let replaced = replaceable_file(path).at(path)?;
+        let replaced = match source {
+            PermissionSource::Anew { .. } => replaced.map(|_| (path.to_owned(), None)),
+            _ => replaced.filter(|(target, old)| !old.as_ref().is_some_and(|old| is_awaited(target, old))),
         };
-        let Some((target, old)) = place else {
+        let Some((target, old)) = replaced else {
             let file = match for_device {
-                Publish::CopyToDevice => tempfile::tempfile().at(&std::env::temp_dir())?,
+                CommitStep::CopyToDevice => tempfile::tempfile().at(&std::env::temp_dir())?,
                 _ => open_device(path).at(path)?,
             };
             return done(file, for_device);
         };
-        let mode = match access {
-            Access::LikeOldFile => 0o666,
-            Access::Private => 0o600,
-            Access::Anew { mode } => mode,
+        let mode = match source {
+            PermissionSource::LikeOldFile => 0o666,
+            PermissionSource::Private => 0o600,
+            PermissionSource::Anew { mode } => mode,
         };
-        let inherited = old.filter(|_| access == Access::LikeOldFile).map(|old| Permissions::of(&target, &old));
+        let inherited =
+            old.filter(|_| source == PermissionSource::LikeOldFile).map(|old| Permissions::of(&target, &old));
         let dir = directory_of(&target);
-        let (file, publish) = match files::create_unnamed(dir, mode).at(path)? {
-            Some(file) => (file, Publish::Link { target }),
+        let (file, commit_step) = match files::create_unnamed(dir, mode).at(path)? {
+            Some(file) => (file, CommitStep::Link { target }),
             None => {
                 // Nobody else may open it before it has the old file's permissions.
                 let (file, draft, removal) =
                     hidden_draft(dir, if inherited.is_some() { 0o600 } else { mode }).at(path)?;
-                (file, Publish::Rename { draft, target, removal })
+                (file, CommitStep::Rename { draft, target, removal })
             }
         };
         if let Some(permissions) = inherited {
             // They come before the content, so that writing clears just what writing to the old file would have.
             permissions.give_to(&file).at(path)?;
         }
-        done(file, publish)
+        done(file, commit_step)
     }
 
     pub fn path(&self) -> &Path {
@@ -118,7 +128,7 @@ impl Output {
 
     /// Sets room aside for a draft of `size` bytes, which makes writing faster on ext4.
     pub fn reserve(&self, size: u64) {
-        if !matches!(self.publish, Publish::AlreadyWritten) {
+        if !matches!(self.commit_step, CommitStep::AlreadyWritten) {
             // Where this fails for a reason that matters, so will the writes.
             let _ = files::reserve(&self.file, size);
         }
@@ -144,21 +154,21 @@ impl Output {
     /// As [`Output::commit`], and `links` become further names of the file. Either all names change or none does.
     pub fn commit_with_links(mut self, links: &[PathBuf]) -> Result<()> {
         let names = |target: &PathBuf| [std::slice::from_ref(target), links].concat();
-        match &self.publish {
-            Publish::Link { target } => {
+        match &self.commit_step {
+            CommitStep::Link { target } => {
                 return replace_with_links(&names(target), |name| files::name_file(&self.file, name));
             }
             // Some of these file systems have no hard links either.
-            Publish::Rename { draft, target, removal } if links.is_empty() => {
+            CommitStep::Rename { draft, target, removal } if links.is_empty() => {
                 uninterrupted(|| files::rename(draft, target).map(|()| removal.cancel()))
             }
-            Publish::Rename { draft, target, .. } => {
+            CommitStep::Rename { draft, target, .. } => {
                 return replace_with_links(&names(target), |name| fs::hard_link(draft, name));
             }
-            Publish::CopyToDevice => {
+            CommitStep::CopyToDevice => {
                 self.file.rewind().and_then(|()| io::copy(&mut self.file, &mut open_device(&self.path)?)).map(drop)
             }
-            Publish::AlreadyWritten => Ok(()),
+            CommitStep::AlreadyWritten => Ok(()),
         }
         .at(&self.path)
     }
@@ -189,7 +199,8 @@ impl Seek for Output {
     }
 }
 
-/// It lies beside the output, since NFS and Windows may not remove a directory in which a file is still open.
+/// The draft lies beside the output and not in a private directory, since NFS and Windows may not remove a directory
+/// in which a file is still open.
 fn hidden_draft(directory: &Path, mode: u32) -> io::Result<(File, PathBuf, Cleanup)> {
     let ((file, path), removal) = Cleanup::after(|| {
         let made = hidden_names().disable_cleanup(true).make_in(directory, |path| files::create_new(path, mode))?;
@@ -199,8 +210,8 @@ fn hidden_draft(directory: &Path, mode: u32) -> io::Result<(File, PathBuf, Clean
     Ok((file, path, removal))
 }
 
-/// Where `path` leads and what is there now, or `None` for what must be written in place:
-/// a device, a pipe, or a descriptor such as `/dev/stdout`.
+/// Gives the path that `path` leads to and the file that is there now. It gives `None` for what must be written in
+/// place: a device, a pipe, or a descriptor such as `/dev/stdout`.
 fn replaceable_file(path: &Path) -> io::Result<Option<(PathBuf, Option<Metadata>)>> {
     if path == Path::new("-") {
         return Ok(None);

@@ -14,14 +14,16 @@ use crate::sys::files;
 /// `link` makes a hard or symbolic link at a path that is free. Afterwards each of `names` is such a link.
 /// After an error, each is as it was. A directory is never replaced.
 pub fn replace_with_links(names: &[impl AsRef<Path>], link: impl Fn(&Path) -> io::Result<()>) -> Result<()> {
-    if let [name] = names {
-        match link(name.as_ref()) {
+    match names {
+        [] => return Ok(()),
+        [name] => match link(name.as_ref()) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
             linked => return linked.at(name.as_ref()),
-        }
+        },
+        _ => {}
     }
     uninterrupted(|| {
-        // A link cannot replace anything, so each has a name of its own for an instant.
+        // Making a link cannot replace a file, so each link is made under a hidden name and then renamed.
         let mut drafts = Vec::new();
         for name in names.iter().map(AsRef::as_ref) {
             if fs::symlink_metadata(name).is_ok_and(|found| found.is_dir()) {
@@ -48,7 +50,7 @@ fn swap(draft: &TempPath, name: &Path) -> io::Result<()> {
     }
 }
 
-/// Whatever has a name before it is finished has one of these.
+/// Makes the names of unfinished files and directories.
 pub(super) fn hidden_names() -> tempfile::Builder<'static, 'static> {
     let mut builder = tempfile::Builder::new();
     builder.prefix(".fatlink-");

@@ -4,13 +4,13 @@ use super::allocator::OUT_OF_MEMORY;
 use super::cleanup::fail;
 use super::mappings::name_of_file_at;
 use super::stamp::CHANGED;
-use crate::sys::signals::{self, Fault};
+use crate::sys::signals::{self, MemoryFault};
 
 /// Turns the faults that are no bug of ours into errors.
 pub fn report_faults() {
     signals::catch_faults(|fault| match fault {
-        Fault::OutOfMemory => fail(&[OUT_OF_MEMORY]),
-        Fault::LostPage(address) => {
+        MemoryFault::OutOfMemory => fail(&[OUT_OF_MEMORY]),
+        MemoryFault::LostPage(address) => {
             if let Some(name) = name_of_file_at(address) {
                 fail(&[name, ": ", CHANGED])
             }

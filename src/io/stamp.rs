@@ -8,9 +8,9 @@ pub(super) const CHANGED: &str = "the file changed while it was read";
 
 /// Records which file it is, how long it is, and when it was last written.
 #[derive(PartialEq)]
-pub struct Stamp(FileId, u64, (i64, u32));
+pub struct FileStamp(FileId, u64, (i64, u32));
 
-impl Stamp {
+impl FileStamp {
     pub fn of(metadata: &Metadata) -> Self {
         Self(identity(metadata), metadata.len(), modified(metadata))
     }

@@ -58,35 +58,35 @@ struct Compress<'a> {
     may_wrap: &'a (dyn Fn(&TreeFile) -> bool + Sync),
 }
 
-struct CompressionFacts {
+struct CompressionSummary {
     runtimes: FileRuntimes,
     wraps: bool,
     room: CodeSpace,
 }
 
 impl Change for Compress<'_> {
-    type Facts = CompressionFacts;
+    type FileSummary = CompressionSummary;
 
-    fn study(&self, file: &TreeFile, found: &Found) -> Result<CompressionFacts> {
+    fn study(&self, file: &TreeFile, found: &Found) -> Result<CompressionSummary> {
         let wraps = self.compression.wrap || (self.may_wrap)(file);
-        Ok(CompressionFacts { runtimes: self.compression.runtimes.of_file(found)?, wraps, room: found.code_space() })
+        Ok(CompressionSummary { runtimes: self.compression.runtimes.of_file(found)?, wraps, room: found.code_space() })
     }
 
-    fn screen(&self, facts: &CompressionFacts, code: &DeviceCode) -> Option<Decision<'static>> {
+    fn screen(&self, summary: &CompressionSummary, code: &DeviceCode) -> Option<Decision<'static>> {
         match self.compression.effort.strip_debug {
             false if code.form.is_in_stream() => Some(Decision::Keep),
             false if self.streams(code) => code.stream_obstacle.as_deref().map(|why| Decision::Decline(why.to_owned())),
             true => code.pinned.clone().map(Decision::Decline),
-            false => self.why_not_compress(facts, code),
+            false => self.why_not_compress(summary, code),
         }
     }
 
-    fn apply<'c>(&self, facts: &CompressionFacts, code: &'c DeviceCode) -> Result<Decision<'c>> {
+    fn apply<'c>(&self, summary: &CompressionSummary, code: &'c DeviceCode) -> Result<Decision<'c>> {
         if self.streams(code) {
             return Replacement::in_stream(code).map(Decision::Replace);
         }
         if self.compression.effort.strip_debug {
-            let why_not = self.why_not_compress(facts, code);
+            let why_not = self.why_not_compress(summary, code);
             if (why_not.is_some() || code.is_compressed()) && code.has_debug_info()? {
                 return self.strip(code, why_not);
             } else if let Some(decision) = why_not {
@@ -94,7 +94,7 @@ impl Change for Compress<'_> {
             }
         }
         let Some(new) = code.form.compress(code, self.compression.effort)? else { return Ok(Decision::Keep) };
-        Ok(if new.bytes.size() < code.stored.size() || needs_repair(code, &facts.runtimes) {
+        Ok(if new.bytes.size() < code.stored.size() || needs_repair(code, &summary.runtimes) {
             Decision::Replace(new)
         } else if code.is_compressed() {
             Decision::Keep
@@ -103,8 +103,8 @@ impl Change for Compress<'_> {
         })
     }
 
-    fn is_worth_growth(&self, facts: &CompressionFacts, code: &DeviceCode) -> bool {
-        needs_repair(code, &facts.runtimes)
+    fn is_worth_growth(&self, summary: &CompressionSummary, code: &DeviceCode) -> bool {
+        needs_repair(code, &summary.runtimes)
             || (self.compression.effort.strip_debug && code.has_debug_info().is_ok_and(|has_any| has_any))
     }
 
@@ -112,10 +112,10 @@ impl Change for Compress<'_> {
         self.streams(code)
     }
 
-    fn inflated_at_start(&self, facts: &CompressionFacts, code: &DeviceCode, is_replaced: bool) -> u64 {
+    fn inflated_at_start(&self, summary: &CompressionSummary, code: &DeviceCode, is_replaced: bool) -> u64 {
         // A bundle file is inflated only when a program asks for it.
-        let is_registered = facts.room != CodeSpace::WholeFile && code.form.storage(code).is_bundle();
-        let is_inflated = (is_replaced || code.is_compressed()) && facts.runtimes.of(code).may_inflate_at_start();
+        let is_registered = summary.room != CodeSpace::WholeFile && code.form.storage(code).is_bundle();
+        let is_inflated = (is_replaced || code.is_compressed()) && summary.runtimes.of(code).may_inflate_at_start();
         if is_registered && is_inflated { code.raw_size } else { 0 }
     }
 }
@@ -127,7 +127,7 @@ impl Compress<'_> {
 
     fn why_not_compress(
         &self,
-        CompressionFacts { runtimes, wraps, .. }: &CompressionFacts,
+        CompressionSummary { runtimes, wraps, .. }: &CompressionSummary,
         code: &DeviceCode,
     ) -> Option<Decision<'static>> {
         let needs_repair = needs_repair(code, runtimes);

@@ -1,4 +1,4 @@
-//! `decompress`.
+//! `decompress`: making compressed device code plain again.
 
 use anyhow::Result;
 
@@ -13,14 +13,14 @@ pub fn decompress(request: &Request) -> Result<Vec<Report>> {
 struct Decompress;
 
 impl Change for Decompress {
-    type Facts = CodeSpace;
+    type FileSummary = CodeSpace;
 
     fn study(&self, _: &TreeFile, found: &Found) -> Result<CodeSpace> {
         Ok(found.code_space())
     }
 
-    fn screen(&self, room: &CodeSpace, code: &DeviceCode) -> Option<Decision<'static>> {
-        match room {
+    fn screen(&self, space: &CodeSpace, code: &DeviceCode) -> Option<Decision<'static>> {
+        match space {
             _ if !code.is_compressed() => Some(Decision::Keep),
             _ if code.form.is_in_stream() => None,
             CodeSpace::Fixed => {

@@ -19,7 +19,7 @@ use crate::formats::entry_id::EntryId;
 use crate::formats::gpu::Gpu;
 use crate::io::{AtPath, Input, Output};
 use crate::sys::text::{from_bytes, to_bytes};
-use crate::tree::{Progress, Provisional, TreeFile};
+use crate::tree::{Progress, ProvisionalChanges, TreeFile};
 
 /// With these, a name is within the 255 bytes that file systems allow.
 const LONGEST_STEM: usize = 150;
@@ -41,7 +41,7 @@ pub fn extract(
     file: &TreeFile,
     stem: &Path,
     gpus: &[Gpu],
-    made: &Provisional,
+    made: &ProvisionalChanges,
     indexes: &HolderIndexes,
     progress: Progress,
 ) -> Result<Examined<Extracted>> {
@@ -64,7 +64,7 @@ pub fn extract(
 struct Extractor<'a> {
     stem: &'a Path,
     gpus: &'a [Gpu],
-    made: &'a Provisional,
+    made: &'a ProvisionalChanges,
     extracted: Extracted,
 }
 

@@ -18,7 +18,8 @@ pub fn is_spare(target: &Gpu, keep: &[Gpu]) -> bool {
     target.is_known() && !serves_any(target, keep)
 }
 
-/// Of the code that is for no one processor, only AMD's own SPIR-V is sure to be for a GPU that can be kept.
+/// Whether this code certainly runs on `gpu`. Code that names no processor may be for another vendor's device, unless
+/// it is AMD's own SPIR-V.
 pub fn surely_serves(target: &Gpu, gpu: &Gpu) -> bool {
     (target.is_specific() || target.processor == "amdgcnspirv") && target.may_serve(gpu)
 }
@@ -35,25 +36,27 @@ pub struct PruningSummary {
     pub keeps_nothing: bool,
     /// It has code, and all of it can go.
     pub is_spare: bool,
+    /// The file is nothing but device code.
     pub is_loose: bool,
     /// It is nothing but code that can go, and no other file is known to own it.
     pub may_be_deleted: bool,
     /// The files that it holds code for, by their names, each with the targets of that code.
     pub owners: BTreeMap<Vec<u8>, Vec<Gpu>>,
+    /// Some of its code lies in other files.
     pub has_references: bool,
 }
 
 impl PruningSummary {
     pub fn of(found: &Found, keep: &[Gpu]) -> Result<Self> {
-        let contents = Self::unjudged(found).judged(keep);
-        // Embedded code takes a search to find, and can only turn this verdict.
-        if !contents.keeps_nothing {
-            return Ok(contents);
+        let summary = Self::unjudged(found).judged(keep);
+        // Embedded code takes a search to find, and matters only if the file would otherwise keep nothing.
+        if !summary.keeps_nothing {
+            return Ok(summary);
         }
-        Ok(Self { embedded: targets_of(found.embedded()?.code.iter()), ..contents }.judged(keep))
+        Ok(Self { embedded: targets_of(found.embedded()?.code.iter()), ..summary }.judged(keep))
     }
 
-    /// All that does not depend on `--keep`.
+    /// Fills in only what does not depend on `--keep`. [`Self::judged`] does the rest.
     pub fn unjudged(found: &Found) -> Self {
         let is_for_host = |row: &EntryRow| row.size > 0 && EntryId::parse(&row.id).is_host();
         let mut owners: BTreeMap<_, Vec<_>> = BTreeMap::new();

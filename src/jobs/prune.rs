@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::slice;
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -52,30 +53,30 @@ pub fn prune_each(
         gpus.extend(targets.filter(Gpu::is_specific).map(|gpu| Gpu { features: Vec::new(), ..gpu }));
         ensure!(!gpus.is_empty(), "none of the files has code for a GPU that could be kept");
     }
-    let mut plans = Vec::new();
+    let (mut copies, mut other_changes) = (Vec::new(), Vec::new());
     for (name, gpu) in BTreeMap::from_iter(gpus.into_iter().map(|gpu| (gpu.to_string().replace(':', "-"), gpu))) {
-        let planned = plan(tree, &contents, std::slice::from_ref(&gpu), delete_files).and_then(|planned| {
+        let planned = plan(tree, &contents, slice::from_ref(&gpu), delete_files).and_then(|planned| {
             // The name may have come from inside a file.
             let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+-_".contains(&byte));
             ensure!(is_plain, "that is no name for a directory");
             Ok(planned)
         });
         match planned.with_context(|| format!("no copy for {}", gpu.to_string().escape_debug())) {
-            // With its last slash, it is taken for a directory even where there is one file to put in it.
-            Ok(planned) => plans.push(([gpu], directory.join(name + "/"), planned)),
+            Ok((others, unserved)) => {
+                // The slash makes the output a directory, even where there is only one file to put in it.
+                let output = directory.join(name + "/");
+                copies.push(PrunedCopy { gpu, output, pruned: Pruned { reports: Vec::new(), unserved } });
+                other_changes.push(others);
+            }
             Err(refusal) => note_refusal(refusal),
         }
     }
-    let changes = Vec::from_iter(plans.iter().map(|(keep, ..)| Prune { keep, delete_files }));
-    let variants = plans.iter().zip(&changes);
-    let variants = variants.map(|((_, output, (others, _)), change)| Variant { output: Some(output), change, others });
+    let changes = Vec::from_iter(copies.iter().map(|copy| Prune { keep: slice::from_ref(&copy.gpu), delete_files }));
+    let variants = copies.iter().zip(&changes).zip(&other_changes);
+    let variants = variants.map(|((copy, change), others)| Variant { output: Some(&copy.output), change, others });
     let reports = rewrite_variants(request, &Vec::from_iter(variants))?;
-    let copy = |(([gpu], output, (_, unserved)), reports): (([Gpu; 1], _, (_, _)), _)| PrunedCopy {
-        gpu,
-        output,
-        pruned: Pruned { reports, unserved },
-    };
-    Ok(plans.into_iter().zip(reports).map(copy).collect())
+    copies.iter_mut().zip(reports).for_each(|(copy, reports)| copy.pruned.reports = reports);
+    Ok(copies)
 }
 
 /// Looks at every file before any is changed.
@@ -86,7 +87,8 @@ fn survey(tree: &Tree) -> Result<Vec<Option<PruningSummary>>> {
     tree.map(&|_| (), |file, _| Ok(look(file)?.and_then(|examined| examined.result))).into_iter().collect()
 }
 
-/// Refuses a `keep` that is mistyped or would empty a library.
+/// Gives the files to delete or edit, and the kept GPUs that nothing runs on. Refuses a `keep` that is mistyped or
+/// would empty a library.
 fn plan(
     tree: &Tree,
     surveyed: &[Option<PruningSummary>],
@@ -135,7 +137,7 @@ impl Prune<'_> {
 }
 
 impl Change for Prune<'_> {
-    type Facts = PruningSummary;
+    type FileSummary = PruningSummary;
 
     fn study(&self, _: &TreeFile, found: &Found) -> Result<PruningSummary> {
         PruningSummary::of(found, self.keep)

@@ -12,7 +12,7 @@ use super::verify::entry_fault;
 use crate::formats::bundle::Entry;
 use crate::formats::code_object::{self, Target};
 use crate::formats::compressed::Check;
-use crate::formats::container::{self, DeviceCode, Effort, Found};
+use crate::formats::container::{self, CodeSpace, DeviceCode, Effort, Found};
 use crate::formats::entry_id::EntryId;
 use crate::formats::gpu::Gpu;
 use crate::formats::runtime::Support;
@@ -21,14 +21,14 @@ use crate::io::{AtPath, Input, quoted};
 use crate::tree::TreeFile;
 
 /// An entry, in the words of `list`.
-pub struct Choice {
+pub struct EntryChoice {
     /// It may be left out where only one bundle has code for the GPU.
     pub bundle: Option<usize>,
     pub gpu: Gpu,
 }
 
-/// The request names one file. That it cannot be changed is an error.
-pub fn replace(request: &Request, choice: &Choice, code: &Path, runtimes: &Runtimes) -> Result<Vec<Report>> {
+/// The request must name one file, and it is an error if that file cannot be changed.
+pub fn replace(request: &Request, choice: &EntryChoice, code: &Path, runtimes: &Runtimes) -> Result<Vec<Report>> {
     let file = match &request.tree.files[..] {
         [file] if file.is_named() => file,
         _ => bail!("name one file: not a directory, and in a wheel its member, as in WHEEL/MEMBER"),
@@ -53,10 +53,10 @@ fn ensure_not_skipped(Report { path, done, .. }: &Report) -> Result<()> {
     }
 }
 
-impl Choice {
-    /// The indices of the bundle and of the entry.
+impl EntryChoice {
+    /// Returns the indices of the bundle and of the entry.
     fn find_in(&self, found: &Found) -> Result<(usize, usize)> {
-        // Its code lies in other files, which are the ones to name.
+        // A file whose code lies in other files is refused, with a reason that names them.
         if let Some(reason) = found.code.iter().find_map(|code| code.reference.as_ref().and(code.pinned.as_ref())) {
             bail!("{reason}");
         }
@@ -69,7 +69,7 @@ impl Choice {
             let filled = code.entries.iter().enumerate().filter(|(_, row)| row.size > 0);
             filled.map(move |(entry, row)| ((bundle, entry), EntryId::parse(&row.id)))
         });
-        let all = Vec::from_iter(entries.filter(|(_, id)| !id.is_host()).map(|(place, id)| (place, id.gpu())));
+        let all = Vec::from_iter(entries.filter(|(_, id)| !id.is_host()).map(|(indices, id)| (indices, id.gpu())));
         let mut fitting = Vec::from_iter(all.iter().filter(|(_, target)| self.gpu.matches(target)));
         if fitting.iter().any(|(_, target)| *target == self.gpu) {
             fitting.retain(|(_, target)| *target == self.gpu);
@@ -78,20 +78,20 @@ impl Choice {
             let names = BTreeSet::from_iter(entries.iter().map(|(_, target)| target.to_string()));
             Vec::from_iter(names).join(", ")
         };
-        let (gpu, place) = (&self.gpu, self.bundle.map_or("it".to_owned(), |bundle| format!("bundle {bundle}")));
+        let (gpu, subject) = (&self.gpu, self.bundle.map_or("it".to_owned(), |bundle| format!("bundle {bundle}")));
         match fitting[..] {
             [&(only, _)] => Ok(only),
-            [] => bail!("{place} has no code for {gpu}; it has {}", names(all.iter().collect())),
+            [] => bail!("{subject} has no code for {gpu}; it has {}", names(all.iter().collect())),
             [((first, _), _), .., ((last, _), _)] if first != last => {
                 bail!("several bundles have code for {gpu}, from {first} to {last}; choose one with --bundle")
             }
-            _ => bail!("{place} has several entries for {gpu} ({}); name one of them in full", names(fitting)),
+            _ => bail!("{subject} has several entries for {gpu} ({}); name one of them in full", names(fitting)),
         }
     }
 }
 
 struct Replace<'a> {
-    choice: &'a Choice,
+    choice: &'a EntryChoice,
     code: &'a Input,
     runtimes: &'a Runtimes,
 }
@@ -101,10 +101,12 @@ struct ChosenEntry {
     address: usize,
     entry: usize,
     runtimes: FileRuntimes,
+    /// Whether the code belongs to a program or library, whose host code asks for its kernels by name.
+    has_host_code: bool,
 }
 
 impl Change for Replace<'_> {
-    type Facts = ChosenEntry;
+    type FileSummary = ChosenEntry;
     const IS_DEMAND: bool = true;
 
     fn study(&self, _: &TreeFile, found: &Found) -> Result<ChosenEntry> {
@@ -113,39 +115,52 @@ impl Change for Replace<'_> {
             address: (&raw const found.code[bundle]).addr(),
             entry,
             runtimes: self.runtimes.of_file(found)?,
+            has_host_code: found.code_space() != CodeSpace::WholeFile || !found.owners().is_empty(),
         })
     }
 
-    fn screen(&self, facts: &ChosenEntry, code: &DeviceCode) -> Option<Decision<'static>> {
-        match std::ptr::from_ref(code).addr() == facts.address {
+    fn screen(&self, chosen: &ChosenEntry, code: &DeviceCode) -> Option<Decision<'static>> {
+        match std::ptr::from_ref(code).addr() == chosen.address {
             true => code.pinned.clone().map(Decision::Decline),
             false => Some(Decision::Keep),
         }
     }
 
-    fn apply<'c>(&self, facts: &ChosenEntry, code: &'c DeviceCode) -> Result<Decision<'c>> {
+    fn apply<'c>(&self, chosen: &ChosenEntry, code: &'c DeviceCode) -> Result<Decision<'c>> {
         let content = code.content(Check::Damage)?;
         let mut payloads = Vec::from_iter(code.entries_in(&content).map(|entry| entry.payload));
-        let old = Entry { id: &code.entries[facts.entry].id, payload: payloads[facts.entry] };
+        let old = Entry { id: &code.entries[chosen.entry].id, payload: payloads[chosen.entry] };
         if old.payload == &self.code[..] {
             return Ok(Decision::Keep);
         }
         let misfit = || format!("{} cannot take the place of {}", quoted(self.code.path()), old.id);
         ensure_fits(old, self.code).with_context(misfit)?;
+        if chosen.has_host_code {
+            ensure_keeps_kernels(old.payload, self.code).with_context(misfit)?;
+        }
         if let (Ok(old), Ok(new)) = (Target::read(old.payload), Target::read(self.code))
             && new.abi_version > old.abi_version
-            && let Support::Lacking(reason) = facts.runtimes.of(code).reads_code_object(new.code_object_version())
+            && let Support::Lacking(reason) = chosen.runtimes.of(code).reads_code_object(new.code_object_version())
         {
             bail!("{}: {reason}", misfit());
         }
-        payloads[facts.entry] = self.code;
+        payloads[chosen.entry] = self.code;
         let new = code.form.with_payloads(code, &payloads, Effort::default())?;
         self.code.ensure_unchanged()?;
         new.map(Decision::Replace).context("this form of device code cannot be replaced")
     }
 }
 
-/// Only code that says what it is for can be told from code for another GPU, so nothing else is taken.
+/// Old code that is damaged, or is no AMD code object, has no kernels to compare.
+fn ensure_keeps_kernels(old: &[u8], new: &[u8]) -> Result<()> {
+    let Ok(expected) = code_object::kernel_names(old) else { return Ok(()) };
+    match expected.difference(&code_object::kernel_names(new)?).next() {
+        Some(name) => bail!("it lacks the kernel {}, which the host code may launch", name.escape_ascii()),
+        None => Ok(()),
+    }
+}
+
+/// Refuses code for another GPU. That rules out every kind of code that does not say which GPU it is for.
 fn ensure_fits(old: Entry, new: &[u8]) -> Result<()> {
     let is_image = |code: &[u8]| spirv::is_module(code) || zebin::is_zebin(code);
     if is_image(old.payload) && is_image(new) {

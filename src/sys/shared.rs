@@ -1,13 +1,15 @@
 //! The answers that have the same shape on every system.
 
-pub enum Fault {
+/// A fault that is no bug of ours.
+pub enum MemoryFault {
     /// A mapped file no longer has the page at this address.
     LostPage(usize),
     /// A library or a starting thread gave up for want of memory.
     OutOfMemory,
 }
 
-pub struct Status {
+/// What a directory knows about one of its entries.
+pub struct EntryStatus {
     pub is_directory: bool,
     pub mode: u32,
     pub owner: (u32, u32),

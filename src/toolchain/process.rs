@@ -9,8 +9,8 @@ use anyhow::{Context, Result};
 
 use super::{RealTool, response_files};
 use crate::io::{AtPath, ScratchDir, quoted};
-use crate::sys::process::{call_it, exec, fits_command_line, tie_to_this_process};
 pub use crate::sys::process::{end_like, run_relaying_signals, shell_status};
+use crate::sys::process::{exec, fits_command_line, set_program_name, tie_to_this_process};
 
 impl RealTool {
     /// Hands the call over to the tool. On Unix the tool replaces this process, so this returns only if it cannot
@@ -60,7 +60,7 @@ impl RealTool {
             .unchecked()
             .before_spawn(move |command| {
                 if let Some(name) = &called_as {
-                    call_it(command, name);
+                    set_program_name(command, name);
                 }
                 tie_to_this_process(command);
                 Ok(())
@@ -73,7 +73,7 @@ impl RealTool {
         let mut command = Command::new(&self.path);
         command.args(arguments).envs([self.loop_guard()]);
         if let Some(name) = &self.called_as {
-            call_it(&mut command, name);
+            set_program_name(&mut command, name);
         }
         command
     }

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use anyhow::{Result, ensure};
 
-use crate::base::Joined;
+use crate::base::{Joined, STEP};
 use crate::io::{AtPath, Input, Output};
 use crate::sys::files::{self, identity};
 use crate::sys::permissions::Permissions;
@@ -14,15 +14,16 @@ use crate::sys::permissions::Permissions;
 /// A finished file that nobody else can see yet.
 pub struct Draft {
     output: Output,
+    /// The part of the original's permissions that it could not be given.
     lost: Option<&'static str>,
 }
 
 impl Draft {
-    pub fn write(path: &Path, bytes: Joined, like: &Input, latest_time: Option<SystemTime>) -> Result<Self> {
+    pub fn write(path: &Path, bytes: Joined, original: &Input, latest_time: Option<SystemTime>) -> Result<Self> {
         let mut output = Output::create_private(path)?;
         output.fill(&bytes)?;
         // Permissions come after the content, because a write clears some of them.
-        let lost = Permissions::of(like.path(), like.metadata()).give_to(output.file()).at(path)?;
+        let lost = Permissions::of(original.path(), original.metadata()).give_to(output.file()).at(path)?;
         if let Some(time) = latest_time.filter(|&time| time < SystemTime::now()) {
             output.file().set_modified(time).at(path)?;
         }
@@ -39,11 +40,13 @@ impl Draft {
         let file = self.output.file();
         let written = self.output.read_back()?;
         thread::scope(|scope| {
-            let syncing = sync.then(|| thread::Builder::new().spawn_scoped(scope, || file.sync_all()));
+            // A small file is checked in less time than a thread takes to start.
+            let is_worth_thread = sync && written.len() > STEP;
+            let syncing = is_worth_thread.then(|| thread::Builder::new().spawn_scoped(scope, || file.sync_all()).ok());
             check(&written)?;
-            match syncing {
-                Some(Ok(thread)) => thread.join().expect("syncing does not panic"),
-                Some(Err(_no_thread)) => file.sync_all(),
+            match syncing.flatten() {
+                Some(thread) => thread.join().expect("syncing does not panic"),
+                None if sync => file.sync_all(),
                 None => Ok(()),
             }
             .at(self.output.path())

@@ -8,14 +8,14 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, anyhow};
 
-use super::hard_links::{FirstNames, LinksByDirectory};
+use super::hard_links::{LinksByDirectory, SeenFiles};
 use super::zip_file::ZipFile;
 use crate::io::{AtPath, Input};
 use crate::sys::files::{self, Metadata, identity, name_count};
 
-/// One name of something in the file system.
+/// One path by which the walk reached a file, a directory or a link.
 #[derive(Clone)]
-pub struct Name {
+pub struct TreeName {
     /// For a member of a wheel, this goes on below the wheel's path as if that were a directory.
     pub path: PathBuf,
     /// This is the index of the command's path that led to it.
@@ -27,19 +27,19 @@ pub struct Name {
 /// A file, with each of its names that was met. Read it through its methods, since its path may lead into a wheel.
 #[derive(Clone)]
 pub struct TreeFile {
-    pub names: Vec<Name>,
-    /// A member has that of its wheel.
+    pub names: Vec<TreeName>,
+    /// A member of a wheel has the wheel's metadata.
     pub metadata: Metadata,
     pub(super) links: Arc<LinksByDirectory>,
-    /// All files of its tree, once that has been walked.
-    pub(super) walked: Arc<OnceLock<FirstNames>>,
-    pub(super) home: Home,
+    /// This tells which files belong to the same tree. It is set when the walk ends.
+    pub(super) walked: Arc<OnceLock<SeenFiles>>,
+    pub(super) storage: Storage,
 }
 
 #[derive(Clone)]
-pub(super) enum Home {
+pub(super) enum Storage {
     Disk,
-    /// On the disk, but reading it fails for this reason.
+    /// It is named like a wheel but cannot be opened as one, so reading it fails with this reason.
     DamagedWheel(String),
     Member {
         zip: Arc<ZipFile>,
@@ -50,18 +50,18 @@ pub(super) enum Home {
 
 impl TreeFile {
     pub fn at(path: &Path) -> Result<Self> {
-        let name = Name { path: path.to_owned(), root: 0, is_root: true };
+        let name = TreeName { path: path.to_owned(), root: 0, is_root: true };
         Ok(Self {
             names: vec![name],
             metadata: files::metadata(path).at(path)?,
             links: Arc::default(),
             walked: Arc::default(),
-            home: Home::Disk,
+            storage: Storage::Disk,
         })
     }
 
     /// The same file, known only by these of its names.
-    pub fn with_names(&self, names: Vec<Name>) -> Self {
+    pub fn with_names(&self, names: Vec<TreeName>) -> Self {
         Self { names, ..self.clone() }
     }
 
@@ -75,36 +75,38 @@ impl TreeFile {
     }
 
     pub fn is_in_wheel(&self) -> bool {
-        matches!(self.home, Home::Member { .. })
+        matches!(self.storage, Storage::Member { .. })
     }
 
     pub fn size(&self) -> u64 {
-        match &self.home {
-            Home::Member { zip, index, .. } => zip.directory.members[*index].size,
+        match &self.storage {
+            Storage::Member { zip, index, .. } => zip.directory.members[*index].size,
             _ => self.metadata.len(),
         }
     }
 
     /// The first bytes, which tell a file's kind. A pipe gives none, as it could not give them again.
     pub fn start(&self, size: usize) -> Result<Vec<u8>> {
-        match &self.home {
-            Home::Disk if !self.metadata.is_file() => Ok(Vec::new()),
-            Home::Disk => {
+        match &self.storage {
+            Storage::Disk if !self.metadata.is_file() => Ok(Vec::new()),
+            Storage::Disk => {
                 let mut start = Vec::with_capacity(size);
                 let read = File::open(self.path()).and_then(|file| file.take(size as u64).read_to_end(&mut start));
                 read.map(|_| start).map_err(Into::into)
             }
-            Home::DamagedWheel(reason) => Err(anyhow!(reason.clone())),
-            Home::Member { inflated: Some(content), .. } => Ok(content[..size.min(content.len())].to_vec()),
-            Home::Member { zip, index, .. } => zip.start(*index, size),
+            Storage::DamagedWheel(reason) => Err(anyhow!(reason.clone())),
+            Storage::Member { inflated: Some(content), .. } => Ok(content[..size.min(content.len())].to_vec()),
+            Storage::Member { zip, index, .. } => zip.start(*index, size),
         }
         .at(self.path())
     }
 
     pub fn open(&self) -> Result<Input> {
-        match self.inflated()?.home {
-            Home::Member { inflated: Some(content), .. } => Ok(Input::in_memory(self.path(), &self.metadata, content)),
-            Home::DamagedWheel(reason) => Err(anyhow!(reason)).at(self.path()),
+        match self.inflated()?.storage {
+            Storage::Member { inflated: Some(content), .. } => {
+                Ok(Input::in_memory(self.path(), &self.metadata, content))
+            }
+            Storage::DamagedWheel(reason) => Err(anyhow!(reason)).at(self.path()),
             _ => Input::open(self.path()),
         }
     }
@@ -112,15 +114,19 @@ impl TreeFile {
     /// The same file. If it is in a wheel, it has now been checked, and is in memory for as long as the result lives.
     pub fn inflated(&self) -> Result<Self> {
         let mut file = self.clone();
-        if let Home::Member { zip, index, inflated: inflated @ None } = &mut file.home {
+        if let Storage::Member { zip, index, inflated: inflated @ None } = &mut file.storage {
             *inflated = Some(Arc::new(zip.read(*index, self.path())?));
         }
         Ok(file)
     }
 }
 
-/// Returns every name of a file, starting with its first, or `None` if some are neither known nor beside a known one.
+/// Returns every hard link to a file, starting with its first name. Links that the walk did not meet are looked for
+/// beside those that it did, and the result is `None` if some are still missing.
 pub fn all_names(file: &TreeFile) -> Result<Option<Vec<PathBuf>>> {
+    if name_count(&file.metadata) == 1 {
+        return Ok(Some(vec![file.path().to_owned()]));
+    }
     let real = |path: &Path| files::canonicalize(path).at(path);
     let first = real(file.path())?;
     let mut names = file.names.iter().map(|name| real(&name.path)).collect::<Result<BTreeSet<_>>>()?;

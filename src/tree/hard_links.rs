@@ -3,15 +3,16 @@
 use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
+use crate::base::threads::lock;
 use crate::sys::files::{self, FileId, Metadata, identity, name_count};
 
 /// Remembers the number under which each file was first met.
 #[derive(Default)]
-pub struct FirstNames(HashMap<FileId, usize>);
+pub struct SeenFiles(HashMap<FileId, usize>);
 
-impl FirstNames {
+impl SeenFiles {
     pub fn has_met(&self, metadata: &Metadata) -> bool {
         self.0.contains_key(&identity(metadata))
     }
@@ -31,7 +32,7 @@ pub(super) struct LinksByDirectory(Mutex<HashMap<PathBuf, NamesByFile>>);
 impl LinksByDirectory {
     /// The names that a file has in `directory`.
     pub fn names_in(&self, directory: &Path, file: FileId) -> Vec<PathBuf> {
-        let mut directories = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut directories = lock(&self.0);
         let links = directories.entry(directory.to_owned()).or_insert_with(|| links_in(directory));
         let mut names = links.get(&file).cloned().unwrap_or_default();
         drop(directories);

@@ -16,11 +16,11 @@ mod wheel;
 mod zip_file;
 
 pub use draft::Draft;
-pub use file::{Name, TreeFile, all_names};
-pub use hard_links::FirstNames;
+pub use file::{TreeFile, TreeName, all_names};
+pub use hard_links::SeenFiles;
 pub use output_tree::OutputTree;
-pub use provisional::Provisional;
-pub use schedule::{Progress, map_files, runs, told_in_full};
-pub use staged_tree::{Node, Published, StagedTree};
+pub use provisional::ProvisionalChanges;
+pub use schedule::{Progress, batches, map_files, with_full_progress};
+pub use staged_tree::{Published, StagedNode, StagedTree};
 pub use walk::{Tree, walk};
 pub use wheel::{Wheel, has_wheel_ending};

@@ -8,13 +8,13 @@ use std::{env, fs, io};
 
 use anyhow::Result;
 
-use super::file::{Home, Name, TreeFile};
+use super::file::{Storage, TreeFile, TreeName};
 use super::zip_file::ZipFile;
 use crate::io::AtPath;
 use crate::sys::files;
 
 impl TreeFile {
-    /// Where the file is, once links are followed. The paths below start from this.
+    /// The directory that holds the file, once links are followed. The other methods take paths that start from it.
     pub fn real_directory(&self) -> Result<PathBuf> {
         // A pipe has no directory.
         let is_on_disk = self.metadata.is_file() && !self.is_in_wheel();
@@ -24,11 +24,16 @@ impl TreeFile {
 
     /// The file at `path`, if there is one, under its real name.
     pub fn neighbour(&self, path: &Path) -> Result<Option<Self>> {
-        let named = |path| vec![Name { path, root: self.names[0].root, is_root: false }];
-        if let Home::Member { zip, .. } = &self.home {
+        let named = |path| vec![TreeName { path, root: self.names[0].root, is_root: false }];
+        if let Storage::Member { zip, .. } = &self.storage {
             let Some(inside) = inside(zip, path) else { return Ok(None) };
-            let home = zip.index_of(&inside).map(|index| Home::Member { zip: zip.clone(), index, inflated: None });
-            return Ok(home.map(|home| Self { names: named(zip.input.path().join(inside)), home, ..self.clone() }));
+            let storage =
+                zip.index_of(&inside).map(|index| Storage::Member { zip: zip.clone(), index, inflated: None });
+            return Ok(storage.map(|storage| Self {
+                names: named(zip.input.path().join(inside)),
+                storage,
+                ..self.clone()
+            }));
         }
         let Some(metadata) = files::metadata(path).ok().filter(|found| found.is_file()) else { return Ok(None) };
         let real = files::canonicalize(path).at(path)?;
@@ -40,11 +45,8 @@ impl TreeFile {
 
     /// The names in a directory, which has none if it is missing.
     pub fn names_in(&self, directory: &Path) -> Result<BTreeSet<OsString>> {
-        if let Home::Member { zip, .. } = &self.home {
-            let Some(inside) = inside(zip, directory) else { return Ok(BTreeSet::new()) };
-            let below =
-                zip.directory.members.iter().filter_map(|member| Path::new(&member.name).strip_prefix(&inside).ok());
-            return Ok(below.filter_map(|path| Some(path.iter().next()?.to_owned())).collect());
+        if let Storage::Member { zip, .. } = &self.storage {
+            return Ok(inside(zip, directory).map(|inside| zip.names_in(&inside)).unwrap_or_default());
         }
         match fs::read_dir(directory) {
             Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Ok(BTreeSet::new()),

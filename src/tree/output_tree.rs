@@ -5,22 +5,22 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 
-use super::file::{Name, TreeFile};
-use super::provisional::Provisional;
+use super::file::{TreeFile, TreeName};
+use super::provisional::ProvisionalChanges;
 use super::walk::Tree;
-use crate::io::{AtPath, Output, Stamp, quoted, replace_with_links};
+use crate::io::{AtPath, FileStamp, Output, quoted, replace_with_links};
 use crate::sys::directory::Directory;
-use crate::sys::files::{self, identity};
+use crate::sys::files::{self, Metadata, identity};
 use crate::sys::permissions::{Permissions, give_link_owner};
 
 pub struct OutputTree<'a> {
     tree: &'a Tree,
     /// Where each of the command's paths goes.
     roots: Vec<PathBuf>,
-    /// What is new goes again if the copy is never finished.
-    provisional: Provisional,
+    /// It removes what is new if the copy is never finished.
+    provisional: ProvisionalChanges,
 }
 
 impl<'a> OutputTree<'a> {
@@ -33,30 +33,26 @@ impl<'a> OutputTree<'a> {
             roots => roots.iter().map(|root| Ok(output.join(last_part(root)?))).collect::<Result<_>>()?,
         };
         let mut taken = HashSet::new();
-        let inputs: HashSet<_> = tree
-            .files
-            .iter()
-            .chain(tree.wheels.iter().map(|wheel| &wheel.file))
-            .map(|file| &file.metadata)
-            .chain(tree.others.iter().map(|(_, other)| other))
-            .map(identity)
-            .collect();
+        let files = tree.files_on_disk().iter().chain(tree.wheels.iter().map(|wheel| &wheel.file));
+        let inputs = files.map(|file| &file.metadata).chain(tree.others.iter().map(|(_, metadata)| metadata));
+        let inputs = HashSet::<_>::from_iter(inputs.map(identity));
+        let is_input = |metadata: io::Result<Metadata>| metadata.is_ok_and(|found| inputs.contains(&identity(&found)));
+        let refusal =
+            |path: &Path| anyhow!("{} is an input or lies inside one; leave out -o to rewrite in place", quoted(path));
         for root in &roots {
             ensure!(taken.insert(root), "two inputs would both be written to {}", quoted(root));
-            let is_input = |path: &Path| files::metadata(path).is_ok_and(|found| inputs.contains(&identity(&found)));
-            if std::path::absolute(root)
-                .at(root)?
-                .ancestors()
-                .find_map(|path| files::canonicalize(path).ok())
-                .is_some_and(|path| is_input(&path))
-            {
-                bail!("{} is an input or lies inside one; leave out -o to rewrite in place", quoted(root));
-            }
+            let existing = std::path::absolute(root).at(root)?.ancestors().map(files::metadata).find(Result::is_ok);
+            ensure!(!existing.is_some_and(is_input), refusal(root));
         }
-        Ok(Self { tree, roots, provisional: Provisional::default() })
+        let copy = Self { tree, roots, provisional: ProvisionalChanges::default() };
+        // The output may lie above an input, and `a -o .` would copy `a/a` to `a`.
+        let mut directories = tree.directories().map(|name| copy.path_of(name));
+        let overlap = directories.find(|path| is_input(files::symlink_metadata(path)));
+        overlap.as_deref().map_or(Ok(copy), |path| Err(refusal(path)))
     }
 
-    pub fn place(&self, name: &Name) -> PathBuf {
+    /// Where the copy of `name` goes.
+    pub fn path_of(&self, name: &TreeName) -> PathBuf {
         if name.is_root { self.roots[name.root].clone() } else { self.roots[name.root].join(self.tree.relative(name)) }
     }
 
@@ -64,67 +60,65 @@ impl<'a> OutputTree<'a> {
         for parent in self.roots.iter().filter_map(|root| root.parent()) {
             self.provisional.make_directories(parent).at(parent)?;
         }
-        for (name, _) in self.tree.others.iter().filter(|(_, metadata)| metadata.is_dir()) {
-            let place = self.place_without_link(name)?;
-            self.provisional.make_directory(&place, files::create_private_directory).at(&place)?;
+        for name in self.tree.directories() {
+            let path = self.path_without_link(name)?;
+            self.provisional.make_directory(&path, files::create_private_directory).at(&path)?;
             // An earlier copy may have left it read-only.
-            self.provisional.open_to_owner(
-                &Directory::CURRENT,
-                &place,
-                files::mode(&files::metadata(&place).at(&place)?),
-            );
+            self.provisional.open_to_owner(&Directory::CURRENT, &path, files::mode(&files::metadata(&path).at(&path)?));
         }
         Ok(())
     }
 
-    /// Returns where to write the file of `name`.
-    pub fn clear_place(&self, name: &Name) -> Result<PathBuf> {
-        let place = self.place_without_link(name)?;
+    /// Returns where to write the file of `name`, and has it removed again if the copy is never finished.
+    pub fn prepare_path(&self, name: &TreeName) -> Result<PathBuf> {
+        let path = self.path_without_link(name)?;
         // A copy of one file appears in one step, and leaves nothing to undo.
         if self.tree.files_on_disk().len() + self.tree.wheels.len() + self.tree.others.len() > 1 {
-            self.provisional.expect_file(&place).at(&place)?;
+            self.provisional.expect_file(&path).at(&path)?;
         }
-        Ok(place)
+        Ok(path)
     }
 
-    /// A link that an earlier copy left in the place is not written through.
-    fn place_without_link(&self, name: &Name) -> Result<PathBuf> {
-        let place = self.place(name);
-        if !name.is_root && place.is_symlink() {
-            fs::remove_file(&place).at(&place)?;
+    /// Removes a link that an earlier copy left at the path, so that nothing is written through it.
+    fn path_without_link(&self, name: &TreeName) -> Result<PathBuf> {
+        let path = self.path_of(name);
+        if !name.is_root && path.is_symlink() {
+            fs::remove_file(&path).at(&path)?;
         }
-        Ok(place)
+        Ok(path)
     }
 
-    /// Completes a file whose first name is at `place`: copies it unless it was rewritten, then links its other names.
-    pub fn finish_file(&self, file: &TreeFile, place: &Path, is_written: bool) -> Result<()> {
+    /// Completes a file whose first name is at `path`: copies it unless it was rewritten, then links its other names.
+    pub fn finish_file(&self, file: &TreeFile, path: &Path, is_written: bool) -> Result<()> {
         if !is_written {
-            let output = Output::create_private(place)?;
+            let output = Output::create_private(path)?;
             let mut original = File::open(file.path()).at(file.path())?;
             io::copy(&mut original, &mut output.file())
                 .and_then(|_| Permissions::of(file.path(), &file.metadata).give_to(output.file()))
                 .and_then(|_| output.file().set_modified(file.metadata.modified()?))
-                .at(place)?;
-            files::metadata_of(&original).and_then(|now| Stamp::of(&file.metadata).ensure_same(&now)).at(file.path())?;
+                .at(path)?;
+            files::metadata_of(&original)
+                .and_then(|now| FileStamp::of(&file.metadata).ensure_same(&now))
+                .at(file.path())?;
             output.commit()?;
         }
-        let links = file.names[1..].iter().map(|name| self.clear_place(name)).collect::<Result<Vec<_>>>()?;
-        replace_with_links(&links, |link| fs::hard_link(place, link))
+        let links = file.names[1..].iter().map(|name| self.prepare_path(name)).collect::<Result<Vec<_>>>()?;
+        replace_with_links(&links, |link| fs::hard_link(path, link))
     }
 
     /// Symbolic links come after the files, so that none is written through. Directories get their modes last of all.
     pub fn finish(&self, is_left_out: impl Fn(&Path) -> bool) -> Result<()> {
         self.provisional.keep();
         for (name, metadata) in self.tree.others.iter().rev().filter(|(name, _)| !is_left_out(&name.path)) {
-            let place = self.place(name);
+            let path = self.path_of(name);
             if metadata.is_symlink() {
                 let target = fs::read_link(&name.path).at(&name.path)?;
-                replace_with_links(&[&place], |link| files::symlink(&target, link))?;
-                give_link_owner(&place, metadata);
+                replace_with_links(&[&path], |link| files::symlink(&target, link))?;
+                give_link_owner(&path, metadata);
             } else if metadata.is_dir() {
-                files::open_directory(&place)
+                files::open_directory(&path)
                     .and_then(|directory| Permissions::of(&name.path, metadata).give_to(&directory))
-                    .at(&place)?;
+                    .at(&path)?;
             } else {
                 bail!("{}: a device, pipe or socket cannot be copied", quoted(&name.path));
             }
@@ -133,7 +127,7 @@ impl<'a> OutputTree<'a> {
     }
 }
 
-/// Even a path such as `.` has one.
+/// For a path such as `.`, this is the last part of what it leads to.
 fn last_part(path: &Path) -> Result<PathBuf> {
     match path.file_name() {
         Some(name) => Ok(name.into()),

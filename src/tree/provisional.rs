@@ -1,10 +1,11 @@
 //! Changes to directories that are made for the sake of a job, and that must not stay if it is never finished.
 
 use std::path::Path;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::{fs, io};
 
-use crate::io::Cleanup;
+use crate::base::threads::lock;
+use crate::io::{Cleanup, uninterrupted};
 use crate::sys::directory::Directory;
 
 /// What a directory's owner needs in order to fill it.
@@ -12,9 +13,9 @@ pub const OWNER_ACCESS: u32 = 0o700;
 
 /// The changes are undone, from the last to the first, when this is dropped or the process ends early.
 #[derive(Default)]
-pub struct Provisional(Mutex<Vec<Cleanup>>);
+pub struct ProvisionalChanges(Mutex<Vec<Cleanup>>);
 
-impl Provisional {
+impl ProvisionalChanges {
     /// Makes a directory and its parents where they are missing. Undoing this removes those that are empty.
     pub fn make_directories(&self, path: &Path) -> io::Result<()> {
         let is_missing = |path: &&Path| !path.as_os_str().is_empty() && !path.is_dir();
@@ -47,27 +48,25 @@ impl Provisional {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.cleanups().is_empty()
+        lock(&self.0).is_empty()
     }
 
+    /// Makes all the changes final. An interrupt undoes either all of them or none.
     pub fn keep(&self) {
-        self.cleanups().iter().for_each(Cleanup::cancel);
+        let mut cleanups = lock(&self.0);
+        uninterrupted(|| cleanups.drain(..).for_each(|cleanup| cleanup.cancel()));
     }
 
     fn change(&self, make: impl FnOnce() -> io::Result<()>, undo: impl FnOnce() + Send + 'static) -> io::Result<()> {
         // The lock keeps the list in the order of the changes.
-        let mut cleanups = self.cleanups();
+        let mut cleanups = lock(&self.0);
         cleanups.push(Cleanup::after(|| Ok((make()?, undo)))?.1);
         Ok(())
     }
-
-    fn cleanups(&self) -> MutexGuard<'_, Vec<Cleanup>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
-impl Drop for Provisional {
+impl Drop for ProvisionalChanges {
     fn drop(&mut self) {
-        while self.cleanups().pop().is_some() {}
+        while lock(&self.0).pop().is_some() {}
     }
 }

@@ -11,14 +11,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::provisional::{OWNER_ACCESS, Provisional};
+use super::provisional::{OWNER_ACCESS, ProvisionalChanges};
 use crate::io::{AtPath, ScratchDir, quoted, uninterrupted};
 use crate::sys::conventions::without_case;
 use crate::sys::directory::Directory;
 use crate::sys::files;
 
 /// One entry of a tree. A list of them starts with the root, and is in the order of a depth-first walk.
-pub trait Node {
+pub trait StagedNode {
     /// The path below the root, whose own path is empty.
     fn path(&self) -> &Path;
     /// The mode that it is to have in the end, if it is a directory.
@@ -31,12 +31,12 @@ pub struct StagedTree<'a, N> {
     replace: bool,
     destination: Directory,
     staged: Directory,
-    /// Holds what is replaced, on a file system that cannot swap two files.
+    /// It holds what is replaced, on a file system that cannot swap two files.
     aside: Directory,
     // These are dropped in this order, so that a directory that we made is empty again if nothing was published.
     scratch: ScratchDir,
-    reopened: Provisional,
-    made: Provisional,
+    reopened: ProvisionalChanges,
+    made: ProvisionalChanges,
 }
 
 /// What has been added to the destination. Until this is dropped, its owner can write in all of its directories.
@@ -44,26 +44,26 @@ pub struct Published<'a, N> {
     pub destination: Directory,
     /// Each is a node with all that lies below it, and holds nothing that was there before.
     pub subtrees: Vec<&'a [N]>,
-    _reopened: Provisional,
+    _reopened: ProvisionalChanges,
 }
 
 /// A range of the nodes that one rename puts in place.
-struct Move {
+struct SubtreeMove {
     subtree: Range<usize>,
     is_occupied: bool,
 }
 
-impl<'a, N: Node> StagedTree<'a, N> {
+impl<'a, N: StagedNode> StagedTree<'a, N> {
     /// Makes the tree's directories. It fails before anything is written where a file is in the way.
     pub fn prepare(root: &Path, nodes: &'a [N], replace: bool) -> Result<Self> {
         ensure!(!root.exists() || root.is_dir(), "{}: not a directory", quoted(root));
         ensure_distinct(root, nodes)?;
         // Removing the private directory takes an open file for each level of the tree.
         files::allow_many_open_files();
-        let made = Provisional::default();
+        let made = ProvisionalChanges::default();
         made.make_directories(root).at(root)?;
         let destination = Directory::open(root).at(root)?;
-        let reopened = Provisional::default();
+        let reopened = ProvisionalChanges::default();
         plan_moves(&destination, root, nodes, replace, &reopened)?;
 
         let scratch = ScratchDir::new_in(root)?;
@@ -108,11 +108,11 @@ impl<'a, N: Node> StagedTree<'a, N> {
         Ok(Published { destination: self.destination, subtrees, _reopened: self.reopened })
     }
 
-    fn move_all(&self, moves: &[Move]) -> Result<()> {
+    fn move_all(&self, moves: &[SubtreeMove]) -> Result<()> {
         for (done, step) in moves.iter().enumerate() {
             let Err(error) = self.trade(step, &self.staged, &self.destination) else { continue };
             let failure = Err(error).at(&self.final_path(&self.nodes[step.subtree.start]));
-            let undo = |step: &&Move| self.trade(step, &self.destination, &self.staged).is_err();
+            let undo = |step: &&SubtreeMove| self.trade(step, &self.destination, &self.staged).is_err();
             // A trade that stopped half way has left a file aside.
             let is_file_aside = self.aside.status(Path::new(ASIDE)).is_ok();
             if moves[..done].iter().rev().filter(undo).count() > 0 || is_file_aside {
@@ -126,7 +126,7 @@ impl<'a, N: Node> StagedTree<'a, N> {
     }
 
     /// Moves a subtree from one directory to the other, and what is in its way in the opposite direction.
-    fn trade(&self, step: &Move, from: &Directory, to: &Directory) -> io::Result<()> {
+    fn trade(&self, step: &SubtreeMove, from: &Directory, to: &Directory) -> io::Result<()> {
         let (path, aside) = (self.nodes[step.subtree.start].path(), Path::new(ASIDE));
         if !step.is_occupied {
             return from.rename(path, to, path);
@@ -143,8 +143,8 @@ impl<'a, N: Node> StagedTree<'a, N> {
     }
 }
 
-/// Where the system ignores case, two such paths would name one file.
-fn ensure_distinct(root: &Path, nodes: &[impl Node]) -> Result<()> {
+/// Refuses paths that differ only in case, on a system where they would name one file.
+fn ensure_distinct(root: &Path, nodes: &[impl StagedNode]) -> Result<()> {
     let mut seen = HashMap::new();
     for (key, path) in nodes.iter().map_while(|node| Some((without_case(node.path())?, node.path()))) {
         if let Some(other) = seen.insert(key, path) {
@@ -161,15 +161,15 @@ fn ensure_distinct(root: &Path, nodes: &[impl Node]) -> Result<()> {
 /// The name of the one file that is set aside at a time.
 const ASIDE: &str = "file";
 
-/// Directories that are there already are merged into. One that is read-only in the tree too was most likely made
-/// so by an earlier run, and is opened for the time being if files are to be replaced.
+/// Works out the renames that merge the tree into the directories that exist. If one of those is read-only in the
+/// tree too, an earlier run most likely made it so, and it is made writable while files are replaced.
 fn plan_moves(
     destination: &Directory,
     root: &Path,
-    nodes: &[impl Node],
+    nodes: &[impl StagedNode],
     replace: bool,
-    reopened: &Provisional,
-) -> Result<Vec<Move>> {
+    reopened: &ProvisionalChanges,
+) -> Result<Vec<SubtreeMove>> {
     let (mut moves, mut next) = (Vec::new(), 0);
     while let Some(node) = nodes.get(next) {
         let path = root.join(node.path());
@@ -192,7 +192,7 @@ fn plan_moves(
             (None, _) => {}
         }
         let count = nodes[next..].iter().take_while(|other| other.path().starts_with(node.path())).count();
-        moves.push(Move { subtree: next..next + count, is_occupied: existing.is_some() });
+        moves.push(SubtreeMove { subtree: next..next + count, is_occupied: existing.is_some() });
         next += count;
     }
     Ok(moves)

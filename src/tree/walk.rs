@@ -6,8 +6,8 @@ use std::sync::{Arc, OnceLock};
 use anyhow::{Result, anyhow};
 use walkdir::WalkDir;
 
-use super::file::{Home, Name, TreeFile};
-use super::hard_links::FirstNames;
+use super::file::{Storage, TreeFile, TreeName};
+use super::hard_links::SeenFiles;
 use super::schedule::{Progress, map_files};
 use super::wheel::{Wheel, split_at_wheel};
 use crate::io::AtPath;
@@ -17,11 +17,11 @@ use crate::sys::files::{self, Metadata};
 pub struct Tree {
     /// The command's paths. One that leads into a wheel ends at the wheel.
     pub roots: Vec<PathBuf>,
-    /// Those on the disk, in the order of their first names, and then the members of the wheels.
+    /// The files on the disk come first, in the order of their first names. The members of the wheels follow.
     pub files: Vec<TreeFile>,
     pub wheels: Vec<Wheel>,
     /// The directories, and the symbolic links and special files in them, which are not followed or opened.
-    pub others: Vec<(Name, Metadata)>,
+    pub others: Vec<(TreeName, Metadata)>,
     /// Whether something below one of the roots could not be read.
     pub has_gaps: bool,
 }
@@ -29,14 +29,14 @@ pub struct Tree {
 impl Tree {
     /// Walks each of `paths`, and tells `note` what cannot be read. It fails only if none of them can.
     pub fn collect(paths: &[PathBuf], mut note: impl FnMut(anyhow::Error)) -> Result<Self> {
-        let (mut tree, mut first_names, links) = (Self::default(), FirstNames::default(), Arc::default());
+        let (mut tree, mut seen, links) = (Self::default(), SeenFiles::default(), Arc::default());
         let walked = Arc::<OnceLock<_>>::default();
-        // For each of the paths, the member of a wheel that it names.
-        let mut insides = Vec::new();
+        // For each of the paths, this has the member of a wheel that it names, if it names one.
+        let mut named_members = Vec::new();
         for (root, path) in paths.iter().enumerate() {
             let (path, inside) = split_at_wheel(path).map_or((&**path, None), |(wheel, inside)| (wheel, Some(inside)));
             tree.roots.push(path.to_owned());
-            insides.push(inside);
+            named_members.push(inside);
             for (position, found) in walk(path).enumerate() {
                 let (path, metadata) = match found {
                     Ok(found) => found,
@@ -49,10 +49,10 @@ impl Tree {
                         continue;
                     }
                 };
-                let name = Name { path, root, is_root: position == 0 };
+                let name = TreeName { path, root, is_root: position == 0 };
                 if metadata.is_dir() || !(metadata.is_file() || name.is_root) {
                     tree.others.push((name, metadata));
-                } else if let Some(index) = first_names.earlier(&metadata, tree.files.len()) {
+                } else if let Some(index) = seen.earlier(&metadata, tree.files.len()) {
                     tree.files[index].names.push(name);
                 } else {
                     tree.files.push(TreeFile {
@@ -60,23 +60,23 @@ impl Tree {
                         metadata,
                         links: Arc::clone(&links),
                         walked: Arc::clone(&walked),
-                        home: Home::Disk,
+                        storage: Storage::Disk,
                     });
                 }
             }
         }
-        walked.get_or_init(|| first_names);
-        tree.open_wheels(&insides, note);
+        walked.get_or_init(|| seen);
+        tree.open_wheels(&named_members, note);
         Ok(tree)
     }
 
-    /// Puts the members of each wheel in its place.
-    fn open_wheels(&mut self, insides: &[Option<&Path>], mut note: impl FnMut(anyhow::Error)) {
+    /// Replaces each wheel among the files with its chosen members.
+    fn open_wheels(&mut self, named_members: &[Option<&Path>], mut note: impl FnMut(anyhow::Error)) {
         self.files.retain_mut(|file| Wheel::open(file).map(|wheel| self.wheels.push(wheel)).is_none());
         for wheel in &mut self.wheels {
-            wheel.is_wholly_chosen = wheel.file.names.iter().any(|name| insides[name.root].is_none());
+            wheel.is_wholly_chosen = wheel.file.names.iter().any(|name| named_members[name.root].is_none());
             for name in wheel.file.names.clone() {
-                if let Some(inside) = insides[name.root].filter(|inside| !wheel.name_member(inside)) {
+                if let Some(inside) = named_members[name.root].filter(|inside| !wheel.name_member(inside)) {
                     let missing = Err::<(), _>(anyhow!("the wheel has no such file"));
                     missing.at(&name.path.join(inside)).unwrap_or_else(&mut note);
                 }
@@ -90,19 +90,28 @@ impl Tree {
         &self.files[..self.files.partition_point(|file| !file.is_in_wheel())]
     }
 
+    /// Each directory comes before those inside it.
+    pub fn directories(&self) -> impl DoubleEndedIterator<Item = &TreeName> {
+        self.others.iter().filter(|(_, metadata)| metadata.is_dir()).map(|(name, _)| name)
+    }
+
+    pub fn links(&self) -> impl Iterator<Item = &TreeName> {
+        self.others.iter().filter(|(_, metadata)| metadata.is_symlink()).map(|(name, _)| name)
+    }
+
     pub fn total_bytes(&self) -> u64 {
         self.files.iter().map(TreeFile::size).sum()
     }
 
     /// The path of `name` below the directory that the user gave, or its last part if the user gave the file itself.
-    pub fn relative<'a>(&self, name: &'a Name) -> &'a Path {
+    pub fn relative<'a>(&self, name: &'a TreeName) -> &'a Path {
         match name.path.strip_prefix(&self.roots[name.root]) {
             Ok(inside) if !name.is_root => inside,
             _ => name.path.file_name().map_or(Path::new(""), Path::new),
         }
     }
 
-    /// Runs `work` on every file in parallel. What it does not tell `progress` is told when it returns.
+    /// Runs `work` on every file in parallel. A file counts as wholly done when `work` returns.
     pub fn map<R: Send>(&self, progress: Progress, work: impl Fn(&TreeFile, Progress) -> R + Sync) -> Vec<R> {
         map_files(&self.files, progress, |_, file, progress| work(file, progress))
     }

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::file::{Home, Name, TreeFile};
+use super::file::{Storage, TreeFile, TreeName};
 use super::zip_file::ZipFile;
 use crate::base::memory;
 use crate::formats::wheel::is_wheel;
@@ -12,14 +12,14 @@ use crate::io::names_a_file;
 pub struct Wheel {
     pub file: TreeFile,
     pub zip: Arc<ZipFile>,
-    /// One for each member of the zip file, directories included.
+    /// There is one for each member of the zip file, directories included.
     pub members: Vec<TreeFile>,
     /// Whether the command is about all of the members, or only about those that were named.
     pub is_wholly_chosen: bool,
 }
 
 impl Wheel {
-    /// Returns `None` for any other file. If that is called a wheel, reading it will say what is wrong with it.
+    /// Returns `None` for a file that is no wheel. If it is named like one, reading it will say what is wrong with it.
     pub(super) fn open(file: &mut TreeFile) -> Option<Self> {
         let is_called_one = file.names.iter().any(|name| has_wheel_ending(&name.path));
         let may_be_one = || file.is_named() && file.start(4).is_ok_and(|start| start == b"PK\x03\x04");
@@ -30,14 +30,14 @@ impl Wheel {
             Ok(zip) if is_called_one || is_wheel(&zip.directory.members) => Arc::new(zip),
             // The system's own refusal comes again when the file is read.
             Err(error) if is_called_one && (!names_a_file(&error) || memory::is_exhausted(&error)) => {
-                file.home = Home::DamagedWheel(format!("{error:#}"));
+                file.storage = Storage::DamagedWheel(format!("{error:#}"));
                 return None;
             }
             _ => return None,
         };
         let members = zip.directory.members.iter().enumerate().map(|(index, member)| TreeFile {
-            names: vec![Name { path: file.path().join(&member.name), root: file.names[0].root, is_root: false }],
-            home: Home::Member { zip: Arc::clone(&zip), index, inflated: None },
+            names: vec![TreeName { path: file.path().join(&member.name), root: file.names[0].root, is_root: false }],
+            storage: Storage::Member { zip: Arc::clone(&zip), index, inflated: None },
             ..file.clone()
         });
         Some(Self { members: members.collect(), file: file.clone(), zip, is_wholly_chosen: true })
@@ -57,7 +57,7 @@ pub fn has_wheel_ending(path: &Path) -> bool {
     path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("whl"))
 }
 
-/// For a path that leads into a wheel: the wheel's path, and the rest of the path.
+/// Splits a path that leads into a wheel into the wheel's path and the member's.
 pub(super) fn split_at_wheel(path: &Path) -> Option<(&Path, &Path)> {
     let wheel = path.ancestors().skip(1).find(|above| has_wheel_ending(above) && above.is_file())?;
     Some((wheel, path.strip_prefix(wheel).ok()?))

@@ -1,6 +1,10 @@
 //! An open wheel, from which its members are read.
 
-use std::path::Path;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::ops::Bound;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use anyhow::Result;
 
@@ -10,6 +14,8 @@ use crate::io::{AtPath, Input};
 pub struct ZipFile {
     pub input: Input,
     pub directory: CentralDirectory,
+    /// The index of each member by its path. Few commands look members up, so it is made on first use.
+    indices: OnceLock<BTreeMap<PathBuf, usize>>,
 }
 
 impl ZipFile {
@@ -18,12 +24,24 @@ impl ZipFile {
         // What looks like damage may be a file that is still being written.
         let directory = CentralDirectory::parse(&input).or_else(|error| input.ensure_unchanged().and(Err(error)))?;
         crate::base::release(&input);
-        Ok(Self { input, directory })
+        Ok(Self { input, directory, indices: OnceLock::new() })
     }
 
     /// The index of the file that has this path below the wheel.
     pub(super) fn index_of(&self, inside: &Path) -> Option<usize> {
-        self.directory.members.iter().position(|member| !member.is_directory() && Path::new(&member.name) == inside)
+        self.indices().get(inside).copied().filter(|&index| !self.directory.members[index].is_directory())
+    }
+
+    /// The names in the directory that has this path below the wheel.
+    pub(super) fn names_in(&self, inside: &Path) -> BTreeSet<OsString> {
+        let following = self.indices().range::<Path, _>((Bound::Excluded(inside), Bound::Unbounded));
+        let below = following.map_while(|(path, _)| path.strip_prefix(inside).ok());
+        below.filter_map(|path| Some(path.iter().next()?.to_owned())).collect()
+    }
+
+    fn indices(&self) -> &BTreeMap<PathBuf, usize> {
+        self.indices
+            .get_or_init(|| self.directory.members.iter().map(|member| (&member.name).into()).zip(0..).collect())
     }
 
     pub(super) fn start(&self, index: usize, size: usize) -> Result<Vec<u8>> {

@@ -19,7 +19,7 @@ use crate::formats::gpu::Gpu;
 use crate::jobs::compress::{Compressing, compress};
 use crate::jobs::decompress::decompress;
 use crate::jobs::prune::{Pruned, PrunedCopy, prune, prune_each};
-use crate::jobs::replace::{Choice, replace};
+use crate::jobs::replace::{EntryChoice, replace};
 use crate::jobs::rewrite::{Downloads, Report, Request, WheelOptions};
 use crate::jobs::runtimes::Runtimes;
 use crate::settings::Settings;
@@ -145,7 +145,7 @@ impl RewriteCommand {
                 Ok(rewriting.summary_of_pruning(pruned, failures))
             }),
             Self::Replace { file, code, bundle, gpu, output_options } => output_options.style.report(|failures| {
-                let (choice, runtimes) = (Choice { bundle, gpu }, Runtimes::from_settings(settings));
+                let (choice, runtimes) = (EntryChoice { bundle, gpu }, Runtimes::from_settings(settings));
                 let rewriting = RewriteOptions {
                     paths: InputPaths { paths: vec![file] },
                     output_options,

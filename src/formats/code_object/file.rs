@@ -1,8 +1,10 @@
 //! A code object as an ELF file.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result, ensure};
 use object::elf::{self, FileHeader64};
-use object::read::elf::FileHeader;
+use object::read::elf::{FileHeader, SectionHeader, Sym};
 use object::{LittleEndian as LE, from_bytes};
 
 use super::unsupported::supported_if;
@@ -38,6 +40,18 @@ pub fn is_linked(file: &[u8]) -> Result<bool> {
 /// Whether a code object has a `.symtab`, without which ROCm's loader finds no kernel.
 pub fn has_symbol_table(file: &[u8]) -> Result<bool> {
     Ok(read(file)?.section_of_kind(elf::SHT_SYMTAB).is_some())
+}
+
+/// The kernels that a runtime can look up. Each has a descriptor, whose symbol is the kernel's name and `.kd`.
+pub fn kernel_names(file: &[u8]) -> Result<BTreeSet<&[u8]>> {
+    let sections = read(file)?.object_table()?;
+    let symbols = sections.symbols(LE, file, elf::SHT_SYMTAB)?;
+    let strings = sections.section(symbols.string_section()).and_then(|section| section.data(LE, file));
+    let (mut names, mut kernels) = (NameReader::new(strings.unwrap_or_default(), file.len()), BTreeSet::new());
+    for symbol in symbols.iter().filter(|symbol| symbol.st_bind() != elf::STB_LOCAL && !symbol.is_undefined(LE)) {
+        kernels.extend(names.read(symbol.st_name(LE))?.strip_suffix(b".kd"));
+    }
+    Ok(kernels)
 }
 
 /// Fails for a code object that ends before its tables say. Any other kind of file passes.

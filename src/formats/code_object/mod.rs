@@ -8,7 +8,7 @@ mod target;
 mod unsupported;
 
 pub use debug::{has_debug_info, without_debug_info};
-pub use file::{NameReader, ensure_whole, has_symbol_table, is_code_object, is_linked, read};
+pub use file::{NameReader, ensure_whole, has_symbol_table, is_code_object, is_linked, kernel_names, read};
 pub use metadata::{MetadataNote, read_metadata};
 pub use strip::without_local_symbols;
 pub use target::{ELFOSABI_AMDGPU_HSA, FeatureSetting, Target, needs_local_symbols};

@@ -1,7 +1,7 @@
-//! One deflate stream, made of pieces that are compressed each on its own.
+//! One deflate stream, made of chunks that are compressed each on its own.
 //!
-//! That lets threads share a large member, and lets several copies of a library share the pieces of its host code.
-//! libdeflate ends every stream, so each piece but the last is opened again, as zlib's `Z_SYNC_FLUSH` would have left
+//! That lets threads share a large member, and lets several copies of a library share the chunks of its host code.
+//! libdeflate ends every stream, so each chunk but the last is opened again, as zlib's `Z_SYNC_FLUSH` would have left
 //! it: its last block loses the mark that it is the last, and an empty stored block follows to reach a whole byte.
 
 use anyhow::{Context, Result, ensure};
@@ -17,32 +17,32 @@ const LEVEL: i32 = 6;
 const SMALLEST_LEVEL: i32 = 12;
 
 const PAGE: usize = 4096;
-/// A piece starts with no history to match, which costs a few kilobytes.
+/// A chunk starts with no history to match, which costs a few kilobytes.
 const FEWEST_PAGES: usize = 256;
 const MOST_PAGES: usize = 1024;
-/// One page in so many can start a piece.
+/// One page in so many can start a chunk.
 const PAGES_PER_CUT: u64 = 128;
 
-pub struct DeflatedRun<'a> {
+pub struct DeflateChunk<'a> {
     pub content: &'a [u8],
     pub is_last: bool,
 }
 
 /// The content decides where the cuts fall, so what a rewrite moves by whole pages is cut as it was before.
-pub fn pieces(mut content: &[u8]) -> Vec<DeflatedRun<'_>> {
-    let mut pieces = Vec::new();
+pub fn chunks(mut content: &[u8]) -> Vec<DeflateChunk<'_>> {
+    let mut chunks = Vec::new();
     while content.len() > MOST_PAGES * PAGE {
-        let starts_piece = |page: &usize| xxh3_64(&content[page * PAGE..][..64]).is_multiple_of(PAGES_PER_CUT);
-        let (piece, rest) =
-            content.split_at((FEWEST_PAGES..MOST_PAGES).find(starts_piece).unwrap_or(MOST_PAGES) * PAGE);
-        pieces.push(DeflatedRun { content: piece, is_last: false });
+        let starts_chunk = |page: &usize| xxh3_64(&content[page * PAGE..][..64]).is_multiple_of(PAGES_PER_CUT);
+        let (chunk, rest) =
+            content.split_at((FEWEST_PAGES..MOST_PAGES).find(starts_chunk).unwrap_or(MOST_PAGES) * PAGE);
+        chunks.push(DeflateChunk { content: chunk, is_last: false });
         content = rest;
     }
-    pieces.push(DeflatedRun { content, is_last: true });
-    pieces
+    chunks.push(DeflateChunk { content, is_last: true });
+    chunks
 }
 
-/// A whole stream, at the usual level or the smallest.
+/// Makes a whole stream, at the usual level or the smallest.
 pub fn whole(content: &[u8], smallest: bool) -> Result<Vec<u8>> {
     let level = CompressionLvl::new(if smallest { SMALLEST_LEVEL } else { LEVEL }).expect("both levels exist");
     let mut compressor = Compressor::new(level);
@@ -52,11 +52,12 @@ pub fn whole(content: &[u8], smallest: bool) -> Result<Vec<u8>> {
     Ok(stream)
 }
 
-impl DeflatedRun<'_> {
-    /// The piece's part of the stream, which another decoder has read back on the way.
+impl DeflateChunk<'_> {
+    /// Makes the chunk's part of the stream. Finding its last block inflates it, which also checks it.
     pub fn deflate(&self, smallest: bool) -> Result<Vec<u8>> {
         let mut stream = whole(self.content, smallest)?;
-        let (last_block, end) = self.open(&mut stream).context("a deflated member did not read back the same")?;
+        let (last_block, end) =
+            self.unmark_last_block(&mut stream).context("a deflated member did not read back the same")?;
         if self.is_last {
             stream[last_block / 8] |= 1 << (last_block % 8);
         } else {
@@ -68,7 +69,7 @@ impl DeflatedRun<'_> {
     }
 
     /// Takes the mark off the last block, and returns the bits at which that starts and ends.
-    fn open(&self, stream: &mut [u8]) -> Result<(usize, usize)> {
+    fn unmark_last_block(&self, stream: &mut [u8]) -> Result<(usize, usize)> {
         let (mut content, mut filled, mut start) = (vec![0; self.content.len() + 1], 0, 0usize);
         loop {
             let (first_byte, mark) = (stream.get_mut(start / 8).context("it is cut short")?, 1 << (start % 8));
@@ -104,7 +105,7 @@ mod tests {
 
     /// Noise, few letters and runs give stored, dynamic and fixed blocks, which end at every bit of a byte.
     #[test]
-    fn pieces_join_into_one_stream() {
+    fn chunks_join_into_one_stream() {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..200 {
             let contents = Vec::from_iter((0..3).map(|_| {
@@ -112,9 +113,9 @@ mod tests {
                     (random.usize(..1 << random.clone().u32(..18)), random.choice([0, 3, 255]).unwrap());
                 Vec::from_iter((0..size).map(|_| random.u8(..=letters)))
             }));
-            let pieces =
-                contents.iter().enumerate().map(|(index, content)| DeflatedRun { content, is_last: index == 2 });
-            let stream = Vec::from_iter(pieces.flat_map(|piece| piece.deflate(false).unwrap()));
+            let chunks =
+                contents.iter().enumerate().map(|(index, content)| DeflateChunk { content, is_last: index == 2 });
+            let stream = Vec::from_iter(chunks.flat_map(|chunk| chunk.deflate(false).unwrap()));
             let (mut unread, mut inflated) = (&stream[..], Vec::new());
             flate2::bufread::DeflateDecoder::new(&mut unread).read_to_end(&mut inflated).unwrap();
             assert!(inflated == contents.concat() && unread.is_empty());
@@ -125,7 +126,7 @@ mod tests {
     fn moved_content_is_cut_alike() {
         let mut content = vec![0; 24 << 20];
         fastrand::Rng::with_seed(2).fill(&mut content);
-        let sizes = |content| Vec::from_iter(pieces(content).iter().rev().map(|piece| piece.content.len()));
+        let sizes = |content| Vec::from_iter(chunks(content).iter().rev().map(|chunk| chunk.content.len()));
         assert_eq!(sizes(&content).iter().sum::<usize>(), content.len());
         assert_eq!(sizes(&content)[..6], sizes(&content[77 * PAGE..])[..6]);
     }

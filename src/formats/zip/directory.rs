@@ -37,7 +37,7 @@ pub struct ZipMember {
     pub(super) crc: u32,
     pub(super) local_offset: usize,
     pub(super) data: Range<usize>,
-    /// With all that belongs to it.
+    /// This includes the name, the extra fields and the comment.
     pub(super) central_header: Range<usize>,
 }
 
@@ -50,7 +50,7 @@ impl CentralDirectory {
             let header = header.context("its directory is damaged")?;
             let name = name_of(&header)?;
             let member = ZipMember::new(&archive, &header, name.clone()).with_context(|| format!("member {name:?}"))?;
-            ensure!(names.insert(place_of(&name)?), "it has the name {name:?} twice");
+            ensure!(names.insert(normalised_name(&name)?), "it has the name {name:?} twice");
             total += member.size;
             ensure!(total <= LARGEST_CONTENT, "its members claim over {} GiB", LARGEST_CONTENT >> 30);
             members.push(member);
@@ -65,7 +65,7 @@ impl CentralDirectory {
         Ok(directory)
     }
 
-    /// In the order of the file: each member's index, and the bytes from its local header up to the next.
+    /// Gives each member's index and the bytes from its local header up to the next, in the order of the file.
     pub(super) fn records(&self) -> Vec<(usize, Range<usize>)> {
         let mut starts = Vec::from_iter(self.members.iter().map(|member| member.local_offset).enumerate());
         starts.sort_by_key(|&(_, start)| start);
@@ -85,8 +85,8 @@ fn name_of(header: &ZipFileHeaderRecord) -> Result<String> {
     Ok(name.iter().map(|&byte| upper(byte).unwrap_or(byte.into())).collect())
 }
 
-/// The one spelling of a name, on a system that takes either slash.
-fn place_of(name: &str) -> Result<String> {
+/// Gives one spelling for all names that unpack to the same path, on a system that takes either slash.
+fn normalised_name(name: &str) -> Result<String> {
     let parts = Vec::from_iter(name.split(['/', '\\']).filter(|part| !["", "."].contains(part)));
     let has_drive = matches!(name.as_bytes(), [letter, b':', ..] if letter.is_ascii_alphabetic());
     let is_absolute = has_drive || name.starts_with(['/', '\\']);
@@ -133,7 +133,7 @@ impl ZipMember {
         self.data.len() as u64
     }
 
-    /// Up to `size` of its first bytes, unchecked.
+    /// Gives up to `size` of its first bytes, without checking the CRC.
     pub fn start(&self, file: &[u8], size: usize) -> Result<Vec<u8>> {
         let (data, mut start) = (&file[self.data.clone()], Vec::with_capacity(size));
         let content: &mut dyn Read = if self.is_deflated { &mut DeflateDecoder::new(data) } else { &mut { data } };
@@ -141,12 +141,12 @@ impl ZipMember {
         Ok(start)
     }
 
-    /// All of its content, checked.
+    /// Gives all of its content, and checks its size and CRC.
     pub fn read(&self, file: &[u8]) -> Result<Vec<u8>> {
         let (data, mut content) = (&file[self.data.clone()], memory::try_zeroed(self.size as usize)?);
         memory::prefer_huge_pages(content.as_ptr(), content.len());
         if !self.is_deflated {
-            // Step by step, since the mapped pages count as memory too.
+            // It is copied in steps, since the mapped pages count as memory until they are released.
             content.chunks_mut(STEP).zip(data.chunks(STEP)).try_for_each(|(to, from)| from.read_at(0, to))?;
         } else if !data.is_empty() || self.size > 0 {
             let inflated = libdeflater::Decompressor::new().deflate_decompress(data, &mut content);

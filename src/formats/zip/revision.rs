@@ -9,14 +9,14 @@ use rawzip::extra_fields::{ExtraFieldId, ExtraFields};
 use super::directory::{CENTRAL_HEADER_SIZE, CentralDirectory, ZipMember};
 use crate::base::{Joined, Source};
 
-pub enum Fate<'a> {
+pub enum MemberFate<'a> {
     Kept,
     Removed,
     Replaced(NewContent<'a>),
 }
 
 pub struct NewContent<'a> {
-    /// Deflated if the old data was.
+    /// It is deflated if the old data was.
     pub data: Joined<'a>,
     pub size: u64,
     pub crc: u32,
@@ -56,29 +56,31 @@ struct DataFields {
 
 impl CentralDirectory {
     /// `fates` has one item for each member.
-    pub fn revise<'a>(&self, file: &'a [u8], mut fates: Vec<Fate<'a>>) -> Result<Joined<'a>> {
+    pub fn revise<'a>(&self, file: &'a [u8], mut fates: Vec<MemberFate<'a>>) -> Result<Joined<'a>> {
         let records = self.records();
         let mut revised = Joined::of(&file[..records.first().map_or(self.offset, |(_, first)| first.start)]);
         let mut placed = vec![None; self.members.len()];
         for (index, record) in records {
             let (member, offset) = (&self.members[index], revised.size());
-            let facts = match std::mem::replace(&mut fates[index], Fate::Removed) {
-                Fate::Removed => continue,
-                Fate::Kept => {
+            let data_fields = match std::mem::replace(&mut fates[index], MemberFate::Removed) {
+                MemberFate::Removed => continue,
+                MemberFate::Kept => {
                     revised.push(&file[record]);
                     DataFields { crc: member.crc, size: member.size, stored_size: member.stored_size(), is_new: false }
                 }
-                Fate::Replaced(NewContent { data, size, crc }) => {
-                    let facts = DataFields { crc, size, stored_size: data.size(), is_new: true };
-                    revised.push(header(&file[record.start..member.data.start], &LOCAL, facts, None)?);
+                MemberFate::Replaced(NewContent { data, size, crc }) => {
+                    let data_fields = DataFields { crc, size, stored_size: data.size(), is_new: true };
+                    revised.push(header(&file[record.start..member.data.start], &LOCAL, data_fields, None)?);
                     revised.push(data);
-                    facts
+                    data_fields
                 }
             };
-            placed[index] = Some((facts, offset));
+            placed[index] = Some((data_fields, offset));
         }
         let central = |(member, placed): (&ZipMember, Option<(DataFields, u64)>)| {
-            placed.map(|(facts, offset)| header(&file[member.central_header.clone()], &CENTRAL, facts, Some(offset)))
+            placed.map(|(data_fields, offset)| {
+                header(&file[member.central_header.clone()], &CENTRAL, data_fields, Some(offset))
+            })
         };
         let headers = self.members.iter().zip(placed).filter_map(central).collect::<Result<Vec<_>>>()?;
         let (count, offset, headers) = (headers.len() as u64, revised.size(), headers.concat());
@@ -88,8 +90,8 @@ impl CentralDirectory {
     }
 }
 
-/// `old` is a header with its name and all that follows that.
-fn header(old: &[u8], layout: &HeaderFields, facts: DataFields, offset: Option<u64>) -> Result<Vec<u8>> {
+/// Gives a header new fields. `old` includes its name, extra fields and comment. Only a central one has an `offset`.
+fn header(old: &[u8], layout: &HeaderFields, data_fields: DataFields, offset: Option<u64>) -> Result<Vec<u8>> {
     let (signature, fields) = old[..layout.size].split_at(layout.version);
     let length = |at: usize| usize::from(u16::from_le_bytes([fields[at], fields[at + 1]]));
     let (name, rest) = old[layout.size..].split_at_checked(length(NAME_LENGTH)).context(CHANGED)?;
@@ -98,20 +100,20 @@ fn header(old: &[u8], layout: &HeaderFields, facts: DataFields, offset: Option<u
     let mut zip64 = Vec::new();
 
     // Readers tell the width of a data descriptor's sizes by those here, so a member that stays keeps its own.
-    let was_wide = !facts.is_new && fields[SIZES..][..8].chunks(4).any(|size| size == [0xff; 4]);
-    let is_wide = was_wide || facts.size.max(facts.stored_size) >= ELSEWHERE;
+    let was_wide = !data_fields.is_new && fields[SIZES..][..8].chunks(4).any(|size| size == [0xff; 4]);
+    let is_wide = was_wide || data_fields.size.max(data_fields.stored_size) >= ELSEWHERE;
     let mut put = |at: usize, value: u64, is_wide: bool| {
         fields[at..][..4].copy_from_slice(&(if is_wide { ELSEWHERE } else { value } as u32).to_le_bytes());
         zip64.extend(value.to_le_bytes().into_iter().filter(|_| is_wide));
     };
-    put(CRC, facts.crc.into(), false);
-    put(SIZES + 4, facts.size, is_wide);
-    put(SIZES, facts.stored_size, is_wide);
+    put(CRC, data_fields.crc.into(), false);
+    put(SIZES + 4, data_fields.size, is_wide);
+    put(SIZES, data_fields.stored_size, is_wide);
     if let Some(offset) = offset {
         put(OFFSET, offset, offset >= ELSEWHERE);
         fields[DISK..][..2].fill(0);
     }
-    if facts.is_new {
+    if data_fields.is_new {
         fields[FLAGS] &= !HAS_DESCRIPTOR;
     }
     if !zip64.is_empty() {
@@ -162,8 +164,8 @@ mod tests {
         let file = include_bytes!("../../../tests/samples/wheel/plain");
         let old = CentralDirectory::parse(file).unwrap();
         let (size, data) = (5 << 30, vec![0; 6 << 20]);
-        let mut fates = Vec::from_iter(old.members.iter().map(|_| Fate::Kept));
-        fates[0] = Fate::Replaced(NewContent { data: Joined::of(&data), size, crc: 0 });
+        let mut fates = Vec::from_iter(old.members.iter().map(|_| MemberFate::Kept));
+        fates[0] = MemberFate::Replaced(NewContent { data: Joined::of(&data), size, crc: 0 });
         let new = old.revise(file, fates).unwrap().read_all().unwrap();
 
         let archive = rawzip::ZipArchive::from_slice(&new).unwrap();

@@ -10,7 +10,7 @@ use crate::base::Source;
 use crate::formats::bundle::{BundleFile, Layout, MAGIC, llvm_order, object};
 use crate::formats::compressed::{Check, CompressedBundle};
 use crate::formats::entry_id::EntryId;
-use crate::io::{Input, Output, allow_many_outputs};
+use crate::io::{Input, Output, allow_many_open_files};
 
 pub struct Unbundling {
     pub input: PathBuf,
@@ -41,7 +41,7 @@ pub fn unbundle(request: &Unbundling, layout: Layout) -> Result<BundlerReport> {
     let container = CompressedBundle::parse(&input).ok().map(|container| container.header);
     let mut report = BundlerReport { input_bytes: input.size(), container, ..BundlerReport::default() };
 
-    allow_many_outputs();
+    allow_many_open_files();
     // Output for a pipe is held back if it could yet turn out to be damaged, or if other pipes need theirs first.
     let open = if bundles.is_checked_late() || request.targets.len() > 1 { Output::create } else { Output::stream };
     let mut picks = Vec::new();

@@ -12,7 +12,7 @@ use anyhow::{Result, ensure};
 use crate::base::{Source, threads};
 use crate::formats::code_object::Unsupported;
 use crate::formats::linker::{LinkedImage, NamePool, ParseWorkspace, PooledNames};
-use crate::io::{AtPath, Input, Stamp};
+use crate::io::{AtPath, FileStamp, Input};
 use crate::sys::files::{self, FileExt};
 
 /// This many objects are read in the time that another thread takes to start.
@@ -25,7 +25,7 @@ const LARGEST_READ: u64 = 256 << 10;
 pub struct InputFile<'a> {
     pub path: &'a Path,
     pub size: u64,
-    stamp: Stamp,
+    stamp: FileStamp,
 }
 
 pub struct ScannedInputs<'a, T> {
@@ -89,7 +89,7 @@ impl<'a> InputFile<'a> {
         let (metadata, file) = files::open_if_regular(path)?;
         ensure!(!metadata.is_dir(), "Is a directory");
         let file = file.ok_or_else(|| Unsupported("not a regular file".into()))?;
-        Ok((Self { path, size: metadata.len(), stamp: Stamp::of(&metadata) }, file))
+        Ok((Self { path, size: metadata.len(), stamp: FileStamp::of(&metadata) }, file))
     }
 
     /// Fails unless `file` is still the one that was first opened, as it was then.

@@ -13,7 +13,7 @@ use crate::archive::{
 };
 use crate::base::memory;
 use crate::formats::container;
-use crate::io::{AtPath, Input, Output, Stamp, quoted};
+use crate::io::{AtPath, FileStamp, Input, Output, quoted};
 use crate::sys::files::{self, Metadata};
 use crate::tree::TreeFile;
 
@@ -32,7 +32,7 @@ pub struct Packing<'a> {
     options: PackOptions,
     pub members: Vec<Member>,
     /// How each member was when it was listed.
-    stamps: Vec<Stamp>,
+    stamps: Vec<FileStamp>,
 }
 
 #[derive(Default)]

@@ -8,11 +8,11 @@ use anyhow::Result;
 use crate::archive::{Member, MemberKind};
 use crate::io::AtPath;
 use crate::sys::directory::Directory;
-use crate::tree::{Node, Published, StagedTree};
+use crate::tree::{Published, StagedNode, StagedTree};
 
 pub type UnpackedTree<'a> = StagedTree<'a, Member>;
 
-impl Node for Member {
+impl StagedNode for Member {
     fn path(&self) -> &Path {
         &self.path
     }

@@ -6,16 +6,20 @@ use std::path::Path;
 use anyhow::{Result, bail, ensure};
 
 use crate::archive::{Member, MemberKind, Timestamp};
-use crate::io::{AtPath, Stamp, quoted};
+use crate::io::{AtPath, FileStamp, quoted};
 use crate::sys::files::{self, Metadata, identity};
-use crate::tree::{FirstNames, walk};
+use crate::tree::{SeenFiles, walk};
 
 /// Returns the members, and a stamp for each that will show a later change.
 /// It leaves out the file `archive`, which may lie in the tree, and records no time later than `latest`.
-pub fn list(root: &Path, archive: Option<&Metadata>, latest: Option<Timestamp>) -> Result<(Vec<Member>, Vec<Stamp>)> {
+pub fn list(
+    root: &Path,
+    archive: Option<&Metadata>,
+    latest: Option<Timestamp>,
+) -> Result<(Vec<Member>, Vec<FileStamp>)> {
     ensure!(fs::metadata(root).at(root)?.is_dir(), "{}: not a directory", quoted(root));
     let archive = archive.filter(|archive| archive.is_file()).map(identity);
-    let (mut members, mut stamps, mut first_names) = (Vec::new(), Vec::new(), FirstNames::default());
+    let (mut members, mut stamps, mut first_names) = (Vec::new(), Vec::new(), SeenFiles::default());
     for found in walk(root) {
         let (path, metadata) = found?;
         if Some(identity(&metadata)) == archive {
@@ -27,7 +31,7 @@ pub fn list(root: &Path, archive: Option<&Metadata>, latest: Option<Timestamp>) 
             None => kind_of(&path, &metadata).at(&path)?,
         };
         members.push(member(path.strip_prefix(root)?, kind, &metadata, latest));
-        stamps.push(Stamp::of(&metadata));
+        stamps.push(FileStamp::of(&metadata));
     }
     Ok((members, stamps))
 }

@@ -38,19 +38,19 @@ impl Decision<'_> {
 
 pub trait Change: Sync {
     /// What the change needs to know about a file as a whole.
-    type Facts: Sync;
+    type FileSummary: Sync;
     /// Whether a file that cannot be changed is an error, where it would otherwise be skipped.
     const IS_DEMAND: bool = false;
 
-    fn study(&self, file: &TreeFile, found: &Found) -> Result<Self::Facts>;
+    fn study(&self, file: &TreeFile, found: &Found) -> Result<Self::FileSummary>;
 
     /// The decision that takes no work, or `None` for code to hand to [`Change::apply`].
-    fn screen(&self, facts: &Self::Facts, code: &DeviceCode) -> Option<Decision<'static>>;
+    fn screen(&self, summary: &Self::FileSummary, code: &DeviceCode) -> Option<Decision<'static>>;
 
-    fn apply<'c>(&self, facts: &Self::Facts, code: &'c DeviceCode) -> Result<Decision<'c>>;
+    fn apply<'c>(&self, summary: &Self::FileSummary, code: &'c DeviceCode) -> Result<Decision<'c>>;
 
     /// Whether a file is worth writing for this code's replacement, even if the file gets no smaller.
-    fn is_worth_growth(&self, _facts: &Self::Facts, _code: &DeviceCode) -> bool {
+    fn is_worth_growth(&self, _summary: &Self::FileSummary, _code: &DeviceCode) -> bool {
         true
     }
 
@@ -60,7 +60,7 @@ pub trait Change: Sync {
     }
 
     /// The bytes of this code that a runtime will inflate whenever a program with the new file starts.
-    fn inflated_at_start(&self, _facts: &Self::Facts, _code: &DeviceCode, _is_replaced: bool) -> u64 {
+    fn inflated_at_start(&self, _summary: &Self::FileSummary, _code: &DeviceCode, _is_replaced: bool) -> u64 {
         0
     }
 }

@@ -4,7 +4,7 @@ use std::sync::{Mutex, PoisonError};
 
 use anyhow::Result;
 
-use super::place::{Place, ReadBack};
+use super::publisher::{Publisher, ReadBack};
 use crate::base::{Joined, Source};
 use crate::formats::download::{DownloadSizes, Estimator};
 use crate::io::Input;
@@ -32,15 +32,15 @@ impl Downloads {
 #[derive(Default)]
 pub(super) struct Tarball(Mutex<[Estimator; 2]>);
 
-/// A place that adds to a tarball whatever is put there.
-pub(super) struct TarredPlace<'a, P> {
-    pub place: P,
+/// A publisher that adds to a tarball whatever is put there.
+pub(super) struct TarringPublisher<'a, P> {
+    pub publisher: P,
     pub tarball: Option<&'a Tarball>,
 }
 
-impl<P: Place> Place for TarredPlace<'_, P> {
+impl<P: Publisher> Publisher for TarringPublisher<'_, P> {
     fn obstacle(&self, file: &TreeFile) -> Result<Option<&'static str>> {
-        self.place.obstacle(file)
+        self.publisher.obstacle(file)
     }
 
     fn put(&self, file: &TreeFile, input: &Input, bytes: Joined, check: ReadBack) -> Result<Option<String>> {
@@ -49,6 +49,6 @@ impl<P: Place> Place for TarredPlace<'_, P> {
             input.write_to(before)?;
             bytes.write_to(after)?;
         }
-        self.place.put(file, input, bytes, check)
+        self.publisher.put(file, input, bytes, check)
     }
 }

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::change::{Change, Decision};
 use super::outcome::{Done, Outcome};
-use super::place::{Destination, OnDisk, Place};
+use super::publisher::{Destination, OnDisk, Publisher};
 use super::request::Variant;
 use crate::base::threads::map_largest_first;
 use crate::base::{Joined, Source, release};
@@ -18,19 +18,19 @@ pub struct WantedResult<'a, C> {
     change: &'a C,
     /// For a file that holds no device code.
     new_text: Option<&'a [u8]>,
-    place: &'a dyn Place,
+    publisher: &'a dyn Publisher,
 }
 
 impl<'a, C> WantedResult<'a, C> {
-    pub fn new(variant: &Variant<'a, C>, file: &TreeFile, place: &'a dyn Place) -> Self {
+    pub fn new(variant: &Variant<'a, C>, file: &TreeFile, publisher: &'a dyn Publisher) -> Self {
         // Under another name, the same text may be another library's manifest.
         let new_text = variant.others.new_texts.get(file.path()).filter(|_| file.names.len() == 1);
-        Self { change: variant.change, new_text: new_text.map(Vec::as_slice), place }
+        Self { change: variant.change, new_text: new_text.map(Vec::as_slice), publisher }
     }
 }
 
 pub fn rewrite(file: &TreeFile, change: &impl Change, destination: Destination, progress: Progress) -> Result<Done> {
-    let target = WantedResult { change, new_text: None, place: &OnDisk { destination, latest_time: None } };
+    let target = WantedResult { change, new_text: None, publisher: &OnDisk { destination, latest_time: None } };
     Ok(rewrite_code(file, &[target], progress)?.map_or(Outcome::NoDeviceCode.into(), |mut all| all.remove(0)))
 }
 
@@ -44,7 +44,7 @@ pub fn rewrite_each<C: Change>(file: &TreeFile, targets: &[WantedResult<C>], pro
     }
     let blind_spot = blind_spot(file)?;
     let without_code = |target: &WantedResult<C>| match (target.new_text, blind_spot) {
-        (Some(text), _) => replace_content(file, text, target.place),
+        (Some(text), _) => replace_content(file, text, target.publisher),
         (None, Some(reason)) => Ok(Outcome::Skipped(reason.to_owned())),
         (None, None) => Ok(Outcome::NoDeviceCode),
     };
@@ -52,18 +52,18 @@ pub fn rewrite_each<C: Change>(file: &TreeFile, targets: &[WantedResult<C>], pro
 }
 
 /// Gives a file that holds no device code this content, in the same careful way.
-fn replace_content(file: &TreeFile, content: &[u8], place: &dyn Place) -> Result<Outcome> {
-    if let Some(reason) = place.obstacle(file)? {
+fn replace_content(file: &TreeFile, content: &[u8], publisher: &dyn Publisher) -> Result<Outcome> {
+    if let Some(reason) = publisher.obstacle(file)? {
         return Ok(Outcome::Skipped(reason.to_owned()));
     }
-    let obstacle = place.put(file, &file.open()?, Joined::of(content), &|_| Ok(())).at(file.path())?;
+    let obstacle = publisher.put(file, &file.open()?, Joined::of(content), &|_| Ok(())).at(file.path())?;
     Ok(obstacle.map_or(Outcome::Rewritten { before: file.size(), after: content.size(), left: None }, Outcome::Skipped))
 }
 
 /// A target that has had its look at the file.
 struct Study<'a, C: Change> {
     target: &'a WantedResult<'a, C>,
-    facts: C::Facts,
+    summary: C::FileSummary,
     /// A reason to decline whatever would otherwise change.
     obstacle: Option<&'static str>,
 }
@@ -76,7 +76,7 @@ fn rewrite_code<C: Change>(
     with_code(file, |input, found| {
         ensure!(file.metadata.is_file(), "not a regular file");
         let studies = targets.iter().map(|target| {
-            Ok(Study { target, obstacle: target.place.obstacle(file)?, facts: target.change.study(file, found)? })
+            Ok(Study { target, obstacle: target.publisher.obstacle(file)?, summary: target.change.study(file, found)? })
         });
         let studies = studies.collect::<Result<Vec<_>>>()?;
         let decisions = decide(found, &studies, progress)?;
@@ -108,9 +108,9 @@ fn decide_on<'c, C: Change>(code: &'c DeviceCode, studies: &[Study<C>]) -> Resul
     let screened = Vec::from_iter(studies.iter().map(|study| study.screen(code)));
     let is_shared = code.is_compressed() && screened.iter().filter(|decision| decision.is_none()).count() > 1;
     let inflated = is_shared.then(|| code.with_content()).transpose()?;
-    let apply = |Study { target, facts, .. }: &Study<C>| match &inflated {
-        Some(inflated) => target.change.apply(facts, inflated)?.into_owned(),
-        None => target.change.apply(facts, code),
+    let apply = |Study { target, summary, .. }: &Study<C>| match &inflated {
+        Some(inflated) => target.change.apply(summary, inflated)?.into_owned(),
+        None => target.change.apply(summary, code),
     };
     studies.iter().zip(screened).map(|(study, screened)| screened.map_or_else(|| apply(study), Ok)).collect()
 }
@@ -118,7 +118,7 @@ fn decide_on<'c, C: Change>(code: &'c DeviceCode, studies: &[Study<C>]) -> Resul
 impl<C: Change> Study<'_, C> {
     fn screen(&self, code: &DeviceCode) -> Option<Decision<'static>> {
         let elsewhere = code.reference.as_ref().and(code.pinned.clone()).map(Decision::Decline);
-        let screened = elsewhere.or_else(|| self.target.change.screen(&self.facts, code));
+        let screened = elsewhere.or_else(|| self.target.change.screen(&self.summary, code));
         screened.or_else(|| Some(Decision::Decline(self.obstacle?.to_owned())))
     }
 
@@ -129,21 +129,22 @@ impl<C: Change> Study<'_, C> {
         found: &'c Found,
         decisions: Vec<Decision<'c>>,
     ) -> Result<Done> {
-        let (WantedResult { change, place, .. }, facts) = (self.target, &self.facts);
+        let (WantedResult { change, publisher, .. }, summary) = (self.target, &self.summary);
         let NewFile { bytes, expectations, left } =
             match assemble(found, decisions, found.blind_spot.filter(|_| !C::IS_DEMAND)) {
                 Ok(new_file) => new_file,
                 Err(outcome) => return Ok(outcome.into()),
             };
         let code = || found.code.iter().zip(expectations.iter().map(Option::is_some));
-        if bytes.size() >= input.size() && !code().any(|(code, is_new)| is_new && change.is_worth_growth(facts, code)) {
+        if bytes.size() >= input.size() && !code().any(|(code, is_new)| is_new && change.is_worth_growth(summary, code))
+        {
             return Ok(Outcome::Skipped("it would not get smaller".to_owned()).into());
         }
-        let inflated_at_start = code().map(|(code, is_new)| change.inflated_at_start(facts, code, is_new)).sum();
+        let inflated_at_start = code().map(|(code, is_new)| change.inflated_at_start(summary, code, is_new)).sum();
         let private = code().filter(|&(code, is_new)| is_new && change.takes_private_memory(code));
         let private_memory = private.map(|(code, _)| code.raw_size).sum();
         let outcome = Outcome::Rewritten { before: input.size(), after: bytes.size(), left };
-        let obstacle = place.put(file, input, bytes, &|new_file| {
+        let obstacle = publisher.put(file, input, bytes, &|new_file| {
             let compared = container::find(new_file).and_then(|new| new.ensure_made_from(found, &expectations));
             compared.context("left as it was, because the new file did not read back the same")
         })?;

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 
 use anyhow::Result;
 
-use super::place::{Place, ReadBack};
+use super::publisher::{Publisher, ReadBack};
 use super::spool::Spool;
 use crate::base::threads::join;
 use crate::base::{Joined, Source, memory};
@@ -18,7 +18,8 @@ use crate::tree::TreeFile;
 pub const WOULD_GROW: &str = "the wheel would be a larger download; --allow-larger-download accepts that";
 
 pub struct NewMember {
-    stretches: Vec<Range<u64>>,
+    /// Where the parts of its data lie in the spool.
+    ranges: Vec<Range<u64>>,
     pub size: u64,
     crc: u32,
     pub fingerprint: Fingerprint,
@@ -26,20 +27,20 @@ pub struct NewMember {
 
 impl NewMember {
     pub fn new(content: &[u8], old: &ZipMember, spool: &Spool) -> Result<Self> {
-        let (fingerprint, stretches) = join(|| Fingerprint::of(content), || spool.add(content, old.is_deflated));
-        Ok(Self { stretches: stretches?, size: content.len() as u64, crc: crc(content), fingerprint })
+        let (fingerprint, ranges) = join(|| Fingerprint::of(content), || spool.add(content, old.is_deflated));
+        Ok(Self { ranges: ranges?, size: content.len() as u64, crc: crc(content), fingerprint })
     }
 
     fn stored_size(&self) -> u64 {
-        self.stretches.iter().map(|stretch| stretch.end - stretch.start).sum()
+        self.ranges.iter().map(|range| range.end - range.start).sum()
     }
 
-    /// Without the spool's bytes, it has the right size and nothing but zeros.
+    /// A dry run has no spool, and gets zeros of the right size.
     pub fn content<'a>(&self, spool: Option<&'a [u8]>) -> NewContent<'a> {
         let mut data = Joined::default();
         match spool {
             Some(spool) => {
-                self.stretches.iter().for_each(|part| data.push(&spool[part.start as usize..part.end as usize]))
+                self.ranges.iter().for_each(|part| data.push(&spool[part.start as usize..part.end as usize]))
             }
             None => data.pad_to(self.stored_size()),
         }
@@ -56,7 +57,7 @@ pub struct InWheel<'a> {
     pub new: OnceLock<NewMember>,
 }
 
-impl Place for InWheel<'_> {
+impl Publisher for InWheel<'_> {
     fn obstacle(&self, _: &TreeFile) -> Result<Option<&'static str>> {
         Ok(self.obstacle)
     }

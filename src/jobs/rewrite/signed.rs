@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::place::{Place, ReadBack};
+use super::publisher::{Publisher, ReadBack};
 use crate::base::Joined;
 use crate::base::memory::ok_unless_exhausted;
 use crate::formats::security_catalogue::SignedDigests;
@@ -35,10 +35,10 @@ pub fn signed_digests(tree: &Tree) -> Result<SignedDigests> {
     Ok(digests)
 }
 
-/// A place that takes no new content for a signed file.
+/// A publisher that takes no new content for a signed file.
 pub struct UnlessSigned<'a, P>(pub P, pub &'a SignedDigests);
 
-impl<P: Place> Place for UnlessSigned<'_, P> {
+impl<P: Publisher> Publisher for UnlessSigned<'_, P> {
     fn obstacle(&self, file: &TreeFile) -> Result<Option<&'static str>> {
         if !self.1.is_empty() && self.1.cover(&file.open()?) { Ok(Some(SIGNED)) } else { self.0.obstacle(file) }
     }

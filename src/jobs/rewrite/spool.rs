@@ -4,17 +4,17 @@ use std::collections::HashMap;
 use std::io::{Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::path::Path;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use anyhow::Result;
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::base::threads::map_largest_first;
-use crate::formats::zip::deflate::{self, DeflatedRun};
+use crate::base::threads::{lock, map_largest_first};
+use crate::formats::zip::deflate::{self, DeflateChunk};
 use crate::io::{Input, Output};
 
 pub struct Spool<'a> {
-    /// The file that it is to lie beside. In a dry run there is none, and only sizes are kept.
+    /// The spool is made in this file's directory. In a dry run there is no spool, and only sizes are kept.
     beside: Option<&'a Path>,
     smallest: bool,
     state: Mutex<SpoolState>,
@@ -25,7 +25,7 @@ struct SpoolState {
     /// It is never committed. It is made when first needed, since the directory may be read-only.
     file: Option<Output>,
     size: u64,
-    /// By the digest of a piece's content, and whether it ends a stream.
+    /// Where each deflated chunk lies. The key is the digest of its content, and whether it ends a stream.
     deflated: HashMap<(u128, bool), Range<u64>>,
 }
 
@@ -34,32 +34,32 @@ impl<'a> Spool<'a> {
         Self { beside, smallest, state: Mutex::default() }
     }
 
-    /// Returns the stretches of the spool that make up the member's data.
+    /// Returns the ranges of the spool that make up the member's data.
     pub fn add(&self, content: &[u8], is_deflated: bool) -> Result<Vec<Range<u64>>> {
         if !is_deflated {
             return Ok(vec![self.append(content)?]);
         }
-        let size = |piece: &DeflatedRun| piece.content.len() as u64;
-        map_largest_first(&deflate::pieces(content), size, |piece| self.add_piece(piece)).into_iter().collect()
+        let size = |chunk: &DeflateChunk| chunk.content.len() as u64;
+        map_largest_first(&deflate::chunks(content), size, |chunk| self.add_chunk(chunk)).into_iter().collect()
     }
 
-    /// `None` if nothing was written.
+    /// Gives `None` if nothing was written.
     pub fn read_back(&self) -> Result<Option<Input>> {
-        self.state().file.as_ref().map(Output::read_back).transpose()
+        lock(&self.state).file.as_ref().map(Output::read_back).transpose()
     }
 
-    fn add_piece(&self, piece: &DeflatedRun) -> Result<Range<u64>> {
-        let key = (xxh3_128(piece.content), piece.is_last);
-        if let Some(earlier) = self.state().deflated.get(&key) {
+    fn add_chunk(&self, chunk: &DeflateChunk) -> Result<Range<u64>> {
+        let key = (xxh3_128(chunk.content), chunk.is_last);
+        if let Some(earlier) = lock(&self.state).deflated.get(&key) {
             return Ok(earlier.clone());
         }
-        let range = self.append(&piece.deflate(self.smallest)?)?;
-        self.state().deflated.insert(key, range.clone());
+        let range = self.append(&chunk.deflate(self.smallest)?)?;
+        lock(&self.state).deflated.insert(key, range.clone());
         Ok(range)
     }
 
     fn append(&self, bytes: &[u8]) -> Result<Range<u64>> {
-        let SpoolState { file, size, .. } = &mut *self.state();
+        let SpoolState { file, size, .. } = &mut *lock(&self.state);
         if let Some(path) = self.beside {
             let file = match file {
                 Some(file) => file,
@@ -71,9 +71,5 @@ impl<'a> Spool<'a> {
         }
         *size += bytes.len() as u64;
         Ok(*size - bytes.len() as u64..*size)
-    }
-
-    fn state(&self) -> MutexGuard<'_, SpoolState> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

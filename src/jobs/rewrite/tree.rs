@@ -7,10 +7,10 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 
 use super::change::Change;
-use super::estimate::{Tarball, TarredPlace};
+use super::estimate::{Tarball, TarringPublisher};
 use super::file::{WantedResult, rewrite_each};
 use super::outcome::{Done, Outcome, Report};
-use super::place::{Destination, OnDisk};
+use super::publisher::{Destination, OnDisk};
 use super::request::{OtherChanges, Request, Variant};
 use super::signed::{UnlessSigned, signed_digests};
 use super::wheel::rewrite_wheel;
@@ -19,7 +19,7 @@ use crate::base::threads::map_largest_first;
 use crate::formats::download;
 use crate::formats::security_catalogue::SignedDigests;
 use crate::io::{AtPath, names_a_file};
-use crate::tree::{Name, OutputTree, Progress, TreeFile, map_files, runs, told_in_full};
+use crate::tree::{OutputTree, Progress, TreeFile, TreeName, batches, map_files, with_full_progress};
 
 /// A failure with one file does not stop the others. The outer error is a refusal of the whole request, or a failure
 /// to copy the directories and links around the files.
@@ -27,28 +27,28 @@ pub fn rewrite_all(request: &Request, change: &impl Change, others: &OtherChange
     Ok(rewrite_variants(request, &[Variant { output: request.output, change, others }])?.remove(0))
 }
 
-/// Gives the reports of each variant. A failure that they share is in the first that has the file.
+/// Gives the reports of each variant. A failure that they share is reported once, by the first that has the file.
 pub fn rewrite_variants<C: Change>(request: &Request, variants: &[Variant<C>]) -> Result<Vec<Vec<Report>>> {
     let tree = request.tree;
     let needs_all = variants.iter().any(|variant| variant.output.is_some() || !variant.others.removals.is_empty());
     ensure!(!(tree.has_gaps && needs_all), "nothing was changed, as a part of the tree cannot be read");
     let all = variants.iter().map(|variant| {
         let copy = variant.output.map(|output| OutputTree::plan(tree, output)).transpose()?;
-        Ok(Run { request, variant, copy: copy.filter(|_| !request.dry_run) })
+        Ok(VariantRun { request, variant, copy: copy.filter(|_| !request.dry_run) })
     });
-    let runs = Runs { request, all: all.collect::<Result<_>>()?, signed: signed_digests(tree)? };
+    let runs = TreeRewrite { request, all: all.collect::<Result<_>>()?, signed: signed_digests(tree)? };
     runs.all.iter().flat_map(|run| &run.copy).try_for_each(OutputTree::make_directories)?;
 
     let mut handled = runs.handle_files_on_disk()?;
-    // A wheel's members are work for every thread, and all that memory allows.
+    // Wheels take turns, since the members of one are enough to occupy every thread and the budget for memory.
     handled.extend(
         tree.wheels
             .iter()
             .map(|wheel| runs.handle(&wheel.file, |_, variants| rewrite_wheel(request, wheel, variants, &runs.signed))),
     );
     let mut reports = Vec::from_iter(variants.iter().map(|_| Vec::new()));
-    handled.into_iter().flatten().for_each(|(variant, report): Placed| reports[variant].push(report));
-    // A copy that lacks files for want of memory is not finished, which takes back what was new in it.
+    handled.into_iter().flatten().for_each(|(variant, report): VariantReport| reports[variant].push(report));
+    // A want of memory fails a copy as a whole. It is then never finished, and so what was new in it is removed.
     for (_, reports) in runs.all.iter().zip(&mut reports).filter(|(run, _)| run.copy.is_some()) {
         let is_starved = |report: &mut Report| report.done.as_ref().is_err_and(memory::is_exhausted);
         reports.extract_if(.., is_starved).try_for_each(|report| report.done.map(drop))?;
@@ -57,74 +57,78 @@ pub fn rewrite_variants<C: Change>(request: &Request, variants: &[Variant<C>]) -
     Ok(reports)
 }
 
-/// A report, after the index of its variant.
-type Placed = (usize, Report);
+/// The index of a variant, and one of its reports.
+type VariantReport = (usize, Report);
 
-struct Runs<'a, C> {
+struct TreeRewrite<'a, C> {
     request: &'a Request<'a>,
-    all: Vec<Run<'a, C>>,
+    all: Vec<VariantRun<'a, C>>,
     signed: SignedDigests,
 }
 
-struct Run<'a, C> {
+struct VariantRun<'a, C> {
     request: &'a Request<'a>,
     variant: &'a Variant<'a, C>,
-    /// `None` in place and in a dry run.
+    /// It is `None` in place and in a dry run.
     copy: Option<OutputTree<'a>>,
 }
 
-/// A file in a variant that has it.
-struct Staying {
+/// A file that one variant does not remove.
+struct StayingFile {
     run: usize,
     /// It is known by the names that this variant deals with.
     file: TreeFile,
     copy: Option<PathBuf>,
 }
 
-impl<C: Change> Runs<'_, C> {
-    fn handle_files_on_disk(&self) -> Result<Vec<Vec<Placed>>> {
+impl<C: Change> TreeRewrite<'_, C> {
+    fn handle_files_on_disk(&self) -> Result<Vec<Vec<VariantReport>>> {
         let Request { tree, progress, downloads, .. } = *self.request;
         let handle = |file: &TreeFile, tarball: Option<&Tarball>, progress: Progress| {
             self.handle(file, |file, variants| {
-                let places = Vec::from_iter(
-                    variants.iter().map(|&(_, place)| UnlessSigned(TarredPlace { place, tarball }, &self.signed)),
+                let publishers = Vec::from_iter(
+                    variants
+                        .iter()
+                        .map(|&(_, publisher)| UnlessSigned(TarringPublisher { publisher, tarball }, &self.signed)),
                 );
-                let targets =
-                    variants.iter().zip(&places).map(|((variant, _), place)| WantedResult::new(variant, file, place));
+                let targets = variants
+                    .iter()
+                    .zip(&publishers)
+                    .map(|((variant, _), publisher)| WantedResult::new(variant, file, publisher));
                 rewrite_each(file, &Vec::from_iter(targets), progress)
             })
         };
         let Some(downloads) = downloads else {
             return Ok(map_files(tree.files_on_disk(), progress, |_, file, progress| handle(file, None, progress)));
         };
-        let neighbours = runs(tree.files_on_disk(), TreeFile::size, download::BLOCK as u64);
+        let neighbours = batches(tree.files_on_disk(), TreeFile::size, download::BLOCK as u64);
         let size = |files: &&[TreeFile]| files.iter().map(TreeFile::size).sum();
         let handled = map_largest_first(&neighbours, size, |files| {
             let tarball = Tarball::default();
-            let handle = |file| told_in_full(file, progress, |progress| handle(file, Some(&tarball), progress));
+            let handle = |file| with_full_progress(file, progress, |progress| handle(file, Some(&tarball), progress));
             let handled = Vec::from_iter(files.iter().flat_map(handle));
             downloads.add(tarball).map(|()| handled)
         });
         handled.into_iter().collect()
     }
 
-    /// Has `rewrite` do the file for the variants in which it stays, and removes the names that go.
+    /// Calls `rewrite` on the file for the variants in which it stays, and removes the names that go.
     fn handle(
         &self,
         file: &TreeFile,
         rewrite: impl FnOnce(&TreeFile, &[(&Variant<C>, OnDisk)]) -> Result<Vec<Done>>,
-    ) -> Vec<Placed> {
+    ) -> Vec<VariantReport> {
         let report = |file: &TreeFile, done| Report { path: file.path().to_owned(), is_named: file.is_named(), done };
         let (mut staying, mut reports) = (Vec::new(), Vec::new());
         for (index, run) in self.all.iter().enumerate() {
             let Some(file) = run.what_stays(file) else { continue };
-            match run.copy.as_ref().map(|copy| copy.clear_place(&file.names[0])).transpose() {
-                Ok(copy) => staying.push(Staying { run: index, file, copy }),
+            match run.copy.as_ref().map(|copy| copy.prepare_path(&file.names[0])).transpose() {
+                Ok(copy) => staying.push(StayingFile { run: index, file, copy }),
                 Err(error) => reports.push((index, report(&file, Err(error)))),
             }
         }
         if let Some(first) = staying.first() {
-            let variants = staying.iter().map(|one| (self.all[one.run].variant, self.all[one.run].place(one)));
+            let variants = staying.iter().map(|one| (self.all[one.run].variant, self.all[one.run].publisher(one)));
             match rewrite(&first.file, &Vec::from_iter(variants)) {
                 Ok(all) => reports.extend(staying.iter().zip(all).map(|(one, done)| {
                     let is_written = matches!(done.outcome, Outcome::Rewritten { .. });
@@ -147,14 +151,14 @@ impl<C: Change> Runs<'_, C> {
         reports
     }
 
-    fn finish_copy(&self, staying: &Staying, is_written: bool) -> Result<()> {
+    fn finish_copy(&self, staying: &StayingFile, is_written: bool) -> Result<()> {
         let copy = self.all[staying.run].copy.as_ref().zip(staying.copy.as_ref());
-        copy.map_or(Ok(()), |(copy, place)| copy.finish_file(&staying.file, place, is_written))
+        copy.map_or(Ok(()), |(copy, path)| copy.finish_file(&staying.file, path, is_written))
     }
 }
 
-impl<C> Run<'_, C> {
-    fn removes(&self, name: &Name) -> bool {
+impl<C> VariantRun<'_, C> {
+    fn removes(&self, name: &TreeName) -> bool {
         self.variant.others.removals.contains(&name.path)
     }
 
@@ -164,7 +168,7 @@ impl<C> Run<'_, C> {
         (!names.is_empty()).then(|| if self.copy.is_some() { file.with_names(names) } else { file.clone() })
     }
 
-    fn place<'s>(&self, staying: &'s Staying) -> OnDisk<'s> {
+    fn publisher<'s>(&self, staying: &'s StayingFile) -> OnDisk<'s> {
         let destination = match &staying.copy {
             Some(path) => Destination::Copy(path),
             None if self.request.dry_run => Destination::DryRun { in_place: self.variant.output.is_none() },
@@ -173,7 +177,7 @@ impl<C> Run<'_, C> {
         OnDisk { destination, latest_time: self.request.latest_time }
     }
 
-    /// Deals with the links and directories.
+    /// Removes the links and directories that go, and completes the copy.
     fn finish(&self, reports: &mut Vec<Report>) -> Result<()> {
         // From the last, so that a directory comes after all that was in it.
         let going = self.request.tree.others.iter().rev().filter(|(name, _)| self.removes(name));
@@ -181,10 +185,10 @@ impl<C> Run<'_, C> {
         self.copy.iter().try_for_each(|copy| copy.finish(|path| self.variant.others.removals.contains(path)))
     }
 
-    /// `None` for a directory that turns out to hold something else, as one in an earlier copy may.
-    fn remove(&self, name: &Name, size: u64) -> Option<Report> {
+    /// Gives `None` for a directory that turns out to hold something else, as one in an earlier copy may.
+    fn remove(&self, name: &TreeName, size: u64) -> Option<Report> {
         // An earlier run may have left the file in the copy.
-        let path = self.copy.as_ref().map_or(name.path.clone(), |copy| copy.place(name));
+        let path = self.copy.as_ref().map_or(name.path.clone(), |copy| copy.path_of(name));
         let removed = match path.symlink_metadata() {
             Ok(found) if !self.request.dry_run && found.is_dir() => fs::remove_dir(&path),
             Ok(_) if !self.request.dry_run => fs::remove_file(&path),

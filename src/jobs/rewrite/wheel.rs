@@ -10,14 +10,14 @@ use super::change::Change;
 use super::file::{WantedResult, rewrite_each};
 use super::member::{InWheel, NewMember, WOULD_GROW};
 use super::outcome::{Done, Outcome, Report, WheelDone};
-use super::place::{OnDisk, Place};
+use super::publisher::{OnDisk, Publisher};
 use super::request::{Request, Variant};
 use super::signed::UnlessSigned;
 use super::spool::Spool;
 use crate::base::{Source, memory};
 use crate::formats::security_catalogue::SignedDigests;
 use crate::formats::wheel::{self, Fingerprint, WheelRecord};
-use crate::formats::zip::{CentralDirectory, Fate};
+use crate::formats::zip::{CentralDirectory, MemberFate};
 use crate::io::{AtPath, names_a_file};
 use crate::tree::{Progress, TreeFile, Wheel, map_files};
 
@@ -28,18 +28,20 @@ enum MemberRevision {
     Removed,
 }
 
-struct Job<'a, C> {
+struct WheelRewrite<'a, C> {
     request: &'a Request<'a>,
     wheel: &'a Wheel,
-    /// Each with the place of its new wheel.
+    /// Each variant comes with the publisher of its new wheel.
     variants: &'a [(&'a Variant<'a, C>, OnDisk<'a>)],
     spool: Spool<'a>,
     signed: &'a SignedDigests,
+    /// The index of the member `RECORD`.
     record: usize,
+    /// Why the wheel cannot change, if it cannot.
     obstacle: Option<&'static str>,
 }
 
-/// Gives a result for each variant. Damage to the zip file is an error, and damaged device code only that member's.
+/// Gives a result for each variant. Damage to the zip file fails the wheel, and damaged device code only its member.
 pub fn rewrite_wheel<C: Change>(
     request: &Request,
     wheel: &Wheel,
@@ -53,7 +55,7 @@ pub fn rewrite_wheel<C: Change>(
     };
     let spool = Spool::new(first.path(&wheel.file), request.wheels.smallest);
     let obstacle = UnlessSigned(*first, signed).obstacle(&wheel.file)?;
-    let job = Job { request, wheel, variants, spool, signed, record, obstacle };
+    let job = WheelRewrite { request, wheel, variants, spool, signed, record, obstacle };
 
     let mut by_variant = Vec::from_iter(variants.iter().map(|_| (Vec::new(), Vec::new())));
     for member in map_files(&wheel.members, request.progress, |index, file, progress| job.revise(index, file, progress))
@@ -63,11 +65,11 @@ pub fn rewrite_wheel<C: Change>(
             reports.extend(report);
         }
     }
-    let finish = |(place, (revisions, reports))| job.finish(place, revisions, reports).at(wheel.file.path());
-    variants.iter().map(|(_, place)| place).zip(by_variant).map(finish).collect()
+    let finish = |(publisher, (revisions, reports))| job.finish(publisher, revisions, reports).at(wheel.file.path());
+    variants.iter().map(|(_, publisher)| publisher).zip(by_variant).map(finish).collect()
 }
 
-impl<C: Change> Job<'_, C> {
+impl<C: Change> WheelRewrite<'_, C> {
     /// Every member is read, so that damage anywhere is found and `RECORD` need not be trusted.
     fn revise(
         &self,
@@ -78,7 +80,7 @@ impl<C: Change> Job<'_, C> {
         let (file, old) = (&file.inflated()?, &self.wheel.zip.directory.members[index]);
         let is_chosen = self.wheel.is_chosen(index) && index != self.record;
         let goes = |variant: &Variant<C>| is_chosen && variant.others.removals.contains(file.path());
-        let places = Vec::from_iter(self.variants.iter().map(|(variant, _)| {
+        let publishers = Vec::from_iter(self.variants.iter().map(|(variant, _)| {
             UnlessSigned(
                 InWheel {
                     old,
@@ -91,8 +93,9 @@ impl<C: Change> Job<'_, C> {
                 self.signed,
             )
         }));
-        let staying = self.variants.iter().zip(&places).filter(|((variant, _), _)| is_chosen && !goes(variant));
-        let targets = Vec::from_iter(staying.map(|((variant, _), place)| WantedResult::new(variant, file, place)));
+        let staying = self.variants.iter().zip(&publishers).filter(|((variant, _), _)| is_chosen && !goes(variant));
+        let targets =
+            Vec::from_iter(staying.map(|((variant, _), publisher)| WantedResult::new(variant, file, publisher)));
         let (results, is_damaged) = match rewrite_each(file, &targets, progress) {
             Ok(all) => (Vec::from_iter(all.into_iter().map(Ok)), false),
             // The spool may have lost bytes of other members too.
@@ -101,8 +104,8 @@ impl<C: Change> Job<'_, C> {
         };
 
         let (input, fingerprint, mut results) = (file.open()?, OnceLock::new(), results.into_iter());
-        let revisions = self.variants.iter().zip(places).map(|((variant, _), UnlessSigned(place, _))| {
-            let (revision, done) = match place.new.into_inner().filter(|_| !is_damaged) {
+        let revisions = self.variants.iter().zip(publishers).map(|((variant, _), UnlessSigned(publisher, _))| {
+            let (revision, done) = match publisher.new.into_inner().filter(|_| !is_damaged) {
                 _ if goes(variant) => (MemberRevision::Removed, Some(Ok(Outcome::Removed { size: old.size }.into()))),
                 Some(new) => (MemberRevision::Replaced(new), results.next()),
                 None => {
@@ -118,7 +121,7 @@ impl<C: Change> Job<'_, C> {
         Ok(revisions.collect())
     }
 
-    fn finish(&self, place: &OnDisk, revisions: Vec<MemberRevision>, members: Vec<Report>) -> Result<Done> {
+    fn finish(&self, publisher: &OnDisk, revisions: Vec<MemberRevision>, members: Vec<Report>) -> Result<Done> {
         if members.is_empty() {
             return Ok(Outcome::NoDeviceCode.into());
         }
@@ -128,7 +131,7 @@ impl<C: Change> Job<'_, C> {
             WheelDone { members, installed: [installed; 2], download: [zip.input.size(); 2], corrected_rows: 0 };
         let outcome = if revisions.iter().all(|revision| matches!(revision, MemberRevision::Kept(_))) {
             Outcome::Unchanged
-        } else if let Some(reason) = self.write(place, revisions, &mut wheel)? {
+        } else if let Some(reason) = self.write(publisher, revisions, &mut wheel)? {
             for done in wheel.members.iter_mut().filter_map(|member| member.done.as_mut().ok()) {
                 if matches!(done.outcome, Outcome::Rewritten { .. } | Outcome::Removed { .. }) {
                     *done = Outcome::Skipped(reason.clone()).into();
@@ -141,21 +144,24 @@ impl<C: Change> Job<'_, C> {
         Ok(Done { wheel: Some(Box::new(wheel)), ..outcome.into() })
     }
 
-    /// Completes `done`, or gives the reason why the wheel had to stay as it was.
+    /// Writes the new wheel and notes its sizes in `done`, or gives the reason why the wheel had to stay as it was.
     fn write(
         &self,
-        place: &OnDisk,
+        publisher: &OnDisk,
         mut revisions: Vec<MemberRevision>,
         done: &mut WheelDone,
     ) -> Result<Option<String>> {
+        if let Some(reason) = self.obstacle {
+            return Ok(Some(reason.to_owned()));
+        }
         let (zip, members) = (&self.wheel.zip, &self.wheel.zip.directory.members);
         self.remove_emptied_directories(&mut revisions);
         let corrected_rows = self.revise_record(&mut revisions)?;
         let spooled = self.spool.read_back()?;
         let fates = revisions.iter().map(|revision| match revision {
-            MemberRevision::Kept(_) => Fate::Kept,
-            MemberRevision::Replaced(new) => Fate::Replaced(new.content(spooled.as_deref())),
-            MemberRevision::Removed => Fate::Removed,
+            MemberRevision::Kept(_) => MemberFate::Kept,
+            MemberRevision::Replaced(new) => MemberFate::Replaced(new.content(spooled.as_deref())),
+            MemberRevision::Removed => MemberFate::Removed,
         });
         let bytes = zip.directory.revise(&zip.input, fates.collect())?;
         let download = bytes.size();
@@ -168,7 +174,7 @@ impl<C: Change> Job<'_, C> {
             MemberRevision::Replaced(new) => Some((&old.name, new.size)),
             MemberRevision::Removed => None,
         }));
-        let obstacle = place.put(&self.wheel.file, &zip.input, bytes, &|written| {
+        let obstacle = publisher.put(&self.wheel.file, &zip.input, bytes, &|written| {
             let compared = CentralDirectory::parse(written).and_then(|new| {
                 let new_listing = new.members.iter().map(|member| (&member.name, member.size));
                 ensure!(new_listing.eq(listing.iter().copied()), "its members differ");
@@ -200,7 +206,7 @@ impl<C: Change> Job<'_, C> {
         }
     }
 
-    /// Returns how many of the unchanged files it was wrong about.
+    /// Replaces `RECORD`, and returns how many of the unchanged files the old one was wrong about.
     fn revise_record(&self, revisions: &mut [MemberRevision]) -> Result<usize> {
         let members = &self.wheel.zip.directory.members;
         let old = WheelRecord::parse(&self.wheel.members[self.record].open()?)?;

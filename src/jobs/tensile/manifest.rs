@@ -12,12 +12,12 @@ use super::reach::LibraryFile;
 use crate::formats::gpu::Gpu;
 use crate::jobs::keep::is_spare;
 
-/// Each file by its library and name, once with the name of its directory and once without.
+/// A file is known by its library and its name. It is listed twice: with the name of its directory, and without.
 type ListedFiles<'a> = HashSet<(&'a Path, Option<&'a str>, &'a str)>;
 
-/// The new text of each manifest that stays and has dead lines.
+/// Gives the new text of each manifest that stays and lists files that go.
 pub fn revise_all(staying: &[&LibraryFile], going: &[&LibraryFile], keep: &[Gpu]) -> Result<HashMap<PathBuf, Vec<u8>>> {
-    let [staying_files, going_files] = [staying, going].map(files);
+    let [staying_files, going_files] = [staying, going].map(listed_files);
     let mut revised = HashMap::new();
     let manifests = staying.iter().filter(|member| member.name() == MANIFEST);
     for (path, file) in manifests.filter_map(|member| Some((member.path, member.file?))) {
@@ -43,7 +43,7 @@ pub fn revise_all(staying: &[&LibraryFile], going: &[&LibraryFile], keep: &[Gpu]
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
-fn files<'a>(members: &[&LibraryFile<'a>]) -> ListedFiles<'a> {
+fn listed_files<'a>(members: &[&LibraryFile<'a>]) -> ListedFiles<'a> {
     let spellings = members.iter().flat_map(|&&LibraryFile { path, .. }| {
         let name = uncompressed_name(file_name(path));
         [None, path.parent().map(file_name)].map(|directory| (library_of(path), directory, name))

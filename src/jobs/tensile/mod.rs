@@ -19,9 +19,10 @@ use super::keep::{PruningSummary, is_spare, refusal, serves_any};
 use super::rewrite::OtherChanges;
 use crate::formats::gpu::Gpu;
 use crate::io::quoted;
-use crate::tree::{Name, Tree, TreeFile};
+use crate::tree::{Tree, TreeFile, TreeName};
 
-/// `contents` has one item for each of the tree's files. `loose` are further candidates, which need not be in a library.
+/// Decides which files go and which manifests change. `contents` has one item for each of the tree's files, and `loose`
+/// has further candidates, which need not be in a library.
 pub fn plan(
     tree: &Tree,
     contents: &[Option<PruningSummary>],
@@ -48,24 +49,24 @@ pub fn gpus_named(tree: &Tree) -> Vec<Gpu> {
     names.filter(|name| is_catalogue(name)).filter_map(gpu_of_file).collect()
 }
 
-/// Every file and link below the directories that the user gave.
+/// Lists every file and link below the directories that the user gave.
 fn members<'a>(
     tree: &'a Tree,
     contents: &[Option<PruningSummary>],
     keep: &[Gpu],
     loose: &HashSet<&Path>,
 ) -> Vec<LibraryFile<'a>> {
-    // Each name, with whether its content allows it to go. A link is judged by its name alone.
+    // Each name comes with whether its content allows it to go. A link is judged by its name alone.
     let files = tree.files.iter().zip(contents).flat_map(|(file, contents)| {
         let is_spare_code = contents.as_ref().is_some_and(|code| code.is_spare);
         file.names.iter().map(move |name| (name, Some(file), is_spare_code || !is_code(file_name(&name.path))))
     });
-    let links = tree.others.iter().filter(|(_, metadata)| metadata.is_symlink()).map(|(name, _)| (name, None, true));
+    let links = tree.links().map(|name| (name, None, true));
     let all: Vec<_> = files.chain(links).filter(|(name, ..)| !name.is_root || loose.contains(&*name.path)).collect();
     let catalogues = all.iter().filter(|(name, ..)| is_catalogue(file_name(&name.path)));
     let libraries: HashSet<_> = catalogues.map(|(name, ..)| library_of(&name.path)).collect();
 
-    let member = |&(name, file, may_go): &(&'a Name, Option<&'a TreeFile>, bool)| {
+    let member = |&(name, file, may_go): &(&'a TreeName, Option<&'a TreeFile>, bool)| {
         let gpu =
             libraries.contains(library_of(&name.path)).then(|| gpu_of(name, file.is_none(), tree, keep)).flatten();
         let is_candidate = gpu.as_ref().map_or(loose.contains(&*name.path), |gpu| may_go && is_spare(gpu, keep));
@@ -75,7 +76,7 @@ fn members<'a>(
 }
 
 /// The GPU that something in a library is there for, by its own name and its directory's.
-fn gpu_of(name: &Name, is_link: bool, tree: &Tree, keep: &[Gpu]) -> Option<Gpu> {
+fn gpu_of(name: &TreeName, is_link: bool, tree: &Tree, keep: &[Gpu]) -> Option<Gpu> {
     let own_name = file_name(&name.path);
     let directory = name.path.parent().filter(|directory| *directory != tree.roots[name.root]);
     let of_directory = directory.and_then(|directory| gpu_named(file_name(directory)));
@@ -88,6 +89,7 @@ fn gpu_of(name: &Name, is_link: bool, tree: &Tree, keep: &[Gpu]) -> Option<Gpu> 
     }
 }
 
+/// Refuses to leave a library with nothing for a kept GPU, or with catalogues but no code.
 fn ensure_none_is_emptied(staying: &[&LibraryFile], going: &[&LibraryFile], keep: &[Gpu]) -> Result<()> {
     let libraries = |members: &[&'_ LibraryFile], test: &dyn Fn(&LibraryFile) -> bool| -> HashSet<PathBuf> {
         members.iter().filter(|member| test(member)).map(|member| library_of(member.path).to_owned()).collect()
@@ -107,8 +109,9 @@ fn ensure_none_is_emptied(staying: &[&LibraryFile], going: &[&LibraryFile], keep
     Ok(())
 }
 
-fn all_names(tree: &Tree) -> impl Iterator<Item = &Name> {
-    tree.files.iter().flat_map(|file| &file.names).chain(tree.others.iter().map(|(name, _)| name))
+fn all_names(tree: &Tree) -> impl Iterator<Item = &TreeName> {
+    let files = tree.files.iter().chain(tree.wheels.iter().map(|wheel| &wheel.file));
+    files.flat_map(|file| &file.names).chain(tree.others.iter().map(|(name, _)| name))
 }
 
 /// A directory that was empty before stays, and so does one that the user named.
@@ -117,8 +120,8 @@ fn add_emptied_directories(tree: &Tree, removals: &mut HashSet<PathBuf>, is_link
     for name in all_names(tree) {
         children.entry(name.path.parent().unwrap_or(&name.path)).or_default().push(&name.path);
     }
-    // The walk met each directory before those inside it.
-    for (name, _) in tree.others.iter().rev().filter(|(name, metadata)| metadata.is_dir() && !name.is_root) {
+    // A directory may be emptied by the removal of those inside it, so they come first.
+    for name in tree.directories().rev().filter(|name| !name.is_root) {
         let is_emptied = children.get(&*name.path).is_some_and(|all| all.iter().all(|path| removals.contains(*path)));
         if is_emptied && !is_linked_to(&name.path) {
             removals.insert(name.path.clone());
@@ -126,7 +129,7 @@ fn add_emptied_directories(tree: &Tree, removals: &mut HashSet<PathBuf>, is_link
     }
 }
 
-/// Those of the files' directories that hold a catalogue. Tensile's loader hands a code object there straight to HIP.
+/// Finds the directories that hold a catalogue. Tensile's loader hands a code object there straight to HIP.
 pub fn directories(tree: &Tree) -> HashSet<&Path> {
     let names = tree.files_on_disk().iter().flat_map(|file| &file.names);
     let mut directories: HashSet<_> = names.filter_map(|name| name.path.parent()).collect();
@@ -141,6 +144,6 @@ pub fn directories(tree: &Tree) -> HashSet<&Path> {
 
 /// Whether every name of a file is in one of these directories, and is not a link to elsewhere.
 pub fn lies_in(file: &TreeFile, directories: &HashSet<&Path>) -> bool {
-    let is_inside = |name: &Name| name.path.parent().is_some_and(|parent| directories.contains(parent));
+    let is_inside = |name: &TreeName| name.path.parent().is_some_and(|parent| directories.contains(parent));
     file.names.iter().all(|name| is_inside(name) && !name.path.is_symlink())
 }

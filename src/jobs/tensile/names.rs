@@ -11,7 +11,7 @@ pub const MANIFEST: &str = "TensileManifest.txt";
 const DATA_ENDINGS: &[&str] = &[".dat", ".dat.zlib", ".yaml"];
 const CODE_ENDINGS: &[&str] = &[".co", ".hsaco"];
 
-/// Empty for a name that is not text, as none of Tensile's is.
+/// It is empty for a name that is not text, as none of Tensile's is.
 pub fn file_name(path: &Path) -> &str {
     path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
 }
@@ -39,7 +39,7 @@ pub fn stem(name: &str) -> &str {
     DATA_ENDINGS.iter().chain(CODE_ENDINGS).find_map(|ending| name.strip_suffix(ending)).unwrap_or(name)
 }
 
-/// A stem without the settings that the loader tries after it.
+/// Cuts off settings such as `-xnack-`. The loader tries a name with each of them.
 pub fn without_settings(stem: &str) -> &str {
     &stem[..["-sramecc", "-xnack", ":"].iter().filter_map(|setting| stem.find(setting)).min().unwrap_or(stem.len())]
 }
@@ -49,7 +49,7 @@ pub fn gpu_of_file(name: &str) -> Option<Gpu> {
     gpu_named(name[start..].split(['.', '_']).next()?)
 }
 
-/// A GPU with the `:` before each feature written as `-`.
+/// Parses a GPU's name in which the `:` before each feature is written as `-`.
 pub fn gpu_named(name: &str) -> Option<Gpu> {
     name.starts_with("gfx").then(|| name.replace("-xnack", ":xnack").replace("-sramecc", ":sramecc").parse().ok())?
 }

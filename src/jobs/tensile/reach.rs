@@ -13,13 +13,10 @@ use crate::io::{AtPath, Input};
 use crate::sys::files;
 use crate::tree::TreeFile;
 
-/// Linux follows no more in one path.
-const MOST_LINKS: usize = 40;
-
-/// A file or symbolic link.
+/// A file or symbolic link of the tree, as far as pruning a library goes.
 pub struct LibraryFile<'a> {
     pub path: &'a Path,
-    /// `None` for a link.
+    /// It is `None` for a link.
     pub file: Option<&'a TreeFile>,
     /// The GPU that it is named for, if it is in a Tensile library.
     pub gpu: Option<Gpu>,
@@ -44,42 +41,49 @@ impl LibraryFile<'_> {
 }
 
 #[derive(Default)]
-pub struct Needed<'a> {
+pub struct NeededFiles<'a> {
     candidates: HashSet<&'a Path>,
-    /// Where the links that stay lead, each as a [`place`].
+    /// Where the links that stay lead, each as a [`entry_path`].
     link_targets: HashSet<PathBuf>,
 }
 
-impl Needed<'_> {
+impl NeededFiles<'_> {
     pub fn stays(&self, member: &LibraryFile) -> bool {
         !member.is_candidate || self.candidates.contains(member.path)
     }
 
     pub fn is_linked_to(&self, path: &Path) -> bool {
-        place(path).is_some_and(|place| self.link_targets.contains(&place))
+        entry_path(path).is_some_and(|entry_path| self.link_targets.contains(&entry_path))
     }
 }
 
 /// The candidates of one directory that nothing has led to yet, under their stems without settings.
-type Waiting<'m, 'a> = HashMap<&'m str, Vec<&'m LibraryFile<'a>>>;
+type WaitingFiles<'m, 'a> = HashMap<&'m str, Vec<&'m LibraryFile<'a>>>;
 
 struct CatalogueWalk<'m, 'a> {
     keep: &'m [Gpu],
-    /// By real directory.
-    waiting: HashMap<PathBuf, Waiting<'m, 'a>>,
+    /// The key is a directory's real path.
+    waiting: HashMap<PathBuf, WaitingFiles<'m, 'a>>,
     to_visit: Vec<&'m LibraryFile<'a>>,
-    /// Each real directory with a GPU whose files there turned out to be needed.
+    /// This has each other GPU whose files turned out to be needed, with the real directory that they are in.
     lenders: HashSet<(PathBuf, &'m str)>,
-    needed: Needed<'a>,
+    needed: NeededFiles<'a>,
 }
 
-pub fn needed<'a>(members: &[LibraryFile<'a>], keep: &[Gpu]) -> Result<Needed<'a>> {
-    let (candidates, to_visit): (Vec<_>, Vec<_>) = members.iter().partition(|member| member.is_candidate);
-    let mut search =
-        CatalogueWalk { keep, waiting: HashMap::new(), to_visit, lenders: HashSet::new(), needed: Needed::default() };
-    for member in candidates {
-        let [directory, _] = member.directories()?;
-        search.waiting.entry(directory).or_default().entry(key(member.name())).or_default().push(member);
+/// Finds the candidates that the other files lead to, directly or through further candidates.
+pub fn needed<'a>(members: &[LibraryFile<'a>], keep: &[Gpu]) -> Result<NeededFiles<'a>> {
+    let (candidates, to_visit): (Vec<&LibraryFile>, Vec<_>) = members.iter().partition(|member| member.is_candidate);
+    let mut search = CatalogueWalk {
+        keep,
+        waiting: HashMap::new(),
+        to_visit,
+        lenders: HashSet::new(),
+        needed: NeededFiles::default(),
+    };
+    for siblings in candidates.chunk_by(|one, next| one.path.parent() == next.path.parent()) {
+        let [directory, _] = siblings[0].directories()?;
+        let waiting = search.waiting.entry(directory).or_default();
+        siblings.iter().for_each(|member| waiting.entry(key(member.name())).or_default().push(member));
     }
     while let Some(member) = search.to_visit.pop().filter(|_| !search.waiting.is_empty()) {
         if member.file.is_none() {
@@ -97,8 +101,8 @@ pub fn needed<'a>(members: &[LibraryFile<'a>], keep: &[Gpu]) -> Result<Needed<'a
 
 impl<'m, 'a> CatalogueWalk<'m, 'a> {
     fn follow_link(&mut self, link: &LibraryFile) {
-        let next = |path: &PathBuf| place(&path.parent()?.join(fs::read_link(path).ok()?));
-        for target in std::iter::successors(place(link.path), next).skip(1).take(MOST_LINKS) {
+        let next = |path: &PathBuf| entry_path(&path.parent()?.join(fs::read_link(path).ok()?));
+        for target in std::iter::successors(entry_path(link.path), next).skip(1).take(files::MOST_LINKS) {
             let name = file_name(&target);
             self.claim(target.parent().unwrap_or(&target), Some(key(name)), &|member| member.name() == name);
             // A link that stands for a GPU's directory needs all that is in it.
@@ -110,7 +114,8 @@ impl<'m, 'a> CatalogueWalk<'m, 'a> {
     }
 
     fn read_catalogue(&mut self, member: &LibraryFile) -> Result<()> {
-        // The loader looks beside a link. Beside its target is where the user may believe that it looks.
+        // For a catalogue that is a link, the loader looks beside the link. The user may expect it to look beside the
+        // link's target, so files there stay too.
         let directories = member.directories()?;
         let waiting: Vec<_> = directories.iter().filter_map(|directory| self.waiting.get(directory)).collect();
         if waiting.is_empty() {
@@ -157,7 +162,7 @@ impl<'m, 'a> CatalogueWalk<'m, 'a> {
     }
 }
 
-/// Whether this is code whose name the loader makes up from a GPU's, so that no catalogue holds it.
+/// Whether the loader works out this file's name from the GPU's name, so that no catalogue mentions it.
 fn is_loaded_unnamed(name: &str) -> bool {
     is_code(name) && (!name.starts_with("Tensile") || (name.contains("fallback") && gpu_of_file(name).is_some()))
 }
@@ -170,8 +175,8 @@ fn real_directory(path: &Path) -> std::io::Result<PathBuf> {
     files::canonicalize(Path::new(".").join(path.parent().unwrap_or(path)))
 }
 
-/// The one spelling of a path, with its last part left as it is even if that is a link.
-fn place(path: &Path) -> Option<PathBuf> {
+/// Makes a path canonical, but leaves its last part as it is even if that is a link.
+fn entry_path(path: &Path) -> Option<PathBuf> {
     match path.file_name() {
         Some(name) => Some(real_directory(path).ok()?.join(name)),
         None => files::canonicalize(path).ok(),

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 pub const LIST_SEPARATOR: &str = ":";
 pub const LIST_SEPARATOR_NAME: &str = "colon";
 
-/// The variables that name a ROCm installation, and the place of one that none names.
+/// The variables that name a ROCm installation, and where one is if none is set.
 pub const ROCM_VARIABLES: &[&str] = &["ROCM_PATH"];
 pub const DEFAULT_ROCM: Option<&str> = Some("/opt/rocm");
 
@@ -32,8 +32,8 @@ pub fn program_name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
-/// Why no file can have this name, which holds no slash or zero byte.
-pub fn fault_in_name(_: &[u8]) -> Option<&'static str> {
+/// Says why the system does not allow this name for a file. The caller has ruled out slashes and zero bytes.
+pub fn why_name_is_forbidden(_: &[u8]) -> Option<&'static str> {
     None
 }
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, RenameFlags, Timespec, Timestamps, UTIME_OMIT};
 use rustix::io::Errno;
 
-use crate::sys::shared::Status;
+use crate::sys::shared::EntryStatus;
 
 /// In its methods, the empty path is the directory itself.
 #[derive(Clone)]
@@ -25,10 +25,10 @@ impl Directory {
     }
 
     /// A symbolic link at the path's end is not followed.
-    pub fn status(&self, path: &Path) -> io::Result<Status> {
+    pub fn status(&self, path: &Path) -> io::Result<EntryStatus> {
         let status = fs::statat(self.descriptor(), or_dot(path), AtFlags::SYMLINK_NOFOLLOW)?;
         let is_directory = FileType::from_raw_mode(status.st_mode).is_dir();
-        Ok(Status { is_directory, mode: status.st_mode & 0o7777, owner: (status.st_uid, status.st_gid) })
+        Ok(EntryStatus { is_directory, mode: status.st_mode & 0o7777, owner: (status.st_uid, status.st_gid) })
     }
 
     pub fn open_file(&self, path: &Path) -> io::Result<File> {

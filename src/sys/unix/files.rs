@@ -7,6 +7,7 @@ use std::os::fd::{AsFd, AsRawFd};
 pub use std::os::unix::fs::FileExt;
 use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use rustix::fs::{AtFlags, CWD, FallocateFlags, PROC_SUPER_MAGIC};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -14,11 +15,11 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 /// The system's own limit on a chain of symbolic links.
 pub const MOST_LINKS: usize = 40;
 
-/// It is equal for all names of one file, and for nothing else that exists at the same time.
+/// All names of one file have the same ID, and no two files have the same ID at the same time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct FileId(u64, u64);
 
-/// The functions here need a [`Metadata`] from this module, since the standard one lacks a file's identity on Windows.
+/// Use this instead of [`File::metadata`], whose answer lacks a file's identity on Windows.
 pub fn metadata_of(file: &File) -> io::Result<Metadata> {
     file.metadata()
 }
@@ -90,8 +91,10 @@ pub fn create_new(path: &Path, mode: u32) -> io::Result<File> {
 
 /// As [`create_new`], for a file that has no name until [`name_file`]. It is `None` where there are no such files.
 pub fn create_unnamed(directory: &Path, mode: u32) -> io::Result<Option<File>> {
+    // Naming the file takes `/proc`, which some sandboxes lack.
+    static HAS_PROC: OnceLock<bool> = OnceLock::new();
     match read_and_write(mode).custom_flags(libc::O_TMPFILE).open(directory) {
-        Ok(file) => Ok(descriptor_path(&file).exists().then_some(file)),
+        Ok(file) => Ok(HAS_PROC.get_or_init(|| descriptor_path(&file).exists()).then_some(file)),
         Err(error) if matches!(error.raw_os_error(), Some(libc::EOPNOTSUPP | libc::EISDIR)) => Ok(None),
         Err(error) => Err(error),
     }
@@ -163,7 +166,7 @@ pub fn is_lost_page(error: &io::Error) -> bool {
     error.raw_os_error() == Some(libc::EFAULT)
 }
 
-/// What Linux calls this error of the system's, if the system calls it something else.
+/// Gives Linux's words for an error, on a system that has other words for it.
 pub fn usual_wording(_: &io::Error) -> Option<&'static str> {
     None
 }

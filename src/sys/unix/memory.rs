@@ -52,7 +52,7 @@ pub fn most_mappings() -> usize {
 }
 
 /// Whether the system would refuse the little memory that a new thread needs. A signal handler may call this.
-pub(super) fn is_short() -> bool {
+pub(super) fn is_exhausted() -> bool {
     use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
     const PROBE: usize = 1 << 20;
     // SAFETY: the mapping is new, and nothing else ever refers to it.

@@ -16,6 +16,8 @@ const GROUP_ACCESS: u32 = 0o070;
 
 /// This is the limit that Linux sets on a list of extended attributes, and on each value.
 const LARGEST_ATTRIBUTE: usize = 64 << 10;
+/// Most fit in this, and both we and the kernel take a buffer of the size that we ask with.
+const USUAL_ATTRIBUTE: usize = 256;
 const ACCESS_ACL: &CStr = c"system.posix_acl_access";
 const DEFAULT_ACL: &CStr = c"system.posix_acl_default";
 /// These vouch for the old content, so they would be wrong on any other.
@@ -90,7 +92,9 @@ fn set_attribute(file: &File, (name, value): &(CString, Option<Vec<u8>>)) -> boo
     })
 }
 
-fn read_whole(read: impl FnOnce(&mut [u8]) -> rustix::io::Result<usize>) -> Option<Vec<u8>> {
-    let mut buffer = vec![0; LARGEST_ATTRIBUTE];
-    read(&mut buffer).ok().map(|len| buffer[..len].to_vec())
+fn read_whole(read: impl Fn(&mut [u8]) -> rustix::io::Result<usize>) -> Option<Vec<u8>> {
+    [USUAL_ATTRIBUTE, LARGEST_ATTRIBUTE].into_iter().find_map(|capacity| {
+        let mut buffer = vec![0; capacity];
+        read(&mut buffer).ok().map(|len| buffer[..len].to_vec())
+    })
 }

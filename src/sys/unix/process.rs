@@ -45,11 +45,11 @@ pub fn is_program(path: &Path) -> bool {
 }
 
 /// Chooses the program's `argv[0]`.
-pub fn call_it(command: &mut Command, name: &OsStr) {
+pub fn set_program_name(command: &mut Command, name: &OsStr) {
     command.arg0(name);
 }
 
-/// Whether the arguments need no response file. What reached us will very likely reach the next program.
+/// Whether the arguments need no response file. They fitted our own command line, so they very likely fit this one.
 pub fn fits_command_line(_: &Command) -> bool {
     true
 }
@@ -101,7 +101,7 @@ fn spawn_and_relay(command: &mut Command) -> io::Result<ExitStatus> {
     status
 }
 
-/// The child's process ID. Until there is one: 0, or minus the signal that came meanwhile.
+/// This is the child's process ID. Until the child starts it is 0, or the negated number of a signal that came early.
 static RELAY_TO: AtomicI32 = AtomicI32::new(0);
 
 /// Returns the action that the signal had. An ignored signal stays ignored, since the child inherits that (`nohup`).

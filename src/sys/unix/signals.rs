@@ -1,7 +1,7 @@
 //! Being told to stop, and faults that would end the process.
 //!
 //! A signal handler may take no lock and no memory. So handlers only write a byte to a pipe, and an ordinary thread
-//! that holds a [`Listener`] does the rest.
+//! that holds a [`StopListener`] does the rest.
 
 use std::ffi::{c_int, c_void};
 use std::io::{self, PipeReader, Read};
@@ -11,22 +11,22 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicI32};
 use std::{mem, ptr};
 
-pub use crate::sys::shared::Fault;
+pub use crate::sys::shared::MemoryFault;
 
 /// The signals with which a terminal or a build system stops a job.
 const INTERRUPTS: [c_int; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];
-/// This byte in the pipe is no signal's number.
+/// The pipe carries this for a failure, since no signal has that number.
 const FAILURE: c_int = 0;
 
 /// The listener's pipe, or -1 while there is none.
 static PIPE: AtomicI32 = AtomicI32::new(-1);
 static IS_STOPPING: AtomicBool = AtomicBool::new(false);
-static ON_FAULT: OnceLock<fn(Fault)> = OnceLock::new();
+static ON_FAULT: OnceLock<fn(MemoryFault)> = OnceLock::new();
 
 /// The reason why the process has to end.
-pub struct Stop(c_int);
+pub struct StopReason(c_int);
 
-impl Stop {
+impl StopReason {
     /// The process dies of its signal, or exits with status 1 after a failure.
     pub fn end_process(self) -> ! {
         if self.0 != FAILURE {
@@ -36,9 +36,9 @@ impl Stop {
     }
 }
 
-pub struct Listener(PipeReader);
+pub struct StopListener(PipeReader);
 
-impl Listener {
+impl StopListener {
     /// From now on an interrupt no longer ends the process by itself. There may be only one listener.
     pub fn start() -> io::Result<Self> {
         let (reader, writer) = io::pipe()?;
@@ -50,11 +50,11 @@ impl Listener {
         Ok(Self(reader))
     }
 
-    pub fn wait(mut self) -> Stop {
+    pub fn wait(mut self) -> StopReason {
         let mut byte = [FAILURE as u8];
         // The other end is never closed, so this does not fail.
         let _ = self.0.read_exact(&mut byte);
-        Stop(byte[0].into())
+        StopReason(byte[0].into())
     }
 }
 
@@ -91,7 +91,7 @@ pub fn hold_interrupts<T>(calls: impl FnOnce() -> T) -> T {
 
 /// Has a signal handler call `on_fault`. If that returns, the fault ends the process as it would have.
 /// A write past the limit on a file's size becomes an ordinary error.
-pub fn catch_faults(on_fault: fn(Fault)) {
+pub fn catch_faults(on_fault: fn(MemoryFault)) {
     extern "C" fn let_the_write_fail(_: c_int) {}
     ON_FAULT.get_or_init(|| on_fault);
     // SAFETY: a zeroed `sigaction` is valid, and both handlers have the signature that their flags call for.
@@ -112,8 +112,8 @@ extern "C" fn handle_fault(signal: c_int, info: &libc::siginfo_t, _: *mut c_void
     let was_refused_memory = io::Error::last_os_error().kind() == io::ErrorKind::OutOfMemory;
     let fault = match signal {
         // SAFETY: the kernel fills in the address for this signal.
-        libc::SIGBUS => Some(Fault::LostPage(unsafe { info.si_addr() }.addr())),
-        _ => (was_refused_memory || super::memory::is_short()).then_some(Fault::OutOfMemory),
+        libc::SIGBUS => Some(MemoryFault::LostPage(unsafe { info.si_addr() }.addr())),
+        _ => (was_refused_memory || super::memory::is_exhausted()).then_some(MemoryFault::OutOfMemory),
     };
     if let (Some(fault), Some(on_fault)) = (fault, ON_FAULT.get()) {
         on_fault(fault);

@@ -28,7 +28,7 @@ pub fn program_name(path: &Path) -> String {
     name.strip_suffix(".exe").unwrap_or(&name).to_owned()
 }
 
-pub fn fault_in_name(name: &[u8]) -> Option<&'static str> {
+pub fn why_name_is_forbidden(name: &[u8]) -> Option<&'static str> {
     let Ok(name) = str::from_utf8(name) else { return Some("on Windows a name must be Unicode") };
     let stem = name.split('.').next().unwrap_or_default().trim_end_matches(' ').to_ascii_uppercase();
     let port = stem.strip_prefix("COM").or(stem.strip_prefix("LPT"));

@@ -9,7 +9,7 @@ use windows_sys::Win32::Storage::FileSystem::{FILE_FLAG_OPEN_REPARSE_POINT, FILE
 use super::call::{open, set_read_only};
 use super::files;
 use super::metadata::system_time;
-use crate::sys::shared::Status;
+use crate::sys::shared::EntryStatus;
 
 #[derive(Clone)]
 pub struct Directory(PathBuf);
@@ -22,9 +22,9 @@ impl Directory {
         files::canonicalize(path).map(Self)
     }
 
-    pub fn status(&self, path: &Path) -> io::Result<Status> {
+    pub fn status(&self, path: &Path) -> io::Result<EntryStatus> {
         let found = files::symlink_metadata(self.0.join(path))?;
-        Ok(Status { is_directory: found.is_dir(), mode: files::mode(&found), owner: files::owner(&found) })
+        Ok(EntryStatus { is_directory: found.is_dir(), mode: files::mode(&found), owner: files::owner(&found) })
     }
 
     pub fn open_file(&self, path: &Path) -> io::Result<File> {

@@ -95,8 +95,8 @@ pub fn create_private_directory(path: &Path) -> io::Result<()> {
     fs::create_dir(path)
 }
 
-/// Windows replaces no file that is read-only, and not on every file system one that is open, as our own input is.
-/// But it moves such a file aside if all who have it open allow that.
+/// Windows does not replace a read-only file, and some file systems do not replace an open one, such as our own input.
+/// Such a file can still be moved aside, if all who have it open allow that.
 pub fn rename(from: &Path, to: &Path) -> io::Result<()> {
     match fs::rename(from, to) {
         Err(error) if error.kind() == ErrorKind::PermissionDenied && to.is_file() => {}
@@ -108,7 +108,7 @@ pub fn rename(from: &Path, to: &Path) -> io::Result<()> {
     replaced.inspect_err(|_| _ = fs::rename(&aside, to))
 }
 
-/// Has the file go when its last user closes it. That fails for a program that is running.
+/// Has the file deleted when its last user closes it. That fails for a program that is running.
 fn discard(path: &Path) -> io::Result<()> {
     if mode(&symlink_metadata(path)?) == 0o444 {
         set_read_only(path, false)?;

@@ -1,4 +1,4 @@
-//! What is known of a file. The standard library's answer lacks its identity, and takes no device.
+//! What is known of a file. The standard library does not tell a file's identity, and fails for a device.
 
 use std::fs::File;
 use std::io;
@@ -23,7 +23,7 @@ const SECONDS_BEFORE_1970: u64 = 11_644_473_600;
 pub struct FileId(u64, [u8; 16]);
 
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Kind {
+enum FileKind {
     File,
     Directory,
     /// A junction is one too.
@@ -35,7 +35,7 @@ enum Kind {
 
 #[derive(Clone, Default)]
 pub struct Metadata {
-    kind: Kind,
+    kind: FileKind,
     id: FileId,
     len: u64,
     names: u32,
@@ -45,15 +45,15 @@ pub struct Metadata {
 
 impl Metadata {
     pub fn is_file(&self) -> bool {
-        self.kind == Kind::File
+        self.kind == FileKind::File
     }
 
     pub fn is_dir(&self) -> bool {
-        self.kind == Kind::Directory
+        self.kind == FileKind::Directory
     }
 
     pub fn is_symlink(&self) -> bool {
-        self.kind == Kind::Symlink
+        self.kind == FileKind::Symlink
     }
 
     pub fn len(&self) -> u64 {
@@ -85,8 +85,8 @@ fn by_name(path: &Path, access: u32, flags: u32) -> io::Result<(Metadata, Option
     // Opening a named pipe, even to ask about it, would use up the connection that it waits for.
     let kind = match path::absolute(path).as_ref().map(|whole| whole.components().next()) {
         Ok(Some(Component::Prefix(prefix))) => match prefix.kind() {
-            Prefix::DeviceNS(name) if name.eq_ignore_ascii_case("pipe") => Some(Kind::Pipe),
-            Prefix::DeviceNS(name) if name.eq_ignore_ascii_case("con") => Some(Kind::Device),
+            Prefix::DeviceNS(name) if name.eq_ignore_ascii_case("pipe") => Some(FileKind::Pipe),
+            Prefix::DeviceNS(name) if name.eq_ignore_ascii_case("con") => Some(FileKind::Device),
             _ => None,
         },
         _ => None,
@@ -103,12 +103,12 @@ pub fn metadata_of(file: &File) -> io::Result<Metadata> {
     // SAFETY: the handle is open.
     match unsafe { GetFileType(handle) } {
         FILE_TYPE_DISK => {}
-        FILE_TYPE_PIPE => return Ok(Metadata { kind: Kind::Pipe, ..Metadata::default() }),
+        FILE_TYPE_PIPE => return Ok(Metadata { kind: FileKind::Pipe, ..Metadata::default() }),
         _ => return Ok(Metadata::default()),
     }
-    let (mut facts, mut long_id) = (BY_HANDLE_FILE_INFORMATION::default(), FILE_ID_INFO::default());
+    let (mut information, mut long_id) = (BY_HANDLE_FILE_INFORMATION::default(), FILE_ID_INFO::default());
     // SAFETY: the handle is open, and the buffer has the type that the call fills.
-    match checked(unsafe { GetFileInformationByHandle(handle, &mut facts) }) {
+    match checked(unsafe { GetFileInformationByHandle(handle, &mut information) }) {
         // Wine says this of a file that a Linux shell opened for us, which can still be read as a stream.
         Err(error) if has_code(&error, ERROR_INVALID_HANDLE) => return Ok(Metadata::default()),
         asked => asked?,
@@ -118,22 +118,23 @@ pub fn metadata_of(file: &File) -> io::Result<Metadata> {
     let has_long_id = unsafe { GetFileInformationByHandleEx(handle, FileIdInfo, buffer, size) } != 0;
     let joined = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
     // Only the long ID is unique on ReFS, and FAT has only the short one.
-    let short_id = u128::from(joined(facts.nFileIndexHigh, facts.nFileIndexLow)).to_le_bytes();
-    let id = FileId(facts.dwVolumeSerialNumber.into(), if has_long_id { long_id.FileId.Identifier } else { short_id });
-    let has = |attribute| facts.dwFileAttributes & attribute != 0;
+    let short_id = u128::from(joined(information.nFileIndexHigh, information.nFileIndexLow)).to_le_bytes();
+    let id =
+        FileId(information.dwVolumeSerialNumber.into(), if has_long_id { long_id.FileId.Identifier } else { short_id });
+    let has = |attribute| information.dwFileAttributes & attribute != 0;
     let kind = if has(FILE_ATTRIBUTE_REPARSE_POINT) && file.metadata()?.is_symlink() {
-        Kind::Symlink
+        FileKind::Symlink
     } else if has(FILE_ATTRIBUTE_DIRECTORY) {
-        Kind::Directory
+        FileKind::Directory
     } else {
-        Kind::File
+        FileKind::File
     };
-    let FILETIME { dwHighDateTime, dwLowDateTime } = facts.ftLastWriteTime;
+    let FILETIME { dwHighDateTime, dwLowDateTime } = information.ftLastWriteTime;
     Ok(Metadata {
         kind,
         id,
-        len: joined(facts.nFileSizeHigh, facts.nFileSizeLow),
-        names: facts.nNumberOfLinks,
+        len: joined(information.nFileSizeHigh, information.nFileSizeLow),
+        names: information.nNumberOfLinks,
         is_read_only: has(FILE_ATTRIBUTE_READONLY),
         written: joined(dwHighDateTime, dwLowDateTime),
     })
@@ -150,8 +151,8 @@ pub fn name_count(metadata: &Metadata) -> u64 {
 /// The mode that Linux usually gives such a file.
 pub fn mode(metadata: &Metadata) -> u32 {
     match metadata.kind {
-        Kind::Symlink => 0o777,
-        Kind::Directory => 0o755,
+        FileKind::Symlink => 0o777,
+        FileKind::Directory => 0o755,
         _ if metadata.is_read_only => 0o444,
         _ => 0o644,
     }
@@ -170,7 +171,7 @@ pub fn modified(metadata: &Metadata) -> (i64, u32) {
 pub use modified as changed;
 
 pub fn is_named_pipe(metadata: &Metadata) -> bool {
-    metadata.kind == Kind::Pipe
+    metadata.kind == FileKind::Pipe
 }
 
 pub(super) fn system_time(seconds: i64, nanoseconds: u32) -> io::Result<SystemTime> {

@@ -51,7 +51,7 @@ pub fn is_program(path: &Path) -> bool {
 }
 
 /// The standard library cannot choose `argv[0]` here. lld finds its flavour in any part of its name, such as the end.
-pub fn call_it(_: &mut Command, _name: &OsStr) {}
+pub fn set_program_name(_: &mut Command, _name: &OsStr) {}
 
 /// This errs on the safe side: every word may need quotes, and every quote or backslash an escape.
 pub fn fits_command_line(command: &Command) -> bool {

@@ -17,7 +17,7 @@ use windows_sys::Win32::System::Diagnostics::Debug::{
 };
 use windows_sys::Win32::System::Threading::{GetCurrentProcess, TerminateProcess};
 
-pub use crate::sys::shared::Fault;
+pub use crate::sys::shared::MemoryFault;
 
 const FAILURE: i32 = 1;
 
@@ -27,11 +27,11 @@ static HAS_LISTENER: AtomicBool = AtomicBool::new(false);
 static IS_CHILD_RUNNING: AtomicBool = AtomicBool::new(false);
 /// The threads that are within [`hold_interrupts`] share this lock.
 static HELD: RwLock<()> = RwLock::new(());
-static ON_FAULT: OnceLock<fn(Fault)> = OnceLock::new();
+static ON_FAULT: OnceLock<fn(MemoryFault)> = OnceLock::new();
 
-pub struct Stop(i32);
+pub struct StopReason(i32);
 
-impl Stop {
+impl StopReason {
     pub fn end_process(self) -> ! {
         // SAFETY: the handle stands for this process.
         unsafe { TerminateProcess(GetCurrentProcess(), self.0.cast_unsigned()) };
@@ -39,16 +39,16 @@ impl Stop {
     }
 }
 
-pub struct Listener(());
+pub struct StopListener(());
 
-impl Listener {
+impl StopListener {
     pub fn start() -> io::Result<Self> {
         HAS_LISTENER.store(true, SeqCst);
         Ok(Self(()))
     }
 
-    pub fn wait(self) -> Stop {
-        Stop(*STOP.wait())
+    pub fn wait(self) -> StopReason {
+        StopReason(*STOP.wait())
     }
 }
 
@@ -78,7 +78,7 @@ pub(super) fn leave_interrupts_to_child<T>(wait: impl FnOnce() -> T) -> T {
     result
 }
 
-pub fn catch_faults(on_fault: fn(Fault)) {
+pub fn catch_faults(on_fault: fn(MemoryFault)) {
     ON_FAULT.get_or_init(|| on_fault);
     // SAFETY: both handlers have the signature that the system calls, and last as long as the process.
     unsafe {
@@ -101,15 +101,15 @@ extern "system" fn handle_interrupt(event: u32) -> i32 {
         drop(finished);
         wait_for_the_end();
     }
-    Stop(STATUS_CONTROL_C_EXIT).end_process()
+    StopReason(STATUS_CONTROL_C_EXIT).end_process()
 }
 
 unsafe extern "system" fn handle_fault(exception: *mut EXCEPTION_POINTERS) -> i32 {
     // SAFETY: the system passes pointers that are valid during the call.
     let record = unsafe { &*(*exception).ExceptionRecord };
     let fault = match record.ExceptionCode {
-        EXCEPTION_IN_PAGE_ERROR => Some(Fault::LostPage(record.ExceptionInformation[1])),
-        STATUS_NO_MEMORY => Some(Fault::OutOfMemory),
+        EXCEPTION_IN_PAGE_ERROR => Some(MemoryFault::LostPage(record.ExceptionInformation[1])),
+        STATUS_NO_MEMORY => Some(MemoryFault::OutOfMemory),
         _ => None,
     };
     if let (Some(fault), Some(on_fault)) = (fault, ON_FAULT.get()) {
@@ -124,7 +124,7 @@ pub fn write_error(text: &str) {
 }
 
 pub fn exit_at_once() -> ! {
-    Stop(FAILURE).end_process()
+    StopReason(FAILURE).end_process()
 }
 
 pub fn wait_for_the_end() -> ! {

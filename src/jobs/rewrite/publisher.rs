@@ -12,7 +12,7 @@ use crate::tree::{self, Draft, TreeFile};
 /// Compares the whole of a new file with what it was meant to be.
 pub type ReadBack<'a> = &'a (dyn Fn(&[u8]) -> Result<()> + Sync);
 
-pub trait Place: Sync {
+pub trait Publisher: Sync {
     /// A reason why the file cannot change, whatever its new content.
     fn obstacle(&self, file: &TreeFile) -> Result<Option<&'static str>>;
 
@@ -61,7 +61,7 @@ impl OnDisk<'_> {
 
 const LINKED_ELSEWHERE: &str = "it has hard links elsewhere; name them too, or write a copy with -o";
 
-impl Place for OnDisk<'_> {
+impl Publisher for OnDisk<'_> {
     fn obstacle(&self, file: &TreeFile) -> Result<Option<&'static str>> {
         Ok(self.names_to_replace(file)?.is_none().then_some(LINKED_ELSEWHERE))
     }
