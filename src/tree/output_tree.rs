@@ -109,6 +109,8 @@ impl<'a> OutputTree<'a> {
     /// Symbolic links come after the files, so that none is written through. Directories get their modes last of all.
     pub fn finish(&self, is_left_out: impl Fn(&Path) -> bool) -> Result<()> {
         self.provisional.keep();
+        // The rest of the copy is completed before one of these is reported.
+        let mut special_file = None;
         for (name, metadata) in self.tree.others.iter().rev().filter(|(name, _)| !is_left_out(&name.path)) {
             let path = self.path_of(name);
             if metadata.is_symlink() {
@@ -120,10 +122,10 @@ impl<'a> OutputTree<'a> {
                     .and_then(|directory| Permissions::of(&name.path, metadata).give_to(&directory))
                     .at(&path)?;
             } else {
-                bail!("{}: a device, pipe or socket cannot be copied", quoted(&name.path));
+                special_file = Some(&name.path);
             }
         }
-        Ok(())
+        special_file.map_or(Ok(()), |path| bail!("{}: a device, pipe or socket cannot be copied", quoted(path)))
     }
 }
 
