@@ -60,9 +60,10 @@ impl TreeFile {
         })
     }
 
-    /// The same file, known only by these of its names.
+    /// The same file under other names. It clones none of the old, of which a wheel has one for each named member.
     pub fn with_names(&self, names: Vec<TreeName>) -> Self {
-        Self { names, ..self.clone() }
+        let (links, walked) = (Arc::clone(&self.links), Arc::clone(&self.walked));
+        Self { names, metadata: self.metadata.clone(), links, walked, storage: self.storage.clone() }
     }
 
     pub fn path(&self) -> &Path {

@@ -35,10 +35,10 @@ impl Wheel {
             }
             _ => return None,
         };
-        let members = zip.directory.members.iter().enumerate().map(|(index, member)| TreeFile {
-            names: vec![TreeName { path: file.path().join(&member.name), root: file.names[0].root, is_root: false }],
-            storage: Storage::Member { zip: Arc::clone(&zip), index, inflated: None },
-            ..file.clone()
+        let members = zip.directory.members.iter().enumerate().map(|(index, member)| {
+            let name = TreeName { path: file.path().join(&member.name), root: file.names[0].root, is_root: false };
+            let storage = Storage::Member { zip: Arc::clone(&zip), index, inflated: None };
+            TreeFile { storage, ..file.with_names(vec![name]) }
         });
         Some(Self { members: members.collect(), file: file.clone(), zip, is_wholly_chosen: true })
     }
