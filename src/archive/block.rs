@@ -34,7 +34,8 @@ impl ArchiveBlock {
         let compress = |&(stream, bytes): &(Stream, &[u8])| {
             budget.spend(codec::memory_to_compress(bytes.len(), effort), || codec::compress(stream, bytes, effort))
         };
-        let compressed = threads::map_largest_first(&segments, |(_, bytes)| bytes.len() as u64, compress);
+        let work = |&(stream, bytes): &(Stream, &[u8])| codec::work_to_compress(stream, bytes.len());
+        let compressed = threads::map_largest_first(&segments, work, compress);
         let compressed = compressed.into_iter().collect::<Result<Vec<_>>>()?;
 
         let mut payload = self.content_hash.to_le_bytes().to_vec();
@@ -72,7 +73,7 @@ impl ArchiveBlock {
         let budget = MemoryBudget::default();
         let results = threads::map_largest_first(
             &segments,
-            |(segment, _)| segment.size as u64,
+            |(segment, _)| segment.codec.work_to_decompress(segment.size, segment.compressed.len()),
             |&(CompressedSegment { stream, codec, size, compressed }, ref output)| {
                 budget
                     .spend(codec.memory_to_decompress(size), || codec.decompress(stream, compressed, &mut lock(output)))

@@ -3,6 +3,7 @@
 use fastrand::Rng;
 
 use super::block::ArchiveBlock;
+use super::codec::{self, Codec, CodecEffort};
 use super::frames::ArchiveFrameReader;
 use super::streams::{Stream, Streams};
 use super::wire::StreamWriter;
@@ -77,6 +78,22 @@ fn changed_segments_cause_errors_and_no_panic() {
         };
         assert!((0..24).filter(is_refused).count() > 12);
     }
+}
+
+/// Many small compressed bundles look like this: noise, but for short strings that recur far apart.
+#[test]
+fn a_segment_is_stored_only_if_lzma_gains_nothing_either() {
+    let mut rng = Rng::with_seed(3);
+    let mut bytes = Vec::from_iter((0..1_200_000).map(|_| rng.u8(..)));
+    let compress = |bytes: &[u8]| codec::compress(Stream::Bundles, bytes, CodecEffort::Default).unwrap();
+    assert_eq!(compress(&bytes).0, Codec::Stored);
+    for end in (64..bytes.len()).step_by(64) {
+        let start = rng.usize(..end - 16);
+        bytes.copy_within(start..start + 8, end - 8);
+    }
+    let (codec, compressed) = compress(&bytes);
+    assert_eq!(codec, Codec::Lzma);
+    assert!(compressed.len() < bytes.len() / 100 * 97);
 }
 
 /// A transform that the committed archive did not use could change unnoticed.

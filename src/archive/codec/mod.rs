@@ -19,6 +19,7 @@ const LARGEST_SEGMENT: usize = 96 << 20;
 const LARGEST_MODELLED: usize = 40 << 20;
 /// The encoder gives the model of bytes no larger segment, because it is slow.
 const MOST_MODELLED_BYTES: usize = 12 << 20;
+const DENSITY_SAMPLE: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CodecEffort {
@@ -48,6 +49,17 @@ impl Codec {
 
     pub fn memory_to_decompress(self, size: usize) -> usize {
         if matches!(self, ByteModel | CodeModel) { model::memory(size) } else { size }
+    }
+
+    /// Estimates the time to decompress a segment, as the number of bytes that a quick codec handles in that time.
+    pub fn work_to_decompress(self, size: usize, compressed_size: usize) -> u64 {
+        let (per_byte, per_compressed_byte) = match self {
+            Stored | Zstd => (1, 0),
+            Lzma | DeltaLzma => (1, 8),
+            ByteModel => (24, 600),
+            CodeModel => (10, 400),
+        };
+        per_byte * size as u64 + per_compressed_byte * compressed_size as u64
     }
 
     pub fn decompress(self, stream: Stream, compressed: &[u8], output: &mut [u8]) -> Result<()> {
@@ -83,6 +95,11 @@ pub fn segments(stream: Stream, bytes: &[u8], effort: CodecEffort) -> impl Itera
     bytes.chunks(bytes.len().div_ceil(count).max(1).next_multiple_of(4))
 }
 
+/// Estimates the time to compress a segment, in the unit of [`Codec::work_to_decompress`].
+pub fn work_to_compress(stream: Stream, size: usize) -> u64 {
+    size as u64 * if stream.family().is_some() { 8 } else { 24 }
+}
+
 pub fn memory_to_compress(size: usize, effort: CodecEffort) -> usize {
     let model = if effort == CodecEffort::Smallest { model::memory(size.min(LARGEST_MODELLED)) } else { 0 };
     size + lzma::memory_to_compress(size).max(model)
@@ -91,8 +108,7 @@ pub fn memory_to_compress(size: usize, effort: CodecEffort) -> usize {
 /// The result is never larger than `bytes`.
 pub fn compress(stream: Stream, bytes: &[u8], effort: CodecEffort) -> Result<(Codec, Vec<u8>)> {
     let quick = quickly_compressed(bytes)?;
-    // Trying harder on what is compressed already takes long and gains nothing.
-    let is_dense = bytes.len() > 1 << 20 && quick.len() > bytes.len() - bytes.len() / 50;
+    let is_dense = is_dense(stream, bytes, quick.len())?;
     let mut best = (Zstd, quick);
     let quick_size = best.1.len();
     let mut offer = |codec, compressed: Vec<u8>| {
@@ -119,6 +135,17 @@ pub fn compress(stream: Stream, bytes: &[u8], effort: CodecEffort) -> Result<(Co
         }
     }
     Ok(if best.1.len() < bytes.len() { best } else { (Stored, bytes.to_vec()) })
+}
+
+/// Whether a segment is compressed already, so that trying harder would take long and gain under 2%.
+fn is_dense(stream: Stream, bytes: &[u8], quick_size: usize) -> Result<bool> {
+    let gains_little = |size: usize, compressed: usize| compressed > size - size / 50;
+    if bytes.len() <= DENSITY_SAMPLE || !gains_little(bytes.len(), quick_size) {
+        return Ok(false);
+    }
+    // Small bundles of similar code share many short strings, which only LZMA finds.
+    let sample = &bytes[(bytes.len() - DENSITY_SAMPLE) / 2..][..DENSITY_SAMPLE];
+    Ok(gains_little(sample.len(), lzma::compress(stream, sample, LzmaSearch::Thorough)?.len()))
 }
 
 fn quickly_compressed(bytes: &[u8]) -> Result<Vec<u8>> {
