@@ -1,4 +1,4 @@
-//! A place to write whose writer may go back and change its mind.
+//! An output in which the writer may go back, overwrite and truncate.
 
 use std::io::{Cursor, Seek, Write};
 

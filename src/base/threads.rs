@@ -12,7 +12,7 @@ use rayon::prelude::*;
 /// Below this many bytes of light work, starting a thread costs more than it saves.
 const LEAST_SHARED: u64 = 256 << 10;
 
-/// Leave to run this many threads, for as long as `permits` live.
+/// Permission to run this many threads, for as long as `permits` live.
 pub struct Grant {
     pub threads: usize,
     pub permits: Box<dyn Any>,
@@ -29,7 +29,7 @@ pub fn allow(granter: impl Fn(usize) -> Grant + Send + Sync + 'static) {
     let _ = ThreadPoolBuilder::new().num_threads(1).use_current_thread().build_global();
 }
 
-/// Outside a pool, asking rayon would start its global one.
+/// How many threads share the current work. Outside a pool, asking rayon would start its global one.
 pub fn count() -> usize {
     rayon::current_thread_index().map_or(1, |_| rayon::current_num_threads())
 }

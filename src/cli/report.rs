@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::phrases::{grouped, printable};
 use crate::io::{is_standard_output, quoted};
-use crate::jobs::examine::Examined;
+use crate::jobs::examine::Examination;
 use crate::tree::TreeFile;
 
 pub const NO_CODE: &str = "no device code";
@@ -159,7 +159,7 @@ pub struct UnexaminedFiles<'a> {
 }
 
 impl<'a> UnexaminedFiles<'a> {
-    pub fn note<T>(&mut self, file: &'a TreeFile, Examined { result, blind_spot }: Examined<T>) -> Option<T> {
+    pub fn note<T>(&mut self, file: &'a TreeFile, Examination { result, blind_spot }: Examination<T>) -> Option<T> {
         let remark = match (blind_spot, &result) {
             (Some(reason), Some(_)) => Some(format!("part skipped: {reason}")),
             (Some(reason), None) => Some(format!("skipped: {reason}")),

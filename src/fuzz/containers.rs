@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::{bundle, host, replaced};
 use crate::formats::coff::Coff;
-use crate::formats::container::{self, DeviceCode, Expected, Found};
+use crate::formats::container::{self, DeviceCode, Expected, FoundCode};
 
 /// As in LLVM, the bundler writes out the zeros of a section that has none in the file.
 const MOST_ZEROS: u64 = 64 << 20;
@@ -26,7 +26,7 @@ pub fn offload_binary(file: &[u8]) {
 }
 
 /// The file with only the entries that `stays` picks by their IDs, and what it should hold.
-fn pruned(old: &Found, stays: impl Fn(&str) -> bool) -> Result<(Vec<u8>, Vec<Option<Expected>>)> {
+fn pruned(old: &FoundCode, stays: impl Fn(&str) -> bool) -> Result<(Vec<u8>, Vec<Option<Expected>>)> {
     let mut replacements = Vec::new();
     for code in &old.code {
         let kept = Vec::from_iter(code.ids().enumerate().filter(|(_, id)| stays(id)).map(|(index, _)| index));
@@ -45,7 +45,7 @@ mod tests {
     use super::super::{bundle_of, rewritten};
     use super::*;
 
-    fn images(found: &Found) -> Vec<(String, Vec<u8>)> {
+    fn images(found: &FoundCode) -> Vec<(String, Vec<u8>)> {
         let entries = found.code.iter().flat_map(|code| code.entries_in(code.stored));
         entries.map(|entry| (entry.id.to_owned(), entry.payload.to_vec())).collect()
     }

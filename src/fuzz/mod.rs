@@ -20,7 +20,7 @@ use crate::base::Source;
 use crate::formats::bundle::{BundleFile, Layout, binary, object};
 use crate::formats::code_object;
 use crate::formats::compressed::{Check, CompressedBundle, DEFAULT_LEVEL, Options, compress_to_vec};
-use crate::formats::container::{self, Expected, Found, Replacement};
+use crate::formats::container::{self, Expected, FoundCode, Replacement};
 use crate::formats::entry_id::{EntryId, find_conflict};
 use crate::formats::linker::{self, BuildId, KernelObject, LinkOptions, NamePool, OutputKind};
 use crate::formats::self_inflating::stream::{self, ImageStream};
@@ -98,7 +98,7 @@ pub fn host(file: &[u8]) {
 
 /// Replaces each piece of code that is not pinned with a bundle of the payload that `make` gives for its index.
 fn rewritten(
-    old: &Found,
+    old: &FoundCode,
     make: impl Fn(usize) -> Option<Vec<u8>>,
     compress: bool,
 ) -> Result<(Vec<u8>, Vec<Option<Expected>>)> {
@@ -112,7 +112,7 @@ fn rewritten(
 
 /// The new file, and what it should hold.
 fn replaced<'a>(
-    old: &'a Found,
+    old: &'a FoundCode,
     replacements: Vec<Option<Replacement<'a>>>,
 ) -> Result<(Vec<u8>, Vec<Option<Expected>>)> {
     let expectations = replacements.iter().map(|new| new.as_ref().map(|new| new.expected)).collect();

@@ -1,21 +1,21 @@
-//! `compress`.
+//! `compress`: which device code may be compressed for the runtimes that will load it.
 
 use std::path::Path;
 
 use anyhow::Result;
 
-use super::rewrite::{self, Change, Decision, Destination, OtherChanges, Outcome, Report, Request};
+use super::rewrite::{self, Change, Decision, Destination, FileReport, OtherChanges, Outcome, RewriteRequest};
 use super::runtimes::{FileRuntimes, Runtimes};
 use super::tensile;
 use crate::base::Source;
 use crate::formats::compressed::{Check, Format};
-use crate::formats::container::{CodeSpace, DeviceCode, Effort, Found, Replacement};
+use crate::formats::container::{CodeSpace, DeviceCode, Effort, FoundCode, Replacement};
 use crate::formats::runtime::{Platform, Storage, Support, Verdict};
 use crate::settings::Settings;
 use crate::tree::TreeFile;
 
 #[derive(Clone, Debug, Default)]
-pub struct Compressing {
+pub struct CompressionRules {
     /// With `smallest`, what is compressed already is compressed again.
     pub effort: Effort,
     /// Put bare code objects into bundles, after which they are no longer ELF files.
@@ -25,14 +25,14 @@ pub struct Compressing {
     pub runtimes: Runtimes,
 }
 
-impl Compressing {
+impl CompressionRules {
     pub fn from_settings(settings: &Settings) -> Self {
         let effort = Effort { smallest: settings.smallest, ..Effort::default() };
         Self { effort, wrap: false, self_inflating: false, runtimes: Runtimes::from_settings(settings) }
     }
 }
 
-pub fn compress(request: &Request, compression: &Compressing) -> Result<Vec<Report>> {
+pub fn compress(request: &RewriteRequest, compression: &CompressionRules) -> Result<Vec<FileReport>> {
     let (is_conversion, directories) = (is_conversion(request), tensile::directories(request.tree));
     let may_wrap = |file: &TreeFile| (is_conversion && !file.is_in_wheel()) || tensile::lies_in(file, &directories);
     rewrite::rewrite_all(request, &Compress { compression, may_wrap: &may_wrap }, &OtherChanges::default())
@@ -40,39 +40,43 @@ pub fn compress(request: &Request, compression: &Compressing) -> Result<Vec<Repo
 
 /// Compresses a file that was just built, under every rule of `fatlink compress`. A copy is written only if the
 /// outcome is [`Outcome::Rewritten`].
-pub fn compress_file(path: &Path, copy: Option<&Path>, compression: &Compressing) -> Result<Outcome> {
+pub fn compress_file(path: &Path, copy: Option<&Path>, compression: &CompressionRules) -> Result<Outcome> {
     let destination = copy.map_or(Destination::InPlace { sync: false }, Destination::Copy);
     let change = Compress { compression, may_wrap: &|_| false };
-    rewrite::rewrite(&TreeFile::at(path)?, &change, destination, &|_| ()).map(|done| done.outcome)
+    rewrite::rewrite(&TreeFile::at(path)?, &change, destination, &|_| ()).map(|result| result.outcome)
 }
 
 /// Whether the user named one file and the file to make of it. The original then stays for whatever reads it as ELF.
-fn is_conversion(Request { tree, output, .. }: &Request) -> bool {
+fn is_conversion(RewriteRequest { tree, output, .. }: &RewriteRequest) -> bool {
     let names_a_directory = |path: &Path| path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/");
     matches!(&tree.roots[..], [only] if !only.is_dir()) && output.is_some_and(|output| !names_a_directory(output))
 }
 
 struct Compress<'a> {
-    compression: &'a Compressing,
-    /// Whether a bare code object is known to go to HIP alone, even without the user's word.
+    compression: &'a CompressionRules,
+    /// Whether a file's bare code object is known to be read by HIP alone, so that it needs no `--wrap`.
     may_wrap: &'a (dyn Fn(&TreeFile) -> bool + Sync),
 }
 
 struct CompressionSummary {
     runtimes: FileRuntimes,
     wraps: bool,
-    room: CodeSpace,
+    code_space: CodeSpace,
 }
 
 impl Change for Compress<'_> {
     type FileSummary = CompressionSummary;
 
-    fn study(&self, file: &TreeFile, found: &Found) -> Result<CompressionSummary> {
+    fn summarise(&self, file: &TreeFile, found: &FoundCode) -> Result<CompressionSummary> {
         let wraps = self.compression.wrap || (self.may_wrap)(file);
-        Ok(CompressionSummary { runtimes: self.compression.runtimes.of_file(found)?, wraps, room: found.code_space() })
+        Ok(CompressionSummary {
+            runtimes: self.compression.runtimes.of_file(found)?,
+            wraps,
+            code_space: found.code_space(),
+        })
     }
 
-    fn screen(&self, summary: &CompressionSummary, code: &DeviceCode) -> Option<Decision<'static>> {
+    fn decide_cheaply(&self, summary: &CompressionSummary, code: &DeviceCode) -> Option<Decision<'static>> {
         match self.compression.effort.strip_debug {
             false if code.form.is_in_stream() => Some(Decision::Keep),
             false if self.streams(code) => code.stream_obstacle.as_deref().map(|why| Decision::Decline(why.to_owned())),
@@ -114,7 +118,7 @@ impl Change for Compress<'_> {
 
     fn inflated_at_start(&self, summary: &CompressionSummary, code: &DeviceCode, is_replaced: bool) -> u64 {
         // A bundle file is inflated only when a program asks for it.
-        let is_registered = summary.room != CodeSpace::WholeFile && code.form.storage(code).is_bundle();
+        let is_registered = summary.code_space != CodeSpace::WholeFile && code.form.storage(code).is_bundle();
         let is_inflated = (is_replaced || code.is_compressed()) && summary.runtimes.of(code).may_inflate_at_start();
         if is_registered && is_inflated { code.raw_size } else { 0 }
     }
@@ -155,7 +159,7 @@ impl Compress<'_> {
         Some(Decision::Decline(reason))
     }
 
-    /// For code that stays plain or stays compressed. Dropping its DWARF needs no newer runtime.
+    /// Drops the DWARF of code that stays plain or stays compressed. That needs no newer runtime.
     fn strip(&self, code: &DeviceCode, why_not_compress: Option<Decision<'static>>) -> Result<Decision<'static>> {
         let content = code.content(Check::Damage)?;
         let payloads = code.payloads(&content, self.compression.effort)?;

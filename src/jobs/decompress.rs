@@ -2,11 +2,11 @@
 
 use anyhow::Result;
 
-use super::rewrite::{Change, Decision, OtherChanges, Report, Request, rewrite_all};
-use crate::formats::container::{CodeSpace, DeviceCode, Found};
+use super::rewrite::{Change, Decision, FileReport, OtherChanges, RewriteRequest, rewrite_all};
+use crate::formats::container::{CodeSpace, DeviceCode, FoundCode};
 use crate::tree::TreeFile;
 
-pub fn decompress(request: &Request) -> Result<Vec<Report>> {
+pub fn decompress(request: &RewriteRequest) -> Result<Vec<FileReport>> {
     rewrite_all(request, &Decompress, &OtherChanges::default())
 }
 
@@ -15,11 +15,11 @@ struct Decompress;
 impl Change for Decompress {
     type FileSummary = CodeSpace;
 
-    fn study(&self, _: &TreeFile, found: &Found) -> Result<CodeSpace> {
+    fn summarise(&self, _: &TreeFile, found: &FoundCode) -> Result<CodeSpace> {
         Ok(found.code_space())
     }
 
-    fn screen(&self, space: &CodeSpace, code: &DeviceCode) -> Option<Decision<'static>> {
+    fn decide_cheaply(&self, space: &CodeSpace, code: &DeviceCode) -> Option<Decision<'static>> {
         match space {
             _ if !code.is_compressed() => Some(Decision::Keep),
             _ if code.form.is_in_stream() => None,

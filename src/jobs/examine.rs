@@ -2,11 +2,11 @@
 
 use anyhow::Result;
 
-use crate::formats::container::{self, Found};
+use crate::formats::container::{self, FoundCode};
 use crate::io::{AtPath, Input};
 use crate::tree::TreeFile;
 
-pub struct Examined<T> {
+pub struct Examination<T> {
     /// This is `None` for a file in which no device code was found.
     pub result: Option<T>,
     /// Why the file may have device code that was not found.
@@ -14,12 +14,12 @@ pub struct Examined<T> {
 }
 
 /// Gives `work` the device code that the file's tables lead to, unless there is none. Errors name the file.
-pub fn with_code<T>(file: &TreeFile, work: impl FnOnce(&Input, &Found) -> Result<T>) -> Result<Option<T>> {
+pub fn with_code<T>(file: &TreeFile, work: impl FnOnce(&Input, &FoundCode) -> Result<T>) -> Result<Option<T>> {
     examine(file, container::find, work).map(|examined| examined.result)
 }
 
 /// As [`with_code`], with embedded code too.
-pub fn with_all_code<T>(file: &TreeFile, work: impl FnOnce(&Input, &Found) -> Result<T>) -> Result<Examined<T>> {
+pub fn with_all_code<T>(file: &TreeFile, work: impl FnOnce(&Input, &FoundCode) -> Result<T>) -> Result<Examination<T>> {
     examine(file, container::find_all, work)
 }
 
@@ -29,23 +29,23 @@ pub fn blind_spot(file: &TreeFile) -> Result<Option<&'static str>> {
     if !file.metadata.is_file() {
         return Ok(None);
     }
-    let Examined { result, blind_spot } = with_all_code(file, |_, _| Ok(container::EMBEDDED))?;
+    let Examination { result, blind_spot } = with_all_code(file, |_, _| Ok(container::EMBEDDED))?;
     Ok(result.or(blind_spot))
 }
 
 fn examine<T>(
     file: &TreeFile,
-    find: fn(&[u8]) -> Result<Found<'_>>,
-    work: impl FnOnce(&Input, &Found) -> Result<T>,
-) -> Result<Examined<T>> {
+    find: fn(&[u8]) -> Result<FoundCode<'_>>,
+    work: impl FnOnce(&Input, &FoundCode) -> Result<T>,
+) -> Result<Examination<T>> {
     let start = file.start(container::SNIFF_SIZE)?;
     if file.metadata.is_file() && !container::may_hold_code(&start) {
-        return Ok(Examined { result: None, blind_spot: container::blind_spot(&start) });
+        return Ok(Examination { result: None, blind_spot: container::blind_spot(&start) });
     }
     let input = file.open()?;
     let examined = find(&input).and_then(|found| {
         let result = (!found.code.is_empty()).then(|| work(&input, &found)).transpose()?;
-        Ok(Examined { result, blind_spot: found.blind_spot })
+        Ok(Examination { result, blind_spot: found.blind_spot })
     });
     // What looks like damage may be a file that is still being written.
     examined.or_else(|error| input.ensure_unchanged().and(Err(error))).at(file.path())

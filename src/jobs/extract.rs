@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
-use super::examine::{Examined, with_all_code};
+use super::examine::{Examination, with_all_code};
 use super::follow::follow;
 use super::holder_index::HolderIndexes;
 use crate::base::release;
@@ -28,7 +28,7 @@ const LONGEST_PART: usize = 40;
 const MOST_DRAFTS: usize = 256;
 
 #[derive(Default)]
-pub struct Extracted {
+pub struct ExtractResult {
     pub files: Vec<PathBuf>,
     pub bytes: u64,
     /// All targets of the file, whether they were asked for or not.
@@ -44,9 +44,9 @@ pub fn extract(
     made: &ProvisionalChanges,
     indexes: &HolderIndexes,
     progress: Progress,
-) -> Result<Examined<Extracted>> {
+) -> Result<Examination<ExtractResult>> {
     with_all_code(file, |input, found| {
-        let mut extractor = Extractor { stem, gpus, made, extracted: Extracted::default() };
+        let mut extractor = Extractor { stem, gpus, made, extracted: ExtractResult::default() };
         extractor.write_all(input, found.code.iter().enumerate(), progress)?;
         let Some(followed) = follow(file, found, indexes)? else { return Ok(extractor.extracted) };
         followed.absence().map_or(Ok(()), |absence| bail!(absence))?;
@@ -65,7 +65,7 @@ struct Extractor<'a> {
     stem: &'a Path,
     gpus: &'a [Gpu],
     made: &'a ProvisionalChanges,
-    extracted: Extracted,
+    extracted: ExtractResult,
 }
 
 /// The entries to write out of one bundle.

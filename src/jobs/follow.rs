@@ -8,7 +8,7 @@ use anyhow::Result;
 use memchr::memmem;
 
 use super::holder_index::{HolderIndex, HolderIndexes};
-use crate::formats::container::{DeviceCode, Found, HeldCode, Reference};
+use crate::formats::container::{DeviceCode, FoundCode, HeldCode, Reference};
 use crate::formats::gpu::Gpu;
 use crate::io::quoted;
 use crate::sys::text::{path_from_bytes, to_bytes};
@@ -34,7 +34,7 @@ impl Holder {
 }
 
 /// What a file's references lead to.
-pub struct Followed {
+pub struct HeldElsewhere {
     /// What to call one of the holders.
     pub noun: &'static str,
     /// Where they were looked for.
@@ -45,7 +45,7 @@ pub struct Followed {
     pub lost: Vec<PathBuf>,
 }
 
-impl Followed {
+impl HeldElsewhere {
     /// What to say if no holder was found.
     pub fn absence(&self) -> Option<String> {
         let searched = Vec::from_iter(self.searched.iter().map(|path| quoted(path))).join(" or ");
@@ -62,7 +62,7 @@ impl Followed {
 }
 
 /// Gives `None` for a file with no references.
-pub fn follow(file: &TreeFile, found: &Found, indexes: &HolderIndexes) -> Result<Option<Followed>> {
+pub fn follow(file: &TreeFile, found: &FoundCode, indexes: &HolderIndexes) -> Result<Option<HeldElsewhere>> {
     let numbered = found.code.iter().enumerate();
     let references = Vec::from_iter(numbered.filter_map(|(index, code)| Some((index, code.reference.as_ref()?))));
     let Some(search) = references.first().map(|(_, reference)| &*reference.search) else { return Ok(None) };
@@ -86,7 +86,7 @@ pub fn follow(file: &TreeFile, found: &Found, indexes: &HolderIndexes) -> Result
     // Several paths may be tried for one holder, and it need lie at only one of them.
     lost.retain(|path| met_names.insert(path.file_name().map(ToOwned::to_owned)));
     let searched = search.paths.iter().map(|pattern| path_from_bytes(pattern)).collect();
-    Ok(Some(Followed { noun: search.noun, searched, holders, lost }))
+    Ok(Some(HeldElsewhere { noun: search.noun, searched, holders, lost }))
 }
 
 /// A path with any other name may be no more than a fallback.

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 
 use crate::formats::bundle::EntryRow;
-use crate::formats::container::{CodeSpace, DeviceCode, Found};
+use crate::formats::container::{CodeSpace, DeviceCode, FoundCode};
 use crate::formats::entry_id::EntryId;
 use crate::formats::gpu::Gpu;
 
@@ -47,7 +47,7 @@ pub struct PruningSummary {
 }
 
 impl PruningSummary {
-    pub fn of(found: &Found, keep: &[Gpu]) -> Result<Self> {
+    pub fn of(found: &FoundCode, keep: &[Gpu]) -> Result<Self> {
         let summary = Self::unjudged(found).judged(keep);
         // Embedded code takes a search to find, and matters only if the file would otherwise keep nothing.
         if !summary.keeps_nothing {
@@ -57,7 +57,7 @@ impl PruningSummary {
     }
 
     /// Fills in only what does not depend on `--keep`. [`Self::judged`] does the rest.
-    pub fn unjudged(found: &Found) -> Self {
+    pub fn unjudged(found: &FoundCode) -> Self {
         let is_for_host = |row: &EntryRow| row.size > 0 && EntryId::parse(&row.id).is_host();
         let mut owners: BTreeMap<_, Vec<_>> = BTreeMap::new();
         let owned = found.owners().into_iter().zip(&found.code);

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::examine::{Examined, with_all_code};
+use super::examine::{Examination, with_all_code};
 use super::follow::follow;
 use super::holder_index::HolderIndexes;
 use crate::formats::container::DeviceCode;
@@ -29,18 +29,20 @@ pub struct ListedEntry {
 }
 
 #[derive(Default)]
-pub struct Listed {
+pub struct ListResult {
     pub entries: Vec<ListedEntry>,
     /// If the file refers to others for its code, this names them, or says that they are missing.
     pub whereabouts: Option<String>,
 }
 
 /// Code in another file of the same tree is left to the listing of that file, so that totals count it once.
-pub fn list(file: &TreeFile, indexes: &HolderIndexes) -> Result<Examined<Listed>> {
+pub fn list(file: &TreeFile, indexes: &HolderIndexes) -> Result<Examination<ListResult>> {
     with_all_code(file, |_, found| {
         let own = found.code.iter().enumerate().flat_map(|(bundle, code)| entries_of(bundle, code, None));
         let mut entries = Vec::from_iter(own);
-        let Some(followed) = follow(file, found, indexes)? else { return Ok(Listed { entries, whereabouts: None }) };
+        let Some(followed) = follow(file, found, indexes)? else {
+            return Ok(ListResult { entries, whereabouts: None });
+        };
         let (noun, absence, mut paths) = (followed.noun, followed.absence(), Vec::new());
         for holder in followed.holders {
             let holder = holder?;
@@ -51,7 +53,7 @@ pub fn list(file: &TreeFile, indexes: &HolderIndexes) -> Result<Examined<Listed>
         entries.sort_by_key(|entry| entry.bundle);
         let plural = if paths.len() == 1 { "" } else { "s" };
         let presence = format!("its device code is in the {noun}{plural} {}", paths.join(", "));
-        Ok(Listed { entries, whereabouts: absence.or(Some(presence)) })
+        Ok(ListResult { entries, whereabouts: absence.or(Some(presence)) })
     })
 }
 

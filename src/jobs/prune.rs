@@ -9,38 +9,40 @@ use anyhow::{Context, Result, bail, ensure};
 use super::examine::with_all_code;
 use super::keep::{PruningSummary, is_spare, refusal, serves_any, surely_serves};
 use super::loose_files::{self, LooseFiles};
-use super::rewrite::{Change, Decision, OtherChanges, Report, Request, Variant, rewrite_all, rewrite_variants};
+use super::rewrite::{
+    Change, Decision, FileReport, OtherChanges, RewriteRequest, Variant, rewrite_all, rewrite_variants,
+};
 use super::{holders, tensile};
 use crate::base::memory::ok_unless_exhausted;
-use crate::formats::container::{DeviceCode, Found};
+use crate::formats::container::{DeviceCode, FoundCode};
 use crate::formats::entry_id::EntryId;
 use crate::formats::gpu::Gpu;
 use crate::io::quoted;
 use crate::tree::{Tree, TreeFile};
 
-pub struct Pruned {
-    pub reports: Vec<Report>,
+pub struct PruneResult {
+    pub reports: Vec<FileReport>,
     /// The GPUs to keep that nothing in the files runs on.
     pub unserved: Vec<Gpu>,
 }
 
 /// `delete_files` extends what is done in a Tensile directory to every file that is nothing but other GPUs' code.
-pub fn prune(request: &Request, keep: &[Gpu], delete_files: bool) -> Result<Pruned> {
+pub fn prune(request: &RewriteRequest, keep: &[Gpu], delete_files: bool) -> Result<PruneResult> {
     let (other_changes, unserved) = plan(request.tree, &survey(request.tree)?, keep, delete_files)?;
-    Ok(Pruned { reports: rewrite_all(request, &Prune { keep, delete_files }, &other_changes)?, unserved })
+    Ok(PruneResult { reports: rewrite_all(request, &Prune { keep, delete_files }, &other_changes)?, unserved })
 }
 
 /// The copy for one GPU.
 pub struct PrunedCopy {
     pub gpu: Gpu,
     pub output: PathBuf,
-    pub pruned: Pruned,
+    pub pruned: PruneResult,
 }
 
 /// Writes a copy below `directory` for each of `gpus`, or for each GPU in the files if that is empty. A GPU that is
 /// refused does not stop the others.
 pub fn prune_each(
-    request: &Request,
+    request: &RewriteRequest,
     directory: &Path,
     gpus: &[Gpu],
     delete_files: bool,
@@ -65,7 +67,7 @@ pub fn prune_each(
             Ok((others, unserved)) => {
                 // The slash makes the output a directory, even where there is only one file to put in it.
                 let output = directory.join(name + "/");
-                copies.push(PrunedCopy { gpu, output, pruned: Pruned { reports: Vec::new(), unserved } });
+                copies.push(PrunedCopy { gpu, output, pruned: PruneResult { reports: Vec::new(), unserved } });
                 other_changes.push(others);
             }
             Err(refusal) => note_refusal(refusal),
@@ -139,11 +141,11 @@ impl Prune<'_> {
 impl Change for Prune<'_> {
     type FileSummary = PruningSummary;
 
-    fn study(&self, _: &TreeFile, found: &Found) -> Result<PruningSummary> {
+    fn summarise(&self, _: &TreeFile, found: &FoundCode) -> Result<PruningSummary> {
         PruningSummary::of(found, self.keep)
     }
 
-    fn screen(&self, file: &PruningSummary, code: &DeviceCode) -> Option<Decision<'static>> {
+    fn decide_cheaply(&self, file: &PruningSummary, code: &DeviceCode) -> Option<Decision<'static>> {
         if file.keeps_nothing {
             let advice = match (file.may_be_deleted, self.delete_files) {
                 (true, false) => "; to delete such files, add --delete-files",

@@ -5,14 +5,14 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::examine::{self, Examined};
-use super::rewrite::{Change, Decision, Done, OtherChanges, Outcome, Report, Request, rewrite_all};
+use super::examine::{self, Examination};
+use super::rewrite::{Change, Decision, FileReport, FileResult, OtherChanges, Outcome, RewriteRequest, rewrite_all};
 use super::runtimes::{FileRuntimes, Runtimes};
 use super::verify::entry_fault;
 use crate::formats::bundle::Entry;
 use crate::formats::code_object::{self, Target};
 use crate::formats::compressed::Check;
-use crate::formats::container::{self, CodeSpace, DeviceCode, Effort, Found};
+use crate::formats::container::{self, CodeSpace, DeviceCode, Effort, FoundCode};
 use crate::formats::entry_id::EntryId;
 use crate::formats::gpu::Gpu;
 use crate::formats::runtime::Support;
@@ -25,16 +25,22 @@ pub struct EntryChoice {
     /// It may be left out where only one bundle has code for the GPU.
     pub bundle: Option<usize>,
     pub gpu: Gpu,
+    pub allow_missing_kernels: bool,
 }
 
 /// The request must name one file, and it is an error if that file cannot be changed.
-pub fn replace(request: &Request, choice: &EntryChoice, code: &Path, runtimes: &Runtimes) -> Result<Vec<Report>> {
+pub fn replace(
+    request: &RewriteRequest,
+    choice: &EntryChoice,
+    code: &Path,
+    runtimes: &Runtimes,
+) -> Result<Vec<FileReport>> {
     let file = match &request.tree.files[..] {
         [file] if file.is_named() => file,
         _ => bail!("name one file: not a directory, and in a wheel its member, as in WHEEL/MEMBER"),
     };
     let code = Input::open(code)?;
-    let Examined { result, blind_spot } = examine::with_all_code(file, |_, found| {
+    let Examination { result, blind_spot } = examine::with_all_code(file, |_, found| {
         let (bundle, _) = choice.find_in(found)?;
         found.code[bundle].pinned.as_ref().map_or(Ok(()), |reason| bail!("{reason}"))
     })?;
@@ -45,17 +51,17 @@ pub fn replace(request: &Request, choice: &EntryChoice, code: &Path, runtimes: &
 }
 
 /// The wheel around a file may have to stay as it is, even where the file could change.
-fn ensure_not_skipped(Report { path, done, .. }: &Report) -> Result<()> {
-    match done {
-        Ok(Done { outcome: Outcome::Skipped(reason), .. }) => Err(anyhow!(reason.clone())).at(path),
-        Ok(Done { wheel: Some(wheel), .. }) => wheel.members.iter().try_for_each(ensure_not_skipped),
+fn ensure_not_skipped(FileReport { path, result, .. }: &FileReport) -> Result<()> {
+    match result {
+        Ok(FileResult { outcome: Outcome::Skipped(reason), .. }) => Err(anyhow!(reason.clone())).at(path),
+        Ok(FileResult { wheel: Some(wheel), .. }) => wheel.members.iter().try_for_each(ensure_not_skipped),
         _ => Ok(()),
     }
 }
 
 impl EntryChoice {
     /// Returns the indices of the bundle and of the entry.
-    fn find_in(&self, found: &Found) -> Result<(usize, usize)> {
+    fn find_in(&self, found: &FoundCode) -> Result<(usize, usize)> {
         // A file whose code lies in other files is refused, with a reason that names them.
         if let Some(reason) = found.code.iter().find_map(|code| code.reference.as_ref().and(code.pinned.as_ref())) {
             bail!("{reason}");
@@ -107,9 +113,9 @@ struct ChosenEntry {
 
 impl Change for Replace<'_> {
     type FileSummary = ChosenEntry;
-    const IS_DEMAND: bool = true;
+    const SKIPPING_IS_AN_ERROR: bool = true;
 
-    fn study(&self, _: &TreeFile, found: &Found) -> Result<ChosenEntry> {
+    fn summarise(&self, _: &TreeFile, found: &FoundCode) -> Result<ChosenEntry> {
         let (bundle, entry) = self.choice.find_in(found)?;
         Ok(ChosenEntry {
             address: (&raw const found.code[bundle]).addr(),
@@ -119,7 +125,7 @@ impl Change for Replace<'_> {
         })
     }
 
-    fn screen(&self, chosen: &ChosenEntry, code: &DeviceCode) -> Option<Decision<'static>> {
+    fn decide_cheaply(&self, chosen: &ChosenEntry, code: &DeviceCode) -> Option<Decision<'static>> {
         match std::ptr::from_ref(code).addr() == chosen.address {
             true => code.pinned.clone().map(Decision::Decline),
             false => Some(Decision::Keep),
@@ -135,7 +141,7 @@ impl Change for Replace<'_> {
         }
         let misfit = || format!("{} cannot take the place of {}", quoted(self.code.path()), old.id);
         ensure_fits(old, self.code).with_context(misfit)?;
-        if chosen.has_host_code {
+        if chosen.has_host_code && !self.choice.allow_missing_kernels {
             ensure_keeps_kernels(old.payload, self.code).with_context(misfit)?;
         }
         if let (Ok(old), Ok(new)) = (Target::read(old.payload), Target::read(self.code))
@@ -155,7 +161,10 @@ impl Change for Replace<'_> {
 fn ensure_keeps_kernels(old: &[u8], new: &[u8]) -> Result<()> {
     let Ok(expected) = code_object::kernel_names(old) else { return Ok(()) };
     match expected.difference(&code_object::kernel_names(new)?).next() {
-        Some(name) => bail!("it lacks the kernel {}, which the host code may launch", name.escape_ascii()),
+        Some(name) => bail!(
+            "it lacks the kernel {}, which the host code may launch; if that is meant, add --allow-missing-kernels",
+            name.escape_ascii()
+        ),
         None => Ok(()),
     }
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::formats::container::{DeviceCode, Found};
+use crate::formats::container::{DeviceCode, FoundCode};
 use crate::formats::elf::{self, Elf};
 use crate::formats::runtime::{Platform, Release, Runtime, Storage, Verdict};
 use crate::io::{AtPath, Input};
@@ -32,7 +32,7 @@ impl Runtimes {
         Self { rocm: settings.rocm, oneapi: settings.oneapi, linked: Vec::new() }
     }
 
-    pub(super) fn of_file(&self, found: &Found) -> Result<FileRuntimes> {
+    pub(super) fn of_file(&self, found: &FoundCode) -> Result<FileRuntimes> {
         let mut needs = found.dependencies()?;
         for path in &self.linked {
             let library = Input::open(path)?;

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use super::examine::{Examined, with_all_code};
-use super::follow::{Followed, follow};
+use super::examine::{Examination, with_all_code};
+use super::follow::{HeldElsewhere, follow};
 use super::holder_index::HolderIndexes;
 use super::runtimes::{FileRuntimes, Runtimes};
 use crate::base::threads::map_largest_first;
@@ -55,7 +55,7 @@ impl Verification {
         }
     }
 
-    fn add_followed(&mut self, followed: &Followed, runtimes: &FileRuntimes) -> Result<()> {
+    fn add_followed(&mut self, followed: &HeldElsewhere, runtimes: &FileRuntimes) -> Result<()> {
         for holder in followed.holders.iter().flatten() {
             let (location, code) = (quoted(&holder.path), holder.code()?);
             self.add_faults(&location, holder.faults.iter().cloned());
@@ -78,7 +78,7 @@ pub fn verify(
     runtimes: &Runtimes,
     indexes: &HolderIndexes,
     progress: Progress,
-) -> Result<Examined<Verification>> {
+) -> Result<Examination<Verification>> {
     // Damage to any member of a wheel keeps it from being installed.
     let file = &file.inflated()?;
     with_all_code(file, |_, found| {

@@ -33,11 +33,11 @@ pub struct TreeFile {
     pub(super) links: Arc<LinksByDirectory>,
     /// This tells which files belong to the same tree. It is set when the walk ends.
     pub(super) walked: Arc<OnceLock<SeenFiles>>,
-    pub(super) storage: Storage,
+    pub(super) storage: FileLocation,
 }
 
 #[derive(Clone)]
-pub(super) enum Storage {
+pub(super) enum FileLocation {
     Disk,
     /// It is named like a wheel but cannot be opened as one, so reading it fails with this reason.
     DamagedWheel(String),
@@ -56,7 +56,7 @@ impl TreeFile {
             metadata: files::metadata(path).at(path)?,
             links: Arc::default(),
             walked: Arc::default(),
-            storage: Storage::Disk,
+            storage: FileLocation::Disk,
         })
     }
 
@@ -76,12 +76,12 @@ impl TreeFile {
     }
 
     pub fn is_in_wheel(&self) -> bool {
-        matches!(self.storage, Storage::Member { .. })
+        matches!(self.storage, FileLocation::Member { .. })
     }
 
     pub fn size(&self) -> u64 {
         match &self.storage {
-            Storage::Member { zip, index, .. } => zip.directory.members[*index].size,
+            FileLocation::Member { zip, index, .. } => zip.directory.members[*index].size,
             _ => self.metadata.len(),
         }
     }
@@ -89,25 +89,25 @@ impl TreeFile {
     /// The first bytes, which tell a file's kind. A pipe gives none, as it could not give them again.
     pub fn start(&self, size: usize) -> Result<Vec<u8>> {
         match &self.storage {
-            Storage::Disk if !self.metadata.is_file() => Ok(Vec::new()),
-            Storage::Disk => {
+            FileLocation::Disk if !self.metadata.is_file() => Ok(Vec::new()),
+            FileLocation::Disk => {
                 let mut start = Vec::with_capacity(size);
                 let read = File::open(self.path()).and_then(|file| file.take(size as u64).read_to_end(&mut start));
                 read.map(|_| start).map_err(Into::into)
             }
-            Storage::DamagedWheel(reason) => Err(anyhow!(reason.clone())),
-            Storage::Member { inflated: Some(content), .. } => Ok(content[..size.min(content.len())].to_vec()),
-            Storage::Member { zip, index, .. } => zip.start(*index, size),
+            FileLocation::DamagedWheel(reason) => Err(anyhow!(reason.clone())),
+            FileLocation::Member { inflated: Some(content), .. } => Ok(content[..size.min(content.len())].to_vec()),
+            FileLocation::Member { zip, index, .. } => zip.start(*index, size),
         }
         .at(self.path())
     }
 
     pub fn open(&self) -> Result<Input> {
         match self.inflated()?.storage {
-            Storage::Member { inflated: Some(content), .. } => {
+            FileLocation::Member { inflated: Some(content), .. } => {
                 Ok(Input::in_memory(self.path(), &self.metadata, content))
             }
-            Storage::DamagedWheel(reason) => Err(anyhow!(reason)).at(self.path()),
+            FileLocation::DamagedWheel(reason) => Err(anyhow!(reason)).at(self.path()),
             _ => Input::open(self.path()),
         }
     }
@@ -115,7 +115,7 @@ impl TreeFile {
     /// The same file. If it is in a wheel, it has now been checked, and is in memory for as long as the result lives.
     pub fn inflated(&self) -> Result<Self> {
         let mut file = self.clone();
-        if let Storage::Member { zip, index, inflated: inflated @ None } = &mut file.storage {
+        if let FileLocation::Member { zip, index, inflated: inflated @ None } = &mut file.storage {
             *inflated = Some(Arc::new(zip.read(*index, self.path())?));
         }
         Ok(file)

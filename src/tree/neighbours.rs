@@ -8,7 +8,7 @@ use std::{env, fs, io};
 
 use anyhow::Result;
 
-use super::file::{Storage, TreeFile, TreeName};
+use super::file::{FileLocation, TreeFile, TreeName};
 use super::zip_file::ZipFile;
 use crate::io::AtPath;
 use crate::sys::files;
@@ -25,10 +25,10 @@ impl TreeFile {
     /// The file at `path`, if there is one, under its real name.
     pub fn neighbour(&self, path: &Path) -> Result<Option<Self>> {
         let named = |path| vec![TreeName { path, root: self.names[0].root, is_root: false }];
-        if let Storage::Member { zip, .. } = &self.storage {
+        if let FileLocation::Member { zip, .. } = &self.storage {
             let Some(inside) = inside(zip, path) else { return Ok(None) };
             let storage =
-                zip.index_of(&inside).map(|index| Storage::Member { zip: zip.clone(), index, inflated: None });
+                zip.index_of(&inside).map(|index| FileLocation::Member { zip: zip.clone(), index, inflated: None });
             return Ok(storage.map(|storage| Self {
                 names: named(zip.input.path().join(inside)),
                 storage,
@@ -45,7 +45,7 @@ impl TreeFile {
 
     /// The names in a directory, which has none if it is missing.
     pub fn names_in(&self, directory: &Path) -> Result<BTreeSet<OsString>> {
-        if let Storage::Member { zip, .. } = &self.storage {
+        if let FileLocation::Member { zip, .. } = &self.storage {
             return Ok(inside(zip, directory).map(|inside| zip.names_in(&inside)).unwrap_or_default());
         }
         match fs::read_dir(directory) {

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use anyhow::{Result, anyhow};
 use walkdir::WalkDir;
 
-use super::file::{Storage, TreeFile, TreeName};
+use super::file::{FileLocation, TreeFile, TreeName};
 use super::hard_links::SeenFiles;
 use super::schedule::{Progress, map_files};
 use super::wheel::{Wheel, split_at_wheel};
@@ -60,7 +60,7 @@ impl Tree {
                         metadata,
                         links: Arc::clone(&links),
                         walked: Arc::clone(&walked),
-                        storage: Storage::Disk,
+                        storage: FileLocation::Disk,
                     });
                 }
             }

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::file::{Storage, TreeFile, TreeName};
+use super::file::{FileLocation, TreeFile, TreeName};
 use super::zip_file::ZipFile;
 use crate::base::memory;
 use crate::formats::wheel::is_wheel;
@@ -30,14 +30,14 @@ impl Wheel {
             Ok(zip) if is_called_one || is_wheel(&zip.directory.members) => Arc::new(zip),
             // The system's own refusal comes again when the file is read.
             Err(error) if is_called_one && (!names_a_file(&error) || memory::is_exhausted(&error)) => {
-                file.storage = Storage::DamagedWheel(format!("{error:#}"));
+                file.storage = FileLocation::DamagedWheel(format!("{error:#}"));
                 return None;
             }
             _ => return None,
         };
         let members = zip.directory.members.iter().enumerate().map(|(index, member)| {
             let name = TreeName { path: file.path().join(&member.name), root: file.names[0].root, is_root: false };
-            let storage = Storage::Member { zip: Arc::clone(&zip), index, inflated: None };
+            let storage = FileLocation::Member { zip: Arc::clone(&zip), index, inflated: None };
             TreeFile { storage, ..file.with_names(vec![name]) }
         });
         Some(Self { members: members.collect(), file: file.clone(), zip, is_wholly_chosen: true })

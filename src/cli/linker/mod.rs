@@ -94,7 +94,7 @@ impl LinkerCall<'_, '_> {
         let linked = link.run()?;
 
         self.stand_in.log_line.batches = linked.batches;
-        if let Some(rewrite::Outcome::Skipped(reason) | rewrite::Outcome::Rewritten { left: Some(reason), .. }) =
+        if let Some(rewrite::Outcome::Skipped(reason) | rewrite::Outcome::Rewritten { why_partial: Some(reason), .. }) =
             &linked.compressed
         {
             self.stand_in.log_line.left_plain = Some(reason.to_string());
@@ -104,9 +104,10 @@ impl LinkerCall<'_, '_> {
             Some(rewrite::Outcome::NoDeviceCode) => " with no device code".to_owned(),
             Some(rewrite::Outcome::Unchanged) => ", compressed already".to_owned(),
             Some(rewrite::Outcome::Skipped(reason)) => format!(", left plain: {reason}"),
-            Some(rewrite::Outcome::Rewritten { before, after, left }) => {
+            Some(rewrite::Outcome::Rewritten { before, after, why_partial }) => {
                 self.stand_in.note_sizes(before, after);
-                left.map_or(", then compressed".to_owned(), |reason| format!(", then partly compressed: {reason}"))
+                why_partial
+                    .map_or(", then compressed".to_owned(), |reason| format!(", then partly compressed: {reason}"))
             }
         };
         self.stand_in.log_line.reason = Some(format!("{HOST_LINK}{detail}"));

@@ -15,7 +15,7 @@ use super::phrases::{printable, remarks, size};
 use super::report::{Failures, NO_CODE, ReportStyle, Summary, UnexaminedFiles};
 use crate::archive::{Member, is_archive};
 use crate::jobs::holder_index::HolderIndexes;
-use crate::jobs::list::{Listed, ListedEntry, list};
+use crate::jobs::list::{ListResult, ListedEntry, list};
 use crate::jobs::pack;
 use crate::tree::{Tree, TreeFile};
 
@@ -31,7 +31,7 @@ struct EntryTotals {
 struct Listing<'a> {
     /// The archives that `fatlink pack` made, with their members.
     archives: Vec<(&'a Path, Vec<Member>)>,
-    files: Vec<(&'a TreeFile, Listed)>,
+    files: Vec<(&'a TreeFile, ListResult)>,
     unexamined: UnexaminedFiles<'a>,
 }
 
@@ -126,7 +126,7 @@ impl Listing<'_> {
     fn write(&self, out: &mut String, only_totals: bool) -> fmt::Result {
         self.archives.iter().try_for_each(|(path, members)| archive::write(out, path, members, only_totals))?;
         let mut without_code = self.unexamined.remarks.clone();
-        for (file, Listed { entries, whereabouts }) in &self.files {
+        for (file, ListResult { entries, whereabouts }) in &self.files {
             let entries = shown(entries);
             if let Some(whereabouts) = whereabouts.as_ref().filter(|_| entries.is_empty()) {
                 without_code.push((file.path(), whereabouts.clone()));

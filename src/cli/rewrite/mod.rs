@@ -16,11 +16,11 @@ use super::phrases::line_about;
 use super::report::{Failures, ReportStyle, Summary};
 use crate::formats::container::Effort;
 use crate::formats::gpu::Gpu;
-use crate::jobs::compress::{Compressing, compress};
+use crate::jobs::compress::{CompressionRules, compress};
 use crate::jobs::decompress::decompress;
-use crate::jobs::prune::{Pruned, PrunedCopy, prune, prune_each};
+use crate::jobs::prune::{PruneResult, PrunedCopy, prune, prune_each};
 use crate::jobs::replace::{EntryChoice, replace};
-use crate::jobs::rewrite::{Downloads, Report, Request, WheelOptions};
+use crate::jobs::rewrite::{Downloads, FileReport, RewriteRequest, WheelOptions};
 use crate::jobs::runtimes::Runtimes;
 use crate::settings::Settings;
 use crate::tree::Tree;
@@ -65,6 +65,9 @@ pub enum RewriteCommand {
         /// The entry's target, as `list` shows it
         #[arg(long, value_name = "NAME")]
         gpu: Gpu,
+        /// Take code that lacks a kernel of the old code, which the program then cannot launch
+        #[arg(long)]
+        allow_missing_kernels: bool,
         #[command(flatten)]
         output_options: OutputOptions,
     },
@@ -118,10 +121,10 @@ pub struct CompressOptions {
 }
 
 impl CompressOptions {
-    fn resolve(self, settings: &Settings) -> Compressing {
+    fn resolve(self, settings: &Settings) -> CompressionRules {
         let Self { smallest, for_download, strip_debug, self_inflating, wrap, releases } = self;
         let effort = Effort { smallest: smallest || settings.smallest, for_download, strip_debug };
-        Compressing { effort, wrap, self_inflating, runtimes: releases.resolve(settings) }
+        CompressionRules { effort, wrap, self_inflating, runtimes: releases.resolve(settings) }
     }
 }
 
@@ -144,27 +147,30 @@ impl RewriteCommand {
                     rewriting.run("pruning", failures, |request| prune(request, &keep.concat(), delete_files))?;
                 Ok(rewriting.summary_of_pruning(pruned, failures))
             }),
-            Self::Replace { file, code, bundle, gpu, output_options } => output_options.style.report(|failures| {
-                let (choice, runtimes) = (EntryChoice { bundle, gpu }, Runtimes::from_settings(settings));
-                let rewriting = RewriteOptions {
-                    paths: InputPaths { paths: vec![file] },
-                    output_options,
-                    allow_larger_download: true,
-                };
-                let reports =
-                    rewriting.run("replacing", failures, |request| replace(request, &choice, &code, &runtimes))?;
-                Ok(rewriting.summary(reports, "rewritten", failures))
-            }),
+            Self::Replace { file, code, bundle, gpu, allow_missing_kernels, output_options } => {
+                output_options.style.report(|failures| {
+                    let (choice, runtimes) =
+                        (EntryChoice { bundle, gpu, allow_missing_kernels }, Runtimes::from_settings(settings));
+                    let rewriting = RewriteOptions {
+                        paths: InputPaths { paths: vec![file] },
+                        output_options,
+                        allow_larger_download: true,
+                    };
+                    let reports =
+                        rewriting.run("replacing", failures, |request| replace(request, &choice, &code, &runtimes))?;
+                    Ok(rewriting.summary(reports, "rewritten", failures))
+                })
+            }
         }
     }
 }
 
 impl RewriteOptions {
-    fn compress(&self, compression: &Compressing, failures: &mut Failures) -> Result<Summary> {
+    fn compress(&self, compression: &CompressionRules, failures: &mut Failures) -> Result<Summary> {
         let downloads = (self.output_options.dry_run && !self.output_options.style.quiet).then(Downloads::default);
         let reports = self.run("compressing", failures, |request| {
             let wheels = WheelOptions { smallest: compression.effort.smallest, ..request.wheels };
-            compress(&Request { wheels, downloads: downloads.as_ref(), ..*request }, compression)
+            compress(&RewriteRequest { wheels, downloads: downloads.as_ref(), ..*request }, compression)
         })?;
         Ok(summary::of(reports, self.wording("compressed"), downloads.map(Downloads::sizes), failures))
     }
@@ -193,7 +199,7 @@ impl RewriteOptions {
         Ok(Summary { text, json: json!({"copies": rows}) })
     }
 
-    fn summary_of_pruning(&self, pruned: Pruned, failures: &mut Failures) -> Summary {
+    fn summary_of_pruning(&self, pruned: PruneResult, failures: &mut Failures) -> Summary {
         for gpu in pruned.unserved {
             failures.warn(format!("none of the files has code that runs on {gpu}"));
         }
@@ -204,12 +210,12 @@ impl RewriteOptions {
         &self,
         doing: &'static str,
         failures: &mut Failures,
-        job: impl FnOnce(&Request) -> Result<T>,
+        job: impl FnOnce(&RewriteRequest) -> Result<T>,
     ) -> Result<T> {
         let since_1970 = source_date_epoch()?.map(|seconds| Duration::from_secs(seconds.try_into().unwrap_or(0)));
         let tree = Tree::collect(&self.paths.paths, |error| failures.add(error))?;
         let bar = self.output_options.style.bar(tree.total_bytes(), doing);
-        job(&Request {
+        job(&RewriteRequest {
             tree: &tree,
             output: self.output_options.output.as_deref(),
             dry_run: self.output_options.dry_run,
@@ -220,7 +226,7 @@ impl RewriteOptions {
         })
     }
 
-    fn summary(&self, reports: Vec<Report>, done: &'static str, failures: &mut Failures) -> Summary {
+    fn summary(&self, reports: Vec<FileReport>, done: &'static str, failures: &mut Failures) -> Summary {
         summary::of(reports, self.wording(done), None, failures)
     }
 

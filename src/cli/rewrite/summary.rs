@@ -9,7 +9,7 @@ use crate::cli::phrases::{counted, line_about, remarks, size, size_change};
 use crate::cli::report::{Failures, Summary};
 use crate::formats::download::DownloadSizes;
 use crate::io::quoted;
-use crate::jobs::rewrite::{Done, Outcome, Report, WheelDone};
+use crate::jobs::rewrite::{FileReport, FileResult, Outcome, WheelResult};
 
 #[derive(Clone, Copy)]
 pub struct Wording {
@@ -35,7 +35,7 @@ struct RewriteTotals {
 
 /// `downloads` are the estimates for the rewritten files that are in no wheel, before and after.
 pub fn of(
-    reports: Vec<Report>,
+    reports: Vec<FileReport>,
     wording: Wording,
     downloads: Option<[DownloadSizes; 2]>,
     failures: &mut Failures,
@@ -44,11 +44,11 @@ pub fn of(
     flatten_wheels(reports, &mut files, &mut wheels, failures);
     let mut totals = RewriteTotals { failed: failures.count(), ..RewriteTotals::default() };
     let (mut text, mut repeated, mut rows) = (String::new(), Vec::new(), Vec::new());
-    for (path, is_named, done) in &files {
-        totals.add(done);
-        rows.extend((*is_named || done.outcome != Outcome::NoDeviceCode).then(|| row(path, &done.outcome)));
+    for (path, is_named, result) in &files {
+        totals.add(result);
+        rows.extend((*is_named || result.outcome != Outcome::NoDeviceCode).then(|| row(path, &result.outcome)));
         let mut remark = |remark: String| repeated.push((path.as_path(), remark));
-        match &done.outcome {
+        match &result.outcome {
             Outcome::NoDeviceCode if *is_named => remark("no device code".to_owned()),
             Outcome::Unchanged if *is_named || wording.verbose => remark("nothing to change".to_owned()),
             Outcome::NoDeviceCode | Outcome::Unchanged => {}
@@ -56,9 +56,9 @@ pub fn of(
             // A dry run names every file that it would delete, since that is what the user wants to check.
             Outcome::Removed { .. } if wording.dry_run => text += &line_about(path, "removed"),
             Outcome::Removed { .. } => remark("removed".to_owned()),
-            Outcome::Rewritten { before, after, left } => {
+            Outcome::Rewritten { before, after, why_partial } => {
                 text += &line_about(path, &size_change(*before, *after));
-                left.iter().for_each(|reason| remark(format!("part skipped: {reason}")));
+                why_partial.iter().for_each(|reason| remark(format!("part skipped: {reason}")));
             }
         }
     }
@@ -68,8 +68,9 @@ pub fn of(
         text += &remarks(&repeated);
     }
     text.extend(wheels.iter().map(|(path, wheel)| line_about(path, &wheel_sizes(wheel.installed, wheel.download))));
-    let sum =
-        |sizes: fn(&WheelDone) -> [u64; 2]| [0, 1].map(|side| wheels.iter().map(|(_, wheel)| sizes(wheel)[side]).sum());
+    let sum = |sizes: fn(&WheelResult) -> [u64; 2]| {
+        [0, 1].map(|side| wheels.iter().map(|(_, wheel)| sizes(wheel)[side]).sum())
+    };
     let (installed, download) = (sum(|wheel| wheel.installed), sum(|wheel| wheel.download));
     if wheels.len() > 1 {
         text += &format!("{} wheels: {}\n", wheels.len(), wheel_sizes(installed, download));
@@ -82,7 +83,7 @@ pub fn of(
     }
     text += &totals.text(wording);
 
-    let wheel_rows = wheels.iter().map(|(path, WheelDone { installed, download, .. })| {
+    let wheel_rows = wheels.iter().map(|(path, WheelResult { installed, download, .. })| {
         json!({"file": path.to_string_lossy(), "installed": pair(*installed), "download": pair(*download)})
     });
     let mut json =
@@ -97,15 +98,15 @@ pub fn of(
 /// Sorts the reports into files and wheels. A wheel's members count as files. The flag says that the user named the
 /// file.
 fn flatten_wheels(
-    reports: Vec<Report>,
-    files: &mut Vec<(PathBuf, bool, Done)>,
-    wheels: &mut Vec<(PathBuf, WheelDone)>,
+    reports: Vec<FileReport>,
+    files: &mut Vec<(PathBuf, bool, FileResult)>,
+    wheels: &mut Vec<(PathBuf, WheelResult)>,
     failures: &mut Failures,
 ) {
-    for Report { path, is_named, done } in reports {
-        let Some(mut done) = failures.note(done) else { continue };
-        let Some(mut wheel) = done.wheel.take() else {
-            files.push((path, is_named, done));
+    for FileReport { path, is_named, result } in reports {
+        let Some(mut result) = failures.note(result) else { continue };
+        let Some(mut wheel) = result.wheel.take() else {
+            files.push((path, is_named, result));
             continue;
         };
         if wheel.corrected_rows > 0 {
@@ -130,17 +131,19 @@ fn row(path: &Path, outcome: &Outcome) -> Value {
         Outcome::NoDeviceCode => ("no_device_code", None, None, None),
         Outcome::Unchanged => ("unchanged", None, None, None),
         Outcome::Skipped(reason) => ("skipped", None, None, Some(reason)),
-        Outcome::Rewritten { before, after, left } => ("rewritten", Some(*before), Some(*after), left.as_ref()),
+        Outcome::Rewritten { before, after, why_partial } => {
+            ("rewritten", Some(*before), Some(*after), why_partial.as_ref())
+        }
         Outcome::Removed { size } => ("removed", Some(*size), Some(0), None),
     };
     json!({"file": path.to_string_lossy(), "outcome": name, "before": before, "after": after, "reason": reason})
 }
 
 impl RewriteTotals {
-    fn add(&mut self, done: &Done) {
-        self.inflated_at_start += done.inflated_at_start;
-        self.private_memory += done.private_memory;
-        match done.outcome {
+    fn add(&mut self, result: &FileResult) {
+        self.inflated_at_start += result.inflated_at_start;
+        self.private_memory += result.private_memory;
+        match result.outcome {
             Outcome::NoDeviceCode => {}
             Outcome::Unchanged => self.unchanged += 1,
             Outcome::Skipped(_) => self.skipped += 1,

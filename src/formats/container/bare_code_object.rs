@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::bundle_file;
 use super::code::{DeviceCode, Effort, Form, Replacement};
-use super::found::Found;
+use super::found::FoundCode;
 use super::loose::LooseFile;
 use crate::formats::bundle::Bundle;
 use crate::formats::bundle::binary::{self, HOST_ID, PAGE};
@@ -16,9 +16,9 @@ use crate::formats::runtime::Storage;
 
 pub use code_object::is_code_object as recognises;
 
-pub fn open(file: &[u8]) -> Result<Found<'_>> {
+pub fn open(file: &[u8]) -> Result<FoundCode<'_>> {
     code_object::ensure_whole(file)?;
-    Ok(Found::new(vec![DeviceCode::new(&BareCodeObject, 0, Bundle::single(file, id(file)))], LooseFile))
+    Ok(FoundCode::new(vec![DeviceCode::new(&BareCodeObject, 0, Bundle::single(file, id(file)))], LooseFile))
 }
 
 pub fn id(file: &[u8]) -> String {

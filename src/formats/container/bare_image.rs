@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 
 use super::code::{DeviceCode, Effort, Form, Replacement};
-use super::found::Found;
+use super::found::FoundCode;
 use super::loose::LooseFile;
 use crate::formats::bundle::Bundle;
 use crate::formats::runtime::Storage;
@@ -13,14 +13,14 @@ pub fn recognises(start: &[u8]) -> bool {
     spirv::is_module(start) || zebin::is_zebin(start)
 }
 
-pub fn open(file: &[u8]) -> Result<Found<'_>> {
+pub fn open(file: &[u8]) -> Result<FoundCode<'_>> {
     let id = if spirv::is_module(file) {
         spirv_id(spirv::ModuleWalk::default().whole(file)?)
     } else {
         elf::extent(file, &mut 0).context("truncated or damaged: the zebin's tables name more than it holds")?;
         zebin_id(file)?
     };
-    Ok(Found::new(vec![DeviceCode::new(&BareImage, 0, Bundle::single(file, id))], LooseFile))
+    Ok(FoundCode::new(vec![DeviceCode::new(&BareImage, 0, Bundle::single(file, id))], LooseFile))
 }
 
 /// Neither format says which language's runtime will load it, so the kind in their IDs is `unknown`.

@@ -7,7 +7,7 @@ use std::num::NonZeroU32;
 use anyhow::{Context, Result, ensure};
 
 use super::code::{DeviceCode, Effort, Expected, Form, Replacement};
-use super::found::Found;
+use super::found::FoundCode;
 use super::loose::LooseFile;
 use crate::base::{Joined, Source};
 use crate::formats::bundle::binary::{self, PAGE};
@@ -34,7 +34,7 @@ fn comment_lead(content: &[u8]) -> Option<&'static str> {
     COMMENTS.into_iter().find(|lead| line.strip_prefix(lead.as_bytes()).is_some_and(follows))
 }
 
-pub fn open(file: &[u8]) -> Result<Found<'_>> {
+pub fn open(file: &[u8]) -> Result<FoundCode<'_>> {
     let mut inflated = Vec::new();
     if file.starts_with(compressed::MAGIC) {
         CompressedBundle::parse(file)?.reader()?.take(FIRST_MARKER_END).read_to_end(&mut inflated)?;
@@ -42,11 +42,11 @@ pub fn open(file: &[u8]) -> Result<Found<'_>> {
     let Some(lead) = comment_lead(file).or(comment_lead(&inflated)) else {
         let bundles = bundle::walk(file, Bundle::parse)?.into_iter();
         let code = bundles.map(|(offset, bundle)| DeviceCode::new(&BinaryBundle, offset, bundle));
-        return Ok(Found::new(code.collect(), LooseFile));
+        return Ok(FoundCode::new(code.collect(), LooseFile));
     };
     let text = BundleFile::read(file, Layout::Text(lead))?.bundles.pop().context("the file is empty")?;
     ensure!(is_zero(&file[text.stored.len()..]), "other data follows a compressed text bundle");
-    Ok(Found::new(vec![DeviceCode::new(&TextBundle, 0, text)], LooseFile))
+    Ok(FoundCode::new(vec![DeviceCode::new(&TextBundle, 0, text)], LooseFile))
 }
 
 /// Assembly or preprocessed source, which only a compiler reads.

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use object::pe;
 
 use super::code::{DeviceCode, Replacement, pin};
-use super::found::{CodeSpace, Container, Found, Surroundings};
+use super::found::{CodeSpace, Container, FoundCode, Surroundings};
 use super::image_table::ImageTables;
 use super::loose::PackedCode;
 use super::sections::{self, HEADER_BYTES_SEARCHED, HIP_SECTION, OFFLOAD_SECTIONS};
@@ -23,9 +23,9 @@ pub fn recognises(start: &[u8]) -> bool {
     coff::is_object(start) || start.starts_with(b"MZ")
 }
 
-pub fn open(file: &[u8]) -> Result<Found<'_>> {
+pub fn open(file: &[u8]) -> Result<FoundCode<'_>> {
     if !coff::is_object(file) && !coff::is_image(file) {
-        return Ok(Found::nothing());
+        return Ok(FoundCode::nothing());
     }
     let (coff, mut code) = (Coff::parse(file)?, Vec::new());
     let named = |name: &[u8]| coff.sections.iter().find(|section| is_named(section, name));
@@ -36,7 +36,7 @@ pub fn open(file: &[u8]) -> Result<Found<'_>> {
     kpack::pin_if_split(&mut code);
     let data = coff.sections.iter().filter(|section| !is_device_section(section));
     let data = Vec::from_iter(data.map(|section| (section.name, section.content.clone())));
-    Ok(Found::new(code, CoffFile { coff, regions }).with_data(file, data))
+    Ok(FoundCode::new(code, CoffFile { coff, regions }).with_data(file, data))
 }
 
 struct CoffFile<'a> {

@@ -15,7 +15,7 @@ use super::bare_image::{self, BareImage};
 use super::bundle_file::BinaryBundle;
 use super::carriers::{self, CUDA_FAT_BINARY, HOLDS_CUDA};
 use super::code::{DeviceCode, Form};
-use super::found::{DataSection, Found};
+use super::found::{DataSection, FoundCode};
 use crate::base::memory::ok_unless_exhausted;
 use crate::base::threads::map_largest_first;
 use crate::base::{STEP, release};
@@ -59,9 +59,9 @@ static MAGIC_PREFIXES: LazyLock<AhoCorasick> = LazyLock::new(|| {
     builder.build(PARSERS.map(|(magic, _)| &magic[..SEARCHED_PREFIX])).expect("five short patterns pass no limit")
 });
 
-impl<'a> Found<'a> {
+impl<'a> FoundCode<'a> {
     /// The code that is embedded in the file's data. This reads all of that data.
-    pub fn embedded(&self) -> Result<Found<'a>> {
+    pub fn embedded(&self) -> Result<FoundCode<'a>> {
         let all_data = without_overlaps(&self.data);
         let steps = all_data.iter().flat_map(|data| (0..data.bytes.len()).step_by(STEP).map(move |at| (data, at)));
         let steps = Vec::from_iter(steps);
@@ -79,7 +79,7 @@ impl<'a> Found<'a> {
         );
 
         let budget = FREE_READS + READS_PER_BYTE * all_data.iter().map(|data| data.bytes.len()).sum::<usize>();
-        let (mut found, mut bytes_read, mut last_end) = (Found::nothing(), 0, 0);
+        let (mut found, mut bytes_read, mut last_end) = (FoundCode::nothing(), 0, 0);
         for (step @ &(data, start), _) in steps.iter().zip(has_magic).filter(|&(_, has_magic)| has_magic) {
             for (at, parse) in magics(data.bytes, start) {
                 // A magic inside the last piece of code is part of that code.

@@ -12,7 +12,7 @@ use crate::base::{Joined, STEP, release, threads};
 use crate::formats::elf::Dependencies;
 
 /// Finds the device code in a file that another one holds.
-pub type Opener = fn(&[u8]) -> Result<Found<'_>>;
+pub type Opener = fn(&[u8]) -> Result<FoundCode<'_>>;
 
 /// What lies around the device code in one kind of file.
 pub trait Container: Send + Sync {
@@ -62,7 +62,7 @@ pub enum CodeSpace {
 }
 
 /// The device code that was found in one file.
-pub struct Found<'a> {
+pub struct FoundCode<'a> {
     /// This is in file order, but with embedded code last.
     pub code: Vec<DeviceCode<'a>>,
     /// Why the file may have more device code than this.
@@ -81,7 +81,7 @@ pub(super) struct DataSection<'a> {
     pub member: Option<&'a [u8]>,
 }
 
-impl<'a> Found<'a> {
+impl<'a> FoundCode<'a> {
     pub(super) fn new(code: Vec<DeviceCode<'a>>, container: impl Container + 'a) -> Self {
         if code.is_empty() && !container.has_place_for_code() {
             Self::nothing()
@@ -134,7 +134,7 @@ impl<'a> Found<'a> {
     }
 
     /// Checks, from the bytes alone, that this is `old` with nothing changed but the code that has an expectation.
-    pub fn ensure_made_from(&self, old: &Found, expectations: &[Option<Expected>]) -> Result<()> {
+    pub fn ensure_made_from(&self, old: &FoundCode, expectations: &[Option<Expected>]) -> Result<()> {
         let removal = Some(Replacement::removal()?.expected);
         let removed = expectations.iter().filter(|&&expected| expected == removal).count();
         ensure!(self.code.len() + removed == old.code.len(), "the number of bundles differs");

@@ -27,7 +27,7 @@ mod zstd_file;
 use anyhow::Result;
 
 pub use self::code::{DeviceCode, EMBEDDED, Effort, Expected, Replacement};
-pub use self::found::{CodeSpace, Found};
+pub use self::found::{CodeSpace, FoundCode};
 pub use self::held::HeldCode;
 pub use self::reference::Reference;
 use super::bitcode;
@@ -37,9 +37,9 @@ pub const SNIFF_SIZE: usize = 512;
 
 #[derive(Clone, Copy)]
 enum ContainerReader {
-    Direct(fn(&[u8]) -> Result<Found<'_>>),
+    Direct(fn(&[u8]) -> Result<FoundCode<'_>>),
     /// It holds other files, and opens them with the function that it is given.
-    Nested(fn(&[u8], found::Opener) -> Result<Found<'_>>),
+    Nested(fn(&[u8], found::Opener) -> Result<FoundCode<'_>>),
     /// It may hold device code that we cannot reach, for this reason.
     Impossible(&'static str),
 }
@@ -82,7 +82,7 @@ pub fn blind_spot(start: &[u8]) -> Option<&'static str> {
 }
 
 /// Fails only for a damaged file. Any other kind of file has no device code.
-pub fn find(file: &[u8]) -> Result<Found<'_>> {
+pub fn find(file: &[u8]) -> Result<FoundCode<'_>> {
     match reader_for(file) {
         Some(Nested(open)) => open(file, find_directly),
         _ => find_directly(file),
@@ -90,7 +90,7 @@ pub fn find(file: &[u8]) -> Result<Found<'_>> {
 }
 
 /// As [`find`], with the embedded code after the rest. This reads all of the file's data.
-pub fn find_all(file: &[u8]) -> Result<Found<'_>> {
+pub fn find_all(file: &[u8]) -> Result<FoundCode<'_>> {
     let mut found = find(file)?;
     let embedded = found.embedded()?;
     found.code.extend(embedded.code);
@@ -99,11 +99,11 @@ pub fn find_all(file: &[u8]) -> Result<Found<'_>> {
 }
 
 /// Files are looked into one level deep, so no input can nest without end.
-fn find_directly(file: &[u8]) -> Result<Found<'_>> {
+fn find_directly(file: &[u8]) -> Result<FoundCode<'_>> {
     match reader_for(file) {
         Some(Direct(open)) => open(file),
-        Some(Nested(_)) => Ok(Found::unexamined("it holds an archive or a compressed file; unpack it first")),
-        Some(Impossible(reason)) => Ok(Found::unexamined(reason)),
-        None => Ok(Found::nothing()),
+        Some(Nested(_)) => Ok(FoundCode::unexamined("it holds an archive or a compressed file; unpack it first")),
+        Some(Impossible(reason)) => Ok(FoundCode::unexamined(reason)),
+        None => Ok(FoundCode::nothing()),
     }
 }

@@ -14,7 +14,7 @@ use std::collections::HashMap;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::code::{DeviceCode, Effort, Form, Replacement};
-use super::found::Found;
+use super::found::FoundCode;
 use super::loose::LooseFile;
 use crate::base::{Joined, Source};
 use crate::formats::bundle::{Bundle, EntryRow};
@@ -36,10 +36,10 @@ pub fn recognises(start: &[u8]) -> bool {
     start.starts_with(MAGIC)
 }
 
-pub fn open(file: &[u8]) -> Result<Found<'_>> {
+pub fn open(file: &[u8]) -> Result<FoundCode<'_>> {
     let mut code = Vec::new();
     scan(file, 0, &mut code)?;
-    Ok(Found::new(code, LooseFile))
+    Ok(FoundCode::new(code, LooseFile))
 }
 
 /// Adds the offload binaries in `bytes`, which lie at `offset` in their file.

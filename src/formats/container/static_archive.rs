@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use object::read::archive::{ArchiveFile, ArchiveKind};
 
 use super::code::{DeviceCode, Replacement, pin};
-use super::found::{CodeSpace, Container, DataSection, Found, Opener, Surroundings};
+use super::found::{CodeSpace, Container, DataSection, FoundCode, Opener, Surroundings};
 use crate::base::{Joined, Source};
 use crate::formats::ar;
 use crate::formats::edits::Edits;
@@ -42,7 +42,7 @@ struct OpenedMember<'a> {
     container: Option<Box<dyn Container + 'a>>,
 }
 
-pub fn open(file: &[u8], open_member: Opener) -> Result<Found<'_>> {
+pub fn open(file: &[u8], open_member: Opener) -> Result<FoundCode<'_>> {
     let (mut code, mut members) = (Vec::new(), Vec::new());
     let (mut data, mut blind_spot) = (Vec::new(), None);
     for ar::ArMember { name, content } in ar::members(file)? {
@@ -66,7 +66,7 @@ pub fn open(file: &[u8], open_member: Opener) -> Result<Found<'_>> {
     if let Err(reason) = ensure_regular(file) {
         pin(&mut code, reason);
     }
-    Ok(Found { data, blind_spot, ..Found::new(code, StaticArchive { file, members }) })
+    Ok(FoundCode { data, blind_spot, ..FoundCode::new(code, StaticArchive { file, members }) })
 }
 
 impl Container for StaticArchive<'_> {

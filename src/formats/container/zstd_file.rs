@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::carriers;
 use super::code::DeviceCode;
-use super::found::{Found, Opener};
+use super::found::{FoundCode, Opener};
 use super::loose::LooseFile;
 use super::{bare_code_object, bare_image, bundle_file};
 use crate::base::{STEP, memory};
@@ -23,14 +23,14 @@ pub fn recognises(start: &[u8]) -> bool {
     matches!(start, [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..])
 }
 
-pub fn open(file: &[u8], open_content: Opener) -> Result<Found<'_>> {
+pub fn open(file: &[u8], open_content: Opener) -> Result<FoundCode<'_>> {
     let (mut reader, mut content) = (zstd::Decoder::with_buffer(file)?, Vec::new());
     // This is the largest window that the format allows, which `zstd --long=31` uses.
     reader.window_log_max(31)?;
     // A file that is damaged this early is not known to hold device code, and is named as what it is.
     let _ = reader.by_ref().take(SNIFFED_CONTENT).read_to_end(&mut content);
     if ![bundle_file::recognises, bare_code_object::recognises, bare_image::recognises].iter().any(|is| is(&content)) {
-        return Ok(Found::unexamined(carriers::ZSTD));
+        return Ok(FoundCode::unexamined(carriers::ZSTD));
     }
     inflate_rest(reader, &mut content)?;
 
@@ -44,7 +44,7 @@ pub fn open(file: &[u8], open_content: Opener) -> Result<Found<'_>> {
         let bundle = Bundle::inflated(&file[stored.clone()], raw.into_owned(), inflated.entries.clone());
         code.push(DeviceCode::embedded(inflated.form, stored.start, None, bundle));
     }
-    Ok(Found::new(code, LooseFile))
+    Ok(FoundCode::new(code, LooseFile))
 }
 
 fn inflate_rest(mut reader: impl Read, content: &mut Vec<u8>) -> Result<()> {

@@ -25,7 +25,7 @@ use super::tables::{PAGE_SIZE, Section, Segment};
 use crate::base::{Joined, Source};
 use crate::formats::{is_zero, overlap};
 
-pub struct Shortened<'a> {
+pub struct ShortenedFile<'a> {
     pub index: usize,
     pub content: Joined<'a>,
     /// How much earlier it starts than the old one.
@@ -46,7 +46,7 @@ struct Hole<'a> {
 }
 
 impl<'a> Hole<'a> {
-    fn new(elf: &Elf<'a>, new: Shortened<'a>) -> Result<Self> {
+    fn new(elf: &Elf<'a>, new: ShortenedFile<'a>) -> Result<Self> {
         let section = &elf.sections[new.index];
         let name = section.display_name();
         let segment = elf.segments[elf.segment_of(section).with_context(|| format!("section {name} is not loaded"))?];
@@ -115,7 +115,7 @@ impl<'a> Hole<'a> {
     }
 }
 
-pub fn shorten<'a>(mut revision: Revision<'_, 'a>, new_sections: Vec<Shortened<'a>>) -> Result<Joined<'a>> {
+pub fn shorten<'a>(mut revision: Revision<'_, 'a>, new_sections: Vec<ShortenedFile<'a>>) -> Result<Joined<'a>> {
     let elf = revision.elf;
     for new in &new_sections {
         let section = &mut revision.sections[new.index];

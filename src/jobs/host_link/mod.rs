@@ -20,7 +20,7 @@ pub use self::inputs::script_inputs;
 pub use self::relocation_range::OutOfRange;
 use self::relocation_range::RangeFindings;
 use crate::io::AtPath;
-use crate::jobs::compress::{Compressing, compress_file};
+use crate::jobs::compress::{CompressionRules, compress_file};
 use crate::jobs::rewrite::Outcome;
 use crate::settings::{Mode, Settings};
 use crate::sys::files::{self, FileId};
@@ -39,7 +39,7 @@ pub struct HostLink<'a> {
     revised: RevisedLine<'a>,
     batching: Option<Batching>,
     /// `None` where the settings, or the lack of a runtime, rule it out.
-    compression: Option<Compressing>,
+    compression: Option<CompressionRules>,
     range: RangeFindings,
 }
 
@@ -61,7 +61,7 @@ impl<'a> HostLink<'a> {
         // An object made by `-r` meets its runtime, and the 2 GiB limit, in a later link.
         if settings.mode != Mode::Forward && !line.is_relocatable() {
             compression = settings.host_compress.then(|| {
-                let mut compression = Compressing::from_settings(settings);
+                let mut compression = CompressionRules::from_settings(settings);
                 compression.runtimes.linked = inputs.runtimes();
                 compression
             });
@@ -101,7 +101,7 @@ impl<'a> HostLink<'a> {
                 // The inputs were compressed before the link, so the saving is theirs.
                 (Outcome::Unchanged, saved @ 1..) => {
                     let after = fs::metadata(self.output).map_or(0, |file| file.len());
-                    Outcome::Rewritten { before: after + saved, after, left: None }
+                    Outcome::Rewritten { before: after + saved, after, why_partial: None }
                 }
                 (outcome, _) => outcome,
             }

@@ -18,7 +18,7 @@ use crate::base::release;
 use crate::formats::elf::Elf;
 use crate::formats::{ar, bitcode};
 use crate::io::{Input, quoted};
-use crate::jobs::compress::{Compressing, compress_file};
+use crate::jobs::compress::{CompressionRules, compress_file};
 use crate::jobs::rewrite::Outcome;
 use crate::toolchain::link_line::LinkLine;
 use crate::toolchain::revised_line::RevisedLine;
@@ -57,7 +57,7 @@ pub(super) fn keep_in_range(
     linker: &RealTool,
     line: &LinkLine,
     inputs: &LinkInputs,
-    compression: Option<&Compressing>,
+    compression: Option<&CompressionRules>,
     revised: &mut RevisedLine,
 ) -> Result<RangeFindings> {
     let files = inputs.linked_in();
@@ -102,7 +102,7 @@ pub(super) fn keep_in_range(
 fn compress_inputs(
     with_device_code: &[&LinkInput],
     inputs: &LinkInputs,
-    compression: &Compressing,
+    compression: &CompressionRules,
     revised: &mut RevisedLine,
 ) -> Result<(u64, Option<String>)> {
     let (mut saved, mut why_plain) = (0, None);

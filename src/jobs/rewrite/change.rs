@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::base::{Joined, Source};
-use crate::formats::container::{DeviceCode, Found, Replacement};
+use crate::formats::container::{DeviceCode, FoundCode, Replacement};
 use crate::tree::TreeFile;
 
 pub enum Decision<'a> {
@@ -17,7 +17,7 @@ pub enum Decision<'a> {
 }
 
 impl Decision<'_> {
-    /// The same, with nothing borrowed from the code that it is about.
+    /// Gives the same decision with nothing borrowed from the code that it is about.
     pub(super) fn into_owned(self) -> Result<Decision<'static>> {
         let owned = |new: Replacement| {
             anyhow::Ok(Replacement {
@@ -40,12 +40,12 @@ pub trait Change: Sync {
     /// What the change needs to know about a file as a whole.
     type FileSummary: Sync;
     /// Whether a file that cannot be changed is an error, where it would otherwise be skipped.
-    const IS_DEMAND: bool = false;
+    const SKIPPING_IS_AN_ERROR: bool = false;
 
-    fn study(&self, file: &TreeFile, found: &Found) -> Result<Self::FileSummary>;
+    fn summarise(&self, file: &TreeFile, found: &FoundCode) -> Result<Self::FileSummary>;
 
-    /// The decision that takes no work, or `None` for code to hand to [`Change::apply`].
-    fn screen(&self, summary: &Self::FileSummary, code: &DeviceCode) -> Option<Decision<'static>>;
+    /// Gives the decision if it takes no work, or `None` for code to hand to [`Change::apply`].
+    fn decide_cheaply(&self, summary: &Self::FileSummary, code: &DeviceCode) -> Option<Decision<'static>>;
 
     fn apply<'c>(&self, summary: &Self::FileSummary, code: &'c DeviceCode) -> Result<Decision<'c>>;
 

@@ -4,25 +4,25 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-pub struct Report {
+pub struct FileReport {
     pub path: PathBuf,
     /// Whether the user asked for this very file.
     pub is_named: bool,
-    pub done: Result<Done>,
+    pub result: Result<FileResult>,
 }
 
-pub struct Done {
+pub struct FileResult {
     pub outcome: Outcome,
     /// The bytes that ROCm 6 will inflate whenever a program with the new file starts, if ROCm 6 may load it.
     pub inflated_at_start: u64,
     /// The bytes of images that the new file itself inflates in each process that loads it.
     pub private_memory: u64,
-    /// For a wheel that holds device code. `outcome` is then about the zip file.
-    pub wheel: Option<Box<WheelDone>>,
+    /// This is set for a wheel that holds device code. `outcome` is then about the zip file.
+    pub wheel: Option<Box<WheelResult>>,
 }
 
-pub struct WheelDone {
-    pub members: Vec<Report>,
+pub struct WheelResult {
+    pub members: Vec<FileReport>,
     /// The size of all members together, before and after.
     pub installed: [u64; 2],
     /// The size of the zip file.
@@ -37,18 +37,18 @@ pub enum Outcome {
     /// It already is as the change would make it.
     Unchanged,
     Skipped(String),
-    /// `left` says why some of its device code was not changed.
+    /// `why_partial` says why some of its device code was not changed.
     Rewritten {
         before: u64,
         after: u64,
-        left: Option<String>,
+        why_partial: Option<String>,
     },
     Removed {
         size: u64,
     },
 }
 
-impl From<Outcome> for Done {
+impl From<Outcome> for FileResult {
     fn from(outcome: Outcome) -> Self {
         Self { outcome, inflated_at_start: 0, private_memory: 0, wheel: None }
     }

@@ -41,7 +41,7 @@ pub struct OnDisk<'a> {
 }
 
 impl OnDisk<'_> {
-    /// `None` in a dry run.
+    /// Gives the path to write, or `None` in a dry run.
     pub fn path<'a>(&'a self, file: &'a TreeFile) -> Option<&'a Path> {
         match self.destination {
             Destination::InPlace { .. } => Some(file.path()),
@@ -50,7 +50,7 @@ impl OnDisk<'_> {
         }
     }
 
-    /// `None` if some of the file's hard links cannot be found.
+    /// Gives `None` if some of the file's hard links cannot be found.
     fn names_to_replace(&self, file: &TreeFile) -> Result<Option<Vec<PathBuf>>> {
         match self.destination {
             Destination::Copy(_) | Destination::DryRun { in_place: false } => Ok(Some(Vec::new())),

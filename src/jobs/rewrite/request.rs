@@ -8,7 +8,7 @@ use super::estimate::Downloads;
 use crate::tree::{Progress, Tree};
 
 #[derive(Clone, Copy)]
-pub struct Request<'a> {
+pub struct RewriteRequest<'a> {
     pub tree: &'a Tree,
     /// `None` rewrites in place.
     pub output: Option<&'a Path>,
@@ -16,7 +16,7 @@ pub struct Request<'a> {
     /// No new file gets a later time than this.
     pub latest_time: Option<SystemTime>,
     pub wheels: WheelOptions,
-    /// Is told about each file on the disk that is rewritten.
+    /// Each file on the disk that is rewritten is added to these estimates.
     pub downloads: Option<&'a Downloads>,
     pub progress: Progress<'a>,
 }
@@ -31,7 +31,7 @@ pub struct WheelOptions {
 /// What a command does to a tree besides rewriting device code.
 #[derive(Default)]
 pub struct OtherChanges {
-    /// Files, links and the directories that they leave empty.
+    /// The files and links to delete, and the directories that they leave empty.
     pub removals: HashSet<PathBuf>,
     /// The new text of files that hold no device code, such as a list that names a file that goes.
     pub new_texts: HashMap<PathBuf, Vec<u8>>,
@@ -39,7 +39,7 @@ pub struct OtherChanges {
 
 /// One of the results that are made from one reading of the files.
 pub struct Variant<'a, C> {
-    /// It counts instead of the request's. Only a lone variant can have none.
+    /// This takes the place of the request's output. Only a lone variant can have none.
     pub output: Option<&'a Path>,
     pub change: &'a C,
     pub others: &'a OtherChanges,

@@ -9,9 +9,9 @@ use anyhow::{Result, ensure};
 use super::change::Change;
 use super::estimate::{Tarball, TarringPublisher};
 use super::file::{WantedResult, rewrite_each};
-use super::outcome::{Done, Outcome, Report};
+use super::outcome::{FileReport, FileResult, Outcome};
 use super::publisher::{Destination, OnDisk};
-use super::request::{OtherChanges, Request, Variant};
+use super::request::{OtherChanges, RewriteRequest, Variant};
 use super::signed::{UnlessSigned, signed_digests};
 use super::wheel::rewrite_wheel;
 use crate::base::memory;
@@ -23,12 +23,12 @@ use crate::tree::{OutputTree, Progress, TreeFile, TreeName, batches, map_files, 
 
 /// A failure with one file does not stop the others. The outer error is a refusal of the whole request, or a failure
 /// to copy the directories and links around the files.
-pub fn rewrite_all(request: &Request, change: &impl Change, others: &OtherChanges) -> Result<Vec<Report>> {
+pub fn rewrite_all(request: &RewriteRequest, change: &impl Change, others: &OtherChanges) -> Result<Vec<FileReport>> {
     Ok(rewrite_variants(request, &[Variant { output: request.output, change, others }])?.remove(0))
 }
 
 /// Gives the reports of each variant. A failure that they share is reported once, by the first that has the file.
-pub fn rewrite_variants<C: Change>(request: &Request, variants: &[Variant<C>]) -> Result<Vec<Vec<Report>>> {
+pub fn rewrite_variants<C: Change>(request: &RewriteRequest, variants: &[Variant<C>]) -> Result<Vec<Vec<FileReport>>> {
     let tree = request.tree;
     let needs_all = variants.iter().any(|variant| variant.output.is_some() || !variant.others.removals.is_empty());
     ensure!(!(tree.has_gaps && needs_all), "nothing was changed, as a part of the tree cannot be read");
@@ -50,24 +50,24 @@ pub fn rewrite_variants<C: Change>(request: &Request, variants: &[Variant<C>]) -
     handled.into_iter().flatten().for_each(|(variant, report): VariantReport| reports[variant].push(report));
     // A want of memory fails a copy as a whole. It is then never finished, and so what was new in it is removed.
     for (_, reports) in runs.all.iter().zip(&mut reports).filter(|(run, _)| run.copy.is_some()) {
-        let is_starved = |report: &mut Report| report.done.as_ref().is_err_and(memory::is_exhausted);
-        reports.extract_if(.., is_starved).try_for_each(|report| report.done.map(drop))?;
+        let is_starved = |report: &mut FileReport| report.result.as_ref().is_err_and(memory::is_exhausted);
+        reports.extract_if(.., is_starved).try_for_each(|report| report.result.map(drop))?;
     }
     runs.all.iter().zip(&mut reports).try_for_each(|(run, reports)| run.finish(reports))?;
     Ok(reports)
 }
 
 /// The index of a variant, and one of its reports.
-type VariantReport = (usize, Report);
+type VariantReport = (usize, FileReport);
 
 struct TreeRewrite<'a, C> {
-    request: &'a Request<'a>,
+    request: &'a RewriteRequest<'a>,
     all: Vec<VariantRun<'a, C>>,
     signed: SignedDigests,
 }
 
 struct VariantRun<'a, C> {
-    request: &'a Request<'a>,
+    request: &'a RewriteRequest<'a>,
     variant: &'a Variant<'a, C>,
     /// It is `None` in place and in a dry run.
     copy: Option<OutputTree<'a>>,
@@ -83,7 +83,7 @@ struct StayingFile {
 
 impl<C: Change> TreeRewrite<'_, C> {
     fn handle_files_on_disk(&self) -> Result<Vec<Vec<VariantReport>>> {
-        let Request { tree, progress, downloads, .. } = *self.request;
+        let RewriteRequest { tree, progress, downloads, .. } = *self.request;
         let handle = |file: &TreeFile, tarball: Option<&Tarball>, progress: Progress| {
             self.handle(file, |file, variants| {
                 let publishers = Vec::from_iter(
@@ -116,9 +116,10 @@ impl<C: Change> TreeRewrite<'_, C> {
     fn handle(
         &self,
         file: &TreeFile,
-        rewrite: impl FnOnce(&TreeFile, &[(&Variant<C>, OnDisk)]) -> Result<Vec<Done>>,
+        rewrite: impl FnOnce(&TreeFile, &[(&Variant<C>, OnDisk)]) -> Result<Vec<FileResult>>,
     ) -> Vec<VariantReport> {
-        let report = |file: &TreeFile, done| Report { path: file.path().to_owned(), is_named: file.is_named(), done };
+        let report =
+            |file: &TreeFile, result| FileReport { path: file.path().to_owned(), is_named: file.is_named(), result };
         let (mut staying, mut reports) = (Vec::new(), Vec::new());
         for (index, run) in self.all.iter().enumerate() {
             let Some(file) = run.what_stays(file) else { continue };
@@ -130,9 +131,9 @@ impl<C: Change> TreeRewrite<'_, C> {
         if let Some(first) = staying.first() {
             let variants = staying.iter().map(|one| (self.all[one.run].variant, self.all[one.run].publisher(one)));
             match rewrite(&first.file, &Vec::from_iter(variants)) {
-                Ok(all) => reports.extend(staying.iter().zip(all).map(|(one, done)| {
-                    let is_written = matches!(done.outcome, Outcome::Rewritten { .. });
-                    (one.run, report(&one.file, self.finish_copy(one, is_written).map(|()| done)))
+                Ok(all) => reports.extend(staying.iter().zip(all).map(|(one, result)| {
+                    let is_written = matches!(result.outcome, Outcome::Rewritten { .. });
+                    (one.run, report(&one.file, self.finish_copy(one, is_written).map(|()| result)))
                 })),
                 Err(error) => {
                     // A tree's copy is complete only with its damaged files.
@@ -178,7 +179,7 @@ impl<C> VariantRun<'_, C> {
     }
 
     /// Removes the links and directories that go, and completes the copy.
-    fn finish(&self, reports: &mut Vec<Report>) -> Result<()> {
+    fn finish(&self, reports: &mut Vec<FileReport>) -> Result<()> {
         // From the last, so that a directory comes after all that was in it.
         let going = self.request.tree.others.iter().rev().filter(|(name, _)| self.removes(name));
         reports.extend(going.filter_map(|(name, _)| self.remove(name, 0)));
@@ -186,7 +187,7 @@ impl<C> VariantRun<'_, C> {
     }
 
     /// Gives `None` for a directory that turns out to hold something else, as one in an earlier copy may.
-    fn remove(&self, name: &TreeName, size: u64) -> Option<Report> {
+    fn remove(&self, name: &TreeName, size: u64) -> Option<FileReport> {
         // An earlier run may have left the file in the copy.
         let path = self.copy.as_ref().map_or(name.path.clone(), |copy| copy.path_of(name));
         let removed = match path.symlink_metadata() {
@@ -198,7 +199,7 @@ impl<C> VariantRun<'_, C> {
         if removed.as_ref().is_err_and(|error| error.kind() == ErrorKind::DirectoryNotEmpty) {
             return None;
         }
-        let done = removed.at(&path).map(|()| Outcome::Removed { size }.into());
-        Some(Report { path, is_named: false, done })
+        let result = removed.at(&path).map(|()| Outcome::Removed { size }.into());
+        Some(FileReport { path, is_named: false, result })
     }
 }

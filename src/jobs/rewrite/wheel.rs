@@ -9,9 +9,9 @@ use anyhow::{Context, Result, ensure};
 use super::change::Change;
 use super::file::{WantedResult, rewrite_each};
 use super::member::{InWheel, NewMember, WOULD_GROW};
-use super::outcome::{Done, Outcome, Report, WheelDone};
+use super::outcome::{FileReport, FileResult, Outcome, WheelResult};
 use super::publisher::{OnDisk, Publisher};
-use super::request::{Request, Variant};
+use super::request::{RewriteRequest, Variant};
 use super::signed::UnlessSigned;
 use super::spool::Spool;
 use crate::base::{Source, memory};
@@ -29,7 +29,7 @@ enum MemberRevision {
 }
 
 struct WheelRewrite<'a, C> {
-    request: &'a Request<'a>,
+    request: &'a RewriteRequest<'a>,
     wheel: &'a Wheel,
     /// Each variant comes with the publisher of its new wheel.
     variants: &'a [(&'a Variant<'a, C>, OnDisk<'a>)],
@@ -43,11 +43,11 @@ struct WheelRewrite<'a, C> {
 
 /// Gives a result for each variant. Damage to the zip file fails the wheel, and damaged device code only its member.
 pub fn rewrite_wheel<C: Change>(
-    request: &Request,
+    request: &RewriteRequest,
     wheel: &Wheel,
     variants: &[(&Variant<C>, OnDisk)],
     signed: &SignedDigests,
-) -> Result<Vec<Done>> {
+) -> Result<Vec<FileResult>> {
     let Some((_, first)) = variants.first() else { return Ok(Vec::new()) };
     let record = match wheel::record_to_revise(&wheel.zip.directory.members) {
         Ok(record) => record,
@@ -76,7 +76,7 @@ impl<C: Change> WheelRewrite<'_, C> {
         index: usize,
         file: &TreeFile,
         progress: Progress,
-    ) -> Result<Vec<(MemberRevision, Option<Report>)>> {
+    ) -> Result<Vec<(MemberRevision, Option<FileReport>)>> {
         let (file, old) = (&file.inflated()?, &self.wheel.zip.directory.members[index]);
         let is_chosen = self.wheel.is_chosen(index) && index != self.record;
         let goes = |variant: &Variant<C>| is_chosen && variant.others.removals.contains(file.path());
@@ -105,51 +105,56 @@ impl<C: Change> WheelRewrite<'_, C> {
 
         let (input, fingerprint, mut results) = (file.open()?, OnceLock::new(), results.into_iter());
         let revisions = self.variants.iter().zip(publishers).map(|((variant, _), UnlessSigned(publisher, _))| {
-            let (revision, done) = match publisher.new.into_inner().filter(|_| !is_damaged) {
+            let (revision, result) = match publisher.new.into_inner().filter(|_| !is_damaged) {
                 _ if goes(variant) => (MemberRevision::Removed, Some(Ok(Outcome::Removed { size: old.size }.into()))),
                 Some(new) => (MemberRevision::Replaced(new), results.next()),
                 None => {
                     (MemberRevision::Kept(fingerprint.get_or_init(|| Fingerprint::of(&input)).clone()), results.next())
                 }
             };
-            let is_of_note = |done: &Result<Done>| {
-                file.is_named() || !matches!(done, Ok(Done { outcome: Outcome::NoDeviceCode, .. }))
+            let is_of_note = |result: &Result<FileResult>| {
+                file.is_named() || !matches!(result, Ok(FileResult { outcome: Outcome::NoDeviceCode, .. }))
             };
-            let report = |done| Report { path: file.path().to_owned(), is_named: file.is_named(), done };
-            (revision, done.filter(is_of_note).map(report))
+            let report = |result| FileReport { path: file.path().to_owned(), is_named: file.is_named(), result };
+            (revision, result.filter(is_of_note).map(report))
         });
         Ok(revisions.collect())
     }
 
-    fn finish(&self, publisher: &OnDisk, revisions: Vec<MemberRevision>, members: Vec<Report>) -> Result<Done> {
+    fn finish(
+        &self,
+        publisher: &OnDisk,
+        revisions: Vec<MemberRevision>,
+        members: Vec<FileReport>,
+    ) -> Result<FileResult> {
         if members.is_empty() {
             return Ok(Outcome::NoDeviceCode.into());
         }
         let zip = &self.wheel.zip;
         let installed = zip.directory.members.iter().map(|member| member.size).sum();
         let mut wheel =
-            WheelDone { members, installed: [installed; 2], download: [zip.input.size(); 2], corrected_rows: 0 };
+            WheelResult { members, installed: [installed; 2], download: [zip.input.size(); 2], corrected_rows: 0 };
         let outcome = if revisions.iter().all(|revision| matches!(revision, MemberRevision::Kept(_))) {
             Outcome::Unchanged
         } else if let Some(reason) = self.write(publisher, revisions, &mut wheel)? {
-            for done in wheel.members.iter_mut().filter_map(|member| member.done.as_mut().ok()) {
-                if matches!(done.outcome, Outcome::Rewritten { .. } | Outcome::Removed { .. }) {
-                    *done = Outcome::Skipped(reason.clone()).into();
+            for result in wheel.members.iter_mut().filter_map(|member| member.result.as_mut().ok()) {
+                if matches!(result.outcome, Outcome::Rewritten { .. } | Outcome::Removed { .. }) {
+                    *result = Outcome::Skipped(reason.clone()).into();
                 }
             }
             Outcome::Unchanged
         } else {
-            Outcome::Rewritten { before: wheel.download[0], after: wheel.download[1], left: None }
+            Outcome::Rewritten { before: wheel.download[0], after: wheel.download[1], why_partial: None }
         };
-        Ok(Done { wheel: Some(Box::new(wheel)), ..outcome.into() })
+        Ok(FileResult { wheel: Some(Box::new(wheel)), ..outcome.into() })
     }
 
-    /// Writes the new wheel and notes its sizes in `done`, or gives the reason why the wheel had to stay as it was.
+    /// Writes the new wheel and notes its sizes in `result`, or gives the reason why the wheel had to stay as it was.
     fn write(
         &self,
         publisher: &OnDisk,
         mut revisions: Vec<MemberRevision>,
-        done: &mut WheelDone,
+        result: &mut WheelResult,
     ) -> Result<Option<String>> {
         if let Some(reason) = self.obstacle {
             return Ok(Some(reason.to_owned()));
@@ -183,8 +188,8 @@ impl<C: Change> WheelRewrite<'_, C> {
             compared.context("left as it was, because the new wheel did not read back the same")
         })?;
         if obstacle.is_none() {
-            done.installed[1] = listing.iter().map(|&(_, size)| size).sum();
-            (done.download[1], done.corrected_rows) = (download, corrected_rows);
+            result.installed[1] = listing.iter().map(|&(_, size)| size).sum();
+            (result.download[1], result.corrected_rows) = (download, corrected_rows);
         }
         Ok(obstacle)
     }

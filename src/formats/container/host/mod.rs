@@ -12,7 +12,7 @@ use object::elf::{SHF_ALLOC, SHT_PROGBITS};
 use self::inflating::StreamChange;
 use self::region::{KnownPointer, Region, is_device_section};
 use super::code::{DeviceCode, Replacement, pin};
-use super::found::{CodeSpace, Container, Found, Surroundings};
+use super::found::{CodeSpace, Container, FoundCode, Surroundings};
 use super::sections::{self, HIP_SECTION, MOST_SEARCHED_SECTIONS, OFFLOAD_SECTIONS};
 use super::{kpack, offload_binary};
 use crate::base::{Joined, Source};
@@ -28,7 +28,7 @@ pub fn lacks_sections(start: &[u8]) -> bool {
     ElfHeader::read(start).is_some_and(|header| !header.has_section_table())
 }
 
-pub fn open(file: &[u8]) -> Result<Found<'_>> {
+pub fn open(file: &[u8]) -> Result<FoundCode<'_>> {
     let (elf, mut code) = (Elf::parse(file)?, Vec::new());
     let wrappers = elf.section_named(".hipFatBinSegment");
     let (offset, wrappers) = wrappers.map_or((0, &[][..]), |section| (section.offset, elf.bytes(section)));
@@ -40,7 +40,7 @@ pub fn open(file: &[u8]) -> Result<Found<'_>> {
     let data = elf.sections.iter().filter(|section| section.kind == SHT_PROGBITS && !is_device_section(section));
     let data = data.filter(|section| section.name != elf::TAIL_SECTION.as_bytes());
     let data = Vec::from_iter(data.map(|section| (section.name, section.range())));
-    Ok(Found::new(code, HostFile { elf, regions }).with_data(file, data))
+    Ok(FoundCode::new(code, HostFile { elf, regions }).with_data(file, data))
 }
 
 struct HostFile<'a> {

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 pub use self::archive::{Archive, Scheme, recognises};
 pub use self::split::{are_all_split, pin_if_split, references};
 use super::code::{DeviceCode, Effort, Form, Replacement};
-use super::found::{CodeSpace, Container, Found, Surroundings};
+use super::found::{CodeSpace, Container, FoundCode, Surroundings};
 use crate::base::Joined;
 use crate::formats::bundle::Bundle;
 use crate::formats::compressed::{Check, DEFAULT_LEVEL, SMALLEST_LEVEL, compress_to_frame};
@@ -24,7 +24,7 @@ use crate::formats::runtime::Storage;
 const FIRST_RUNTIME: &str = "libamdhip64.so.7";
 
 /// Each record becomes one piece of code, whose member name is its key.
-pub fn open(file: &[u8]) -> Result<Found<'_>> {
+pub fn open(file: &[u8]) -> Result<FoundCode<'_>> {
     let archive = Archive::parse(file)?;
     let pinned = (!archive.is_regular()).then(|| "it holds other data too, or its payloads overlap".to_owned());
     let code = archive.records.iter().map(|record| {
@@ -38,7 +38,7 @@ pub fn open(file: &[u8]) -> Result<Found<'_>> {
         (code.member, code.pinned) = (Some(record.key), pinned.clone());
         Ok(code)
     });
-    Ok(Found::new(code.collect::<Result<_>>()?, archive))
+    Ok(FoundCode::new(code.collect::<Result<_>>()?, archive))
 }
 
 /// A bare code object, which AMD's reader inflates before the runtime sees it.
