@@ -18,6 +18,15 @@ fn archives_of_version_1_restore_their_tree() {
     }
 }
 
+/// The model's tables grow with a segment up to a limit, and only this archive reaches it.
+/// It holds ten copies of one code object, which was linked from the generator's kernels.
+#[test]
+fn an_archive_of_version_1_with_the_largest_tables_restores_its_file() {
+    let kernels = unpacked("v1-large.fatlink").read("tree/kernels");
+    let first = &kernels[..1_408_912];
+    assert!(first.starts_with(b"\x7fELF") && kernels == first.repeat(10));
+}
+
 /// It holds a bundle three times: plain, compressed and expanded, and with a wrong hash and so stored.
 #[test]
 fn an_expanded_archive_of_version_1_restores_its_content() {
