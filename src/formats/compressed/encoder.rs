@@ -12,7 +12,7 @@ use std::slice;
 use anyhow::Result;
 use zstd_sys as sys;
 
-use super::matches::{Match, SHORTEST_MATCH};
+use super::matches::{PackedMatch, SHORTEST_MATCH};
 use super::zstd_calls::{ALLOCATOR, checked};
 use crate::base::memory::exhausted;
 
@@ -43,7 +43,7 @@ unsafe impl Send for Encoder<'_> {}
 #[derive(Default)]
 struct SequenceProducer {
     /// The matches that zstd has not asked for yet.
-    matches: VecDeque<Match>,
+    matches: VecDeque<PackedMatch>,
     content_address: usize,
 }
 
@@ -59,7 +59,8 @@ impl SequenceProducer {
             });
         };
         let mut position = block.start;
-        while let Some(&found) = self.matches.front().filter(|found| found.start < block.end) {
+        while let Some(found) = self.matches.front().map(|found| found.unpack()).filter(|found| found.start < block.end)
+        {
             let (start, end) = (found.start.max(position), found.end.min(block.end));
             if start + SHORTEST_MATCH <= end {
                 emit(start - position, end - start, found.distance);
@@ -140,7 +141,7 @@ impl<'a> Encoder<'a> {
     }
 
     /// Matches must be added before their content is encoded.
-    pub fn add_matches(&mut self, matches: Vec<Match>) {
+    pub fn add_matches(&mut self, matches: Vec<PackedMatch>) {
         if let Some(mut producer) = self.producer {
             // SAFETY: the producer is live, and zstd uses it only within `encode`.
             let waiting = &mut unsafe { producer.as_mut() }.matches;

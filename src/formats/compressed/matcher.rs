@@ -4,7 +4,7 @@
 //! changed here and there. So the last three distances are tried first, and far copies are looked up only
 //! where a match ends. zstd's long-distance matcher hashes every byte instead, at a third of its time.
 
-use super::matches::{LastSeen, Match, bytes_at, hash_of, word_at};
+use super::matches::{LastSeen, Match, PackedMatch, bytes_at, hash_of, word_at};
 
 /// A far copy must have this many bytes in common with the content.
 pub const FAR_KEY: usize = 32;
@@ -37,9 +37,9 @@ impl QuickMatcher {
 
     /// The matches from `from` on, in order. The last [`FAR_KEY`] bytes of `data` start none, and are left to the next
     /// call. Earlier calls must have covered what precedes `from`.
-    pub fn parse(&mut self, data: &[u8], from: usize) -> Vec<Match> {
+    pub fn parse(&mut self, data: &[u8], from: usize) -> Vec<PackedMatch> {
         let from = from.max(self.last_match_end);
-        let mut matches = Vec::with_capacity((data.len() - from) / 16);
+        let mut matches = Vec::with_capacity((data.len() - from) / 8);
         let limit = data.len().saturating_sub(FAR_KEY);
         let mut literals_start = from;
         let mut position = from.max(8);
@@ -71,7 +71,7 @@ impl QuickMatcher {
                 found = far.extended_back(data, from);
                 self.take_back(&mut matches, &mut found);
             }
-            matches.push(found);
+            matches.push(found.pack());
             let [last, second, third] = self.recent_distances;
             if found.distance != last {
                 self.recent_distances = [found.distance, last, if found.distance == second { third } else { second }];
@@ -81,8 +81,8 @@ impl QuickMatcher {
             if position >= limit {
                 break;
             }
-            // The word at which this match ended is often in the next copy too, so it is worth recording.
-            self.remember(word_at(data, position - 2), position - 2);
+            // The bytes at which this match ended are often in the next copy too.
+            self.short.swap(short_hash(word_at(data, position - 2)), position - 2);
             let hash = far_hash(data, position);
             self.far.prefetch(hash);
             far_probe = Some((position, hash));
@@ -94,7 +94,7 @@ impl QuickMatcher {
     /// Records the word at `position`, and returns the distances to its short and middle candidates.
     #[inline(always)]
     fn remember(&mut self, here: u64, position: usize) -> (Option<usize>, Option<usize>) {
-        (self.short.swap(hash_of(here << 24), position), self.middle.swap(hash_of(here), position))
+        (self.short.swap(short_hash(here), position), self.middle.swap(hash_of(here), position))
     }
 
     /// A repeated distance is nearly free to code, so a new one has to reach clearly further.
@@ -107,19 +107,24 @@ impl QuickMatcher {
             let repeat = Match::at(data, position + 1, last);
             let other =
                 middle.filter(|_| repeat.end - position <= 32).map(|distance| Match::at(data, position, distance));
-            return Some(other.filter(|other| other.end > repeat.end + 5).unwrap_or(repeat));
+            return Some(other.filter(|other| other.end > repeat.end + 2).unwrap_or(repeat));
         }
         if let Some(distance) = [second, third].into_iter().find(|&distance| repeats(position, distance)) {
             return Some(Match::at(data, position, distance));
         }
+        let after_changed_word = || repeats(position + 4, last).then(|| Match::at(data, position + 4, last));
         if let Some(distance) = middle
             && let found = Match::at(data, position, distance)
             && found.end >= position + 8
         {
-            let after_changed_word = repeats(position + 4, last).then(|| Match::at(data, position + 4, last));
-            return Some(after_changed_word.filter(|repeat| repeat.end >= found.end).unwrap_or(found));
+            return Some(after_changed_word().filter(|repeat| repeat.end >= found.end).unwrap_or(found));
         }
         let found = Some(Match::at(data, position, short?)).filter(|found| found.end >= position + 4)?;
+        if found.end < position + 6
+            && let Some(repeat) = after_changed_word()
+        {
+            return Some(repeat);
+        }
         let next = self.middle.swap(hash_of(word_at(data, position + 1)), position + 1);
         let next = next.map(|distance| Match::at(data, position + 1, distance));
         Some(next.filter(|next| next.end > found.end + 1).unwrap_or(found))
@@ -134,13 +139,18 @@ impl QuickMatcher {
     }
 
     /// Drops the matches that a far one covers, and starts it after one that it covers only in part.
-    fn take_back(&mut self, matches: &mut Vec<Match>, far: &mut Match) {
-        while matches.pop_if(|last| far.start <= last.start + 3).is_some() {}
-        if let Some(last) = matches.last() {
+    fn take_back(&mut self, matches: &mut Vec<PackedMatch>, far: &mut Match) {
+        while matches.pop_if(|last| far.start <= last.unpack().start + 3).is_some() {}
+        if let Some(last) = matches.last().map(|last| last.unpack()) {
             far.start = far.start.max(last.end);
             self.recent_distances[0] = last.distance;
         }
     }
+}
+
+#[inline(always)]
+fn short_hash(word: u64) -> u64 {
+    hash_of(word << 24)
 }
 
 #[inline(always)]

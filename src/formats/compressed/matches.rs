@@ -19,6 +19,7 @@ pub struct LastSeen {
 
 impl LastSeen {
     pub fn new(log: u32) -> Self {
+        assert!((1..u32::BITS).contains(&log));
         Self { slots: memory::table(1 << log), shift: u64::BITS - log }
     }
 
@@ -31,7 +32,8 @@ impl LastSeen {
     pub fn swap(&mut self, hash: u64, position: usize) -> Option<usize> {
         let index = self.index(hash);
         let new = (position as u32) << TAG_BITS | (hash >> 36) as u32 & ((1 << TAG_BITS) - 1);
-        let old = std::mem::replace(&mut self.slots[index], new);
+        // SAFETY: an index is the top `log` bits of a hash, and there are `1 << log` slots.
+        let old = std::mem::replace(unsafe { self.slots.get_unchecked_mut(index) }, new);
         // Different tags leave bits that rotate to the top, out of reach.
         let distance = new.wrapping_sub(old).rotate_right(TAG_BITS) as usize;
         (distance.wrapping_sub(1) < position.min(LONGEST_DISTANCE)).then_some(distance)
@@ -46,7 +48,7 @@ impl LastSeen {
 /// What a search hands to zstd. Both lists are in order.
 #[derive(Default)]
 pub struct SearchResult {
-    pub matches: Vec<Match>,
+    pub matches: Vec<PackedMatch>,
     /// If this is empty, zstd chooses where blocks end.
     pub block_ends: Vec<usize>,
 }
@@ -58,14 +60,31 @@ pub struct Match {
     pub distance: usize,
 }
 
+/// A match on its way to zstd. There is one for every few words, so their size shows in page faults and cache misses.
+#[derive(Clone, Copy)]
+pub struct PackedMatch([u32; 3]);
+
+impl PackedMatch {
+    #[inline(always)]
+    pub fn unpack(self) -> Match {
+        let [start, end, distance] = self.0.map(|field| field as usize);
+        Match { start, end, distance }
+    }
+}
+
 impl Match {
+    /// The parts of a frame are far shorter than 4 GiB.
+    #[inline(always)]
+    pub fn pack(self) -> PackedMatch {
+        PackedMatch([self.start, self.end, self.distance].map(|field| field as u32))
+    }
+
     /// The match lasts as long as the bytes at `start` equal those `distance` before.
     #[inline(always)]
     pub fn at(data: &[u8], start: usize, distance: usize) -> Self {
         let mut end = start;
-        while end + 16 <= data.len() {
-            let difference =
-                u128::from_le_bytes(bytes_at(data, end)) ^ u128::from_le_bytes(bytes_at(data, end - distance));
+        for (here, there) in data[start..].as_chunks().0.iter().zip(data[start - distance..].as_chunks().0) {
+            let difference = u128::from_le_bytes(*here) ^ u128::from_le_bytes(*there);
             if difference != 0 {
                 return Self { start, end: end + difference.trailing_zeros() as usize / 8, distance };
             }

@@ -16,7 +16,7 @@ pub use self::effort::ParserEffort;
 use self::index::Chain;
 pub use self::index::ROUND_SIZE;
 use self::parser::Parser;
-use super::matches::SearchResult;
+use super::matches::{Match, SearchResult};
 use crate::base::threads;
 
 pub struct OptimalMatcher {
@@ -40,8 +40,9 @@ impl OptimalMatcher {
             (from..data.len()).step_by(self.part_size).map(|start| (start, SearchResult::default())).collect();
         threads::for_each(&mut parts, |(start, found)| {
             let data = &data[..data.len().min(*start + self.part_size)];
-            found.matches = Parser::new(data, *start, &self.chains, self.effort, self.raw_literals).run();
-            found.block_ends = blocks::ends(data, *start, &found.matches, self.raw_literals);
+            let matches = Parser::new(data, *start, &self.chains, self.effort, self.raw_literals).run();
+            found.block_ends = blocks::ends(data, *start, &matches, self.raw_literals);
+            found.matches = matches.into_iter().map(Match::pack).collect();
         });
         let mut round = SearchResult::default();
         for (_, part) in parts {
