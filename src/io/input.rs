@@ -18,6 +18,8 @@ use crate::sys::files::{self, Metadata, identity};
 
 /// Smaller files are read: that is faster, and a process may only have about 65,000 mappings.
 const LEAST_MAPPED: u64 = 256 << 10;
+/// A few files that stay open together cannot reuse one another's memory, so mapping them pays from a smaller size.
+const LEAST_MAPPED_OF_FEW: u64 = 32 << 10;
 /// More than this from a pipe goes to a temporary file rather than to memory.
 const MOST_BUFFERED: u64 = 16 << 20;
 
@@ -55,12 +57,13 @@ impl Input {
     /// As [`Input::open_or_stdin`] for each path, and faster where there are thousands.
     pub fn open_all(paths: &[&Path]) -> Result<Vec<Self>> {
         let arena = Mutex::new(Arena::default());
+        let least_mapped = if paths.len() < FILES_PER_THREAD { LEAST_MAPPED_OF_FEW } else { LEAST_MAPPED };
         let open = |&path: &&Path| {
             if path == Path::new("-") {
                 return Self::open_or_stdin(path);
             }
             let buffer = |size| threads::lock(&arena).buffer(size);
-            files::open_to_read(path).and_then(|file| Self::load_into(file, path, buffer)).at(path)
+            files::open_to_read(path).and_then(|file| Self::load_into(file, path, least_mapped, buffer)).at(path)
         };
         threads::parallel_up_to(paths.len() / FILES_PER_THREAD, || threads::try_map(paths, open))
     }
@@ -72,15 +75,20 @@ impl Input {
 
     /// Takes a file that is open already.
     pub fn load(file: File, path: &Path) -> io::Result<Self> {
-        Self::load_into(file, path, BytesMut::with_capacity)
+        Self::load_into(file, path, LEAST_MAPPED, BytesMut::with_capacity)
     }
 
     /// A small file goes into the empty buffer that `buffer` gives for its size.
-    fn load_into(mut file: File, path: &Path, buffer: impl FnOnce(usize) -> BytesMut) -> io::Result<Self> {
+    fn load_into(
+        mut file: File,
+        path: &Path,
+        least_mapped: u64,
+        buffer: impl FnOnce(usize) -> BytesMut,
+    ) -> io::Result<Self> {
         let metadata = files::metadata_of(&file)?;
         let bytes = match metadata.len() {
             size if size == 0 || !metadata.is_file() => drain(file, path)?,
-            LEAST_MAPPED.. => InputBytes::Mapped(Mapping::new(&file, path)?),
+            size if size >= least_mapped => InputBytes::Mapped(Mapping::new(&file, path)?),
             size => {
                 let mut bytes = buffer(size as usize);
                 bytes.resize(size as usize, 0);
