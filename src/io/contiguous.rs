@@ -58,3 +58,23 @@ impl Write for Contiguous {
         Ok(())
     }
 }
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::super::Input;
+    use super::super::mappings::release;
+    use super::*;
+
+    /// Pages that were copied would come back as zeros, and content is read again if format 2 turns out too small.
+    #[test]
+    fn releasing_a_stretch_keeps_the_copied_bytes_in_it() {
+        let content = Vec::from_iter((0..(1 << 20) + 100).map(|index| index as u8 | 1));
+        let mut file = tempfile::tempfile().unwrap();
+        file.write_all(&content).unwrap();
+        let input = Input::load(file, "code".as_ref()).unwrap();
+        let contiguous = Contiguous::of(&&input[..]).unwrap();
+        assert_eq!(contiguous.copied, 100);
+        release(contiguous.bytes());
+        assert!(contiguous.bytes() == content);
+    }
+}

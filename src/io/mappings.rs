@@ -123,7 +123,7 @@ pub(super) fn name_of_file_with(bytes: &[u8]) -> Option<Arc<str>> {
     (bytes.as_ptr_range().end.addr() <= file.end).then(|| file.quoted_name.clone())
 }
 
-/// Stops counting `bytes` against our memory if they lie in a mapped input, and does nothing otherwise.
+/// Stops counting `bytes` against our memory as far as they lie in the mapped input in which they start, if any.
 /// They stay readable.
 pub(super) fn release(bytes: &[u8]) {
     let address = bytes.as_ptr().addr();
@@ -134,7 +134,8 @@ pub(super) fn release(bytes: &[u8]) {
         file.releases = (file.releases + 1) % RELEASES_PER_SWEEP;
         match (file.releases, bytes.len()) {
             (0, _) => start..file.end,
-            (_, LEAST_RELEASED..) => address..address + bytes.len(),
+            // Contiguous content goes on past a mapping, with copied pages whose bytes a release would lose.
+            (_, LEAST_RELEASED..) => address..file.end.min(address + bytes.len()),
             _ => return,
         }
     };

@@ -3,11 +3,12 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, ensure};
 
 use crate::base::release;
+use crate::base::threads::lock;
 use crate::formats::container::{self, HeldCode};
 use crate::formats::entry_id::EntryId;
 use crate::formats::gpu::Gpu;
@@ -49,13 +50,12 @@ pub struct HolderIndexes(Mutex<HashMap<(PathBuf, bool), Arc<HolderIndex>>>);
 impl HolderIndexes {
     /// Errors name the holder, which they call a `noun`.
     pub fn of(&self, holder: &TreeFile, noun: &str, is_walked: bool) -> Result<Arc<HolderIndex>> {
-        let known = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let key = (holder.path().to_owned(), is_walked);
-        if let Some(index) = known().get(&key) {
+        if let Some(index) = lock(&self.0).get(&key) {
             return Ok(Arc::clone(index));
         }
         // Two threads may both read it, which is better than making the readers of all other holders wait.
         let index = HolderIndex::read(holder.open()?, noun, is_walked).at(holder.path())?;
-        Ok(Arc::clone(known().entry(key).or_insert(Arc::new(index))))
+        Ok(Arc::clone(lock(&self.0).entry(key).or_insert(Arc::new(index))))
     }
 }

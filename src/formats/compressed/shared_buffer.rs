@@ -6,10 +6,11 @@
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use anyhow::Result;
 
+use crate::base::threads::lock;
 use crate::base::{STEP, Source, memory};
 
 pub struct SharedBuffer<'a> {
@@ -49,7 +50,7 @@ impl<'a> SharedBuffer<'a> {
     pub fn up_to(&self, end: usize) -> Result<&[u8]> {
         assert!(end <= self.size());
         while self.filled.load(Ordering::Acquire) < end {
-            self.fill_next(self.filling.lock().unwrap_or_else(PoisonError::into_inner), end)?;
+            self.fill_next(lock(&self.filling), end)?;
         }
         // The thread in the lead reads ahead, so that one close behind need not wait for it. It reads ahead less at the
         // start, where neither leads yet.

@@ -5,6 +5,7 @@ use std::sync::{Mutex, PoisonError};
 use anyhow::Result;
 
 use super::publisher::{Publisher, ReadBack};
+use crate::base::threads::lock;
 use crate::base::{Joined, Source};
 use crate::formats::download::{DownloadSizes, Estimator};
 use crate::io::Input;
@@ -21,7 +22,7 @@ impl Downloads {
 
     pub(super) fn add(&self, tarball: Tarball) -> Result<()> {
         let [before, after] = tarball.0.into_inner().unwrap_or_else(PoisonError::into_inner).map(Estimator::finish);
-        let mut sizes = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut sizes = lock(&self.0);
         sizes[0] += before?;
         sizes[1] += after?;
         Ok(())
@@ -45,7 +46,7 @@ impl<P: Publisher> Publisher for TarringPublisher<'_, P> {
 
     fn put(&self, file: &TreeFile, input: &Input, bytes: Joined, check: ReadBack) -> Result<Option<String>> {
         if let Some(Tarball(estimators)) = self.tarball {
-            let [before, after] = &mut *estimators.lock().unwrap_or_else(PoisonError::into_inner);
+            let [before, after] = &mut *lock(estimators);
             input.write_to(before)?;
             bytes.write_to(after)?;
         }
