@@ -1,4 +1,4 @@
-//! `fatlink build`.
+//! `fatlink build` links kernel objects into one fat binary, and reports its sizes.
 
 use std::ffi::OsString;
 use std::path::PathBuf;

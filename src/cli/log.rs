@@ -65,7 +65,7 @@ pub fn is_kept(settings: &Settings) -> bool {
     settings.log.is_some() || settings.run_directory.is_some()
 }
 
-/// Errors are ignored. A log must not fail the build, and Tensile takes even a warning for a failure.
+/// Errors are ignored. A log must not fail the build, and Tensile treats even a warning as a failure.
 pub fn add(entry: &LogLine, settings: &Settings) {
     let Ok(line) = serde_json::to_string(entry).map(|line| line + "\n") else { return };
     if let Some(Ok(log)) = settings.log.as_ref().map(|log| OpenOptions::new().append(true).create(true).open(log)) {

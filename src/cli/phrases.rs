@@ -25,7 +25,7 @@ pub fn size_change(before: u64, after: u64) -> String {
     format!("{} -> {}", precise(before), precise(after))
 }
 
-/// Such as `1 file` or `2 files`.
+/// Returns a count with its noun, such as `1 file` or `2 files`.
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

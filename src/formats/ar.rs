@@ -10,7 +10,7 @@ pub fn is_archive(data: &[u8]) -> bool {
 pub struct ArMember<'a> {
     /// For a thin archive, the member's path from the archive's directory.
     pub name: &'a [u8],
-    /// Where the member's bytes start in the archive, and the bytes. A thin archive holds none.
+    /// The member's offset in the archive, and its bytes. It is `None` in a thin archive, which holds no bytes.
     pub content: Option<(usize, &'a [u8])>,
 }
 

@@ -32,9 +32,9 @@ pub struct EntryId {
     pub kind: String,
     /// Architecture, vendor, OS and environment, as they are stored.
     triple: [String; 4],
-    /// Such as `gfx90a`; empty for the host.
+    /// The processor, such as `gfx90a`. It is empty for the host.
     pub processor: String,
-    /// Such as `xnack+`, in the order given.
+    /// The features, such as `xnack+`, in the order given.
     pub features: Vec<String>,
 }
 

@@ -14,7 +14,7 @@ const EM_INTELGT: u16 = 205;
 const OWN_FILE_TYPES: std::ops::RangeInclusive<u16> = 0xff11..=0xff13;
 const SHT_ZE_INFO: u32 = 0xff00_0011;
 const NT_GPU_VERSION: u32 = 6;
-/// Real files have one or two.
+/// A real zebin has one or two sections of notes.
 const MOST_NOTE_SECTIONS: usize = 8;
 
 pub fn is_zebin(start: &[u8]) -> bool {

@@ -27,7 +27,7 @@ use crate::formats::self_inflating::stream::{self, ImageStream};
 use crate::formats::{ar_writer, bitcode, response_file};
 use crate::toolchain::link_line::LinkLine;
 
-/// Every layout of a bundle, and the container.
+/// Reads the bytes as a bundle in each of its layouts, plain or compressed.
 pub fn bundle(file: &[u8]) {
     for layout in [Layout::Binary, Layout::ObjectOrBinary, Layout::Text("//")] {
         let Ok(bundles) = BundleFile::read(file, layout) else { continue };

@@ -1,4 +1,4 @@
-//! Wheels.
+//! The fuzz target for wheels.
 
 use crate::base::{Joined, Source};
 use crate::formats::wheel::{Fingerprint, WheelRecord};

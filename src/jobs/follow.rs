@@ -18,7 +18,7 @@ use crate::tree::TreeFile;
 pub struct Holder {
     pub path: PathBuf,
     pub index: Arc<HolderIndex>,
-    /// What it lacks for that file.
+    /// What the holder lacks that the referring file needs.
     pub faults: Vec<String>,
     /// What a runtime would take from it, each with the index of the bundle that refers to it.
     taken: Vec<(usize, HeldCode)>,
@@ -35,7 +35,7 @@ impl Holder {
 
 /// What a file's references lead to.
 pub struct HeldElsewhere {
-    /// What to call one of the holders.
+    /// The word for a holder in a message.
     pub noun: &'static str,
     /// Where they were looked for.
     searched: Vec<PathBuf>,

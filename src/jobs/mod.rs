@@ -13,7 +13,7 @@ pub mod prune;
 pub mod replace;
 pub mod verify;
 
-// What several of them share.
+// The modules below are shared by several commands.
 pub mod examine;
 mod follow;
 pub mod holder_index;

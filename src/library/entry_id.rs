@@ -41,12 +41,12 @@ impl EntryId {
         self.0.is_host()
     }
 
-    /// All four fields, such as `amdgcn-amd-amdhsa-`.
+    /// Returns the triple with all four of its fields, such as `amdgcn-amd-amdhsa-`.
     pub fn triple(&self) -> String {
         self.0.triple()
     }
 
-    /// Such as `gfx90a`. The host and SPIR-V have none.
+    /// Returns the processor, such as `gfx90a`. The host and SPIR-V have none.
     pub fn processor(&self) -> Option<&str> {
         Some(self.0.processor.as_str()).filter(|name| !name.is_empty())
     }

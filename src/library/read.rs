@@ -38,9 +38,9 @@ pub struct Bundle<'file>(DeviceCode<'file>);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Entry<'bundle> {
-    /// Such as `hipv4-amdgcn-amd-amdhsa--gfx90a`. It comes from the file, so do not use it as a path.
+    /// The entry's ID, such as `hipv4-amdgcn-amd-amdhsa--gfx90a`. It comes from the file, so do not use it as a path.
     pub id: &'bundle str,
-    /// In bytes, once decompressed. The host's entry is usually empty.
+    /// The entry's size in bytes, once it is decompressed. The host's entry is usually empty.
     pub size: u64,
 }
 
@@ -118,7 +118,7 @@ impl<'bundle> Entry<'bundle> {
         Self { id: &row.id, size: row.size }
     }
 
-    /// Its ID, parsed.
+    /// Parses the entry's ID.
     pub fn entry_id(&self) -> EntryId {
         EntryId(entry_id::EntryId::parse(self.id))
     }

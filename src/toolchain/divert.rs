@@ -170,7 +170,7 @@ fn with_prefix(path: &Path, prefix: &str) -> PathBuf {
     path.with_file_name(name)
 }
 
-/// Also true of a link that leads nowhere.
+/// Unlike [`Path::exists`], this is also true of a symbolic link that leads nowhere.
 fn exists(path: &Path) -> bool {
     path.symlink_metadata().is_ok()
 }

@@ -20,7 +20,7 @@ pub struct TreeName {
     pub path: PathBuf,
     /// This is the index of the command's path that led to it.
     pub root: usize,
-    /// Whether it is that path itself.
+    /// Whether the name is that path itself, rather than something below it.
     pub is_root: bool,
 }
 
@@ -60,7 +60,7 @@ impl TreeFile {
         })
     }
 
-    /// The same file under other names. It clones none of the old, of which a wheel has one for each named member.
+    /// Returns the same file under other names. The old names are not cloned, as a wheel has one for each named member.
     pub fn with_names(&self, names: Vec<TreeName>) -> Self {
         let (links, walked) = (Arc::clone(&self.links), Arc::clone(&self.walked));
         Self { names, metadata: self.metadata.clone(), links, walked, storage: self.storage.clone() }
@@ -112,7 +112,7 @@ impl TreeFile {
         }
     }
 
-    /// The same file. If it is in a wheel, it has now been checked, and is in memory for as long as the result lives.
+    /// Returns the same file. A member of a wheel is inflated and checked, and stays in memory while the result lives.
     pub fn inflated(&self) -> Result<Self> {
         let mut file = self.clone();
         if let FileLocation::Member { zip, index, inflated: inflated @ None } = &mut file.storage {

@@ -18,7 +18,8 @@ pub fn memory_to_compress(size: usize) -> usize {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum LzmaSearch {
     Thorough,
-    /// Code as differences is mostly long matches. There, this takes 30 to 60% less time for 4% more bytes.
+    /// This suits code that is stored as differences, which is mostly long matches. There it takes 30 to 60% less time
+    /// for 4% more bytes.
     Quick,
 }
 

@@ -37,7 +37,7 @@ impl SymbolTableRanges {
         object::slice_from_bytes(&piece[self.rows.clone()], self.rows.len() / ROW_SIZE).map_or(&[], |(rows, _)| rows)
     }
 
-    /// The names of some of its rows.
+    /// Returns the names of `rows`, which must be rows of this table.
     pub fn names<'a>(&self, piece: &'a [u8], rows: &[SymbolRow]) -> Result<Vec<&'a [u8]>> {
         let (strings, mut allowance) = (&piece[self.strings.clone()], self.allowance());
         let name_of = |row: &SymbolRow| {
@@ -100,7 +100,7 @@ const SIZE_NUMBER: u8 = 1 << 4;
 /// The symbol ends at a mark.
 const SIZE_LABEL: u8 = 2 << 4;
 
-/// What both directions remember of the rows so far.
+/// What the encoder and the decoder both remember of the rows so far.
 #[derive(Default)]
 struct RowHistory {
     /// This holds the last style and `st_name` of each word.

@@ -1,4 +1,4 @@
-//! `fatlink doctor`.
+//! `fatlink doctor` shows which real tools a call would be forwarded to, and why.
 
 use std::collections::HashSet;
 use std::fmt::{self, Write};

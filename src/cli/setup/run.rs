@@ -1,4 +1,4 @@
-//! `fatlink run`.
+//! `fatlink run` runs a build with fatlink as its bundler and linker.
 
 use std::ffi::OsString;
 use std::io::{self, ErrorKind, Write};

@@ -2,7 +2,7 @@
 
 use xxhash_rust::xxh3::xxh3_64;
 
-/// `items` as that hash table would hand them back. Of two with the same key, the later stays.
+/// Returns `items` in the order of LLVM's hash table. If two have the same key, the later one stays.
 pub fn llvm_order<T>(items: impl IntoIterator<Item = T>, key: impl Fn(&T) -> &str) -> Vec<T> {
     let insert = |slots: &mut Vec<Option<T>>, item: T| {
         let mut index = xxh3_64(key(&item).as_bytes()) as usize % slots.len();

@@ -48,7 +48,7 @@ pub struct Coff<'a> {
     pub file: &'a [u8],
     pub machine: u16,
     pub sections: Vec<CoffSection<'a>>,
-    /// An object has none.
+    /// The headers of a DLL or program. An object has none.
     pub(super) image: Option<PeImage<'a>>,
     /// Whether it is a big object, whose sections have 32-bit numbers.
     pub(super) is_big: bool,
@@ -70,7 +70,7 @@ pub struct CoffSection<'a> {
     pub content: Range<usize>,
     /// The same range with the padding.
     pub stored: Range<usize>,
-    /// In an image they count from its base. Memory that the file does not fill holds zeros.
+    /// In an image, addresses count from the image's base. Memory that the file does not fill holds zeros.
     pub addresses: Range<usize>,
     pub(super) header: &'a ImageSectionHeader,
     /// Where `header` is in the file.

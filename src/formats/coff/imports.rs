@@ -7,7 +7,7 @@ use super::file::Coff;
 use super::image::PeImage;
 use crate::formats::elf::Dependencies;
 
-/// No file's name is longer.
+/// Windows allows no longer name for a file.
 const LONGEST_NAME: usize = 255;
 
 /// The DLLs that an image imports, at once or on first use.

@@ -16,7 +16,7 @@ use crate::base::{Joined, Source};
 
 const MOST_ORDINARY_SECTIONS: usize = pe::IMAGE_SYM_SECTION_MAX as usize;
 const SHORT_NAME: usize = pe::IMAGE_SIZEOF_SHORT_NAME;
-/// Names can share their ends, so together they can be longer than the file. Real ones are not, by far.
+/// Names can share their ends, so together they can be longer than the file. Real files stay far below this limit.
 const MOST_NAME_BYTES_FOR_EACH_BYTE: usize = 64;
 
 struct PlannedSection<'n, 'a> {
@@ -96,7 +96,7 @@ fn push_section<'a>(
     let next_offset = |body: &Joined, size: usize| if size == 0 { Ok(0) } else { to_u32(body_start + body.size()) };
     let size = header.size_of_raw_data.get(LE);
     header.pointer_to_raw_data.set(LE, next_offset(body, size as usize)?);
-    // Even a section of zeros, which had no bytes in the file, gets them.
+    // Even a section of zeros, which had no bytes in the old file, is written out in full.
     let end = body.size() + u64::from(size);
     body.push(content);
     body.pad_to(end);

@@ -29,13 +29,13 @@ pub struct CoffPointer<'a> {
     pub target: usize,
     /// In an object, what the word in place is counted from.
     pub symbol: Option<CoffSymbol<'a>>,
-    /// False for a word that may as well be a number.
+    /// This is false where the word only looks like a pointer, and may be a number.
     pub is_certain: bool,
 }
 
 #[derive(Default)]
 pub struct CoffReferences<'a> {
-    /// Sorted by slot.
+    /// The pointers are sorted by their slots.
     pub pointers: Vec<CoffPointer<'a>>,
     pub symbols: Vec<CoffSymbol<'a>>,
     /// The sections that something other than a pointer refers to, or that are relocated themselves.
@@ -142,7 +142,7 @@ impl<'a> CoffReferences<'a> {
 }
 
 impl CoffPointer<'_> {
-    /// The word in place that makes it point at `target`. `symbol_value` gives a symbol's new value.
+    /// Returns the word to store in the slot so that it points at `target`. `symbol_value` gives a symbol's new value.
     pub fn word_for(&self, coff: &Coff, target: usize, symbol_value: impl Fn(&CoffSymbol) -> u32) -> u64 {
         match &coff.image {
             Some(image) => image.base.wrapping_add((coff.sections[self.section].addresses.start + target) as u64),

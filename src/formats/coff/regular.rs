@@ -11,7 +11,7 @@ use super::image::PeImage;
 use crate::formats::is_zero;
 
 const PAGE_SIZE: usize = 4096;
-/// The format allows no larger one.
+/// The PE format allows no larger alignment in the file.
 const MOST_FILE_ALIGNMENT: usize = 64 << 10;
 const LINE_NUMBER_SIZE: usize = 6;
 

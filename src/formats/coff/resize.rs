@@ -27,7 +27,7 @@ pub struct NewCoffSection<'a> {
 
 /// The new file, with `edits` to the old one's other parts. The file must be [regular](Coff::ensure_regular).
 pub fn resize<'a>(coff: &Coff<'a>, mut edits: Edits<'a>, new_sections: Vec<NewCoffSection<'a>>) -> Result<Joined<'a>> {
-    // For each section: where it ended, and by how much it grows.
+    // This records where each resized section ended, and by how much it grows.
     let mut growths = Vec::new();
     let definitions = section_definitions(coff)?;
     for NewCoffSection { index, mut content, alignment } in new_sections {

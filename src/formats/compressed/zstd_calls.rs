@@ -31,7 +31,7 @@ pub const ALLOCATOR: sys::ZSTD_customMem =
     sys::ZSTD_customMem { customAlloc: Some(allocate), customFree: Some(free), opaque: null_mut() };
 
 pub fn checked(code: usize) -> Result<usize> {
-    // SAFETY: a pure function of its argument.
+    // SAFETY: the call only looks at the number that it is given.
     ensure!(unsafe { sys::ZSTD_isError(code) } == 0, zstd_error(code));
     Ok(code)
 }

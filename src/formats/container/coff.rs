@@ -166,7 +166,7 @@ fn scan_section<'a>(
 /// A section in which every byte, and every reference to it, is accounted for. Its code can be replaced and moved.
 struct CoffRegion<'a> {
     section: usize,
-    /// These are counted among the code of the whole file. The indices below are counted from the first of them.
+    /// The indices of the section's code among that of the whole file. The indices below count from the range's start.
     code_indices: Range<usize>,
     /// The pointer of each wrapper with the index of its bundle, and the pointers of `tables` with no index.
     pointers: Vec<(CoffPointer<'a>, Option<usize>)>,

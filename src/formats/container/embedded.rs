@@ -28,7 +28,7 @@ const GAVE_UP: &str = "so much of its data resembles device code that the search
 /// False starts can overlap, so the parsers together may read only this many times the data, and a little more.
 const READS_PER_BYTE: usize = 4;
 const FREE_READS: usize = 16 << 20;
-/// Real tables have a few dozen rows.
+/// The table of a real bundle has only a few dozen rows.
 const LARGEST_TABLE: u64 = 1 << 20;
 /// To read anything of a compressed bundle is to inflate one of zstd's blocks.
 const INFLATED_BLOCK: usize = 128 << 10;

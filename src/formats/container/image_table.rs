@@ -31,7 +31,7 @@ const UNKNOWN_WAY: &str = "its offload binaries are registered in an unknown way
 pub struct ImageTables(Vec<ImageTable>);
 
 struct ImageTable {
-    /// This and the next are offsets in the file.
+    /// `count_field` and `first_record` are offsets in the file.
     count_field: usize,
     first_record: usize,
     images: Vec<ImageRecord>,

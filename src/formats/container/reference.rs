@@ -12,9 +12,9 @@ pub struct Reference<'a> {
 
 /// Where a runtime looks for the other files.
 pub struct SearchPath<'a> {
-    /// What to call one of them.
+    /// The word for such a file in a message.
     pub noun: &'static str,
-    /// The name that they know the referring file by.
+    /// The name by which those files know the file that refers to them.
     pub owner: &'a [u8],
     /// They are tried in order, and have `/` between their parts.
     /// Relative ones start at the directory that really holds the file.

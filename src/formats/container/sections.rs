@@ -16,7 +16,8 @@ pub const OFFLOAD_SECTIONS: [&[u8]; 2] = [b".llvm.offloading", b".llvm.offloadin
 /// Finding what refers to a section costs a pass over the relocations. Real files have one section for HIP, one for
 /// OpenMP and one for each SYCL target.
 pub const MOST_SEARCHED_SECTIONS: usize = 256;
-/// Code that reads a bundle names its header, or an entry. Searching for more would find chance matches.
+/// Host code that reads a bundle has the address of its header or of an entry. Searching for every address in the
+/// bundle would find chance matches.
 pub const HEADER_BYTES_SEARCHED: usize = 64;
 pub const STILL_TO_BE_LINKED: &str = "its device code is still to be linked (-fgpu-rdc)";
 

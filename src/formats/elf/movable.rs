@@ -43,7 +43,7 @@ pub(super) fn dynamic_tag(section: &Section) -> Option<i64> {
     relocations.map(|&(_, tag)| tag).or(table_tag(section))
 }
 
-/// The same for tables alone.
+/// Returns the dynamic tag that holds the section's address, if the section is one of the loader's tables.
 pub(super) fn table_tag(section: &Section) -> Option<i64> {
     DYNAMIC_TABLES.iter().find(|(kind, _)| *kind == section.kind).map(|&(_, tag)| tag)
 }

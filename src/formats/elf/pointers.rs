@@ -39,7 +39,7 @@ enum PointerEncoding<'a> {
 
 #[derive(Default)]
 pub struct References<'a> {
-    /// Sorted by slot. A slot appears twice in a file that was linked with `--emit-relocs`.
+    /// The pointers are sorted by their slots. A slot appears twice in a file that was linked with `--emit-relocs`.
     pub pointers: Vec<Pointer<'a>>,
     pub symbols: Vec<DefinedSymbol<'a>>,
     /// Whether code or data refers to the section in some way other than a pointer.
@@ -196,12 +196,13 @@ fn is_other_relocation_table(section: &Section) -> bool {
 }
 
 impl Pointer<'_> {
-    /// False for a word that may as well be a number.
+    /// Returns false where the word only looks like a pointer, and may be a number.
     pub fn is_certain(&self) -> bool {
         !matches!(self.encoding, PointerEncoding::Guessed)
     }
 
-    /// Gives this the value `new`. `base` is the section's old one, and `symbol_value` gives a symbol's new one.
+    /// Makes the pointer point at `new`. `base` is the section's old address, and `symbol_value` gives a symbol's new
+    /// value.
     pub fn redirect(
         &self,
         elf: &Elf,

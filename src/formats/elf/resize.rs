@@ -60,7 +60,7 @@ fn spare_padding(elf: &Elf, section: &Section, alignment: usize, is_resized: fn(
     let Some(previous) = earlier.max_by_key(|other| other.offset + other.range().len()) else { return 0 };
     let is_neighbour =
         previous.is_in_file() && !is_resized(previous) && elf.segment_of(previous) == elf.segment_of(section);
-    // One byte stays, so that a pointer to the end of the previous section is none to this one.
+    // One byte of padding stays, so that a pointer to the previous section's end does not point at this section.
     let padding = elf.file.get(previous.range().end + 1..section.offset).filter(|_| is_neighbour).unwrap_or_default();
     if !elf.is_relocatable() && is_zero(padding) && section.address.is_multiple_of(alignment) {
         padding.len() - padding.len() % alignment

@@ -28,7 +28,7 @@ use crate::formats::{is_zero, overlap};
 pub struct ShortenedFile<'a> {
     pub index: usize,
     pub content: Joined<'a>,
-    /// How much earlier it starts than the old one.
+    /// How many bytes earlier the new content starts than the old.
     pub earlier_by: isize,
 }
 
@@ -36,7 +36,7 @@ pub struct ShortenedFile<'a> {
 struct Hole<'a> {
     section: usize,
     content: Joined<'a>,
-    /// From the section's start to the next thing that its segment loads.
+    /// The room runs from the section's start to the next thing that its segment loads.
     room: Range<usize>,
     /// Where the part of the room that stays in the file, after the cut, begins.
     kept_from: usize,

@@ -38,7 +38,8 @@ fn may_have_debug_file(elf: &Elf) -> Result<bool> {
     if has(".gnu_debuglink") || has(".gnu_debugdata") {
         return Ok(true);
     }
-    // The build ID finds one too. Every way of stripping a file removes the symbols that name its source files.
+    // A debug file can also be found by the build ID. A stripped file is told by its lack of symbols for source files,
+    // which every way of stripping removes.
     let symbols: &[SymbolRow] = elf.section_of_kind(elf::SHT_SYMTAB).map_or(Ok(&[][..]), |table| elf.rows(table))?;
     Ok(has(".note.gnu.build-id") && !symbols.iter().any(|symbol| symbol.st_type() == elf::STT_FILE))
 }

@@ -27,7 +27,7 @@ pub struct FirstCode {
 impl FirstCode {
     pub fn find(elf: &Elf) -> Result<Self> {
         let rows = elf.dynamic_entries()?;
-        // The loader goes by the last of a kind.
+        // If a tag is repeated, the loader uses its last entry.
         let entry = |tag| rows.iter().rfind(|(_, row)| row.d_tag.get(LE) == tag);
         let value = |tag| entry(tag).map_or(0, |(_, row)| row.d_val.get(LE));
 

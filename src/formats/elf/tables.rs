@@ -95,7 +95,7 @@ pub struct Section<'a> {
     pub size: usize,
     pub link: usize,
     pub info: usize,
-    /// Zero means one.
+    /// An alignment of 0 means the same as 1.
     pub alignment: usize,
     pub entry_size: usize,
 }

@@ -70,7 +70,7 @@ impl ParseWorkspace<'_> {
     }
 
     fn add_to_pool(&mut self, hash: u64, name: &[u8]) -> NameId {
-        // Copied before the lock is taken, since most names that come this far are new.
+        // The name is copied before the lock is taken, since most names that come this far are new.
         let mut copy = self.arena.buffer(name.len() + 1);
         copy.extend_from_slice(name);
         copy.extend_from_slice(&[0]);

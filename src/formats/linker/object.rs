@@ -70,7 +70,7 @@ pub(super) enum Referent {
     Global(usize),
 }
 
-/// An `R_AMDGPU_REL64`.
+/// A relocation of the only kind that we link, `R_AMDGPU_REL64`.
 pub(super) struct Relocation {
     /// The section that it changes.
     pub site: SectionKind,
@@ -84,7 +84,7 @@ pub(super) struct Relocation {
 /// Its symbols stay ELF rows, so that a link can rewrite them in place. Until then `st_name` is a
 /// number in the name pool, and `st_shndx` is a [`SectionKind::symbol_index`].
 pub struct KernelObject {
-    /// What errors call it.
+    /// The name that error messages give the object.
     pub(super) label: String,
     pub(super) target: Target,
     pub(super) sections: Vec<InputSection>,

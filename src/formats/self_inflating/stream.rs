@@ -18,7 +18,7 @@ use crate::base::{memory, release};
 const MAGIC: &[u8; 8] = b"FLSTREAM";
 const VERSION: usize = 1;
 const WORD: usize = 8;
-/// Of all ranges together. Linkers refuse a file long before, at 2 GiB.
+/// This limits the size of all ranges together. Linkers refuse a file much sooner, at 2 GiB.
 const MOST_CONTENT: usize = 4 << 30;
 
 pub struct ImageStream<'a> {

@@ -20,7 +20,7 @@ const PAGE: usize = 4096;
 /// A chunk starts with no history to match, which costs a few kilobytes.
 const FEWEST_PAGES: usize = 256;
 const MOST_PAGES: usize = 1024;
-/// One page in so many can start a chunk.
+/// On average, one in this many pages can start a chunk.
 const PAGES_PER_CUT: u64 = 128;
 
 pub struct DeflateChunk<'a> {

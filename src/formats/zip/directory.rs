@@ -30,7 +30,7 @@ pub struct CentralDirectory {
 }
 
 pub struct ZipMember {
-    /// It is relative, and leads nowhere outside.
+    /// The name is a relative path that cannot lead out of the zip file's own tree.
     pub name: String,
     pub size: u64,
     pub is_deflated: bool,

@@ -25,7 +25,7 @@ pub struct NewContent<'a> {
 /// Where a kind of header has its fields.
 struct HeaderFields {
     size: usize,
-    /// The version that is needed to read the member. The others follow it alike in both kinds.
+    /// The offset of the version that is needed to read the member. The fields after it are the same in both kinds.
     version: usize,
 }
 

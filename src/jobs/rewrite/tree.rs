@@ -180,7 +180,7 @@ impl<C> VariantRun<'_, C> {
 
     /// Removes the links and directories that go, and completes the copy.
     fn finish(&self, reports: &mut Vec<FileReport>) -> Result<()> {
-        // From the last, so that a directory comes after all that was in it.
+        // Removal goes backwards, so that a directory is removed after all that was in it.
         let going = self.request.tree.others.iter().rev().filter(|(name, _)| self.removes(name));
         reports.extend(going.filter_map(|(name, _)| self.remove(name, 0)));
         self.copy.iter().try_for_each(|copy| copy.finish(|path| self.variant.others.removals.contains(path)))

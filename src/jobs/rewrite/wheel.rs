@@ -85,7 +85,7 @@ impl<C: Change> WheelRewrite<'_, C> {
                 InWheel {
                     old,
                     spool: &self.spool,
-                    // A list that names a file that goes must change with it.
+                    // A manifest must lose the lines of deleted files, even if it then deflates to more bytes.
                     may_grow: self.request.wheels.may_grow || variant.others.new_texts.contains_key(file.path()),
                     obstacle: self.obstacle,
                     new: OnceLock::new(),

@@ -20,7 +20,7 @@ pub struct LibraryFile<'a> {
     pub file: Option<&'a TreeFile>,
     /// The GPU that it is named for, if it is in a Tensile library.
     pub gpu: Option<Gpu>,
-    /// Whether it goes unless something leads to it.
+    /// Whether the file is to be deleted, unless a link or a catalogue that stays leads to it.
     pub is_candidate: bool,
 }
 

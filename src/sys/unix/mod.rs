@@ -1,4 +1,4 @@
-//! Linux.
+//! The system calls and conventions of Linux.
 
 pub mod conventions;
 pub mod directory;

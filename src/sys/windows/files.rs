@@ -20,7 +20,7 @@ pub use super::metadata::{
 
 pub const MOST_LINKS: usize = 63;
 
-/// Unlike on Linux, these move the file's position.
+/// Reads and writes at an offset. Unlike on Linux, these methods move the file's position.
 pub trait FileExt {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize>;
     fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;

@@ -21,7 +21,7 @@ pub unsafe fn map_again(_bytes: &[u8], _place: &mut [u8]) -> std::io::Result<usi
     Err(std::io::ErrorKind::Unsupported.into())
 }
 
-/// Only the address space limits them.
+/// On Windows, only the address space limits the number of mappings.
 pub fn most_mappings() -> usize {
     u32::MAX as usize
 }

@@ -41,7 +41,7 @@ pub fn parent_program() -> io::Result<PathBuf> {
     Ok(OsString::from_wide(&path[..len as usize]).into())
 }
 
-/// No documented call tells it.
+/// This always fails, since no documented call gives another process's command line.
 pub fn parent_command_line() -> io::Result<Vec<u8>> {
     Err(io::ErrorKind::Unsupported.into())
 }

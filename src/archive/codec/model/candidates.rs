@@ -35,7 +35,7 @@ pub struct Candidates {
     /// The situation that each one is in, and the chance out of 65,536 that it is right in that situation.
     pub situations: PerCandidate,
     pub chances: PerCandidate,
-    /// The first of those that have the highest chance. Its instruction is the *expected* one.
+    /// The first of the candidates with the highest chance. Its instruction is the *expected* one.
     pub best: usize,
     /// The candidates that equal the expected instruction, and those that have its operation.
     pub agreement: u32,

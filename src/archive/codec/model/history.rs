@@ -23,7 +23,7 @@ enum Likeness {
     Opcodes,
 }
 
-/// Each matcher's likeness and order.
+/// What each matcher compares of an instruction, and how many instructions in a row must match.
 const MATCHERS: [(Likeness, u8); CANDIDATES / 2] = [
     (Likeness::Opcodes, 16),
     (Likeness::Exact, 6),
@@ -48,7 +48,7 @@ pub struct SeenInstruction {
     pub operands: u64,
     stride: u64,
     pub operation: u16,
-    /// Which candidates were right.
+    /// This has a bit for each candidate that predicted the instruction.
     hits: u16,
     /// It has a bit for whether it came as a surprise, above which are those of the one that it was expected to repeat.
     pub volatility: u8,
@@ -155,7 +155,7 @@ impl History {
     #[inline(always)]
     pub fn candidates(&self, operations: &Operations) -> Candidates {
         let mut all = [Instruction::default(); CANDIDATES];
-        // This is each matcher's strength, below the hits of its operation's last use.
+        // The low three bits hold each matcher's strength. Those above hold the hits of its operation's last use.
         let mut standings = [0; MATCHERS.len()];
         for matcher in 0..MATCHERS.len() {
             let earlier = self.matched_by(matcher);

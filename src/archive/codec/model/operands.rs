@@ -64,7 +64,7 @@ impl Operand {
     fn after(before: FieldsSoFar, context: &InstructionContext) -> Self {
         let InstructionContext { history, candidates, operation, number, .. } = *context;
         let (index, field) = (before.count as u32, operation.fields[before.count]);
-        // Those that agreed with the expected instruction are known to be wrong somewhere.
+        // The expected instruction was wrong, so the candidates that agreed with it are wrong in some field too.
         let unrefuted = before.fitting & !candidates.agreement;
         let leader = candidates.most_trusted(if unrefuted != 0 { unrefuted } else { before.related });
         let guess = field.of(leader.map_or(operation.last, |leader| candidates.all[leader].operands));

@@ -22,7 +22,7 @@ pub struct ChainShape {
     table_log: u32,
 }
 
-/// Together they take 264 MiB at most.
+/// The chains of the index, which together take 264 MiB at most.
 pub const SHAPES: [ChainShape; 5] = [
     ChainShape { key: 3, cell: 1, span: 2 * ROUND_SIZE, table_log: 16 },
     ChainShape { key: 6, cell: 1, span: 4 * ROUND_SIZE, table_log: 22 },
@@ -46,7 +46,7 @@ impl Chain {
     /// Makes a chain for `size` bytes of content, of which a search follows `depth` links.
     pub fn new(shape: ChainShape, depth: usize, size: usize) -> Self {
         let latest = LastSeen::new(shape.table_log.min((size / shape.cell.max(2)).max(2).ilog2()));
-        // Their pages are taken as the chains grow, which is side by side.
+        // The pages of the links are first touched as the chains grow, so several threads share that cost.
         let links = vec![0; size.min(shape.span) / shape.cell];
         memory::prefer_huge_pages(links.as_ptr().cast(), size_of_val(&links[..]));
         Self { shape, depth, latest, links, cells: 0 }

@@ -22,7 +22,7 @@ const SEARCHES_PER_UPDATE: usize = 384;
 const MOST_CUT: usize = 3;
 const UNREACHED: u32 = u32::MAX / 2;
 
-/// A way to code the part up to the end of a match. Arrival 0 is the empty start, and otherwise stands for none.
+/// A way to code the part up to the end of a match. Index 0 is the empty start, and as a `rival` it stands for none.
 #[derive(Clone, Copy)]
 struct Arrival {
     /// It includes the price of a run of no literals.
@@ -130,7 +130,8 @@ impl<'a> Parser<'a> {
         for index in 0..self.paths.len() {
             let path = self.paths[index];
             for distance in path.repeats {
-                // The first literal changes what a repeat costs. After that, to start one later gains nothing.
+                // The first literal changes what a repeat costs. Starting the same repeat after more literals gains
+                // nothing.
                 if let Some(found) = self.finder.match_at(position, distance as usize, path.literals > 1) {
                     self.offer(path, found);
                 }

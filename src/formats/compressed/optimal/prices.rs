@@ -75,7 +75,7 @@ impl CodeTable {
 
     #[inline(always)]
     fn of(&self, value: usize) -> (usize, u32) {
-        // No block is longer, so zstd would cut it.
+        // zstd cuts any length that exceeds a block, so larger values need no symbol.
         let doublings = (value.min((1 << 17) - 1) / LISTED_VALUES).checked_ilog2().unwrap_or(0);
         let (symbol, bits) = self.0[value.min(LISTED_VALUES)];
         (usize::from(symbol) + doublings as usize, u32::from(bits) + doublings)
@@ -93,7 +93,7 @@ pub fn symbols_of(run: usize, length: usize, offset_value: u32) -> [usize; 3] {
     [RUNS.of(run).0, LENGTHS.of(length - SHORTEST_MATCH).0, offset_code(offset_value).0]
 }
 
-/// In units of [`BIT`]. A parabola stands for the curve between two powers of two.
+/// Returns the logarithm in units of [`BIT`]. A parabola approximates the curve between two powers of two.
 pub const fn log2(value: u32) -> u32 {
     let fraction = (value << value.leading_zeros() >> 15) & 0xffff;
     let bulge = ((fraction * (0x1_0000 - fraction)) >> 16) * 89 / 256;

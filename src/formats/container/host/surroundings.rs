@@ -15,7 +15,7 @@ pub fn add_references(regions: &[Region], all: &mut Surroundings) -> Result<()> 
         let roles =
             Vec::from_iter(region.pointers.iter().map(|pointer| (pointer.code_index, discriminant(&pointer.role))));
         all.add("the pointers to its device code differ", roles, &[])?;
-        // Where code can be removed, the rest of it does not keep its indices.
+        // Pruning OpenMP's images renumbers those that stay, so there the symbols' targets are not compared.
         let targets =
             Vec::from_iter(region.symbols.iter().map(|&(_, target)| region.openmp.is_none().then_some(target)));
         all.add("the symbols of its device code differ", targets, &[])?;

@@ -12,7 +12,7 @@ const DATA_START: u64 = 64;
 /// The keys of the index that say how and where the payloads are stored.
 const STORAGE_KEYS: [&str; 4] = ["compression_scheme", "zstd_offset", "zstd_size", "blobs"];
 
-/// What precedes data of this size.
+/// Returns the header of an archive whose data has this size.
 fn header(data_size: u64) -> Vec<u8> {
     let mut header = [&MAGIC[..], &VERSION.to_le_bytes(), &(DATA_START + data_size).to_le_bytes()].concat();
     header.resize(DATA_START as usize, 0);
