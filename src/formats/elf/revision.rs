@@ -62,7 +62,7 @@ impl<'e, 'a> Revision<'e, 'a> {
     /// The table of the sections' names, which [`Self::finish`] must then lay out again.
     pub fn names_mut(&mut self) -> Result<&mut Vec<u8>> {
         let old = self.elf.sections.get(self.elf.names_index).filter(|_| self.elf.names_index > 0);
-        let old = self.elf.bytes(old.context("it has no section names")?);
+        let old = self.elf.bytes(old.filter(|old| old.is_in_file()).context("it has no section names")?);
         Ok(self.names.get_or_insert_with(|| old.to_vec()))
     }
 
