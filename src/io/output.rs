@@ -62,6 +62,16 @@ impl Output {
         Self::open(path, PermissionSource::Anew { mode }, CommitStep::CopyToDevice)
     }
 
+    /// As [`Output::create`], but a link, device or pipe of this name is replaced at the commit, not written through.
+    pub fn create_without_following(path: &Path) -> Result<Self> {
+        match fs::symlink_metadata(path) {
+            Ok(found) if !found.is_file() && !found.is_dir() => {
+                Self::draft_for(path, path.to_owned(), None, PermissionSource::LikeOldFile)
+            }
+            _ => Self::create(path),
+        }
+    }
+
     /// As [`Output::create`], for a caller that sets the permissions itself. Until then only we can read the file.
     pub fn create_private(path: &Path) -> Result<Self> {
         Self::open(path, PermissionSource::Private, CommitStep::CopyToDevice)
@@ -80,7 +90,6 @@ impl Output {
     }
 
     fn open(path: &Path, source: PermissionSource, for_device: CommitStep) -> Result<Self> {
-        let done = |file, commit_step| Ok(Self { path: path.to_owned(), file, commit_step });
         let replaced = replaceable_file(path).at(path)?;
         let replaced = match source {
             PermissionSource::Anew { .. } => replaced.map(|_| (path.to_owned(), None)),
@@ -91,8 +100,13 @@ impl Output {
                 CommitStep::CopyToDevice => tempfile::tempfile().at(&std::env::temp_dir())?,
                 _ => open_device(path).at(path)?,
             };
-            return done(file, for_device);
+            return Ok(Self { path: path.to_owned(), file, commit_step: for_device });
         };
+        Self::draft_for(path, target, old, source)
+    }
+
+    /// `target` is the name that the draft will take, and `old` is the regular file that has it now.
+    fn draft_for(path: &Path, target: PathBuf, old: Option<Metadata>, source: PermissionSource) -> Result<Self> {
         let mode = match source {
             PermissionSource::LikeOldFile => 0o666,
             PermissionSource::Private => 0o600,
@@ -114,7 +128,7 @@ impl Output {
             // They come before the content, so that writing clears just what writing to the old file would have.
             permissions.give_to(&file).at(path)?;
         }
-        done(file, commit_step)
+        Ok(Self { path: path.to_owned(), file, commit_step })
     }
 
     pub fn path(&self) -> &Path {

@@ -1,7 +1,6 @@
 //! `extract`: writing each code object to a file of its own.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -179,12 +178,9 @@ impl EntryDraft {
             [0x03, 0x02, 0x23, 0x07, ..] => "spv",
             _ => "bin",
         });
-        // The file's content chose this name, so a link or device that has it is replaced, not written through.
-        if fs::symlink_metadata(&path).is_ok_and(|found| !found.is_file()) {
-            fs::remove_file(&path).at(&path)?;
-        }
         let wholeness = code_object::ensure_whole(entry.payload).with_context(|| format!("entry {}", entry.id));
-        let mut output = Output::create(&path)?;
+        // The file's content chose this name, so a link or device that has it must not be written through.
+        let mut output = Output::create_without_following(&path)?;
         output.fill(entry.payload).map(|()| Self { output, wholeness })
     }
 
