@@ -13,7 +13,7 @@ PROJECT = Path(__file__).resolve().parents[2]
 LLVM = Path("/usr/lib/llvm-22/bin")
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 REFERENCES = Path(os.environ.get("FATLINK_REFERENCES") or CACHE / "fatlink-references")
-MOST_TURNS = 10
+MAX_TURNS = 10
 
 # A list is run directly. A string goes through the shell, for a peer that takes several commands.
 Command = Sequence[str | Path] | str
@@ -85,7 +85,7 @@ class Bench:
             peak_bytes = int((self.scratch / "peak.txt").read_text()) * 1024
             results.append(Measurement(0, peak_bytes, size_of(self.scratch / output) if output else None))
 
-        turns = min(runs, MOST_TURNS)
+        turns = min(runs, MAX_TURNS)
         preparation = ["--prepare", shlex.join(argv(prepare))] if prepare else []
         timer = ["hyperfine", "--shell=none", f"--runs={runs // turns}", "--export-json=times.json", *preparation]
         self.run([*timer, *[shlex.join(argv(command)) for command, _ in commands] * turns])

@@ -15,7 +15,7 @@ use super::wire::{StreamReader, StreamWriter};
 use crate::base::memory;
 use crate::base::threads::{self, lock};
 
-const MOST_SEGMENTS: usize = 256;
+const MAX_SEGMENTS: usize = 256;
 /// What the codecs that run at one time may take together, however many threads there are.
 const WORKING_MEMORY: usize = 1300 << 20;
 
@@ -54,7 +54,7 @@ impl ArchiveBlock {
         let content_hash = u64::from_le_bytes(reader.array()?);
         let (mut segments, mut lengths, mut allowance) = (Vec::new(), StreamLengths::default(), LARGEST_BLOCK);
         while !reader.is_empty() {
-            ensure!(segments.len() < MOST_SEGMENTS, "a block has more than {MOST_SEGMENTS} segments");
+            ensure!(segments.len() < MAX_SEGMENTS, "a block has more than {MAX_SEGMENTS} segments");
             let stream = *Stream::ALL.get(usize::from(reader.byte()?)).context("unknown stream")?;
             let codec = *Codec::ALL.get(usize::from(reader.byte()?)).context("unknown codec")?;
             let size = reader.count(allowance.min(codec.largest_segment()), "bytes in a segment")?;

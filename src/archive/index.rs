@@ -12,10 +12,10 @@ use super::wire::StreamWriter;
 use crate::sys::conventions::why_name_is_forbidden;
 use crate::sys::text::{from_bytes, path_from_bytes, to_bytes};
 
-const MOST_MEMBERS: usize = 2_000_000;
+const MAX_MEMBERS: usize = 2_000_000;
 /// This is Linux's own limit.
 const LONGEST_PATH: usize = 4095;
-const MOST_PATH_BYTES: usize = 256 << 20;
+const MAX_PATH_BYTES: usize = 256 << 20;
 
 const SET_USER: u32 = 0o4000;
 const SET_GROUP: u32 = 0o2000;
@@ -124,7 +124,7 @@ pub fn read(readers: StreamReaders) -> Result<Vec<Member>> {
     // The last member at each depth, down to the newest.
     let mut latest_by_depth: Vec<usize> = Vec::new();
     let (mut path_bytes, mut content_bytes) = (0, 0_u64);
-    for position in 0..numbers.count(MOST_MEMBERS, "files")? {
+    for position in 0..numbers.count(MAX_MEMBERS, "files")? {
         let depth = numbers.count(latest_by_depth.len(), "levels of directories")?;
         let path = checked_path(&members, &latest_by_depth, depth, names.terminated()?)?;
         let kind = match numbers.byte()? {
@@ -148,7 +148,7 @@ pub fn read(readers: StreamReaders) -> Result<Vec<Member>> {
         let member = Member { path, kind, mode, owner, modified: Timestamp { seconds, nanoseconds } };
         check_link(&member, &members)?;
         path_bytes += member.path.as_os_str().len();
-        ensure!(path_bytes <= MOST_PATH_BYTES, "its paths come to more than the limit of {MOST_PATH_BYTES} bytes");
+        ensure!(path_bytes <= MAX_PATH_BYTES, "its paths come to more than the limit of {MAX_PATH_BYTES} bytes");
         content_bytes = content_bytes.checked_add(member.size()).context("its sizes do not fit in 64 bits")?;
         members.push(member);
         latest_by_depth.truncate(depth);

@@ -12,7 +12,7 @@ use object::elf;
 
 use super::limits::LARGEST_PIECE;
 use super::streams::Stream;
-use super::transform::{self, MOST_PARTS, Part, Transform};
+use super::transform::{self, MAX_PARTS, Part, Transform};
 use crate::base::release;
 use crate::formats::code_object::Target;
 use crate::formats::elf::{Elf, ElfHeader, Section};
@@ -22,7 +22,7 @@ use crate::formats::gpu::Processor;
 const CODE_OBJECT_START: &[u8] = b"\x7fELF\x02\x01\x01\x40";
 const SYCL_SECTION: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__sycl-";
 /// This bounds the work that one false header can cause.
-const MOST_SECTIONS: u16 = 4096;
+const MAX_SECTIONS: u16 = 4096;
 /// A smaller host section gains less than its description costs.
 const SMALLEST_HOST_PART: usize = 256;
 const SCAN_STEP: usize = 16 << 20;
@@ -130,7 +130,7 @@ impl<'a> ElfParts<'a> {
     fn parse(data: &'a [u8]) -> Option<Self> {
         // Parsing reads every section's header, so their number is checked first.
         let count = data.get(offset_of!(elf::FileHeader64<object::LittleEndian>, e_shnum)..)?.first_chunk()?;
-        if !(1..=MOST_SECTIONS).contains(&u16::from_le_bytes(*count))
+        if !(1..=MAX_SECTIONS).contains(&u16::from_le_bytes(*count))
             || !ElfHeader::read(data)?.is_64_bit_little_endian()
         {
             return None;
@@ -213,7 +213,7 @@ impl<'a> ElfParts<'a> {
     fn parts(&self, part_for: impl Fn(&Section, &[u8], Range<usize>) -> Option<Part>) -> Vec<Part> {
         let mut largest: Vec<_> = self.elf.sections.iter().filter(|section| section.is_in_file()).collect();
         largest.sort_by_key(|section| Reverse(section.size));
-        largest.truncate(MOST_PARTS);
+        largest.truncate(MAX_PARTS);
         let part = |section: &Section| part_for(section, section.name, section.range());
         let mut parts: Vec<Part> = largest.into_iter().filter_map(part).filter(|part| !part.range.is_empty()).collect();
         parts.sort_by_key(|part| {

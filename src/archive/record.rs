@@ -37,7 +37,7 @@ impl Packaging {
     }
 }
 
-/// Announces that the next bytes were inflated from something compressed, and must be compressed again.
+/// Announces that the next bytes were decompressed from something compressed, and must be compressed again.
 #[derive(Clone, Copy, Debug)]
 pub struct Expansion {
     pub packaging: Packaging,

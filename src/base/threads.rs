@@ -10,7 +10,7 @@ use rayon::ThreadPoolBuilder;
 use rayon::prelude::*;
 
 /// Below this many bytes of light work, starting a thread costs more than it saves.
-const LEAST_SHARED: u64 = 256 << 10;
+const MIN_SHARED: u64 = 256 << 10;
 
 /// Permission to run this many threads, for as long as `permits` live.
 pub struct Grant {
@@ -69,7 +69,7 @@ pub fn try_map<'a, T: Sync, R: Send, E: Send>(
 
 /// As [`parallel_up_to`], but on this thread alone where `bytes` are too few to be worth another.
 pub fn parallel_if_large<T: Send>(bytes: u64, work: impl FnOnce() -> T + Send) -> T {
-    parallel_up_to((bytes / LEAST_SHARED).try_into().unwrap_or(usize::MAX), work)
+    parallel_up_to((bytes / MIN_SHARED).try_into().unwrap_or(usize::MAX), work)
 }
 
 /// Runs `work` with `wanted` rayon threads, or as many as are granted. Inside a pool it uses that pool.

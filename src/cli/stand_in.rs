@@ -76,7 +76,7 @@ pub fn serve(
 }
 
 impl StandIn<'_> {
-    /// Tries `native` unless the mode forbids it. Gives the reason to forward, or `None` when the call is done.
+    /// Tries `native` unless the mode forbids it. Returns the reason to forward, or `None` when the call is done.
     pub fn attempt(&mut self, native: impl FnOnce() -> Result<Attempt>) -> Result<Option<String>> {
         if self.settings.mode == Mode::Forward {
             return Ok(Some("FATLINK_MODE=forward".to_owned()));

@@ -12,7 +12,7 @@ use flate2::bufread::ZlibDecoder;
 use super::msgpack::{self, Token};
 
 /// All of hipBLASLt's catalogues for one GPU come to about half of this.
-pub const LARGEST_INFLATED: u64 = 4 << 30;
+pub const MAX_DECOMPRESSED_SIZE: u64 = 4 << 30;
 
 /// Shows `visit` every text in a catalogue that could be a file's name.
 ///
@@ -22,10 +22,16 @@ pub fn visit_names(catalogue: &[u8], visit: impl FnMut(&str)) -> Result<()> {
     if !is_zlib(catalogue) {
         return visit_plain(catalogue, visit);
     }
-    let mut inflated = Vec::new();
-    ZlibDecoder::new(catalogue).take(LARGEST_INFLATED + 1).read_to_end(&mut inflated).context("cannot inflate it")?;
-    ensure!(inflated.len() as u64 <= LARGEST_INFLATED, "it inflates to over {LARGEST_INFLATED} bytes");
-    visit_plain(&inflated, visit)
+    let mut decompressed = Vec::new();
+    ZlibDecoder::new(catalogue)
+        .take(MAX_DECOMPRESSED_SIZE + 1)
+        .read_to_end(&mut decompressed)
+        .context("cannot decompress it")?;
+    ensure!(
+        decompressed.len() as u64 <= MAX_DECOMPRESSED_SIZE,
+        "it decompresses to over {MAX_DECOMPRESSED_SIZE} bytes"
+    );
+    visit_plain(&decompressed, visit)
 }
 
 /// Looks for a header that states deflate with a window of 32 KiB, and whose check bits are right.

@@ -61,7 +61,7 @@ impl<'a> SpirvInstruction<'a> {
 }
 
 impl ModuleWalk {
-    /// Walks a file that is one module, and perhaps zeros after it. Gives its architecture.
+    /// Walks a file that is one module, and perhaps zeros after it. Returns its architecture.
     pub fn whole(&mut self, file: &[u8]) -> Result<&'static str> {
         let end = file.iter().rposition(|&byte| byte != 0).unwrap_or(0);
         self.start(file)?;
@@ -71,7 +71,7 @@ impl ModuleWalk {
         self.finish()
     }
 
-    /// Walks the module at the start of `data`, which must have a function. Gives its size and its architecture.
+    /// Walks the module at the start of `data`, which must have a function. Returns its size and its architecture.
     pub fn leading(&mut self, data: &[u8]) -> Result<(usize, &'static str)> {
         self.start(data)?;
         let mut end = 0;
@@ -110,7 +110,7 @@ impl ModuleWalk {
         Ok(opcode)
     }
 
-    /// Records what an instruction defines or needs. Gives `None` if it cannot stand here.
+    /// Records what an instruction defines or needs. Returns `None` if it cannot stand here.
     fn note(&mut self, instruction: &SpirvInstruction) -> Option<()> {
         match (instruction.opcode, self.is_in_function, self.addressing_model) {
             (CAPABILITY | MEMORY_MODEL, _, Some(_)) | (FUNCTION, true, _) | (FUNCTION_END, false, _) => return None,

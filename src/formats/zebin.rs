@@ -15,7 +15,7 @@ const OWN_FILE_TYPES: std::ops::RangeInclusive<u16> = 0xff11..=0xff13;
 const SHT_ZE_INFO: u32 = 0xff00_0011;
 const NT_GPU_VERSION: u32 = 6;
 /// A real zebin has one or two sections of notes.
-const MOST_NOTE_SECTIONS: usize = 8;
+const MAX_NOTE_SECTIONS: usize = 8;
 
 pub fn is_zebin(start: &[u8]) -> bool {
     let header = ElfHeader::read(start).filter(ElfHeader::is_64_bit_little_endian);
@@ -26,7 +26,7 @@ pub fn is_zebin(start: &[u8]) -> bool {
 pub fn gpu(file: &[u8]) -> Result<Option<String>> {
     let sections = FileHeader64::<LE>::parse(file)?.section_headers(LE, file)?;
     ensure!(sections.iter().any(|section| section.sh_type(LE) == SHT_ZE_INFO), "the zebin has no section .ze_info");
-    for section in sections.iter().filter(|section| section.sh_type(LE) == SHT_NOTE).take(MOST_NOTE_SECTIONS) {
+    for section in sections.iter().filter(|section| section.sh_type(LE) == SHT_NOTE).take(MAX_NOTE_SECTIONS) {
         let notes = section.notes(LE, file).context("damaged note section")?.into_iter().flatten();
         let mut versions = notes.map_while(Result::ok).filter(|note| note.n_type(LE) == NT_GPU_VERSION);
         let version = versions.find(|note| note.name() == b"IntelGT").and_then(|note| note.desc().first_chunk());

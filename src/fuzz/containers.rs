@@ -7,12 +7,12 @@ use crate::formats::coff::Coff;
 use crate::formats::container::{self, DeviceCode, Expected, FoundCode};
 
 /// As in LLVM, the bundler writes out the zeros of a section that has none in the file.
-const MOST_ZEROS: u64 = 64 << 20;
+const MAX_ZEROS: u64 = 64 << 20;
 
 /// A COFF object, its archive, a DLL or a program: the rewriter, and the bundler.
 pub fn coff(file: &[u8]) {
     host(file);
-    if !Coff::parse(file).is_ok_and(|coff| coff.size_with_zeros() > MOST_ZEROS) {
+    if !Coff::parse(file).is_ok_and(|coff| coff.size_with_zeros() > MAX_ZEROS) {
         bundle(file);
     }
 }

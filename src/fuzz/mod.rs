@@ -135,10 +135,10 @@ pub fn stream(bytes: &[u8]) {
     let resealed = stream::sealed(bytes[..bytes.len().saturating_sub(8)].to_vec());
     let ranges = ImageStream::parse(&resealed).into_iter().flat_map(|stream| stream.ranges);
     // A few bytes may rightly stand for gigabytes.
-    ranges.filter(|range| range.addresses.len() < 1 << 24).for_each(|range| drop(range.inflate()));
+    ranges.filter(|range| range.addresses.len() < 1 << 24).for_each(|range| drop(range.decompress()));
 
     let written = stream::write(0, 0, &[(0, bytes)]).unwrap();
-    assert!(ImageStream::parse(&written).unwrap().ranges[0].inflate().unwrap() == bytes);
+    assert!(ImageStream::parse(&written).unwrap().ranges[0].decompress().unwrap() == bytes);
 }
 
 /// One of our archives, or a block of one.

@@ -12,7 +12,7 @@ use crate::base::Source;
 use crate::sys;
 
 /// Content with more than this outside whole pages of mapped inputs is better copied while it is compressed.
-const MOST_COPIED: usize = 8 << 20;
+const MAX_COPIED: usize = 8 << 20;
 
 pub struct Contiguous {
     /// They come first, so that they are dropped before their addresses can be used again.
@@ -46,7 +46,7 @@ impl Write for Contiguous {
             self.registrations.push(Registration::new(&place[..mapped], name));
         }
         self.copied += bytes.len() - mapped;
-        if self.copied > MOST_COPIED {
+        if self.copied > MAX_COPIED {
             return Err(io::ErrorKind::Unsupported.into());
         }
         place[mapped..].copy_from_slice(&bytes[mapped..]);

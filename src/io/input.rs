@@ -17,11 +17,11 @@ use crate::base::threads;
 use crate::sys::files::{self, Metadata, identity};
 
 /// Smaller files are read: that is faster, and a process may only have about 65,000 mappings.
-const LEAST_MAPPED: u64 = 256 << 10;
+const MIN_MAPPED: u64 = 256 << 10;
 /// A few files that stay open together cannot reuse one another's memory, so mapping them pays from a smaller size.
-const LEAST_MAPPED_OF_FEW: u64 = 32 << 10;
+const MIN_MAPPED_OF_FEW: u64 = 32 << 10;
 /// More than this from a pipe goes to a temporary file rather than to memory.
-const MOST_BUFFERED: u64 = 16 << 20;
+const MAX_BUFFERED: u64 = 16 << 20;
 
 /// This many small files are read in the time that another thread takes to start.
 const FILES_PER_THREAD: usize = 256;
@@ -57,7 +57,7 @@ impl Input {
     /// As [`Input::open_or_stdin`] for each path, and faster where there are thousands.
     pub fn open_all(paths: &[&Path]) -> Result<Vec<Self>> {
         let arena = Mutex::new(Arena::default());
-        let least_mapped = if paths.len() < FILES_PER_THREAD { LEAST_MAPPED_OF_FEW } else { LEAST_MAPPED };
+        let least_mapped = if paths.len() < FILES_PER_THREAD { MIN_MAPPED_OF_FEW } else { MIN_MAPPED };
         let open = |&path: &&Path| {
             if path == Path::new("-") {
                 return Self::open_or_stdin(path);
@@ -75,7 +75,7 @@ impl Input {
 
     /// Takes a file that is open already.
     pub fn load(file: File, path: &Path) -> io::Result<Self> {
-        Self::load_into(file, path, LEAST_MAPPED, BytesMut::with_capacity)
+        Self::load_into(file, path, MIN_MAPPED, BytesMut::with_capacity)
     }
 
     /// A small file goes into the empty buffer that `buffer` gives for its size.
@@ -140,7 +140,7 @@ impl Deref for Input {
 
 fn drain(mut stream: impl Read, path: &Path) -> io::Result<InputBytes> {
     let mut start = Vec::new();
-    if (&mut stream).take(MOST_BUFFERED).read_to_end(&mut start)? < MOST_BUFFERED as usize {
+    if (&mut stream).take(MAX_BUFFERED).read_to_end(&mut start)? < MAX_BUFFERED as usize {
         return Ok(InputBytes::Read(start.into()));
     }
     let mut spool = tempfile::tempfile()?;

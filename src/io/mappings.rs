@@ -16,7 +16,7 @@ use crate::base::threads::lock;
 use crate::sys;
 
 /// Fewer bytes than this are not worth a system call.
-const LEAST_RELEASED: usize = 64 << 10;
+const MIN_RELEASED: usize = 64 << 10;
 /// The kernel maps the neighbours of a page that is read, even released ones. So every so often all are released.
 const RELEASES_PER_SWEEP: u32 = 256;
 
@@ -135,7 +135,7 @@ pub(super) fn release(bytes: &[u8]) {
         match (file.releases, bytes.len()) {
             (0, _) => start..file.end,
             // Contiguous content goes on past a mapping, with copied pages whose bytes a release would lose.
-            (_, LEAST_RELEASED..) => address..file.end.min(address + bytes.len()),
+            (_, MIN_RELEASED..) => address..file.end.min(address + bytes.len()),
             _ => return,
         }
     };

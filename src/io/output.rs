@@ -231,7 +231,7 @@ fn replaceable_file(path: &Path) -> io::Result<Option<(PathBuf, Option<Metadata>
         return Ok(None);
     }
     let mut target = path.to_owned();
-    for _ in 0..files::MOST_LINKS {
+    for _ in 0..files::MAX_LINKS {
         let metadata = match files::symlink_metadata(&target) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Some((target, None))),
             other => other?,

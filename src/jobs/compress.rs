@@ -20,7 +20,7 @@ pub struct CompressionRules {
     pub effort: Effort,
     /// Put bare code objects into bundles, after which they are no longer ELF files.
     pub wrap: bool,
-    /// Store SYCL images as one stream, which their file inflates when it is loaded.
+    /// Store SYCL images as one stream, which their file decompresses when it is loaded.
     pub self_inflating: bool,
     pub runtimes: Runtimes,
 }
@@ -117,10 +117,11 @@ impl Change for Compress<'_> {
     }
 
     fn inflated_at_start(&self, summary: &CompressionSummary, code: &DeviceCode, is_replaced: bool) -> u64 {
-        // A bundle file is inflated only when a program asks for it.
+        // A bundle file is decompressed only when a program asks for it.
         let is_registered = summary.code_space != CodeSpace::WholeFile && code.form.storage(code).is_bundle();
-        let is_inflated = (is_replaced || code.is_compressed()) && summary.runtimes.of(code).may_inflate_at_start();
-        if is_registered && is_inflated { code.raw_size } else { 0 }
+        let is_decompressed =
+            (is_replaced || code.is_compressed()) && summary.runtimes.of(code).may_decompress_at_start();
+        if is_registered && is_decompressed { code.raw_size } else { 0 }
     }
 }
 
@@ -147,7 +148,7 @@ impl Compress<'_> {
         let reason = match support {
             _ if needs_repair => return None,
             Support::Lacking(reason) => reason,
-            // It is compressed already, so its runtime can inflate; and every such runtime reads format 2.
+            // It is compressed already, so its runtime can decompress; and every such runtime reads format 2.
             _ if code.is_compressed() && old != Storage::CompressedBundle(Format::V1) => return None,
             Support::Unknown(reason) => reason,
             Support::Certain if let Some(flaw) = flaw.filter(|_| runtimes.judge(code).flaw.is_none()) => flaw,

@@ -17,7 +17,7 @@ extern char **environ;
 // The cache key goes into COMPILER_PATH, where compilers take it for a directory. Nothing can exist below /dev/null.
 #define CACHE_KEY "/dev/null/fatlink-"
 
-enum { MOST_CHANGES = 6 };
+enum { MAX_CHANGES = 6 };
 
 // A change to a variable that holds a list: the items that contain `stale` go, and `item` is added unless it is null.
 struct change {
@@ -132,14 +132,14 @@ int fatlink_launch(const struct call *call) {
     // A run inside ours has taken over, and its own library decides.
     if (other_run && fatlink_can(other_run, F_OK)) return call->start(call, NULL, call->envp);
 
-    size_t capacity = count_of(call->envp) + MOST_CHANGES + 2;
+    size_t capacity = count_of(call->envp) + MAX_CHANGES + 2;
     for (const char *setting = field(configuration, FIRST_SETTING); *setting; setting = field(setting, 1)) capacity++;
     char *envp[capacity], **end = envp;
     for (char *const *variable = call->envp; variable && *variable;) *end++ = *variable++;
     *end = NULL;
 
     // Ours goes last in LD_PRELOAD, so that the user's libraries see each call first.
-    struct change changes[MOST_CHANGES];
+    struct change changes[MAX_CHANGES];
     int count = 0;
     changes[count++] = (struct change){"LD_PRELOAD=", LIBRARY_NAME, NULL};
     // The library is out of reach after the run has ended, in a chroot, and for another user.

@@ -10,7 +10,7 @@
 #include "preload.h"
 
 // The kernel's own limits on symbolic links in a path, and on scripts that are the interpreters of scripts.
-enum { MOST_LINKS = 40, MOST_INTERPRETERS = 4 };
+enum { MAX_LINKS = 40, MAX_INTERPRETERS = 4 };
 
 extern const ElfW(Ehdr) __ehdr_start __attribute__((visibility("hidden")));
 
@@ -58,7 +58,7 @@ static enum role role_by_name(const char *name, char *const *argv) {
 
 // Opens the file that `path` leads to, and leaves in `path` the end of its chain of links.
 static int open_following_links(char path[PATH_MAX]) {
-    for (int links = 0; links < MOST_LINKS; links++) {
+    for (int links = 0; links < MAX_LINKS; links++) {
         int file = syscall(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY);
         if (file >= 0 || errno != ELOOP) return file;
         char target[PATH_MAX];
@@ -133,7 +133,7 @@ static enum loading loading_of(char path[PATH_MAX], bool *is_file, int interpret
     syscall(SYS_close, file);
 
     const char *line = after(head.text, "#!");
-    if (!line || interpreters == MOST_INTERPRETERS) return loading;
+    if (!line || interpreters == MAX_INTERPRETERS) return loading;
     char interpreter[PATH_MAX], *end = interpreter;
     while (*line == ' ' || *line == '\t') line++;
     while ((unsigned char)*line > ' ') *end++ = *line++;

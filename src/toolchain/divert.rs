@@ -21,7 +21,7 @@ use super::{BUNDLER, LLD};
 use crate::io::{AtPath, quoted};
 use crate::settings::{MeantTool, Role};
 use crate::sys::conventions::program_name;
-use crate::sys::files::{self, MOST_LINKS};
+use crate::sys::files::{self, MAX_LINKS};
 
 const TOOLS: [(&str, Role); 2] = [(BUNDLER, Role::Bundler), (LLD, Role::Linker)];
 const KEPT_PREFIX: &str = "fatlink-real-";
@@ -54,7 +54,7 @@ impl ToolNames {
     /// Follows links from `path` to a tool that `divert` has touched. `path` may also be the kept file.
     pub fn behind(path: &Path) -> Option<Self> {
         let mut path = path.to_owned();
-        for _ in 0..MOST_LINKS {
+        for _ in 0..MAX_LINKS {
             let name = path.file_name()?.to_str()?;
             let names = Self::of(path.with_file_name(name.strip_prefix(KEPT_PREFIX).unwrap_or(name)));
             if exists(&names.kept) {

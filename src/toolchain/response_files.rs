@@ -15,9 +15,9 @@ use crate::sys::text::{from_bytes, strip_prefix, to_bytes};
 /// The quoting of the tools on this system.
 pub const QUOTING: Quoting = if HAS_WINDOWS_QUOTING { Quoting::Windows } else { Quoting::Gnu };
 
-const MOST_NESTING: usize = 64;
+const MAX_NESTING: usize = 64;
 /// This counts all files together, so that files which each name another twice cannot go on for ever.
-const MOST_FILES: usize = 100_000;
+const MAX_FILES: usize = 100_000;
 
 /// Replaces each `@file` by the arguments in it. One that does not exist stays as it is.
 pub fn expand(args: &[OsString]) -> Result<Vec<OsString>> {
@@ -71,8 +71,8 @@ impl ExpandedArguments {
 
     fn push_file(&mut self, path: &Path, text: &[u8], depth: usize) -> Result<()> {
         self.files_read += 1;
-        ensure!(depth < MOST_NESTING, "recursive expansion of: {}", quoted(path));
-        ensure!(self.files_read <= MOST_FILES, "{}: more than {MOST_FILES} response files", quoted(path));
+        ensure!(depth < MAX_NESTING, "recursive expansion of: {}", quoted(path));
+        ensure!(self.files_read <= MAX_FILES, "{}: more than {MAX_FILES} response files", quoted(path));
         split(text, QUOTING).at(path)?.into_iter().try_for_each(|arg| self.push(arg, depth + 1))
     }
 }

@@ -44,7 +44,7 @@ pub(super) enum FileLocation {
     Member {
         zip: Arc<ZipFile>,
         index: usize,
-        inflated: Option<Arc<Vec<u8>>>,
+        decompressed: Option<Arc<Vec<u8>>>,
     },
 }
 
@@ -96,7 +96,7 @@ impl TreeFile {
                 read.map(|_| start).map_err(Into::into)
             }
             FileLocation::DamagedWheel(reason) => Err(anyhow!(reason.clone())),
-            FileLocation::Member { inflated: Some(content), .. } => Ok(content[..size.min(content.len())].to_vec()),
+            FileLocation::Member { decompressed: Some(content), .. } => Ok(content[..size.min(content.len())].to_vec()),
             FileLocation::Member { zip, index, .. } => zip.start(*index, size),
         }
         .at(self.path())
@@ -104,7 +104,7 @@ impl TreeFile {
 
     pub fn open(&self) -> Result<Input> {
         match self.inflated()?.storage {
-            FileLocation::Member { inflated: Some(content), .. } => {
+            FileLocation::Member { decompressed: Some(content), .. } => {
                 Ok(Input::in_memory(self.path(), &self.metadata, content))
             }
             FileLocation::DamagedWheel(reason) => Err(anyhow!(reason)).at(self.path()),
@@ -112,11 +112,11 @@ impl TreeFile {
         }
     }
 
-    /// Returns the same file. A member of a wheel is inflated and checked, and stays in memory while the result lives.
+    /// Returns the same file. A member of a wheel is decompressed and checked, and stays in memory while the result lives.
     pub fn inflated(&self) -> Result<Self> {
         let mut file = self.clone();
-        if let FileLocation::Member { zip, index, inflated: inflated @ None } = &mut file.storage {
-            *inflated = Some(Arc::new(zip.read(*index, self.path())?));
+        if let FileLocation::Member { zip, index, decompressed: decompressed @ None } = &mut file.storage {
+            *decompressed = Some(Arc::new(zip.read(*index, self.path())?));
         }
         Ok(file)
     }

@@ -28,7 +28,7 @@ impl TreeFile {
         if let FileLocation::Member { zip, .. } = &self.storage {
             let Some(inside) = inside(zip, path) else { return Ok(None) };
             let storage =
-                zip.index_of(&inside).map(|index| FileLocation::Member { zip: zip.clone(), index, inflated: None });
+                zip.index_of(&inside).map(|index| FileLocation::Member { zip: zip.clone(), index, decompressed: None });
             return Ok(storage.map(|storage| Self {
                 names: named(zip.input.path().join(inside)),
                 storage,

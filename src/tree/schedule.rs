@@ -8,7 +8,7 @@ use crate::base::threads::{map_largest_first, parallel_if_large};
 
 /// Opening a file takes about as long as reading this much of it.
 const OVERHEAD: u64 = 16 << 10;
-/// Members of wheels are inflated in memory. Together they never take more than this beyond the largest one's size.
+/// Members of wheels are decompressed in memory. Together they never take more than this beyond the largest one's size.
 const BESIDE_THE_LARGEST: u64 = 128 << 20;
 
 /// A callback that is told how many more bytes of the files are done.

@@ -37,7 +37,7 @@ impl Wheel {
         };
         let members = zip.directory.members.iter().enumerate().map(|(index, member)| {
             let name = TreeName { path: file.path().join(&member.name), root: file.names[0].root, is_root: false };
-            let storage = FileLocation::Member { zip: Arc::clone(&zip), index, inflated: None };
+            let storage = FileLocation::Member { zip: Arc::clone(&zip), index, decompressed: None };
             TreeFile { storage, ..file.with_names(vec![name]) }
         });
         Some(Self { members: members.collect(), file: file.clone(), zip, is_wholly_chosen: true })

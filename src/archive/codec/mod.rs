@@ -18,7 +18,7 @@ const LARGEST_SEGMENT: usize = 96 << 20;
 /// The models keep several times their input in memory.
 const LARGEST_MODELLED: usize = 40 << 20;
 /// The encoder gives the model of bytes no larger segment, because it is slow.
-const MOST_MODELLED_BYTES: usize = 12 << 20;
+const MAX_MODELLED_BYTES: usize = 12 << 20;
 const DENSITY_SAMPLE: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -128,7 +128,7 @@ pub fn compress(stream: Stream, bytes: &[u8], effort: CodecEffort) -> Result<(Co
         },
         (None, _) => {
             offer(Lzma, lzma::compress(stream, bytes, LzmaSearch::Thorough)?);
-            let suits_model = bytes.len() <= MOST_MODELLED_BYTES && !matches!(stream, Stream::Bundles | Stream::X86);
+            let suits_model = bytes.len() <= MAX_MODELLED_BYTES && !matches!(stream, Stream::Bundles | Stream::X86);
             if effort == CodecEffort::Smallest && suits_model {
                 offer(ByteModel, model::compress_bytes(bytes));
             }

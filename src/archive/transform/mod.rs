@@ -27,7 +27,7 @@ use super::streams::{Stream, StreamReaders, Streams};
 use super::wire::StreamWriter;
 use crate::base::memory;
 
-pub const MOST_PARTS: usize = 64;
+pub const MAX_PARTS: usize = 64;
 
 /// Holds the names that the pieces of one block share.
 #[derive(Default)]
@@ -112,7 +112,7 @@ impl TransformDecoder {
     pub fn decode(&mut self, readers: &mut StreamReaders) -> Result<&[u8]> {
         let layout = &mut readers[Stream::Layout];
         let size = layout.count(LARGEST_PIECE, "bytes in a piece")?;
-        let parts = (0..layout.count(MOST_PARTS, "parts in a piece")?).map(|_| Part::read(layout, size));
+        let parts = (0..layout.count(MAX_PARTS, "parts in a piece")?).map(|_| Part::read(layout, size));
         let parts: Vec<Part> = parts.collect::<Result<_>>()?;
         if size > self.buffer.len() {
             self.buffer = memory::zeroed(size.next_power_of_two());

@@ -14,7 +14,7 @@ use super::super::wire::StreamWriter;
 
 const SHORTEST_STEM: usize = 48;
 /// This limit on each list bounds the memory that the names of a block take.
-const MOST_WORDS: usize = 2 << 20;
+const MAX_WORDS: usize = 2 << 20;
 
 const NEW_WORD: u64 = 0;
 const NEW_ENDING: u64 = 1;
@@ -170,14 +170,14 @@ impl DictionaryReader {
     }
 
     fn learn(&mut self, known: usize, readers: &mut StreamReaders) -> Result<TextRange> {
-        ensure!(known < MOST_WORDS, "a block has more than {MOST_WORDS} names");
+        ensure!(known < MAX_WORDS, "a block has more than {MAX_WORDS} names");
         let start = self.text.len() as u32;
         self.text.extend_from_slice(readers[Stream::Text].terminated()?);
         Ok(TextRange { start, end: self.text.len() as u32 })
     }
 
     pub fn is_half_full(&self) -> bool {
-        self.words.iter().map(Vec::len).sum::<usize>() + self.stems.len() > MOST_WORDS / 2
+        self.words.iter().map(Vec::len).sum::<usize>() + self.stems.len() > MAX_WORDS / 2
     }
 
     pub fn size(&self) -> DictionarySize {

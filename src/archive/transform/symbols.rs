@@ -19,7 +19,7 @@ use super::part::Part;
 pub type SymbolRow = Sym64<LE>;
 pub const ROW_SIZE: usize = size_of::<SymbolRow>();
 /// Rows can share their strings. All names together may be this many times the table's size, which keeps work linear.
-const MOST_SHARING: usize = 16;
+const MAX_SHARING: usize = 16;
 
 /// Where a symbol table lies in its piece.
 #[derive(Clone, Default)]
@@ -65,7 +65,7 @@ impl SymbolTableRanges {
     }
 
     fn allowance(&self) -> usize {
-        MOST_SHARING.saturating_mul(self.rows.len() + self.strings.len())
+        MAX_SHARING.saturating_mul(self.rows.len() + self.strings.len())
     }
 }
 

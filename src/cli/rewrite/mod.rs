@@ -110,7 +110,7 @@ pub struct CompressOptions {
     /// Drop the DWARF of device code, also where it is compressed already or stays plain
     #[arg(long)]
     strip_debug: bool,
-    /// Store SYCL images as one stream, which the file inflates into private memory when it is loaded, on any runtime
+    /// Store SYCL images as one stream, which the file decompresses into private memory when it is loaded, on any runtime
     #[arg(long, conflicts_with = "strip_debug")]
     self_inflating: bool,
     /// Compress bare code objects outside Tensile directories too. They are then no longer ELF files

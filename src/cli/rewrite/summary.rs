@@ -165,7 +165,7 @@ impl RewriteTotals {
         let mut text = String::new();
         if inflated_at_start > 0 {
             text += &format!(
-                "ROCm 6 will inflate {} each time a program with this code starts, for every GPU; \
+                "ROCm 6 will decompress {} each time a program with this code starts, for every GPU; \
                  `fatlink prune` cuts that to the GPUs you keep\n",
                 size(inflated_at_start)
             );

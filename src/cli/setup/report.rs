@@ -17,11 +17,11 @@ use crate::sys::conventions::shell_word;
 /// The command that the report suggests for code objects that went into no bundle.
 const COMPRESS: &str = "fatlink compress --rocm 6.2 --wrap";
 
-const MOST_REASONS: usize = 8;
-const MOST_NAMES: usize = 3;
+const MAX_REASONS: usize = 8;
+const MAX_NAMES: usize = 3;
 
 /// Past this many files, a command names their directories instead.
-const MOST_ARGUMENTS: usize = 8;
+const MAX_ARGUMENTS: usize = 8;
 
 #[derive(Default)]
 pub struct BuildReport {
@@ -113,7 +113,7 @@ impl BuildReport {
         }
         let mut rows: Vec<_> = self.forwarded.iter().collect();
         rows.sort_by_key(|(_, totals)| (Reverse(totals.before), Reverse(totals.calls)));
-        let (shown, rest) = rows.split_at(rows.len().min(MOST_REASONS));
+        let (shown, rest) = rows.split_at(rows.len().min(MAX_REASONS));
         for ((tool, reason), totals) in shown {
             totals.write_row(out, *tool, &format!("forwarded: {reason}"))?;
         }
@@ -183,14 +183,14 @@ impl fmt::Display for BuildReport {
 }
 
 fn some_names(paths: &[PathBuf]) -> String {
-    let names = Vec::from_iter(paths.iter().take(MOST_NAMES).map(|path| quoted(path))).join(", ");
-    if paths.len() > MOST_NAMES { format!("{names} and {} more", paths.len() - MOST_NAMES) } else { names }
+    let names = Vec::from_iter(paths.iter().take(MAX_NAMES).map(|path| quoted(path))).join(", ");
+    if paths.len() > MAX_NAMES { format!("{names} and {} more", paths.len() - MAX_NAMES) } else { names }
 }
 
 /// Quotes the files for a shell. If they are many, their directories stand for them.
 fn as_arguments<'a>(files: impl Iterator<Item = &'a PathBuf>) -> String {
     let mut paths: BTreeSet<&Path> = files.map(PathBuf::as_path).collect();
-    if paths.len() > MOST_ARGUMENTS {
+    if paths.len() > MAX_ARGUMENTS {
         paths = paths.iter().filter_map(|path| path.parent()).collect();
     }
     let outermost = paths.iter().filter(|path| !path.ancestors().skip(1).any(|above| paths.contains(above)));

@@ -20,7 +20,7 @@ pub const PAGE: NonZeroU32 = NonZeroU32::new(4096).unwrap();
 /// The ID of the empty first entry that clang and Tensile give a fat binary.
 pub const HOST_ID: &str = "host-x86_64-unknown-linux-gnu-";
 
-const MOST_ENTRIES: u64 = 1 << 20;
+const MAX_ENTRIES: u64 = 1 << 20;
 const LONGEST_ID: u64 = EntryId::LONGEST as u64;
 const LARGEST_TABLE: u64 = 128 << 20;
 const COUNT_END: u64 = MAGIC.len() as u64 + 8;
@@ -38,7 +38,7 @@ impl EntryTable {
     pub fn read(mut source: impl Read, available: u64) -> Result<Self> {
         ensure!(read_array::<24>(&mut source)? == MAGIC.as_bytes(), "not a binary offload bundle");
         let count = u64::from_le_bytes(read_array(&mut source)?);
-        ensure!(count <= MOST_ENTRIES, "the bundle claims {count} entries; the limit is {MOST_ENTRIES}");
+        ensure!(count <= MAX_ENTRIES, "the bundle claims {count} entries; the limit is {MAX_ENTRIES}");
         let mut rows = Vec::new();
         let mut table_size = COUNT_END;
         for index in 0..count {

@@ -43,8 +43,8 @@ impl<'a> BundleFile<'a> {
         }
 
         // The other layouts have no table at their start, so they must be read whole.
-        let mut bundle = if is_compressed { inflate_all(file)? } else { Bundle::plain(file, Vec::new()) };
-        let content = bundle.inflated.as_deref().unwrap_or(file);
+        let mut bundle = if is_compressed { decompress_all(file)? } else { Bundle::plain(file, Vec::new()) };
+        let content = bundle.decompressed.as_deref().unwrap_or(file);
         let is_object = layout == Layout::ObjectOrBinary && object::is_object(content);
         let entries = match layout {
             Layout::Text(comment) => text::read(content, comment)?,
@@ -64,7 +64,7 @@ impl<'a> BundleFile<'a> {
         self.entries.iter().map(|(_, row)| row.id.as_str())
     }
 
-    /// Whether [`Self::extract`] inflates as it writes, and so finds damage only after it has written.
+    /// Whether [`Self::extract`] decompresses as it writes, and so finds damage only after it has written.
     pub fn is_checked_late(&self) -> bool {
         self.bundles.iter().any(|bundle| bundle.content_in_memory().is_none())
     }
@@ -80,7 +80,7 @@ impl<'a> BundleFile<'a> {
         self.is_object && object::is_placeholder(&Entry { id: &row.id, payload: row.payload_in(content) })
     }
 
-    /// Writes each picked entry to its sink, inflating every bundle once. Even one with no pick is checked, since
+    /// Writes each picked entry to its sink, decompressing every bundle once. Even one with no pick is checked, since
     /// damage to its table could be why it has none.
     pub fn extract(&self, picks: &mut [(usize, impl Write + Send)], check: Check) -> Result<()> {
         let mut streamed: Vec<Vec<_>> = self.bundles.iter().map(|_| Vec::new()).collect();
@@ -134,20 +134,20 @@ fn holds_binary_bundle(file: &[u8]) -> Result<bool> {
 }
 
 /// LLVM joins the contents of compressed bundles that follow each other. The result has the first one's `stored` bytes.
-fn inflate_all(file: &[u8]) -> Result<Bundle<'_>> {
+fn decompress_all(file: &[u8]) -> Result<Bundle<'_>> {
     let parts = walk(file, |data| {
         let compressed = CompressedBundle::parse(data)?;
         let plain = Bundle::plain(&data[..compressed.header.total_size as usize], Vec::new());
-        let inflated = Some(compressed.decompress(Check::Damage)?);
+        let decompressed = Some(compressed.decompress(Check::Damage)?);
         Ok(Bundle {
             compression: Compression::Bundle(compressed),
             raw_size: compressed.header.raw_size,
-            inflated,
+            decompressed,
             ..plain
         })
     })?;
     let joined = parts.into_iter().map(|(_, part)| part).reduce(|mut all, next| {
-        all.inflated.get_or_insert_default().extend(next.inflated.unwrap_or_default());
+        all.decompressed.get_or_insert_default().extend(next.decompressed.unwrap_or_default());
         all
     });
     joined.context("the file is empty")

@@ -12,7 +12,7 @@ use super::entry::{Entry, EntryRow, MAGIC};
 use crate::base::{STEP, Source, memory, release};
 use crate::formats::compressed::{self, Check, CompressedBundle};
 
-/// A runtime inflates a frame whole, and the largest real ones are a few hundred megabytes.
+/// A runtime decompresses a frame whole, and the largest real ones are a few hundred megabytes.
 pub const LARGEST_FRAME: u64 = 4 << 30;
 
 /// Whether a plain or compressed binary bundle starts here.
@@ -25,7 +25,7 @@ pub enum Compression<'a> {
     None,
     /// The bundle is compressed under LLVM's header.
     Bundle(CompressedBundle<'a>),
-    /// It is one bare zstd frame, or was compressed in another way and is inflated already.
+    /// It is one bare zstd frame, or was compressed in another way and is decompressed already.
     Frame,
 }
 
@@ -36,14 +36,14 @@ pub struct Bundle<'a> {
     /// The size of the content, which is `stored` after decompression.
     pub raw_size: u64,
     pub entries: Vec<EntryRow>,
-    /// The content, where all of it had to be inflated to find the entries.
-    pub(super) inflated: Option<Vec<u8>>,
+    /// The content, where all of it had to be decompressed to find the entries.
+    pub(super) decompressed: Option<Vec<u8>>,
 }
 
 impl<'a> Bundle<'a> {
     /// The entries must lie within `stored`.
     pub fn plain(stored: &'a [u8], entries: Vec<EntryRow>) -> Self {
-        Self { stored, compression: Compression::None, raw_size: stored.len() as u64, entries, inflated: None }
+        Self { stored, compression: Compression::None, raw_size: stored.len() as u64, entries, decompressed: None }
     }
 
     pub fn single(stored: &'a [u8], id: String) -> Self {
@@ -64,13 +64,13 @@ impl<'a> Bundle<'a> {
         Ok(Self { compression: Compression::Frame, raw_size, ..Self::plain(stored, entries) })
     }
 
-    /// Content that was inflated from `stored`, and checked. The entries must lie within it.
-    pub fn inflated(stored: &'a [u8], content: Vec<u8>, entries: Vec<EntryRow>) -> Self {
+    /// Content that was decompressed from `stored`, and checked. The entries must lie within it.
+    pub fn decompressed(stored: &'a [u8], content: Vec<u8>, entries: Vec<EntryRow>) -> Self {
         let raw_size = content.len() as u64;
-        Self { stored, compression: Compression::Frame, raw_size, entries, inflated: Some(content) }
+        Self { stored, compression: Compression::Frame, raw_size, entries, decompressed: Some(content) }
     }
 
-    /// The binary bundle at the start of `data`, plain or compressed. Only its table is read or inflated.
+    /// The binary bundle at the start of `data`, plain or compressed. Only its table is read or decompressed.
     pub fn parse(data: &'a [u8]) -> Result<Self> {
         if !data.starts_with(compressed::MAGIC) {
             let table = EntryTable::read(data, data.len() as u64)?;
@@ -97,23 +97,23 @@ impl<'a> Bundle<'a> {
 
     /// The content, if it is in memory already.
     pub fn content_in_memory(&self) -> Option<&[u8]> {
-        self.inflated.as_deref().or(Some(self.stored).filter(|_| !self.is_compressed()))
+        self.decompressed.as_deref().or(Some(self.stored).filter(|_| !self.is_compressed()))
     }
 
     pub fn content(&self, check: Check) -> Result<Cow<'_, [u8]>> {
-        match (self.compression, &self.inflated) {
+        match (self.compression, &self.decompressed) {
             (Compression::None, _) => Ok(self.stored.into()),
             (Compression::Frame, Some(content)) => Ok(content.into()),
             (_, Some(content)) if check == Check::Damage => Ok(content.into()),
             (Compression::Bundle(compressed), _) => compressed.decompress(check).map(Cow::Owned),
-            (Compression::Frame, _) => self.inflate_frame().map(Cow::Owned),
+            (Compression::Frame, _) => self.decompress_frame().map(Cow::Owned),
         }
     }
 
     /// The same bundle with its content in memory, for a caller that will ask for that again and again.
     pub fn with_content(&self) -> Result<Self> {
-        let inflated = Some(self.content(Check::Damage)?.into_owned());
-        Ok(Self { entries: self.entries.clone(), inflated, ..*self })
+        let decompressed = Some(self.content(Check::Damage)?.into_owned());
+        Ok(Self { entries: self.entries.clone(), decompressed, ..*self })
     }
 
     /// The entries, given the content.
@@ -123,7 +123,7 @@ impl<'a> Bundle<'a> {
 
     /// Hands over the content a little at a time, each part with its offset. Only success means that it was sound.
     pub fn stream(&self, check: Check, mut consume: impl FnMut(u64, &[u8]) -> Result<()> + Send) -> Result<()> {
-        if let Some(compressed) = self.compressed().filter(|_| self.inflated.is_none()) {
+        if let Some(compressed) = self.compressed().filter(|_| self.decompressed.is_none()) {
             return compressed.stream(check, consume).inspect(|()| release(self.stored));
         }
         let content = self.content(Check::Damage)?;
@@ -131,7 +131,7 @@ impl<'a> Bundle<'a> {
         chunks.try_for_each(|(offset, chunk)| consume(offset, chunk).inspect(|()| release(chunk)))
     }
 
-    fn inflate_frame(&self) -> Result<Vec<u8>> {
+    fn decompress_frame(&self) -> Result<Vec<u8>> {
         thread_local! {
             /// Making a context asks the CPU for its features, which in a virtual machine outlasts a small image.
             static CONTEXT: Cell<Option<DCtx<'static>>> = const { Cell::new(None) };
@@ -147,7 +147,7 @@ impl<'a> Bundle<'a> {
     }
 }
 
-/// The content, inflated as it is written. Only [`Bundle::stream`] and [`Bundle::content`] check it.
+/// The content, decompressed as it is written. Only [`Bundle::stream`] and [`Bundle::content`] check it.
 impl Source for Bundle<'_> {
     fn size(&self) -> u64 {
         self.raw_size

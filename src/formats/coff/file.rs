@@ -22,7 +22,7 @@ const MACHINES: [u16; 6] = [
 /// No reader here needs more of a section's name, and a table could repeat one huge name many times.
 const LONGEST_NAME: usize = 8192;
 /// Together, the sections may be this many times as large as the file.
-const MOST_OVERLAP: u64 = 4;
+const MAX_OVERLAP: u64 = 4;
 
 /// An ordinary object has no magic number, so this goes by its CPU and by how its section table starts.
 pub fn is_object(start: &[u8]) -> bool {
@@ -134,7 +134,7 @@ impl<'a> Coff<'a> {
         coff.sections = rows.map(|(row, header)| coff.section(row, header)).collect::<Result<_>>()?;
         // Packers let a few sections overlap. Without a bound, each search of the sections could take hours.
         let total: u64 = coff.sections.iter().map(|section| section.bytes.len() as u64).sum();
-        ensure!(total <= MOST_OVERLAP * file.len() as u64, "its sections overlap");
+        ensure!(total <= MAX_OVERLAP * file.len() as u64, "its sections overlap");
         Ok(coff)
     }
 

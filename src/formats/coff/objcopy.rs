@@ -14,10 +14,10 @@ use super::resize::to_u32;
 use super::symbols::CoffSymbol;
 use crate::base::{Joined, Source};
 
-const MOST_ORDINARY_SECTIONS: usize = pe::IMAGE_SYM_SECTION_MAX as usize;
+const MAX_ORDINARY_SECTIONS: usize = pe::IMAGE_SYM_SECTION_MAX as usize;
 const SHORT_NAME: usize = pe::IMAGE_SIZEOF_SHORT_NAME;
 /// Names can share their ends, so together they can be longer than the file. Real files stay far below this limit.
-const MOST_NAME_BYTES_FOR_EACH_BYTE: usize = 64;
+const MAX_NAME_BYTES_FOR_EACH_BYTE: usize = 64;
 
 struct PlannedSection<'n, 'a> {
     name: &'n [u8],
@@ -33,7 +33,7 @@ pub fn with_sections<'a>(
     added: &[(String, &'a [u8])],
 ) -> Result<Joined<'a>> {
     coff.ensure_regular()?;
-    let mut name_bytes_left = coff.file.len() * MOST_NAME_BYTES_FOR_EACH_BYTE;
+    let mut name_bytes_left = coff.file.len() * MAX_NAME_BYTES_FOR_EACH_BYTE;
     let mut counted = |name: &'a [u8]| {
         name_bytes_left = name_bytes_left.checked_sub(name.len()).context("its names are far longer than the file")?;
         anyhow::Ok(name)
@@ -63,7 +63,7 @@ pub fn with_sections<'a>(
     let symbols = coff.symbols()?;
     let names = symbols.iter().map(|symbol| counted(symbol_name(coff, symbol)?)).collect::<Result<Vec<_>>>()?;
     let strings = LongNames::new(sections.iter().map(|section| section.name), names.iter().copied())?;
-    let is_big = sections.len() > MOST_ORDINARY_SECTIONS;
+    let is_big = sections.len() > MAX_ORDINARY_SECTIONS;
     let mut table = NewSymbolTable { coff, new_numbers, is_big, rows: Vec::new() };
     let last_referable = symbols.iter().rposition(|symbol| symbol.class != pe::IMAGE_SYM_CLASS_FILE);
     for (position, (symbol, name)) in symbols.iter().zip(names).enumerate() {
@@ -124,7 +124,7 @@ fn file_header(coff: &Coff, section_count: usize, symbols_start: u32, symbol_cou
     let (short, long) = (|value| U16::new(LE, value), |value| U32::new(LE, value));
     let (machine, pointer_to_symbol_table, number_of_symbols) =
         (short(coff.machine), long(symbols_start), long(symbol_count));
-    if section_count <= MOST_ORDINARY_SECTIONS {
+    if section_count <= MAX_ORDINARY_SECTIONS {
         let header = ImageFileHeader {
             machine,
             number_of_sections: short(section_count as u16),

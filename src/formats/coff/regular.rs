@@ -12,7 +12,7 @@ use crate::formats::is_zero;
 
 const PAGE_SIZE: usize = 4096;
 /// The PE format allows no larger alignment in the file.
-const MOST_FILE_ALIGNMENT: usize = 64 << 10;
+const MAX_FILE_ALIGNMENT: usize = 64 << 10;
 const LINE_NUMBER_SIZE: usize = 6;
 
 impl Coff<'_> {
@@ -55,7 +55,7 @@ fn ensure_regular_image<'a>(coff: &Coff<'a>, image: &PeImage<'a>, mut end: usize
     };
     ensure!(
         image.file_alignment.is_power_of_two()
-            && image.file_alignment <= MOST_FILE_ALIGNMENT.min(image.section_alignment)
+            && image.file_alignment <= MAX_FILE_ALIGNMENT.min(image.section_alignment)
             && coff.sections.iter().all(is_aligned)
             && coff.sections.is_sorted_by(|a, b| a.addresses.end <= b.addresses.start),
         "its sections are not laid out as its header says"

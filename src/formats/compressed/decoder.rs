@@ -25,7 +25,7 @@ impl Decoder {
         }
     }
 
-    /// Advances `input`. Gives the number of bytes put in `output`, and whether a frame ended there.
+    /// Advances `input`. Returns the number of bytes put in `output`, and whether a frame ended there.
     pub fn decode(&mut self, input: &mut &[u8], output: &mut [u8]) -> Result<(usize, bool)> {
         let mut source = sys::ZSTD_inBuffer { src: input.as_ptr().cast(), size: input.len(), pos: 0 };
         let mut sink = sys::ZSTD_outBuffer { dst: output.as_mut_ptr().cast(), size: output.len(), pos: 0 };

@@ -212,7 +212,7 @@ fn encoder<'a>(size: usize, options: Options, search: &MatchSearch, has_forced_e
     const FIND_REPEATED_OFFSETS: Parameter = Parameter::ZSTD_c_experimentalParam19;
     const SPLIT_BEFORE_SEARCH: Parameter = Parameter::ZSTD_c_experimentalParam20;
     const NO_SPLITTING: i32 = 1;
-    const LEAST_TABLE_LOG: i32 = 6;
+    const MIN_TABLE_LOG: i32 = 6;
     const ENABLE: i32 = 1;
     const DISABLE: i32 = 2;
     let takes_matches = !matches!(search, MatchSearch::Zstd);
@@ -225,8 +225,7 @@ fn encoder<'a>(size: usize, options: Options, search: &MatchSearch, has_forced_e
     if takes_matches {
         parameters.push((FIND_REPEATED_OFFSETS, ENABLE));
         // zstd would clear tables that it then has no use for.
-        parameters
-            .extend([Parameter::ZSTD_c_hashLog, Parameter::ZSTD_c_chainLog].map(|table| (table, LEAST_TABLE_LOG)));
+        parameters.extend([Parameter::ZSTD_c_hashLog, Parameter::ZSTD_c_chainLog].map(|table| (table, MIN_TABLE_LOG)));
     }
     if let MatchSearch::Optimal(_) = search {
         // With our matches, the strategy only says how much care goes into a block's codes.

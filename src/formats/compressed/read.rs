@@ -13,7 +13,7 @@ use super::header::{Format, Header, Method, header_hash};
 use super::windowless;
 use crate::base::{memory, threads};
 
-/// A chunk is small enough to stay in cache between the thread that inflates it and the one that hashes it.
+/// A chunk is small enough to stay in cache between the thread that decompresses it and the one that hashes it.
 const CHUNK_SIZE: u64 = 1 << 20;
 
 const UNREADABLE: &str = "Could not decompress embedded file contents";
@@ -59,11 +59,11 @@ impl<'a> CompressedBundle<'a> {
         fits.then(|| [&header.to_bytes(), self.body].concat())
     }
 
-    /// The content, inflated only as far as it is read. Nothing is checked.
+    /// The content, decompressed only as far as it is read. Nothing is checked.
     pub fn reader(&self) -> Result<impl Read + Send + 'a> {
         Ok(match self.header.method {
-            Method::Zlib => Inflater::Zlib(ZlibDecoder::new(self.body)),
-            Method::Zstd => Inflater::Zstd { decoder: Decoder::new()?, rest: self.body, in_frame: false },
+            Method::Zlib => Decompressor::Zlib(ZlibDecoder::new(self.body)),
+            Method::Zstd => Decompressor::Zstd { decoder: Decoder::new()?, rest: self.body, in_frame: false },
         })
     }
 
@@ -73,23 +73,23 @@ impl<'a> CompressedBundle<'a> {
         let mut md5 = self.md5_for(check);
         let mut reader = self.reader()?;
         let capacity = raw_size.saturating_add(1).min(CHUNK_SIZE) as usize;
-        let mut inflate = |chunk: &mut Vec<u8>| {
+        let mut decompress = |chunk: &mut Vec<u8>| {
             chunk.resize(capacity, 0);
             fill(&mut reader, chunk).map(|filled| chunk.truncate(filled))
         };
         let (mut current, mut next) = (Vec::new(), Vec::new());
         let mut offset = 0;
         threads::parallel_up_to(if raw_size > CHUNK_SIZE { 2 } else { 1 }, || {
-            inflate(&mut current)?;
+            decompress(&mut current)?;
             while !current.is_empty() {
                 ensure!(offset + current.len() as u64 <= raw_size, "{UNREADABLE}: Destination buffer is too small");
                 let mut use_current = || consume(offset, &current);
                 // MD5 is slower than everything else together, so it gets a thread to itself.
-                let (inflated, used) = match &mut md5 {
-                    Some(md5) => threads::join(|| md5.update(&current), || (inflate(&mut next), use_current())).1,
-                    None => threads::join(|| inflate(&mut next), use_current),
+                let (decompressed, used) = match &mut md5 {
+                    Some(md5) => threads::join(|| md5.update(&current), || (decompress(&mut next), use_current())).1,
+                    None => threads::join(|| decompress(&mut next), use_current),
                 };
-                inflated?;
+                decompressed?;
                 used?;
                 offset += current.len() as u64;
                 std::mem::swap(&mut current, &mut next);
@@ -115,12 +115,12 @@ impl<'a> CompressedBundle<'a> {
         let (mut content, mut md5) = (memory::try_zeroed(raw_size as usize)?, self.md5_for(check));
         memory::prefer_huge_pages(content.as_ptr(), content.len());
         let size = threads::parallel_up_to(if raw_size > CHUNK_SIZE && md5.is_some() { 2 } else { 1 }, || {
-            windowless::inflate_into(self.body, &mut content, |part| md5.iter_mut().for_each(|md5| md5.update(part)))
+            windowless::decompress_into(self.body, &mut content, |part| md5.iter_mut().for_each(|md5| md5.update(part)))
         });
         self.ensure_as_recorded(size.context(UNREADABLE)? as u64, md5).map(|()| content)
     }
 
-    /// Whether a compressed bundle that we wrote holds exactly `content`. This is much cheaper than inflating it.
+    /// Whether a compressed bundle that we wrote holds exactly `content`. This is much cheaper than decompressing it.
     pub fn holds(&self, content: &[u8]) -> Result<bool> {
         let is_one_frame = self.header.method == Method::Zstd && frames(self.body).count() == 1;
         let has_same_size = self.header.raw_size == content.len() as u64;
@@ -175,13 +175,13 @@ fn unrecorded_size(method: Method, data: &[u8]) -> Result<usize> {
     }
 }
 
-enum Inflater<'a> {
+enum Decompressor<'a> {
     Zlib(ZlibDecoder<&'a [u8]>),
     Zstd { decoder: Decoder, rest: &'a [u8], in_frame: bool },
 }
 
-impl Inflater<'_> {
-    fn inflate(&mut self, buffer: &mut [u8]) -> Result<usize> {
+impl Decompressor<'_> {
+    fn decompress(&mut self, buffer: &mut [u8]) -> Result<usize> {
         match self {
             Self::Zlib(decoder) => Ok(decoder.read(buffer)?),
             Self::Zstd { decoder, rest, in_frame } => {
@@ -199,9 +199,9 @@ impl Inflater<'_> {
     }
 }
 
-impl Read for Inflater<'_> {
+impl Read for Decompressor<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.inflate(buffer).map_err(|error| match memory::is_exhausted(&error) {
+        self.decompress(buffer).map_err(|error| match memory::is_exhausted(&error) {
             true => io::ErrorKind::OutOfMemory.into(),
             false => io::Error::other(format!("{UNREADABLE}: {error}")),
         })

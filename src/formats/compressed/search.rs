@@ -9,7 +9,7 @@ use super::options::{DEFAULT_LEVEL, Options};
 use super::shared_buffer::step_for;
 
 /// Below this size, zstd's own search finds more, and time does not matter.
-const LEAST_FOR_OWN_SEARCH: usize = 256 << 10;
+const MIN_FOR_OWN_SEARCH: usize = 256 << 10;
 /// This much of the content's start tells text from code.
 pub const SAMPLE_SIZE: usize = 64 << 10;
 
@@ -26,7 +26,7 @@ pub enum MatchSearch {
 impl MatchSearch {
     pub fn new(sample: &[u8], size: usize, options: Options) -> Self {
         match (options.level, ParserEffort::of_level(options.level)) {
-            _ if size < LEAST_FOR_OWN_SEARCH => Self::Zstd,
+            _ if size < MIN_FOR_OWN_SEARCH => Self::Zstd,
             (0 | DEFAULT_LEVEL, _) => Self::Quick(QuickMatcher::new(size)),
             // Text, which has no zeros, has few near-copies either. zstd's deep search makes it smaller.
             (_, Some(effort)) if sample.contains(&0) => {

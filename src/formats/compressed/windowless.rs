@@ -10,9 +10,9 @@ use super::matches::WINDOW_LOG;
 use super::zstd_calls::checked;
 use crate::base::{STEP, release, threads};
 
-/// Inflates `frames` into the start of `content`, and gives their size. `watch` sees each part beside the next's
+/// Decompresses `frames` into the start of `content`, and gives their size. `watch` sees each part beside the next's
 /// decoding.
-pub fn inflate_into(frames: &[u8], content: &mut [u8], mut watch: impl FnMut(&[u8]) + Send) -> Result<usize> {
+pub fn decompress_into(frames: &[u8], content: &mut [u8], mut watch: impl FnMut(&[u8]) + Send) -> Result<usize> {
     let mut decoder = BlockDecoder::new(frames)?;
     let (mut last, mut rest) = content.split_at_mut(0);
     let mut size = 0;
@@ -122,21 +122,24 @@ mod tests {
                 other[random.usize(..size)] ^= 1 << random.u8(..8);
                 assert!(!holds(&frame, &other).unwrap());
                 damaged[random.usize(..frame.len())] ^= 1 << random.u8(..8);
-                let is_sound = zstd::bulk::decompress(&damaged, size).is_ok_and(|inflated| inflated == content);
+                let is_sound = zstd::bulk::decompress(&damaged, size).is_ok_and(|decompressed| decompressed == content);
                 assert_eq!(holds(&damaged, &content).unwrap_or(false), is_sound);
             }
         }
     }
 
     #[test]
-    fn frames_inflate_one_after_another_and_are_watched_in_order() {
+    fn frames_decompress_one_after_another_and_are_watched_in_order() {
         let mut random = fastrand::Rng::with_seed(2);
         let parts = [2_500_000, 0, 70].map(|size| content(&mut random, size));
         let skippable = b"\x50\x2a\x4d\x18\x01\0\0\0!";
         let frames = parts.each_ref().map(|part| compress_to_frame(part, 3).unwrap()).join(&skippable[..]);
-        let (mut inflated, mut watched) = (vec![0; 2_500_070], Vec::new());
-        assert_eq!(inflate_into(&frames, &mut inflated, |part| watched.extend_from_slice(part)).unwrap(), 2_500_070);
-        assert!(inflated == parts.concat() && watched == inflated);
-        assert!(inflate_into(&frames, &mut inflated[1..], |_| ()).is_err());
+        let (mut decompressed, mut watched) = (vec![0; 2_500_070], Vec::new());
+        assert_eq!(
+            decompress_into(&frames, &mut decompressed, |part| watched.extend_from_slice(part)).unwrap(),
+            2_500_070
+        );
+        assert!(decompressed == parts.concat() && watched == decompressed);
+        assert!(decompress_into(&frames, &mut decompressed[1..], |_| ()).is_err());
     }
 }

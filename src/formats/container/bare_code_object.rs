@@ -41,7 +41,7 @@ impl Form for BareCodeObject {
         }
     }
 
-    /// Runtimes inflate only bundles, so this puts the code object in one.
+    /// Runtimes decompress only bundles, so this puts the code object in one.
     fn compress<'c>(&self, code: &'c DeviceCode, effort: Effort) -> Result<Option<Replacement<'c>>> {
         let entries = code.ids().zip(code.payloads(code.stored, effort)?);
         let plain = binary::layout([(HOST_ID, Cow::default())].into_iter().chain(entries), PAGE);

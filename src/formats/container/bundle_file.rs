@@ -27,7 +27,7 @@ pub fn recognises(start: &[u8]) -> bool {
     bundle::is_bundle(start) && !is_prose || comment_lead(start).is_some()
 }
 
-/// What starts a comment in a text bundle, which has a marker on its second line. Gives `None` for other content.
+/// What starts a comment in a text bundle, which has a marker on its second line. Returns `None` for other content.
 fn comment_lead(content: &[u8]) -> Option<&'static str> {
     let line = content.strip_prefix(b"\r").unwrap_or(content).strip_prefix(b"\n")?;
     let follows = |rest: &[u8]| rest.strip_prefix(b" ").is_some_and(|rest| rest.starts_with(bundle::MAGIC.as_bytes()));
@@ -35,11 +35,11 @@ fn comment_lead(content: &[u8]) -> Option<&'static str> {
 }
 
 pub fn open(file: &[u8]) -> Result<FoundCode<'_>> {
-    let mut inflated = Vec::new();
+    let mut decompressed = Vec::new();
     if file.starts_with(compressed::MAGIC) {
-        CompressedBundle::parse(file)?.reader()?.take(FIRST_MARKER_END).read_to_end(&mut inflated)?;
+        CompressedBundle::parse(file)?.reader()?.take(FIRST_MARKER_END).read_to_end(&mut decompressed)?;
     }
-    let Some(lead) = comment_lead(file).or(comment_lead(&inflated)) else {
+    let Some(lead) = comment_lead(file).or(comment_lead(&decompressed)) else {
         let bundles = bundle::walk(file, Bundle::parse)?.into_iter();
         let code = bundles.map(|(offset, bundle)| DeviceCode::new(&BinaryBundle, offset, bundle));
         return Ok(FoundCode::new(code.collect(), LooseFile));

@@ -7,7 +7,7 @@ use crate::base::{memory, release};
 use crate::formats::bundle::{Entry, EntryRow};
 use crate::formats::compressed::Check;
 
-/// Inflating in chunks takes a window of up to 128 MiB and one entry, so it saves nothing on a smaller bundle.
+/// Decompressing in chunks takes a window of up to 128 MiB and one entry, so it saves nothing on a smaller bundle.
 const LARGEST_HELD: u64 = 256 << 20;
 
 impl DeviceCode<'_> {

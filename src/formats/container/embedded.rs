@@ -30,8 +30,8 @@ const READS_PER_BYTE: usize = 4;
 const FREE_READS: usize = 16 << 20;
 /// The table of a real bundle has only a few dozen rows.
 const LARGEST_TABLE: u64 = 1 << 20;
-/// To read anything of a compressed bundle is to inflate one of zstd's blocks.
-const INFLATED_BLOCK: usize = 128 << 10;
+/// To read anything of a compressed bundle is to decompress one of zstd's blocks.
+const DECOMPRESSED_BLOCK: usize = 128 << 10;
 /// The vector search takes a third longer for four bytes of each magic than for three.
 const SEARCHED_PREFIX: usize = 3;
 
@@ -153,13 +153,13 @@ fn compressed_bundle<'a>(data: &'a [u8], bytes_read: &mut usize) -> Result<Embed
         CompressedBundle::parse(data).inspect_err(|_| *bytes_read += if is_unsized { data.len() } else { 0 })?;
     let header = compressed.header;
     let body = &data[header.format.header_size()..header.total_size as usize];
-    *bytes_read += body.len() + INFLATED_BLOCK;
+    *bytes_read += body.len() + DECOMPRESSED_BLOCK;
     let has_frames = || decompress_bound(body).is_ok_and(|bound| bound >= header.raw_size);
     ensure!(header.method != compressed::Method::Zstd || has_frames(), "its frames do not fill it");
     read_table(compressed.reader()?, header.raw_size, bytes_read)?;
     let bundle = Bundle::parse(data)?;
     // However many small bundles a file has, they are no reason to give up.
-    *bytes_read -= INFLATED_BLOCK;
+    *bytes_read -= DECOMPRESSED_BLOCK;
     Ok(EmbeddedFile::Code(&BinaryBundle, bundle))
 }
 

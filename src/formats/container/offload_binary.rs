@@ -28,7 +28,7 @@ const ENTRY_SIZE: u64 = 40;
 const ALIGNMENT: u64 = 8;
 /// The flag of an entry that has no image, as it stands in the entry's first word.
 const METADATA_ONLY: u64 = 1 << 32;
-const MOST_ENTRIES: u64 = 1 << 16;
+const MAX_ENTRIES: u64 = 1 << 16;
 /// Real entries have a handful of strings, and the ones that we read are a few words long.
 const STRING_LIMIT: usize = 1024;
 
@@ -130,7 +130,7 @@ impl<'a> ParsedBinary<'a> {
             2 => (word(bytes, 24)?, 24),
             _ => bail!("offload binary version {version} is not supported"),
         };
-        ensure!(count <= MOST_ENTRIES, "an offload binary claims {count} entries; the limit is {MOST_ENTRIES}");
+        ensure!(count <= MAX_ENTRIES, "an offload binary claims {count} entries; the limit is {MAX_ENTRIES}");
         let table = span(bytes, word(bytes, 16)?, count * ENTRY_SIZE).context(CUT_SHORT)?;
         let mut string_bytes_left = bytes.len();
         let entries = table.chunks(ENTRY_SIZE as usize).map(|row| {
@@ -184,7 +184,7 @@ impl<'a> ParsedBinary<'a> {
         word_at(row, 16).map_or_else(|| self.terminated_string(offset), |size| span(self.bytes, offset, size))
     }
 
-    /// The same binary with new images. Gives `None` unless all else comes before the images, as LLVM writes it.
+    /// The same binary with new images. Returns `None` unless all else comes before the images, as LLVM writes it.
     fn with_images(&self, images: &[&[u8]]) -> Result<Option<Vec<u8>>> {
         let filled = self.entries.iter().filter(|entry| entry.image_size > 0);
         let mut old = Vec::from_iter(filled.map(|entry| (entry.image_offset as usize, entry.image_size as usize)));

@@ -15,7 +15,7 @@ pub const HIP_SECTION: &[u8] = b".hip_fatbin";
 pub const OFFLOAD_SECTIONS: [&[u8]; 2] = [b".llvm.offloading", b".llvm.offloading.relocatable"];
 /// Finding what refers to a section costs a pass over the relocations. Real files have one section for HIP, one for
 /// OpenMP and one for each SYCL target.
-pub const MOST_SEARCHED_SECTIONS: usize = 256;
+pub const MAX_SEARCHED_SECTIONS: usize = 256;
 /// Host code that reads a bundle has the address of its header or of an entry. Searching for every address in the
 /// bundle would find chance matches.
 pub const HEADER_BYTES_SEARCHED: usize = 64;
@@ -29,7 +29,7 @@ const WRAPPER_MAGIC: u64 = 0x1_4849_5046;
 /// references will be searched for.
 pub fn ensure_scannable(places: impl Iterator<Item = Range<usize>>, searched: usize) -> Result<()> {
     ensure!(places.is_sorted_by(|place, next| place.end <= next.start), "its sections of device code overlap");
-    ensure!(searched <= MOST_SEARCHED_SECTIONS, "it has more than {MOST_SEARCHED_SECTIONS} sections of device code");
+    ensure!(searched <= MAX_SEARCHED_SECTIONS, "it has more than {MAX_SEARCHED_SECTIONS} sections of device code");
     Ok(())
 }
 

@@ -1,6 +1,6 @@
 //! A file of device code that was compressed with zstd as a whole, as Blender ships its kernels.
 //!
-//! Its program inflates it, so its code counts as embedded. Nothing can be read without inflating it here too.
+//! Its program decompresses it, so its code counts as embedded. Nothing can be read without decompressing it here too.
 
 use std::io::{self, Read};
 
@@ -32,28 +32,29 @@ pub fn open(file: &[u8], open_content: Opener) -> Result<FoundCode<'_>> {
     if ![bundle_file::recognises, bare_code_object::recognises, bare_image::recognises].iter().any(|is| is(&content)) {
         return Ok(FoundCode::unexamined(carriers::ZSTD));
     }
-    inflate_rest(reader, &mut content)?;
+    decompress_rest(reader, &mut content)?;
 
-    let inner = open_content(&content).context("after inflating it")?.code;
+    let inner = open_content(&content).context("after decompressing it")?.code;
     let mut code = Vec::new();
-    for (index, inflated) in inner.iter().enumerate() {
+    for (index, decompressed) in inner.iter().enumerate() {
         // Each bundle counts as stored in the same share of the file that it has of the content.
         let share = |offset: usize| (offset as u128 * file.len() as u128 / content.len() as u128) as usize;
-        let stored = share(inflated.offset)..inner.get(index + 1).map_or(file.len(), |next| share(next.offset));
-        let raw = inflated.content(Check::Hash).with_context(|| format!("after inflating it: bundle {index}"))?;
-        let bundle = Bundle::inflated(&file[stored.clone()], raw.into_owned(), inflated.entries.clone());
-        code.push(DeviceCode::embedded(inflated.form, stored.start, None, bundle));
+        let stored = share(decompressed.offset)..inner.get(index + 1).map_or(file.len(), |next| share(next.offset));
+        let raw =
+            decompressed.content(Check::Hash).with_context(|| format!("after decompressing it: bundle {index}"))?;
+        let bundle = Bundle::decompressed(&file[stored.clone()], raw.into_owned(), decompressed.entries.clone());
+        code.push(DeviceCode::embedded(decompressed.form, stored.start, None, bundle));
     }
     Ok(FoundCode::new(code, LooseFile))
 }
 
-fn inflate_rest(mut reader: impl Read, content: &mut Vec<u8>) -> Result<()> {
+fn decompress_rest(mut reader: impl Read, content: &mut Vec<u8>) -> Result<()> {
     loop {
         memory::refusable(|| content.try_reserve(STEP))?;
         let count = io::copy(&mut reader.by_ref().take(STEP as u64), content);
         if count.with_context(|| format!("its zstd data is damaged after {} bytes of content", content.len()))? == 0 {
             return Ok(());
         }
-        ensure!(content.len() as u64 <= LARGEST_FRAME, "it inflates to over {LARGEST_FRAME} bytes");
+        ensure!(content.len() as u64 <= LARGEST_FRAME, "it decompresses to over {LARGEST_FRAME} bytes");
     }
 }

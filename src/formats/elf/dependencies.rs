@@ -7,7 +7,7 @@ use object::elf;
 use super::file::Elf;
 
 /// Linkers merge equal lines, so a real file has a few.
-const MOST_COMMENTS: usize = 64;
+const MAX_COMMENTS: usize = 64;
 
 #[derive(Default)]
 pub struct Dependencies {
@@ -42,7 +42,7 @@ pub fn dependencies(elf: &Elf) -> Result<Dependencies> {
     }
     if let Some(section) = elf.section_named(".comment") {
         let lines = elf.bytes(section).split(|&byte| byte == 0).filter(|line| !line.is_empty());
-        found.comments.extend(lines.take(MOST_COMMENTS).map(text));
+        found.comments.extend(lines.take(MAX_COMMENTS).map(text));
     }
     Ok(found)
 }

@@ -12,7 +12,7 @@ use object::elf::{self, Dyn64};
 
 use super::code_references;
 use super::file::Elf;
-use super::movable::{MOST_TABLES, can_slide, dynamic_tag, is_known_to_code, table_tag};
+use super::movable::{MAX_TABLES, can_slide, dynamic_tag, is_known_to_code, table_tag};
 use super::pointers;
 use super::revision::Revision;
 use super::tables::{PAGE_SIZE, Section, Segment};
@@ -56,7 +56,7 @@ impl HeaderRoom {
         };
         let waste = |room: &Self| room.evicted.iter().map(|&index| elf.sections[index].size).sum::<usize>();
         let best = |is_cramped| {
-            let rooms = (1..=MOST_TABLES).flat_map(|tables| plan(tables, is_cramped));
+            let rooms = (1..=MAX_TABLES).flat_map(|tables| plan(tables, is_cramped));
             rooms.min_by_key(|room| (room.misleads_patchelf(elf), waste(room))).map_or_else(|| plan(0, is_cramped), Ok)
         };
         let room = match best(false) {

@@ -35,7 +35,7 @@ const DYNAMIC_TABLES: &[(u32, i64)] = &[
 const X86_64_RELOCATIONS: &[(&str, i64)] =
     &[(".rela.dyn", elf::DT_RELA), (".rela.plt", elf::DT_JMPREL), (".relr.dyn", elf::DT_RELR)];
 
-pub(super) const MOST_TABLES: usize = DYNAMIC_TABLES.len() + X86_64_RELOCATIONS.len();
+pub(super) const MAX_TABLES: usize = DYNAMIC_TABLES.len() + X86_64_RELOCATIONS.len();
 
 /// The entry of `.dynamic` that finds this section, if it is a table or holds relocations.
 pub(super) fn dynamic_tag(section: &Section) -> Option<i64> {

@@ -14,7 +14,7 @@ use crate::base::{Joined, Source};
 use crate::formats::edits::Edits;
 
 /// Linkers read a section wherever it lies, so an odd alignment need not cost gigabytes of padding.
-const MOST_ALIGNMENT: usize = 4096;
+const MAX_ALIGNMENT: usize = 4096;
 
 /// Whether a section with no bytes in the file still gets an aligned offset, as from `objcopy`.
 #[derive(Clone, Copy, PartialEq)]
@@ -164,7 +164,7 @@ impl<'e, 'a> Revision<'e, 'a> {
             };
             let section = &mut self.sections[index];
             if content.size() > 0 || empty == EmptySections::Aligned {
-                let start = end_of(&body).next_multiple_of(section.alignment.clamp(1, MOST_ALIGNMENT));
+                let start = end_of(&body).next_multiple_of(section.alignment.clamp(1, MAX_ALIGNMENT));
                 body.pad_to((start - header.size) as u64);
             }
             section.offset = end_of(&body);

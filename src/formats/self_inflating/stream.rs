@@ -19,7 +19,7 @@ const MAGIC: &[u8; 8] = b"FLSTREAM";
 const VERSION: usize = 1;
 const WORD: usize = 8;
 /// This limits the size of all ranges together. Linkers refuse a file much sooner, at 2 GiB.
-const MOST_CONTENT: usize = 4 << 30;
+const MAX_CONTENT: usize = 4 << 30;
 
 pub struct ImageStream<'a> {
     pub address: usize,
@@ -38,7 +38,7 @@ pub struct StoredRange<'a> {
 /// A stream that will lie at `address`, and holds each content for the address beside it.
 pub fn write(address: usize, next: usize, contents: &[(usize, &[u8])]) -> Result<Vec<u8>> {
     let total: usize = contents.iter().map(|(_, content)| content.len()).sum();
-    ensure!(total <= MOST_CONTENT, "it has over 4 GiB of SYCL images");
+    ensure!(total <= MAX_CONTENT, "it has over 4 GiB of SYCL images");
     let push = |stream: &mut Vec<u8>, words: &[usize]| {
         stream.extend(words.iter().flat_map(|&word| (word as u64).to_le_bytes()));
     };
@@ -95,7 +95,7 @@ impl<'a> ImageStream<'a> {
         let sound = whole.filter(|&(body, &sum)| checksum(body) == u64::from_le_bytes(sum));
         let (body, _) = sound.context("its checksum is wrong")?;
         let mut rest = body.get(5 * WORD..).unwrap_or_default();
-        let mut content_left = MOST_CONTENT;
+        let mut content_left = MAX_CONTENT;
         let mut take_range = || {
             let [address, size] = take_words(&mut rest)?;
             let sizes: Parts<usize> = take_words(&mut rest)?;
@@ -112,7 +112,7 @@ impl<'a> ImageStream<'a> {
 }
 
 impl StoredRange<'_> {
-    pub fn inflate(&self) -> Result<Vec<u8>> {
+    pub fn decompress(&self) -> Result<Vec<u8>> {
         let mut content = memory::try_zeroed(self.addresses.len())?;
         sequences::decode(self.parts, &mut content).context("the stream of images is damaged")?;
         Ok(content)

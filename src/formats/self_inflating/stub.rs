@@ -1,4 +1,4 @@
-//! The code that goes into a file, and inflates its stream before anything else of that file runs.
+//! The code that goes into a file, and decompresses its stream before anything else of that file runs.
 
 /// Assembled from `x86_64.s`. It is kept as bytes so that every build of fatlink, for any system, writes the same.
 const CODE: &[u8] = include_bytes!("x86_64.bin");

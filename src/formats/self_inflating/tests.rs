@@ -24,8 +24,8 @@ fn assert_comes_back(content: &[u8]) -> usize {
     let bytes = stream::write(0x9000, 0x1234, &[(0x2000, content), (0x7000, b"other")]).unwrap();
     let stream = ImageStream::parse(&bytes).unwrap();
     assert_eq!((stream.address, stream.next, stream.ranges.len()), (0x9000, 0x1234, 2));
-    assert!(stream.range_at(0x2000..0x2000 + content.len()).unwrap().inflate().unwrap() == content);
-    assert_eq!(stream.range_at(0x7000..0x7005).unwrap().inflate().unwrap(), b"other");
+    assert!(stream.range_at(0x2000..0x2000 + content.len()).unwrap().decompress().unwrap() == content);
+    assert_eq!(stream.range_at(0x7000..0x7005).unwrap().decompress().unwrap(), b"other");
     bytes.len()
 }
 

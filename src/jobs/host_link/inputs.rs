@@ -13,7 +13,7 @@ use crate::toolchain::link_line::{LinkArgument, LinkLine};
 use crate::toolchain::sniff;
 
 /// This limits scripts that name scripts, and thin archives inside thin archives.
-const MOST_NESTING: usize = 16;
+const MAX_NESTING: usize = 16;
 
 /// A file named like a shared library may be a linker script, as `libc.so` is. One larger than this is not examined.
 const LARGEST_LIBRARY_SCRIPT: u64 = 8 << 10;
@@ -95,7 +95,7 @@ impl InputSearch {
     fn add(&mut self, found: Option<LinkInput>, words: Option<Range<usize>>, depth: usize) {
         let Some(LinkInput { path, size, .. }) = found else { return };
         let names_no_others = is_object(&path) || (is_shared_library(&path) && size > LARGEST_LIBRARY_SCRIPT);
-        if !names_no_others && depth < MOST_NESTING && self.opened.insert(path.clone()) {
+        if !names_no_others && depth < MAX_NESTING && self.opened.insert(path.clone()) {
             self.add_files_named_in(&path, depth + 1);
         }
         self.files.push(LinkInput { path, size, words });

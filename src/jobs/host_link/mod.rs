@@ -30,7 +30,7 @@ use crate::toolchain::revised_line::RevisedLine;
 use crate::toolchain::{Caller, LinkerFamily, RealTool, WantedTool};
 
 /// LLVM reads a smaller file rather than map it.
-const LEAST_MAPPED_BY_LLD: u64 = 16 << 10;
+const MIN_MAPPED_BY_LLD: u64 = 16 << 10;
 
 /// A host link that has been planned and not yet run.
 pub struct HostLink<'a> {
@@ -125,7 +125,7 @@ fn batching(linker: &RealTool, line: &LinkLine, inputs: &LinkInputs, settings: &
     }
     let family = linker.family()?;
     let mapped = match family {
-        LinkerFamily::Lld => inputs.files.iter().filter(|file| file.size >= LEAST_MAPPED_BY_LLD).count(),
+        LinkerFamily::Lld => inputs.files.iter().filter(|file| file.size >= MIN_MAPPED_BY_LLD).count(),
         LinkerFamily::Gold | LinkerFamily::Mold => count,
         LinkerFamily::Gnu => 0,
     };

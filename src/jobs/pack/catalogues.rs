@@ -8,7 +8,7 @@ use flate2::bufread::ZlibDecoder;
 use flate2::write::ZlibEncoder;
 
 use crate::base::{STEP, release};
-use crate::formats::catalogue::LARGEST_INFLATED;
+use crate::formats::catalogue::MAX_DECOMPRESSED_SIZE;
 
 pub const ENDING: &[u8] = b".dat.zlib";
 /// zlib's default, and the level that hipBLASLt uses.
@@ -16,8 +16,11 @@ pub const LEVELS: [i32; 2] = [6, 9];
 
 pub fn write_content(file: &[u8], content: &mut dyn Write) -> Result<()> {
     let mut decoder = ZlibDecoder::new(file);
-    let size = std::io::copy(&mut (&mut decoder).take(LARGEST_INFLATED + 1), content)?;
-    ensure!(size <= LARGEST_INFLATED && decoder.into_inner().is_empty(), "it is too large, or not one zlib stream");
+    let size = std::io::copy(&mut (&mut decoder).take(MAX_DECOMPRESSED_SIZE + 1), content)?;
+    ensure!(
+        size <= MAX_DECOMPRESSED_SIZE && decoder.into_inner().is_empty(),
+        "it is too large, or not one zlib stream"
+    );
     Ok(())
 }
 

@@ -72,8 +72,9 @@ impl RecompressionBuffers {
             // We write no other kind, and the bundle's readers may know only the kind that it has.
             _ => return Ok(None),
         };
-        let inflate = |content: &mut ContentWriter| bundle.stream(Check::Hash, |_, part| Ok(content.write_all(part)?));
-        let Some(expanded) = self.expand(packaging, stored_size, inflate)? else { return Ok(None) };
+        let decompress =
+            |content: &mut ContentWriter| bundle.stream(Check::Hash, |_, part| Ok(content.write_all(part)?));
+        let Some(expanded) = self.expand(packaging, stored_size, decompress)? else { return Ok(None) };
         let fits =
             is_whole_file || self.compress(packaging, &ZSTD_LEVELS[..QUICK_LEVELS], stored_size)?.size() <= stored_size;
         Ok(fits.then_some(expanded))
@@ -89,12 +90,12 @@ impl RecompressionBuffers {
         &self,
         packaging: Packaging,
         stored_size: u64,
-        inflate: impl FnOnce(&mut ContentWriter) -> Result<()>,
+        decompress: impl FnOnce(&mut ContentWriter) -> Result<()>,
     ) -> Result<Option<(Expansion, Input)>> {
         let mut writer = ContentWriter { file: BufWriter::with_capacity(STEP, self.begin_content()?), failure: Ok(()) };
-        let inflated = inflate(&mut writer);
+        let decompressed = decompress(&mut writer);
         writer.failure.and_then(|()| writer.file.flush()).at(&self.content)?;
-        let Some(()) = memory::ok_unless_exhausted(inflated)? else { return Ok(None) };
+        let Some(()) = memory::ok_unless_exhausted(decompressed)? else { return Ok(None) };
         let content = Input::open(&self.content)?;
         // An expansion ends with its last byte of content, so an empty one could never end.
         Ok((!content.is_empty()).then(|| (Expansion { packaging, stored_size, content_size: content.size() }, content)))

@@ -17,7 +17,7 @@ use crate::formats::container::kpack::{Archive, Scheme};
 /// A kpack archive of version 1 starts with this, then has the u64 offset of its index, and zeros up to its data.
 const MAGIC_AND_VERSION: &[u8] = b"KPAK\x01\0\0\0";
 const DATA_START: u64 = 64;
-const MOST_PAYLOADS: usize = 1 << 20;
+const MAX_PAYLOADS: usize = 1 << 20;
 const LENGTH_SIZE: usize = size_of::<u32>();
 
 /// `None` unless the file is a kpack archive with compressed payloads.
@@ -32,7 +32,7 @@ pub fn write_content(file: &[u8], content: &mut dyn Write) -> Result<()> {
     ensure!(
         file.starts_with(MAGIC_AND_VERSION)
             && archive.is_regular()
-            && archive.payloads.len() <= MOST_PAYLOADS
+            && archive.payloads.len() <= MAX_PAYLOADS
             && archive.field("zstd_offset")?.number() == Some(DATA_START)
             && size_field.number() == data_size
             && archive.payloads.last().is_some_and(|last| last.end == archive.index_offset),
@@ -64,7 +64,7 @@ pub fn remake(mut content: &[u8], level: i32, file: &mut dyn Write) -> Result<()
     while !content.is_empty() {
         let size = u64::from_le_bytes(content.split_off(..size_of::<u64>()).context(DAMAGED)?.try_into()?);
         parts.push(usize::try_from(size).ok().and_then(|size| content.split_off(..size)).context(DAMAGED)?);
-        ensure!(parts.len() <= 2 + MOST_PAYLOADS, "the archive is damaged: a kpack archive has too many parts");
+        ensure!(parts.len() <= 2 + MAX_PAYLOADS, "the archive is damaged: a kpack archive has too many parts");
     }
     let ([index_start, index_end], payloads) = parts.split_first_chunk().context(DAMAGED)?;
     let compress = |code: &&[u8]| compress_to_frame(code, level).inspect(|_| release(code));

@@ -59,7 +59,7 @@ pub trait Change: Sync {
         false
     }
 
-    /// The bytes of this code that a runtime will inflate whenever a program with the new file starts.
+    /// The bytes of this code that a runtime will decompress whenever a program with the new file starts.
     fn inflated_at_start(&self, _summary: &Self::FileSummary, _code: &DeviceCode, _is_replaced: bool) -> u64 {
         0
     }

@@ -126,9 +126,9 @@ fn decide<'c, C: Change>(
 fn decide_on<'c, C: Change>(code: &'c DeviceCode, rewrites: &[PreparedRewrite<C>]) -> Result<Vec<Decision<'c>>> {
     let cheap = Vec::from_iter(rewrites.iter().map(|rewrite| rewrite.decide_cheaply(code)));
     let is_shared = code.is_compressed() && cheap.iter().filter(|decision| decision.is_none()).count() > 1;
-    let inflated = is_shared.then(|| code.with_content()).transpose()?;
-    let apply = |PreparedRewrite { wanted, summary, .. }: &PreparedRewrite<C>| match &inflated {
-        Some(inflated) => wanted.change.apply(summary, inflated)?.into_owned(),
+    let decompressed = is_shared.then(|| code.with_content()).transpose()?;
+    let apply = |PreparedRewrite { wanted, summary, .. }: &PreparedRewrite<C>| match &decompressed {
+        Some(decompressed) => wanted.change.apply(summary, decompressed)?.into_owned(),
         None => wanted.change.apply(summary, code),
     };
     rewrites.iter().zip(cheap).map(|(rewrite, cheap)| cheap.map_or_else(|| apply(rewrite), Ok)).collect()

@@ -13,9 +13,9 @@ pub struct FileReport {
 
 pub struct FileResult {
     pub outcome: Outcome,
-    /// The bytes that ROCm 6 will inflate whenever a program with the new file starts, if ROCm 6 may load it.
+    /// The bytes that ROCm 6 will decompress whenever a program with the new file starts, if ROCm 6 may load it.
     pub inflated_at_start: u64,
-    /// The bytes of images that the new file itself inflates in each process that loads it.
+    /// The bytes of images that the new file itself decompresses in each process that loads it.
     pub private_memory: u64,
     /// This is set for a wheel that holds device code. `outcome` is then about the zip file.
     pub wheel: Option<Box<WheelResult>>,

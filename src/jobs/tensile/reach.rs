@@ -102,7 +102,7 @@ pub fn needed<'a>(members: &[LibraryFile<'a>], keep: &[Gpu]) -> Result<NeededFil
 impl<'m, 'a> CatalogueWalk<'m, 'a> {
     fn follow_link(&mut self, link: &LibraryFile) {
         let next = |path: &PathBuf| entry_path(&path.parent()?.join(fs::read_link(path).ok()?));
-        for target in std::iter::successors(entry_path(link.path), next).skip(1).take(files::MOST_LINKS) {
+        for target in std::iter::successors(entry_path(link.path), next).skip(1).take(files::MAX_LINKS) {
             let name = file_name(&target);
             self.claim(target.parent().unwrap_or(&target), Some(key(name)), &|member| member.name() == name);
             // A link that stands for a GPU's directory needs all that is in it.

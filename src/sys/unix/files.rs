@@ -13,7 +13,7 @@ use rustix::fs::{AtFlags, CWD, FallocateFlags, PROC_SUPER_MAGIC};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// The system's own limit on a chain of symbolic links.
-pub const MOST_LINKS: usize = 40;
+pub const MAX_LINKS: usize = 40;
 
 /// All names of one file have the same ID, and no two files have the same ID at the same time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -156,7 +156,7 @@ pub fn directory_error() -> io::Error {
     io::Error::from_raw_os_error(libc::EISDIR)
 }
 
-/// The system's error for more than [`MOST_LINKS`] links in a row.
+/// The system's error for more than [`MAX_LINKS`] links in a row.
 pub fn link_loop_error() -> io::Error {
     io::Error::from_raw_os_error(libc::ELOOP)
 }

@@ -18,7 +18,7 @@ pub use super::metadata::{
     open_if_regular, owner, symlink_metadata,
 };
 
-pub const MOST_LINKS: usize = 63;
+pub const MAX_LINKS: usize = 63;
 
 /// Reads and writes at an offset. Unlike on Linux, these methods move the file's position.
 pub trait FileExt {

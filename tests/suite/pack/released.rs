@@ -1,7 +1,7 @@
 //! The archives in `tests/archives`, which every release must open. They are never made again.
 
 use super::describe;
-use crate::shrink::fixtures::inflated;
+use crate::shrink::fixtures::decompressed;
 use crate::support::{Run, Scratch, project};
 
 fn unpacked(name: &str) -> Scratch {
@@ -33,8 +33,8 @@ fn an_expanded_archive_of_version_1_restores_its_content() {
     let scratch = unpacked("v1-expand.fatlink");
     let plain = scratch.read("tree/plain.co");
     assert!(plain.len() > 8192);
-    assert!(inflated(&scratch.read("tree/expanded.co")) == plain);
-    assert!(inflated(&scratch.read("tree/stored.co")) == plain);
+    assert!(decompressed(&scratch.read("tree/expanded.co")) == plain);
+    assert!(decompressed(&scratch.read("tree/stored.co")) == plain);
     scratch.fatlink("verify tree/expanded.co").succeeds();
     scratch.fatlink("verify tree/stored.co").fails_with("hash");
 }

@@ -121,7 +121,7 @@ pub fn llvm_compressed(version: u32, gpu: &str, code: &[u8]) -> Vec<u8> {
 
 /// The content of a format 2 container, according to the zstd library.
 #[track_caller]
-pub fn inflated(container: &[u8]) -> Vec<u8> {
+pub fn decompressed(container: &[u8]) -> Vec<u8> {
     assert_eq!(container[..8], *b"CCOB\x02\0\x01\0");
     zstd::decode_all(&container[24..]).unwrap()
 }

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use super::fixtures::{
-    GPUS, Project, assert_shrinks, assert_skipped, bundle, compile_hip, inflated, listed, size, targets,
+    GPUS, Project, assert_shrinks, assert_skipped, bundle, compile_hip, decompressed, listed, size, targets,
 };
 use crate::support::{Run, llvm};
 
@@ -20,7 +20,7 @@ fn assert_survives(project: &Project, file: &str) {
     let remarks_before = remarks();
     assert_shrinks(scratch, "compress", file);
     let compressed = project.registered("app");
-    assert!(!plain.is_empty() && compressed.iter().map(|stored| inflated(stored)).eq(plain));
+    assert!(!plain.is_empty() && compressed.iter().map(|stored| decompressed(stored)).eq(plain));
     assert_eq!(scratch.command("readelf").arg("-aW").arg(file).succeeds().stderr, "");
     assert!(remarks() <= remarks_before, "{:?}", scratch.command("eu-elflint").arg("--gnu-ld").arg(file).outcome());
 
@@ -109,7 +109,7 @@ fn files_that_patchelf_has_been_over() {
         project.scratch.command("patchelf").words("--set-rpath $ORIGIN/../some.libs").arg(file).succeeds();
         let plain = project.registered("app");
         assert_shrinks(&project.scratch, "compress", file);
-        assert!(project.registered("app").iter().map(|stored| inflated(stored)).eq(plain), "{flags}");
+        assert!(project.registered("app").iter().map(|stored| decompressed(stored)).eq(plain), "{flags}");
     }
 }
 

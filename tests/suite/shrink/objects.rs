@@ -1,7 +1,7 @@
 //! Host objects, static archives, bundle files and bare code objects.
 
 use super::fixtures::{
-    GPUS, LINKERS, Project, assert_shrinks, assert_skipped, bundle, code_for, compile_hip, inflated, listed,
+    GPUS, LINKERS, Project, assert_shrinks, assert_skipped, bundle, code_for, compile_hip, decompressed, listed,
     llvm_compressed, size, targets,
 };
 use crate::generator::{GFX90A, GFX942, Library};
@@ -24,7 +24,7 @@ fn compressed_objects_link_with_every_linker() {
     let links = LINKERS.map(|linker| format!("-fuse-ld={linker} one.o two.o"));
     for inputs in links.iter().map(String::as_str).chain(["bfd.o", "lld.o", "mold.o"]) {
         project.link(&format!("main.o {inputs} -o app"));
-        assert!(project.registered("app").iter().map(|stored| inflated(stored)).eq(plain.clone()), "{inputs}");
+        assert!(project.registered("app").iter().map(|stored| decompressed(stored)).eq(plain.clone()), "{inputs}");
     }
     scratch.fatlink("decompress lld.o").succeeds();
     project.link("main.o lld.o -o app");

@@ -80,7 +80,7 @@ fn dpctl_shrinks_and_computes_the_same() {
 }
 
 #[test]
-fn dpctl_inflates_itself_and_computes_the_same() {
+fn dpctl_decompresses_itself_and_computes_the_same() {
     assert_dpctl_shrinks("--self-inflating", 106_000_000);
 }
 

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::Path;
 
-use super::fixtures::{Project, assert_skipped, bundle, code_for, inflated, llvm_compressed, size};
+use super::fixtures::{Project, assert_skipped, bundle, code_for, decompressed, llvm_compressed, size};
 use crate::generator::GFX90A;
 use crate::support::{Run, Scratch, noise};
 
@@ -32,7 +32,7 @@ fn tree(scratch: &Scratch) -> Vec<u8> {
 #[track_caller]
 fn assert_compressed_tree(root: &Path, original: &[u8]) {
     let file = root.join("lib dir/fat.1");
-    assert!(inflated(&fs::read(&file).unwrap()) == original);
+    assert!(decompressed(&fs::read(&file).unwrap()) == original);
     let metadata = file.metadata().unwrap();
     assert_eq!((metadata.mode() & 0o7777, metadata.nlink()), (0o2550, 3));
     assert_eq!(root.join("hard").metadata().unwrap().ino(), metadata.ino());
@@ -65,7 +65,7 @@ fn a_copy_is_complete_and_the_original_untouched() {
     }
     scratch.fatlink("compress --rocm 6.2 tree/hard -o single").succeeds();
     scratch.fatlink("compress tree/hard tree/readme -o several").succeeds();
-    assert!(inflated(&scratch.read("single")) == original && scratch.read("several/hard") == original);
+    assert!(decompressed(&scratch.read("single")) == original && scratch.read("several/hard") == original);
     for output in ["tree", "tree/inside/deeper", "tree/hard"] {
         scratch.fatlink("compress --rocm 6.2 tree -o").arg(output).fails_with("is an input or lies inside one");
     }
@@ -80,7 +80,7 @@ fn links_that_were_not_named() {
     fs::hard_link(scratch.write("lib/fat.1", &original), scratch.path("lib/beside")).unwrap();
     symlink("lib/fat.1", scratch.path("link")).unwrap();
     scratch.fatlink("compress --rocm 6.2 link").succeeds();
-    assert!(scratch.path("link").is_symlink() && inflated(&scratch.read("lib/beside")) == original);
+    assert!(scratch.path("link").is_symlink() && decompressed(&scratch.read("lib/beside")) == original);
 
     fs::hard_link(scratch.path("lib/fat.1"), scratch.path("elsewhere")).unwrap();
     assert_skipped(&scratch, "decompress", "lib/fat.1", "hard links elsewhere");

@@ -1,6 +1,6 @@
 //! SYCL images, in the layouts that Intel's compilers write, through every linker.
 
-use super::fixtures::{LINKERS, Project, assert_skipped, inflated, listed};
+use super::fixtures::{LINKERS, Project, assert_skipped, decompressed, listed};
 use super::runtime::StandIn;
 use crate::support::{Run, Scratch, llvm, noise, reference};
 
@@ -126,13 +126,13 @@ fn two_sycl_targets_and_hip_shrink_in_one_file() {
     scratch.fatlink("compress app").succeeds();
     assert!(super::fixtures::size(scratch, "app") < before - 370_000);
     let registered = project.registered("app");
-    assert!(registered[..2].iter().map(|stored| inflated(stored)).eq(plain[..2].to_vec()));
+    assert!(registered[..2].iter().map(|stored| decompressed(stored)).eq(plain[..2].to_vec()));
     assert_compressed(&registered[2..10]);
     assert_compressed(&registered[10..]);
 }
 
 #[test]
-fn the_sycl_runtime_must_be_known_to_inflate() {
+fn the_sycl_runtime_must_be_known_to_decompress() {
     let scratch = Scratch::new();
     assemble(&scratch, "spir64", 2);
     link(&scratch, &StandIn::sycl(&scratch, 7), "spir64.o");

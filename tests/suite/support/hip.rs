@@ -35,7 +35,7 @@ impl Hip {
     }
 
     /// Has the runtime load a code object, bundle or shared library on a GPU such as `gfx90a:xnack+`, and queue each
-    /// kernel. Gives a sorted line for each image, kernel and variable, or else how it refused.
+    /// kernel. Returns a sorted line for each image, kernel and variable, or else how it refused.
     #[track_caller]
     pub fn load(self, gpu: &str, file: &Path) -> Result<Vec<String>, String> {
         let scratch = Scratch::new();

@@ -7,7 +7,7 @@ use super::super::instruction::{EncodingFamily, OperandField};
 use super::candidates::Instruction;
 
 /// No family's opcode masks can tell this many operations apart.
-const MOST_OPERATIONS: usize = 1 << 15;
+const MAX_OPERATIONS: usize = 1 << 15;
 
 /// An opcode and a number of words. Both are zero for a word that does not start an instruction.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -71,7 +71,7 @@ impl Operations {
         self.numbers.insert(form, self.all.len() as u16);
         let last_register = fields.iter().copied().rfind(|field| field.register_base.is_some());
         self.all.push(Operation { form, operand_mask, fields, last_register, last: 0, before_last: 0 });
-        (self.all.len() <= MOST_OPERATIONS).then_some(())
+        (self.all.len() <= MAX_OPERATIONS).then_some(())
     }
 }
 

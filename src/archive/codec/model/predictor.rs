@@ -35,7 +35,7 @@ static LOGISTIC: LazyLock<Logistic> = LazyLock::new(|| {
 #[derive(Clone, Copy, Default)]
 struct Counter(u32);
 
-const MOST_COUNTED: u32 = 63;
+const MAX_COUNTED: u32 = 63;
 
 /// For each count, this is the share that a new observation gets, in 65,536ths.
 const RATES: [i32; 64] = {
@@ -57,7 +57,7 @@ impl Counter {
 
     #[inline(always)]
     fn count(self) -> u32 {
-        self.0 >> 8 & MOST_COUNTED
+        self.0 >> 8 & MAX_COUNTED
     }
 
     #[inline(always)]
@@ -66,7 +66,7 @@ impl Counter {
         // This is `distance * rate >> 16` to the bit, in two products that each fit a lane.
         let distance = target - probability;
         let step = ((distance >> 8) * rate + (((distance & 0xff) * rate) >> 8)) >> 8;
-        Self(((probability + step) as u32) << 14 | (self.count() + 1).min(MOST_COUNTED) << 8 | self.0 & 0xff)
+        Self(((probability + step) as u32) << 14 | (self.count() + 1).min(MAX_COUNTED) << 8 | self.0 & 0xff)
     }
 }
 

@@ -11,8 +11,8 @@ use super::prices::{BIT, FIRST_REPEATS, SYMBOLS, SymbolKind, log2, offset_value,
 pub const LONGEST_BLOCK: usize = 128 << 10;
 
 /// A stretch ends with the match that gives it this many sequences and this many bytes.
-const LEAST_SEQUENCES: usize = 64;
-const LEAST_BYTES: usize = 1 << 10;
+const MIN_SEQUENCES: usize = 64;
+const MIN_BYTES: usize = 1 << 10;
 /// It also ends at each multiple of this, so that there is always a way to join stretches into blocks.
 const LONGEST_STRETCH: usize = LONGEST_BLOCK / 2;
 
@@ -72,7 +72,7 @@ fn stretches(data: &[u8], start: usize, matches: &[Match], raw_literals: bool) -
                 symbols_of(run, found.end - found.start, value).iter().for_each(|&symbol| counts[symbol] += 1);
                 sequences += 1;
             }
-            let is_full = sequences >= LEAST_SEQUENCES && end - stretch_start >= LEAST_BYTES;
+            let is_full = sequences >= MIN_SEQUENCES && end - stretch_start >= MIN_BYTES;
             if is_full || end.is_multiple_of(LONGEST_STRETCH) || end == data.len() {
                 stretches.push(Stretch::new(end, replace(&mut counts, [0; _])));
                 (sequences, stretch_start) = (0, end);

@@ -6,7 +6,7 @@ use super::index::Chain;
 /// Matches are sought only where this many bytes are left.
 pub const LOOKAHEAD: usize = 8;
 /// A match this long is taken for a near-copy, whose distance may serve again.
-const LEAST_REMEMBERED: usize = 24;
+const MIN_REMEMBERED: usize = 24;
 const KNOWN_ENDS_LOG: u32 = 8;
 
 pub struct CandidateFinder<'a> {
@@ -25,7 +25,7 @@ impl<'a> CandidateFinder<'a> {
     }
 
     pub fn remember(&mut self, chosen: Match) {
-        if chosen.end - chosen.start >= LEAST_REMEMBERED && !self.recent_distances.contains(&(chosen.distance as u32)) {
+        if chosen.end - chosen.start >= MIN_REMEMBERED && !self.recent_distances.contains(&(chosen.distance as u32)) {
             self.recent_distances.copy_within(..7, 1);
             self.recent_distances[0] = chosen.distance as u32;
         }

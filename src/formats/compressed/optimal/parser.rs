@@ -19,7 +19,7 @@ const SEARCH_MARGIN: u32 = 2 * BIT;
 /// Prices are set anew after this many searches.
 const SEARCHES_PER_UPDATE: usize = 384;
 /// A match may end this much sooner. It often runs into a changed word by chance, and whole words are cheaper to code.
-const MOST_CUT: usize = 3;
+const MAX_CUT: usize = 3;
 const UNREACHED: u32 = u32::MAX / 2;
 
 /// A way to code the part up to the end of a match. Index 0 is the empty start, and as a `rival` it stands for none.
@@ -182,7 +182,7 @@ impl<'a> Parser<'a> {
         if self.add_arrival(whole, self.effort.margin) && self.effort.is_thorough {
             let length = found.end - found.start;
             let before_length = whole.cost - self.prices.length(length);
-            for cut in 1..(length - SHORTEST_MATCH).min(MOST_CUT) + 1 {
+            for cut in 1..(length - SHORTEST_MATCH).min(MAX_CUT) + 1 {
                 let cost = before_length + self.prices.length(length - cut);
                 if cost + BIT / 2 <= self.floor[found.end - cut - self.start] {
                     self.add_arrival(Arrival { cost, end: whole.end - cut as u32, ..whole }, 0);

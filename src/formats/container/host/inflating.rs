@@ -40,7 +40,7 @@ pub fn note_obstacles(elf: &Elf, regions: &[Region], code: &mut [DeviceCode]) {
     for region in regions.iter().filter(|region| !elf.is_relocatable() && region.openmp.is_none()) {
         let (section, images) = (&elf.sections[region.section], &mut code[region.code_indices.clone()]);
         let obstacle = match () {
-            () if elf.header.machine != EM_X86_64 => Some("only x86-64 files can inflate themselves"),
+            () if elf.header.machine != EM_X86_64 => Some("only x86-64 files can decompress themselves"),
             () if images.iter().any(|image| image.is_compressed()) => {
                 Some("its SYCL images are compressed one by one; only plain ones can share a stream")
             }
@@ -56,7 +56,7 @@ pub fn note_obstacles(elf: &Elf, regions: &[Region], code: &mut [DeviceCode]) {
     }
 }
 
-/// The file's stream, once it is known to be sound and to be inflated at start-up.
+/// The file's stream, once it is known to be sound and to be decompressed at start-up.
 fn stream_of<'a>(elf: &Elf<'a>) -> Result<(AddedSections, ImageStream<'a>)> {
     let added = AddedSections::find(elf).context("the stream of its images has been removed")?;
     let (stub, section) = (&elf.sections[added.stub], &elf.sections[added.stream]);
@@ -75,7 +75,7 @@ pub fn scan<'a>(elf: &Elf<'a>, hollow: HollowParts, id: &str, code: &mut Vec<Dev
     let (added, stream) = stream_of(elf)?;
     let range = stream.range_at(elf.sections[hollow.middle].addresses())?;
     let mut content = Joined::of(elf.bytes(&elf.sections[hollow.head]));
-    content.push(range.inflate()?);
+    content.push(range.decompress()?);
     content.push(elf.bytes(&elf.sections[hollow.tail]));
 
     let mut as_loaded = elf.clone();
@@ -92,7 +92,11 @@ pub fn scan<'a>(elf: &Elf<'a>, hollow: HollowParts, id: &str, code: &mut Vec<Dev
         raw_so_far += place.len() as u128;
         let end = range_start + (raw_so_far * range.place.len() as u128 / total) as usize;
         let entry = EntryRow { id: id.to_owned(), offset: 0, size: place.len() as u64 };
-        code.push(DeviceCode::new(&StreamedImage, start, Bundle::inflated(&elf.file[start..end], image, vec![entry])));
+        code.push(DeviceCode::new(
+            &StreamedImage,
+            start,
+            Bundle::decompressed(&elf.file[start..end], image, vec![entry]),
+        ));
         start = end;
     }
     Ok(())
@@ -146,7 +150,7 @@ fn without_stream<'a>(elf: &Elf<'a>) -> Result<Joined<'a>> {
     ensure!(hollows.len() == stream.ranges.len(), "its stream does not match its sections");
     let contents = hollows.into_iter().map(|hollow| {
         let range = stream.range_at(elf.sections[hollow.middle].addresses())?;
-        Ok((hollow, range.inflate()?))
+        Ok((hollow, range.decompress()?))
     });
     elf::refill(elf, added, contents.collect::<Result<_>>()?, stream.next)
 }

@@ -13,7 +13,7 @@ use self::inflating::StreamChange;
 use self::region::{KnownPointer, Region, is_device_section};
 use super::code::{DeviceCode, Replacement, pin};
 use super::found::{CodeSpace, Container, FoundCode, Surroundings};
-use super::sections::{self, HIP_SECTION, MOST_SEARCHED_SECTIONS, OFFLOAD_SECTIONS};
+use super::sections::{self, HIP_SECTION, MAX_SEARCHED_SECTIONS, OFFLOAD_SECTIONS};
 use super::{kpack, offload_binary};
 use crate::base::{Joined, Source};
 use crate::formats::bundle;
@@ -107,7 +107,7 @@ fn scan<'a>(elf: &Elf<'a>, code: &mut Vec<DeviceCode<'a>>, has_stale_bundles: bo
     let loaded = count(|section| section.name == HIP_SECTION || section.has_flag(SHF_ALLOC));
     sections::ensure_scannable(device_sections.iter().map(|(_, section)| section.range()), loaded)?;
     // A link with `-r --unique` keeps the offload section of each object apart.
-    let has_too_many = count(|section| OFFLOAD_SECTIONS.contains(&section.name)) > MOST_SEARCHED_SECTIONS;
+    let has_too_many = count(|section| OFFLOAD_SECTIONS.contains(&section.name)) > MAX_SEARCHED_SECTIONS;
 
     let irregularity = elf.ensure_regular().err().map(|error| format!("{error:#}"));
     let mut regions = Vec::new();
@@ -116,7 +116,7 @@ fn scan<'a>(elf: &Elf<'a>, code: &mut Vec<DeviceCode<'a>>, has_stale_bundles: bo
         let in_section = || format!("section {}", section.display_name());
         if has_too_many && OFFLOAD_SECTIONS.contains(&section.name) {
             offload_binary::scan(elf.bytes(section), section.offset, code).with_context(in_section)?;
-            pin(&mut code[first..], format!("it has more than {MOST_SEARCHED_SECTIONS} sections of offload binaries"));
+            pin(&mut code[first..], format!("it has more than {MAX_SEARCHED_SECTIONS} sections of offload binaries"));
             continue;
         }
         let region = scan_section(elf, index, code).with_context(in_section)?.and_then(|(references, known)| {

@@ -11,7 +11,7 @@ use crate::formats::elf::Elf;
 use crate::formats::elf::pointers::{self, Pointer, References};
 
 /// Each section that is searched costs a pass over the relocations, and a real file has its records in one.
-const MOST_SECTIONS_OF_RECORDS: usize = 16;
+const MAX_SECTIONS_OF_RECORDS: usize = 16;
 
 #[derive(Default)]
 pub struct OpenMpRegistration<'a> {
@@ -40,7 +40,7 @@ pub fn registration<'a>(
         .enumerate()
         .filter(|(_, record_section)| pairs.range(record_section.range()).next().is_some());
     let mut referrers = Vec::new();
-    for (index, record_section) in record_sections.take(MOST_SECTIONS_OF_RECORDS) {
+    for (index, record_section) in record_sections.take(MAX_SECTIONS_OF_RECORDS) {
         let found =
             pointers::find(elf, index)?.pointers.into_iter().filter(|pointer| pointer.target < record_section.size);
         referrers.extend(found.map(|pointer| (pointer.slot, record_section.offset + pointer.target)));

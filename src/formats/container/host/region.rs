@@ -18,7 +18,7 @@ use crate::formats::elf::pointers::{self, Pointer, References};
 use crate::formats::elf::{self, DefinedSymbol, Elf, NewSection, Section};
 use crate::formats::x86::WantedAddresses;
 
-/// What a SYCL record says of a plain image. The runtime works the format out, as it does after inflating one.
+/// What a SYCL record says of a plain image. The runtime works the format out, as it does after decompressing one.
 pub const UNSTATED_FORMAT: u8 = 0;
 pub const COMPRESSED_FORMAT: u8 = 4;
 

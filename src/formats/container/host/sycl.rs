@@ -33,7 +33,7 @@ const VERSIONS: [(u8, usize); 2] = [(2, 48), (3, 32)];
 const LEVEL: i32 = 10;
 const SMALLEST_COMPRESSED: usize = 512;
 /// Every pointer is tested against each `.tgtimg` section, of which a real file has one.
-const MOST_LISTINGS: usize = 16;
+const MAX_LISTINGS: usize = 16;
 
 pub struct SyclRecords {
     /// Each image's place in the section and its format, sorted.
@@ -56,7 +56,7 @@ pub fn records(elf: &Elf, references: &References) -> Result<SyclRecords> {
         .iter()
         .filter(|section| section.name == b".tgtimg")
         .map(Section::range)
-        .take(MOST_LISTINGS)
+        .take(MAX_LISTINGS)
         .collect();
     let (mut images, mut known) = (Vec::new(), Vec::new());
     for pointer in pointers {
@@ -110,7 +110,8 @@ pub fn scan<'a>(
         let mut image = DeviceCode::new(&SyclImage, section.offset + range.start, bundle);
         // The mark of a compressed image overwrites its format, and the runtime can only work out these again.
         if ![UNSTATED_FORMAT, SPIRV_FORMAT, COMPRESSED_FORMAT].contains(&format) {
-            image.pinned = Some("the runtime could not tell the format of a SYCL image after inflating it".to_owned());
+            image.pinned =
+                Some("the runtime could not tell the format of a SYCL image after decompressing it".to_owned());
         }
         code.push(image);
     }
