@@ -119,8 +119,7 @@ impl Change for Compress<'_> {
     fn inflated_at_start(&self, summary: &CompressionSummary, code: &DeviceCode, is_replaced: bool) -> u64 {
         // A bundle file is decompressed only when a program asks for it.
         let is_registered = summary.code_space != CodeSpace::WholeFile && code.form.storage(code).is_bundle();
-        let is_decompressed =
-            (is_replaced || code.is_compressed()) && summary.runtimes.of(code).may_decompress_at_start();
+        let is_decompressed = (is_replaced || code.is_compressed()) && summary.runtimes.of(code).may_inflate_at_start();
         if is_registered && is_decompressed { code.raw_size } else { 0 }
     }
 }
