@@ -14,9 +14,9 @@ use super::report::{Failures, NO_CODE, ReportStyle, Summary, UnexaminedFiles};
 use crate::formats::gpu::Gpu;
 use crate::io::quoted;
 use crate::jobs;
-use crate::jobs::holder_index::HolderIndexes;
+use crate::jobs::kpack::KpackCache;
 use crate::jobs::runtimes::Runtimes;
-use crate::jobs::verify::CodeFault;
+use crate::jobs::verify::Problem;
 use crate::settings::Settings;
 use crate::tree::{ProvisionalChanges, Tree};
 
@@ -77,14 +77,14 @@ fn extract(path: PathBuf, output: &Path, gpus: &[Gpu], style: ReportStyle, failu
     let bar = style.bar(tree.total_bytes(), "extracting");
     // Dropping this removes the new directories that a failure has left empty.
     let new_directories = ProvisionalChanges::default();
-    let indexes = HolderIndexes::default();
+    let cache = KpackCache::default();
     let results = tree.map(&|bytes| bar.inc(bytes), |file, progress| {
         jobs::extract::extract(
             file,
             &output.join(tree.relative(&file.names[0])),
             gpus,
             &new_directories,
-            &indexes,
+            &cache,
             progress,
         )
     });
@@ -120,9 +120,9 @@ fn extract(path: PathBuf, output: &Path, gpus: &[Gpu], style: ReportStyle, failu
 fn verify(paths: &[PathBuf], runtimes: &Runtimes, style: ReportStyle, failures: &mut Failures) -> Result<Summary> {
     let tree = Tree::collect(paths, |error| failures.add(error))?;
     let bar = style.bar(tree.total_bytes(), "verifying");
-    let indexes = HolderIndexes::default();
+    let cache = KpackCache::default();
     let results =
-        tree.map(&|bytes| bar.inc(bytes), |file, progress| jobs::verify::verify(file, runtimes, &indexes, progress));
+        tree.map(&|bytes| bar.inc(bytes), |file, progress| jobs::verify::verify(file, runtimes, &cache, progress));
     drop(bar);
 
     let (mut rows, mut checked, mut unexamined) = (Vec::new(), 0, UnexaminedFiles::default());
@@ -131,12 +131,17 @@ fn verify(paths: &[PathBuf], runtimes: &Runtimes, style: ReportStyle, failures: 
             continue;
         };
         checked += findings.checked;
-        findings.faults.iter().for_each(|CodeFault { location, cause }| failures.add_in(file.path(), location, cause));
-        let faults =
-            Vec::from_iter(findings.faults.iter().map(|CodeFault { location, cause }| format!("{location}: {cause}")));
+        for Problem { location, cause } in &findings.errors {
+            match location.is_empty() {
+                true => failures.add(anyhow!("{}: {cause}", quoted(file.path()))),
+                false => failures.add_in(file.path(), location, cause),
+            }
+        }
+        findings.warnings.iter().for_each(|warning| failures.warn(format!("{}: {warning}", quoted(file.path()))));
+        let faults = Vec::from_iter(findings.errors.iter().map(Problem::to_string));
         let mut row =
             json!({"file": file.path().to_string_lossy(), "code_objects": findings.checked, "faults": faults});
-        if let Some(targets) = findings.followed_targets {
+        if let Some(targets) = findings.kpack_targets {
             let targets = Vec::from_iter(targets.iter().map(Gpu::to_string));
             let remark = format!("its archives have code for {}, and for no other GPU", targets.join(", "));
             unexamined.remarks.extend((!targets.is_empty()).then(|| (file.path(), remark)));

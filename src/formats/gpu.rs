@@ -96,6 +96,10 @@ const PROCESSORS: &[Processor] = &[
 ];
 
 impl Processor {
+    pub fn all() -> &'static [Self] {
+        PROCESSORS
+    }
+
     pub fn named(name: &str) -> Option<&'static Self> {
         PROCESSORS.iter().find(|processor| processor.name == name)
     }

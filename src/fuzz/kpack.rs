@@ -6,14 +6,10 @@ use crate::formats::container::{self, Effort};
 /// What is written in place of a sound archive reads back the same.
 pub fn kpack(file: &[u8]) {
     /// A few bytes can claim gigabytes, which would only slow the search down.
-    const MOST_INFLATED: u64 = 16 << 20;
+    const MAX_DECOMPRESSED: u64 = 16 << 20;
     let Ok(old) = container::find(file) else { return };
-    old.faults();
-    for reference in old.code.iter().filter_map(|code| code.reference.as_ref()) {
-        assert_eq!(reference.search.number_in(&reference.key()), Some(reference.number));
-    }
-    let is_archive = !old.owners().is_empty();
-    if !is_archive || old.code.iter().map(|code| code.raw_size).sum::<u64>() > MOST_INFLATED {
+    let is_archive = old.as_kpack().map(|archive| (archive.problems(), archive.targets_by_library())).is_some();
+    if !is_archive || old.code.iter().map(|code| code.raw_size).sum::<u64>() > MAX_DECOMPRESSED {
         return;
     }
     for compress in [true, false] {

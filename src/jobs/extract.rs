@@ -6,8 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 
 use super::examine::{Examination, with_all_code};
-use super::follow::follow;
-use super::holder_index::HolderIndexes;
+use super::kpack::{KpackCache, SplitLibrary};
 use crate::base::release;
 use crate::base::threads::{self, map_largest_first};
 use crate::formats::bundle::Entry;
@@ -41,20 +40,20 @@ pub fn extract(
     stem: &Path,
     gpus: &[Gpu],
     made: &ProvisionalChanges,
-    indexes: &HolderIndexes,
+    cache: &KpackCache,
     progress: Progress,
 ) -> Result<Examination<ExtractResult>> {
     with_all_code(file, |input, found| {
         let mut extractor = Extractor { stem, gpus, made, extracted: ExtractResult::default() };
         extractor.write_all(input, found.code.iter().enumerate(), progress)?;
-        let Some(followed) = follow(file, found, indexes)? else { return Ok(extractor.extracted) };
-        followed.absence().map_or(Ok(()), |absence| bail!(absence))?;
-        // A damaged holder does not keep the code in the others from being written.
-        let results = Vec::from_iter(followed.holders.into_iter().map(|holder| {
-            let holder = holder?;
-            let Some(input) = &holder.index.input else { return Ok(()) };
-            let code = holder.code()?;
-            extractor.write_all(input, code.iter().map(|(index, code)| (*index, code)), &|_| ()).at(&holder.path)
+        let Some(library) = SplitLibrary::resolve(file, found, cache)? else { return Ok(extractor.extracted) };
+        library.not_found_message().map_or(Ok(()), |message| bail!(message))?;
+        // A damaged archive does not keep the code in the others from being written.
+        let results = Vec::from_iter(library.archives.into_iter().map(|archive| {
+            let archive = archive?;
+            let Some(input) = &archive.index.input else { return Ok(()) };
+            let code = archive.code()?;
+            extractor.write_all(input, code.iter().map(|(index, code)| (*index, code)), &|_| ()).at(&archive.path)
         }));
         results.into_iter().collect::<Result<()>>().map(|()| extractor.extracted)
     })

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 
 use crate::formats::bundle::EntryRow;
+use crate::formats::container::kpack::gpu_of;
 use crate::formats::container::{CodeSpace, DeviceCode, FoundCode};
 use crate::formats::entry_id::EntryId;
 use crate::formats::gpu::Gpu;
@@ -40,10 +41,10 @@ pub struct PruningSummary {
     pub is_loose: bool,
     /// It is nothing but code that can go, and no other file is known to own it.
     pub may_be_deleted: bool,
-    /// The files that it holds code for, by their names, each with the targets of that code.
-    pub owners: BTreeMap<Vec<u8>, Vec<Gpu>>,
-    /// Some of its code lies in other files.
-    pub has_references: bool,
+    /// For a kpack archive, the libraries that it has code for, each with the targets of that code.
+    pub kpack_libraries: BTreeMap<Vec<u8>, Vec<Gpu>>,
+    /// Its code is in kpack archives.
+    pub is_split: bool,
 }
 
 impl PruningSummary {
@@ -59,19 +60,17 @@ impl PruningSummary {
     /// Fills in only what does not depend on `--keep`. [`Self::judged`] does the rest.
     pub fn unjudged(found: &FoundCode) -> Self {
         let is_for_host = |row: &EntryRow| row.size > 0 && EntryId::parse(&row.id).is_host();
-        let mut owners: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        let owned = found.owners().into_iter().zip(&found.code);
-        for (owner, id) in BTreeSet::from_iter(owned.flat_map(|(owner, code)| code.ids().map(move |id| (owner, id)))) {
-            owners.entry(owner.to_vec()).or_default().push(EntryId::parse(id).gpu());
-        }
+        let libraries = found.as_kpack().into_iter().flat_map(|archive| archive.targets_by_library());
+        let kpack_libraries =
+            libraries.map(|(name, ids)| (name.to_vec(), ids.into_iter().map(gpu_of).collect())).collect();
         Self {
             targets: targets_of(found.code.iter()),
             prunable: targets_of(found.code.iter().filter(|code| !code.is_embedded)),
             embedded: targets_of(found.code.iter().filter(|code| code.is_embedded)),
             has_host_code: found.code.iter().flat_map(|code| &code.entries).any(is_for_host),
             is_loose: found.code_space() == CodeSpace::WholeFile,
-            owners,
-            has_references: found.code.iter().any(|code| code.reference.is_some()),
+            kpack_libraries,
+            is_split: found.code.iter().any(|code| code.reference.is_some()),
             ..Self::default()
         }
     }
@@ -85,7 +84,7 @@ impl PruningSummary {
         Self {
             keeps_nothing,
             is_spare: keeps_nothing && targets.iter().all(Gpu::is_known),
-            may_be_deleted: self.is_loose && is_all_spare && !self.has_host_code && self.owners.is_empty(),
+            may_be_deleted: self.is_loose && is_all_spare && !self.has_host_code && self.kpack_libraries.is_empty(),
             ..self
         }
     }

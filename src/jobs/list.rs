@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::examine::{Examination, with_all_code};
-use super::follow::follow;
-use super::holder_index::HolderIndexes;
+use super::kpack::{KpackCache, SplitLibrary};
 use crate::formats::container::DeviceCode;
 use crate::formats::entry_id::EntryId;
 use crate::formats::gpu::Gpu;
@@ -24,36 +23,36 @@ pub struct ListedEntry {
     pub stored_size: u64,
     pub compressed: bool,
     pub embedded: bool,
-    /// The file that it lies in, if the listed one only refers to it.
+    /// The kpack archive that has it, if the listed file is a split library.
     pub stored_in: Option<PathBuf>,
 }
 
 #[derive(Default)]
 pub struct ListResult {
     pub entries: Vec<ListedEntry>,
-    /// If the file refers to others for its code, this names them, or says that they are missing.
-    pub whereabouts: Option<String>,
+    /// For a split library, this names its kpack archives, or says that they are missing.
+    pub kpack_note: Option<String>,
 }
 
 /// Code in another file of the same tree is left to the listing of that file, so that totals count it once.
-pub fn list(file: &TreeFile, indexes: &HolderIndexes) -> Result<Examination<ListResult>> {
+pub fn list(file: &TreeFile, cache: &KpackCache) -> Result<Examination<ListResult>> {
     with_all_code(file, |_, found| {
         let own = found.code.iter().enumerate().flat_map(|(bundle, code)| entries_of(bundle, code, None));
         let mut entries = Vec::from_iter(own);
-        let Some(followed) = follow(file, found, indexes)? else {
-            return Ok(ListResult { entries, whereabouts: None });
+        let Some(library) = SplitLibrary::resolve(file, found, cache)? else {
+            return Ok(ListResult { entries, kpack_note: None });
         };
-        let (noun, absence, mut paths) = (followed.noun, followed.absence(), Vec::new());
-        for holder in followed.holders {
-            let holder = holder?;
-            entries
-                .extend(holder.code()?.iter().flat_map(|(bundle, code)| entries_of(*bundle, code, Some(&holder.path))));
-            paths.push(holder.path.display().to_string());
+        let (not_found, mut paths) = (library.not_found_message(), Vec::new());
+        for archive in library.archives {
+            let archive = archive?;
+            let path = Some(archive.path.as_path());
+            entries.extend(archive.code()?.iter().flat_map(|(bundle, code)| entries_of(*bundle, code, path)));
+            paths.push(archive.path.display().to_string());
         }
         entries.sort_by_key(|entry| entry.bundle);
         let plural = if paths.len() == 1 { "" } else { "s" };
-        let presence = format!("its device code is in the {noun}{plural} {}", paths.join(", "));
-        Ok(ListResult { entries, whereabouts: absence.or(Some(presence)) })
+        let presence = format!("its device code is in the kpack archive{plural} {}", paths.join(", "));
+        Ok(ListResult { entries, kpack_note: not_found.or(Some(presence)) })
     })
 }
 

@@ -15,10 +15,8 @@ pub mod verify;
 
 // The modules below are shared by several commands.
 pub mod examine;
-mod follow;
-pub mod holder_index;
-mod holders;
 mod keep;
+pub mod kpack;
 mod loose_files;
 pub mod rewrite;
 pub mod runtimes;

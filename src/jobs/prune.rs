@@ -12,7 +12,7 @@ use super::loose_files::{self, LooseFiles};
 use super::rewrite::{
     Change, Decision, FileReport, OtherChanges, RewriteRequest, Variant, rewrite_all, rewrite_variants,
 };
-use super::{holders, tensile};
+use super::{kpack, tensile};
 use crate::base::memory::ok_unless_exhausted;
 use crate::formats::container::{DeviceCode, FoundCode};
 use crate::formats::entry_id::EntryId;
@@ -105,8 +105,8 @@ fn plan(
     if let Some(gpu) = keep.iter().find(|gpu| !gpu.is_known() && !is_met(gpu)) {
         bail!("{gpu} is not a known GPU, and none of the files has code for it");
     }
-    let spare_holders = holders::spare(tree, &contents, keep)?;
-    for (file, code) in tree.files.iter().zip(&contents).filter(|(file, _)| !spare_holders.contains(file.path())) {
+    let removable_archives = kpack::removable_archives(tree, &contents, keep)?;
+    for (file, code) in tree.files.iter().zip(&contents).filter(|(file, _)| !removable_archives.contains(file.path())) {
         // In a directory, a loose code object is one of a set, with others for other GPUs.
         let is_one_of_a_set = |code: &PruningSummary| code.is_loose && (delete_files || !file.is_named());
         if let Some(code) = code.as_ref().filter(|code| code.keeps_nothing && !is_one_of_a_set(code)) {
@@ -121,7 +121,7 @@ fn plan(
     }
     let unserved = keep.iter().filter(|gpu| !is_served(gpu)).cloned().collect();
     let mut other_changes = tensile::plan(tree, &contents, keep, &loose.candidates)?;
-    other_changes.removals.extend(spare_holders);
+    other_changes.removals.extend(removable_archives);
     Ok((other_changes, unserved))
 }
 

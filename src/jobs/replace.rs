@@ -121,7 +121,7 @@ impl Change for Replace<'_> {
             address: (&raw const found.code[bundle]).addr(),
             entry,
             runtimes: self.runtimes.of_file(found)?,
-            has_host_code: found.code_space() != CodeSpace::WholeFile || !found.owners().is_empty(),
+            has_host_code: found.code_space() != CodeSpace::WholeFile || found.as_kpack().is_some(),
         })
     }
 

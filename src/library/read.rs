@@ -75,7 +75,7 @@ impl<'file> Bundle<'file> {
     /// Where the code is, if kpack has moved this bundle out of its library. Such a bundle has no entries.
     pub fn reference(&self) -> Option<Reference<'file>> {
         let reference = self.0.reference.as_ref()?;
-        Some(Reference { key: reference.key(), search_paths: reference.search.paths.clone() })
+        Some(Reference { key: reference.key(), search_paths: reference.marker.search_paths.clone() })
     }
 
     /// The name of the archive member that holds it, or its key in a kpack archive.

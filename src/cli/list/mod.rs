@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use super::phrases::{printable, remarks, size};
 use super::report::{Failures, NO_CODE, ReportStyle, Summary, UnexaminedFiles};
 use crate::archive::{Member, is_archive};
-use crate::jobs::holder_index::HolderIndexes;
+use crate::jobs::kpack::KpackCache;
 use crate::jobs::list::{ListResult, ListedEntry, list};
 use crate::jobs::pack;
 use crate::tree::{Tree, TreeFile};
@@ -42,8 +42,8 @@ pub fn summary(paths: &[PathBuf], only_totals: bool, style: ReportStyle, failure
     // `--json` prints its array even if none of the paths exists.
     let tree = Tree::collect(&others, |error| failures.add(error));
     let tree = failures.note(tree).unwrap_or_default();
-    let indexes = HolderIndexes::default();
-    let results = tree.files.iter().zip(tree.map(&|_| (), |file, _| list(file, &indexes)));
+    let cache = KpackCache::default();
+    let results = tree.files.iter().zip(tree.map(&|_| (), |file, _| list(file, &cache)));
     let mut unexamined = UnexaminedFiles::default();
     let files =
         results.filter_map(|(file, result)| Some((file, unexamined.note(file, failures.note(result)?)?))).collect();
@@ -59,7 +59,7 @@ pub fn summary(paths: &[PathBuf], only_totals: bool, style: ReportStyle, failure
         // The array has rows only for entries. A file that was skipped, or whose code lies in other files, is named on
         // standard error so that it does not pass for one without code.
         let elsewhere = listing.files.iter().filter(|(_, listed)| listed.entries.is_empty());
-        let notes = elsewhere.filter_map(|(file, listed)| Some((file.path(), listed.whereabouts.clone()?)));
+        let notes = elsewhere.filter_map(|(file, listed)| Some((file.path(), listed.kpack_note.clone()?)));
         let skipped = listing.unexamined.remarks.iter().filter(|(_, remark)| remark != NO_CODE).cloned();
         let _ = io::stderr().write_all(remarks(&Vec::from_iter(notes.chain(skipped))).as_bytes());
     }
@@ -126,15 +126,15 @@ impl Listing<'_> {
     fn write(&self, out: &mut String, only_totals: bool) -> fmt::Result {
         self.archives.iter().try_for_each(|(path, members)| archive::write(out, path, members, only_totals))?;
         let mut without_code = self.unexamined.remarks.clone();
-        for (file, ListResult { entries, whereabouts }) in &self.files {
+        for (file, ListResult { entries, kpack_note }) in &self.files {
             let entries = shown(entries);
-            if let Some(whereabouts) = whereabouts.as_ref().filter(|_| entries.is_empty()) {
-                without_code.push((file.path(), whereabouts.clone()));
+            if let Some(kpack_note) = kpack_note.as_ref().filter(|_| entries.is_empty()) {
+                without_code.push((file.path(), kpack_note.clone()));
             } else if entries.is_empty() && file.is_named() {
                 without_code.push((file.path(), NO_CODE.to_owned()));
             } else if !entries.is_empty() && !only_totals {
-                let whereabouts = whereabouts.as_ref().map(|text| format!(": {text}")).unwrap_or_default();
-                writeln!(out, "{}", printable(format!("{}{whereabouts}", file.path().display())))?;
+                let kpack_note = kpack_note.as_ref().map(|text| format!(": {text}")).unwrap_or_default();
+                writeln!(out, "{}", printable(format!("{}{kpack_note}", file.path().display())))?;
                 write_entries(out, &entries)?;
             }
         }

@@ -8,7 +8,7 @@ use std::ops::{Deref, Range};
 use anyhow::{Context, Result};
 use xxhash_rust::xxh3::Xxh3;
 
-use super::reference::Reference;
+use super::kpack::KpackReference;
 use crate::base::{Joined, STEP, Source, release};
 use crate::formats::bundle::Bundle;
 use crate::formats::bundle::binary::PAGE;
@@ -33,8 +33,8 @@ pub struct DeviceCode<'a> {
     pub pinned: Option<String>,
     /// The reason why it cannot go into the stream of a self-inflating file.
     pub stream_obstacle: Option<Cow<'static, str>>,
-    /// A bundle whose entries lie in other files has this in their place, and is pinned.
-    pub reference: Option<Reference<'a>>,
+    /// Set for a bundle whose entries were moved to kpack archives. It has no entries, and cannot be replaced.
+    pub reference: Option<KpackReference<'a>>,
 }
 
 impl<'a> DeviceCode<'a> {

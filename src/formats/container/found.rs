@@ -6,8 +6,8 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 
-use super::carriers;
 use super::code::{DeviceCode, Digest, Expected, Replacement};
+use super::{carriers, kpack};
 use crate::base::{Joined, STEP, release, threads};
 use crate::formats::elf::Dependencies;
 
@@ -37,14 +37,8 @@ pub trait Container: Send + Sync {
         Ok(Dependencies::default())
     }
 
-    /// What is wrong with its tables, where that did not keep them from being read.
-    fn faults(&self) -> Vec<String> {
-        Vec::new()
-    }
-
-    /// If it holds the code of other files, this names the file that each piece of code belongs to.
-    fn owners(&self) -> Vec<&[u8]> {
-        Vec::new()
+    fn as_kpack(&self) -> Option<&kpack::Archive<'_>> {
+        None
     }
 }
 
@@ -118,12 +112,9 @@ impl<'a> FoundCode<'a> {
         self.container.as_ref().map_or_else(|| Ok(Dependencies::default()), |container| container.dependencies())
     }
 
-    pub fn faults(&self) -> Vec<String> {
-        self.container.as_ref().map(|container| container.faults()).unwrap_or_default()
-    }
-
-    pub fn owners(&self) -> Vec<&[u8]> {
-        self.container.as_ref().map(|container| container.owners()).unwrap_or_default()
+    /// Returns the archive, if the file is a kpack archive.
+    pub fn as_kpack(&self) -> Option<&kpack::Archive<'_>> {
+        self.container.as_ref()?.as_kpack()
     }
 
     /// The new file, given one item for each piece of code: `None` for one that is pinned or stays. An error says why

@@ -13,13 +13,11 @@ mod coff;
 mod each_entry;
 mod embedded;
 mod found;
-mod held;
 mod host;
 mod image_table;
 pub mod kpack;
 mod loose;
 mod offload_binary;
-mod reference;
 mod sections;
 mod static_archive;
 mod zstd_file;
@@ -28,8 +26,6 @@ use anyhow::Result;
 
 pub use self::code::{DeviceCode, EMBEDDED, Effort, Expected, Replacement};
 pub use self::found::{CodeSpace, FoundCode};
-pub use self::held::HeldCode;
-pub use self::reference::Reference;
 use super::bitcode;
 
 /// How many of a file's first bytes tell its kind. A tar archive takes the most.

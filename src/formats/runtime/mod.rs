@@ -3,9 +3,11 @@
 //! The only evidence of a runtime is what a file cannot start without, and the user's word. The library on the machine
 //! that builds the file is no evidence: a link against ROCm 6.3 gives a library that ROCm 6.1 opens too.
 
+mod device;
 mod product;
 mod storage;
 
+pub use self::device::{devices_of, rank_on};
 pub use self::product::Release;
 use self::product::{HIP, Product, SYCL};
 pub use self::storage::Storage;
@@ -26,6 +28,8 @@ const FIRST_ROCM_TO_INFLATE: Release = Release(6, 2, 0);
 const ROCM_7: Release = Release(7, 0, 0);
 /// Releases from 2025.0.1 inflate too, but crash if threads do so at once, and miss functions in other libraries.
 const FIRST_SAFE_ONEAPI: Release = Release(2025, 3, 0);
+/// The kpack loader of ROCm 7.14 reads only one archive for a GPU. The first release that tries them all is not known.
+const AFTER_FIRST_KPACK_LOADER: Release = Release(7, 15, 0);
 /// The HIP runtime shows comgr only this much of a plain bundle.
 const VISIBLE_TABLE: usize = 4096;
 
@@ -118,6 +122,11 @@ impl Runtime {
     /// Whether ROCm 6 may load the file, which inflates every bundle of a program when it starts.
     pub fn may_inflate_at_start(&self) -> bool {
         self.library.as_ref().is_some_and(|&(_, major)| major < ROCM_7.0) || self.is_before(ROCM_7)
+    }
+
+    /// Whether the user named a release whose kpack loader reads only one archive for a GPU.
+    pub fn must_load_with_first_kpack_loader(&self) -> bool {
+        self.stated.is_some() && self.is_before(AFTER_FIRST_KPACK_LOADER)
     }
 
     /// The user's word counts for less than what the file cannot do without.

@@ -8,7 +8,7 @@
 //! `original_size`. Under the scheme `none`, `blobs` gives each payload's `offset` and `size`. Under `zstd-per-kernel`,
 //! `zstd_offset` and `zstd_size` place a u32 count, and then a u32 length and a frame for each payload.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -21,12 +21,12 @@ pub const MAGIC: &[u8; 4] = b"KPAK";
 pub const VERSION: u32 = 1;
 const HEADER_SIZE: usize = 16;
 /// AMD's reader takes no more payloads than this, and no more compressed data.
-pub const MOST_PAYLOADS: usize = 1 << 20;
-pub const MOST_COMPRESSED: u64 = 4 << 30;
+pub const MAX_PAYLOADS: usize = 1 << 20;
+pub const MAX_COMPRESSED: u64 = 4 << 30;
 /// A key is the path of a library and a number.
-const LONGEST_KEY: usize = 8192;
+const MAX_KEY_LENGTH: usize = 8192;
 /// The index that AMD's tool writes has eight keys.
-const MOST_INDEX_KEYS: usize = 1024;
+const MAX_INDEX_KEYS: usize = 1024;
 
 /// A text file can start with the four letters, but not with the zeros of a small version number.
 pub fn recognises(start: &[u8]) -> bool {
@@ -78,7 +78,7 @@ fn describe(key: &[u8], target: &str) -> String {
 
 impl<'a> Archive<'a> {
     pub fn parse(file: &'a [u8]) -> Result<Self> {
-        ensure!(recognises(file), "it is no kpack archive");
+        ensure!(recognises(file), "not a kpack archive");
         let mut header = file.get(MAGIC.len()..HEADER_SIZE).context("its kpack header is cut short")?;
         let (version, offset) = (u32::from_le_bytes(take(&mut header)?), u64::from_le_bytes(take(&mut header)?));
         ensure!(version == VERSION, "it has kpack version {version}, and only {VERSION} is known");
@@ -92,8 +92,8 @@ impl<'a> Archive<'a> {
 
     fn with_index_at(file: &'a [u8], index_offset: usize) -> Result<Self> {
         let map = Value::first_in(&file[index_offset..]).context("its MessagePack is cut short or damaged")?;
-        let index = Vec::from_iter(map.pairs().context("it is no map")?.take(MOST_INDEX_KEYS + 1));
-        ensure!(index.len() <= MOST_INDEX_KEYS, "it has more than {MOST_INDEX_KEYS} keys");
+        let index = Vec::from_iter(map.pairs().context("not a map")?.take(MAX_INDEX_KEYS + 1));
+        ensure!(index.len() <= MAX_INDEX_KEYS, "it has more than {MAX_INDEX_KEYS} keys");
         let (payloads, records, listed_targets) = Default::default();
         let mut archive = Self { file, index_offset, index, scheme: Scheme::Plain, payloads, records, listed_targets };
 
@@ -102,7 +102,7 @@ impl<'a> Archive<'a> {
         archive.scheme = scheme.with_context(|| format!("unknown compression_scheme {}", name.escape_ascii()))?;
         archive.payloads = if archive.scheme == Scheme::Plain { archive.blobs() } else { archive.frames() }?;
         archive.records = archive.read_toc()?;
-        let listed = archive.field("gfx_arches")?.items().context("gfx_arches is no list")?;
+        let listed = archive.field("gfx_arches")?.items().context("gfx_arches is not a list")?;
         archive.listed_targets = listed.map(target_id).collect::<Result<_>>().context("gfx_arches")?;
         Ok(archive)
     }
@@ -125,9 +125,9 @@ impl<'a> Archive<'a> {
     }
 
     fn blobs(&self) -> Result<Vec<Range<usize>>> {
-        let blobs = self.field("blobs")?.items().context("blobs is no list")?;
+        let blobs = self.field("blobs")?.items().context("blobs is not a list")?;
         let place = |(ordinal, blob): (usize, Value)| {
-            ensure!(ordinal < MOST_PAYLOADS, "it has more than {MOST_PAYLOADS} payloads");
+            ensure!(ordinal < MAX_PAYLOADS, "it has more than {MAX_PAYLOADS} payloads");
             let range = number(blob, "offset").and_then(|offset| self.data(offset, number(blob, "size")?));
             range.with_context(|| format!("payload {ordinal}"))
         };
@@ -135,12 +135,12 @@ impl<'a> Archive<'a> {
     }
 
     fn frames(&self) -> Result<Vec<Range<usize>>> {
-        let number = |name| self.field(name)?.number().with_context(|| format!("{name} is no number"));
+        let number = |name| self.field(name)?.number().with_context(|| format!("{name} is not a number"));
         let data = self.data(number("zstd_offset")?, number("zstd_size")?).context("zstd_offset and zstd_size")?;
-        ensure!(data.len() as u64 <= MOST_COMPRESSED, "zstd_size is over the limit of {MOST_COMPRESSED} bytes");
+        ensure!(data.len() as u64 <= MAX_COMPRESSED, "zstd_size is over the limit of {MAX_COMPRESSED} bytes");
         let mut rest = &self.file[data.clone()];
         let count = u32::from_le_bytes(take(&mut rest)?) as usize;
-        ensure!(count <= MOST_PAYLOADS, "it claims {count} payloads, and the limit is {MOST_PAYLOADS}");
+        ensure!(count <= MAX_PAYLOADS, "it claims {count} payloads, and the limit is {MAX_PAYLOADS}");
         let place = |ordinal| {
             let size = take(&mut rest).map(|size| u32::from_le_bytes(size) as usize);
             let start = data.end - rest.len();
@@ -153,11 +153,11 @@ impl<'a> Archive<'a> {
 
     fn read_toc(&self) -> Result<Vec<KpackRecord<'a>>> {
         let mut records = Vec::new();
-        for (key, targets) in self.field("toc")?.pairs().context("toc is no map")? {
-            let key = key.text().context("a key of toc is no text")?;
-            ensure!(key.len() <= LONGEST_KEY, "a key of toc is longer than {LONGEST_KEY} bytes");
-            for (target, record) in targets.pairs().with_context(|| format!("{} is no map", key.escape_ascii()))? {
-                ensure!(records.len() < MOST_PAYLOADS, "it has more than {MOST_PAYLOADS} records");
+        for (key, targets) in self.field("toc")?.pairs().context("toc is not a map")? {
+            let key = key.text().context("a key of toc is not a string")?;
+            ensure!(key.len() <= MAX_KEY_LENGTH, "a key of toc is longer than {MAX_KEY_LENGTH} bytes");
+            for (target, record) in targets.pairs().with_context(|| format!("{} is not a map", key.escape_ascii()))? {
+                ensure!(records.len() < MAX_PAYLOADS, "it has more than {MAX_PAYLOADS} records");
                 let target = target_id(target).with_context(|| key.escape_ascii().to_string())?;
                 records.push(self.record(key, target, record).with_context(|| describe(key, target))?);
             }
@@ -171,15 +171,38 @@ impl<'a> Archive<'a> {
         let Some(payload) = usize::try_from(ordinal).ok().and_then(|ordinal| self.payloads.get(ordinal)) else {
             bail!("its ordinal is {ordinal}, and the number of payloads is {}", self.payloads.len());
         };
-        let held = match self.scheme {
+        let actual = match self.scheme {
             Scheme::Plain => payload.len() as u64,
             Scheme::Zstd => stated_size(&self.file[payload.clone()])
                 .with_context(|| format!("payload {ordinal} at {:#x}", payload.start))?
                 .unwrap_or(size),
         };
-        ensure!(held == size, "its original_size is {size}, and payload {ordinal} holds {held} bytes");
+        ensure!(actual == size, "its original_size is {size}, and payload {ordinal} holds {actual} bytes");
         let size_field = record.get("original_size").context("it has no original_size")?;
         Ok(KpackRecord { key, target, ordinal: ordinal as usize, size, size_field })
+    }
+
+    /// The target IDs that have code here.
+    pub fn targets(&self) -> BTreeSet<&'a str> {
+        self.records.iter().map(|record| record.target).collect()
+    }
+
+    /// The target IDs that each library has code for, by the `kernel_name` in its keys.
+    pub fn targets_by_library(&self) -> BTreeMap<&'a [u8], BTreeSet<&'a str>> {
+        let mut libraries = BTreeMap::<_, BTreeSet<_>>::new();
+        for KpackRecord { key, target, .. } in &self.records {
+            let name = memchr::memrchr(b'#', key).map_or(*key, |mark| &key[..mark]);
+            libraries.entry(name).or_default().insert(*target);
+        }
+        libraries
+    }
+
+    /// Where `gfx_arches` disagrees with the table of contents.
+    pub fn problems(&self) -> Vec<String> {
+        let (listed, stored) = (&self.listed_targets, self.targets());
+        let empty = listed.difference(&stored).map(|id| format!("gfx_arches lists {id}, which has no code here"));
+        let hidden = stored.difference(listed);
+        empty.chain(hidden.map(|id| format!("gfx_arches lacks {id}, so the runtime never finds its code"))).collect()
     }
 
     /// Whether the payloads lie in their order, with nothing but zeros around them and their lengths.
@@ -199,7 +222,7 @@ impl<'a> Archive<'a> {
 
 /// The size of a payload's content, if it is one frame that states it. AMD's C++ reader takes several, too.
 fn stated_size(payload: &[u8]) -> Result<Option<u64>> {
-    let size = zstd::zstd_safe::get_frame_content_size(payload).ok().context("it is no zstd frame")?;
+    let size = zstd::zstd_safe::get_frame_content_size(payload).ok().context("not a zstd frame")?;
     Ok(size.filter(|_| zstd::zstd_safe::find_frame_compressed_size(payload) == Ok(payload.len())))
 }
 
@@ -213,5 +236,5 @@ fn number(map: Value, name: &str) -> Result<u64> {
 
 fn target_id(value: Value<'_>) -> Result<&str> {
     let text = value.text().and_then(|text| str::from_utf8(text).ok());
-    text.filter(|text| EntryId::can_be_stored(text)).context("a target ID is no plain text")
+    text.filter(|text| EntryId::can_be_stored(text)).context("a target ID is not plain text")
 }

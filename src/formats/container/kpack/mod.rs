@@ -9,39 +9,67 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 
+use self::archive::KpackRecord;
 pub use self::archive::{Archive, Scheme, recognises};
-pub use self::split::{are_all_split, pin_if_split, references};
+pub use self::split::{KpackReference, TARGET_PLACEHOLDER, are_all_split, pin_if_split, references};
 use super::code::{DeviceCode, Effort, Form, Replacement};
 use super::found::{CodeSpace, Container, FoundCode, Surroundings};
 use crate::base::Joined;
 use crate::formats::bundle::Bundle;
 use crate::formats::compressed::{Check, DEFAULT_LEVEL, SMALLEST_LEVEL, compress_to_frame};
 use crate::formats::elf::Dependencies;
-use crate::formats::entry_id::DEVICE_PREFIX;
+use crate::formats::entry_id::{DEVICE_PREFIX, EntryId};
+use crate::formats::gpu::Gpu;
 use crate::formats::runtime::Storage;
 
 /// No earlier runtime knows kpack.
 const FIRST_RUNTIME: &str = "libamdhip64.so.7";
 
-/// Each record becomes one piece of code, whose member name is its key.
+/// Each record becomes one `DeviceCode`, whose member name is its key.
 pub fn open(file: &[u8]) -> Result<FoundCode<'_>> {
     let archive = Archive::parse(file)?;
     let pinned = (!archive.is_regular()).then(|| "it holds other data too, or its payloads overlap".to_owned());
     let code = archive.records.iter().map(|record| {
-        let Range { start, end } = archive.payloads[record.ordinal];
-        let (stored, id) = (&file[start..end], format!("{DEVICE_PREFIX}{}", record.target));
-        let bundle = match archive.scheme {
-            Scheme::Plain => Bundle::single(stored, id),
-            Scheme::Zstd => Bundle::frame_of_size(stored, id, record.size).with_context(|| record.description())?,
-        };
-        let mut code = DeviceCode::new(&KpackPayload, start, bundle);
+        let mut code = archive.payload(record).code(file).with_context(|| record.description())?;
         (code.member, code.pinned) = (Some(record.key), pinned.clone());
         Ok(code)
     });
     Ok(FoundCode::new(code.collect::<Result<_>>()?, archive))
 }
 
-/// A bare code object, which AMD's reader inflates before the runtime sees it.
+/// Where one code object is in an archive. It borrows nothing, so it can be kept after the archive is closed.
+#[derive(Clone)]
+pub struct Payload {
+    pub target: String,
+    range: Range<usize>,
+    /// `None` if the payload is not compressed.
+    decompressed_size: Option<u64>,
+}
+
+impl Archive<'_> {
+    pub fn payload(&self, record: &KpackRecord) -> Payload {
+        let decompressed_size = (self.scheme == Scheme::Zstd).then_some(record.size);
+        Payload { target: record.target.to_owned(), range: self.payloads[record.ordinal].clone(), decompressed_size }
+    }
+}
+
+impl Payload {
+    pub fn code<'a>(&self, archive: &'a [u8]) -> Result<DeviceCode<'a>> {
+        let (stored, id) = (&archive[self.range.clone()], format!("{DEVICE_PREFIX}{}", self.target));
+        let bundle = match self.decompressed_size {
+            Some(size) => Bundle::frame_of_size(stored, id, size)?,
+            None => Bundle::single(stored, id),
+        };
+        Ok(DeviceCode::new(&KpackPayload, self.range.start, bundle))
+    }
+}
+
+/// Parses a target ID of an archive's index.
+pub fn gpu_of(target: &str) -> Gpu {
+    EntryId::parse(&format!("{DEVICE_PREFIX}{target}")).gpu()
+}
+
+/// A bare code object, which AMD's reader decompresses before the runtime sees it.
 struct KpackPayload;
 
 impl Form for KpackPayload {
@@ -101,16 +129,7 @@ impl Container for Archive<'_> {
         Ok(Dependencies { libraries: vec![FIRST_RUNTIME.to_owned()], ..Dependencies::default() })
     }
 
-    fn faults(&self) -> Vec<String> {
-        let (listed, held) = (&self.listed_targets, self.records.iter().map(|record| record.target).collect());
-        let empty = listed.difference(&held).map(|target| format!("gfx_arches lists {target}, which has no code here"));
-        let hidden = held.difference(listed);
-        empty
-            .chain(hidden.map(|target| format!("gfx_arches lacks {target}, so the runtime never finds its code")))
-            .collect()
-    }
-
-    fn owners(&self) -> Vec<&[u8]> {
-        Vec::from_iter(self.records.iter().map(|record| split::library_of(record.key)))
+    fn as_kpack(&self) -> Option<&Archive<'_>> {
+        Some(self)
     }
 }

@@ -8,40 +8,62 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
-use super::archive::MOST_PAYLOADS;
+use super::archive::MAX_PAYLOADS;
 use crate::formats::bundle::Bundle;
 use crate::formats::container::code::{DeviceCode, ReadOnly, pin};
-use crate::formats::container::reference::{Reference, SearchPath};
 use crate::formats::msgpack::Value;
 
 const WRAPPER_SIZE: usize = 24;
 const SPLIT_MAGIC: &[u8; 4] = b"HIPK";
 /// The runtime reads no more of a marker.
-const LARGEST_MARKER: usize = 64 << 10;
+const MAX_MARKER_SIZE: usize = 64 << 10;
 /// Each search path costs a look at a directory. AMD's tools write one.
-const MOST_SEARCH_PATHS: usize = 64;
+const MAX_SEARCH_PATHS: usize = 64;
 
 const PINNED: &str = "its device code is in kpack archives, which are files of their own";
+
+/// Its first occurrence in a search path stands for any target ID.
+pub const TARGET_PLACEHOLDER: &[u8] = b"@GFXARCH@";
+
+/// One bundle of a split library.
+pub struct KpackReference<'a> {
+    pub marker: Arc<Marker<'a>>,
+    number: u32,
+}
+
+pub struct Marker<'a> {
+    /// The library's name in the archives' keys.
+    kernel_name: &'a [u8],
+    /// Tried in order. Relative paths start at the library's real directory.
+    pub search_paths: Vec<&'a [u8]>,
+}
+
+impl KpackReference<'_> {
+    /// The bundle's key in the archives.
+    pub fn key(&self) -> Vec<u8> {
+        [self.marker.kernel_name, format!("#{}", self.number).as_bytes()].concat()
+    }
+}
 
 /// Whether every wrapper leads to the archives. Any bundles that are left in the library are then stale.
 pub fn are_all_split(wrappers: &[u8]) -> bool {
     !wrappers.is_empty() && wrappers.chunks(WRAPPER_SIZE).all(|wrapper| wrapper.starts_with(SPLIT_MAGIC))
 }
 
-/// Gives each split wrapper a bundle with no entries. `wrappers` is their section, which starts at `offset`.
+/// Returns a bundle with no entries for each split wrapper. `wrappers` is their section, which starts at `offset`.
 pub fn references<'a>(wrappers: &'a [u8], offset: usize, marker: Option<&'a [u8]>) -> Result<Vec<DeviceCode<'a>>> {
     let placed = (offset..).step_by(WRAPPER_SIZE).zip(wrappers.as_chunks::<WRAPPER_SIZE>().0);
     let split = Vec::from_iter(placed.filter(|(_, wrapper)| wrapper.starts_with(SPLIT_MAGIC)));
     if split.is_empty() {
         return Ok(Vec::new());
     }
-    ensure!(split.len() <= MOST_PAYLOADS, "it registers more than {MOST_PAYLOADS} bundles");
+    ensure!(split.len() <= MAX_PAYLOADS, "it registers more than {MAX_PAYLOADS} bundles");
     let marker = marker.context("kpack has split it, and the marker that leads to its archives is gone")?;
-    let search = Arc::new(read_marker(marker).context("its kpack marker")?);
+    let marker = Arc::new(read_marker(marker).context("its kpack marker")?);
     let references = split.into_iter().map(|(offset, wrapper)| {
         let number = u32::from_le_bytes([wrapper[16], wrapper[17], wrapper[18], wrapper[19]]);
         let mut code = DeviceCode::new(&ReadOnly, offset, Bundle::plain(wrapper, Vec::new()));
-        code.reference = Some(Reference { search: Arc::clone(&search), number });
+        code.reference = Some(KpackReference { marker: Arc::clone(&marker), number });
         code
     });
     Ok(references.collect())
@@ -57,18 +79,13 @@ pub fn pin_if_split(code: &mut [DeviceCode]) -> bool {
     is_split
 }
 
-fn read_marker(marker: &[u8]) -> Result<SearchPath<'_>> {
-    let map = Value::first_in(&marker[..marker.len().min(LARGEST_MARKER)]);
+fn read_marker(marker: &[u8]) -> Result<Marker<'_>> {
+    let map = Value::first_in(&marker[..marker.len().min(MAX_MARKER_SIZE)]);
     let map = map.context("its MessagePack is cut short, damaged or longer than the runtime reads")?;
-    let owner = map.get("kernel_name").and_then(Value::text).context("it has no kernel_name")?;
+    let kernel_name = map.get("kernel_name").and_then(Value::text).context("it has no kernel_name")?;
     let paths = map.get("kpack_search_paths").and_then(Value::items);
     let paths = Vec::from_iter(paths.into_iter().flatten().filter_map(Value::text));
     ensure!(!paths.is_empty(), "it has no kpack_search_paths");
-    ensure!(paths.len() <= MOST_SEARCH_PATHS, "it has more than {MOST_SEARCH_PATHS} search paths");
-    Ok(SearchPath { noun: "kpack archive", owner, paths, placeholder: "@GFXARCH@" })
-}
-
-/// The `kernel_name` in a key.
-pub fn library_of(key: &[u8]) -> &[u8] {
-    memchr::memrchr(b'#', key).map_or(key, |mark| &key[..mark])
+    ensure!(paths.len() <= MAX_SEARCH_PATHS, "it has more than {MAX_SEARCH_PATHS} search paths");
+    Ok(Marker { kernel_name, search_paths: paths })
 }

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use rmp::encode::{self, ByteBuf};
 
-use super::archive::{Archive, MAGIC, MOST_COMPRESSED, Scheme, VERSION};
+use super::archive::{Archive, MAGIC, MAX_COMPRESSED, Scheme, VERSION};
 use crate::base::{Joined, Source};
 use crate::formats::edits::Edits;
 use crate::formats::msgpack::Value;
@@ -50,7 +50,7 @@ pub fn archive<'a>(old: &Archive<'a>, scheme: Scheme, new: Vec<Option<Joined<'a>
         blobs.push((DATA_START + data.size(), payload.size()));
         data.push(payload);
     }
-    ensure!(scheme == Scheme::Plain || data.size() <= MOST_COMPRESSED, "it would be too large for AMD's reader");
+    ensure!(scheme == Scheme::Plain || data.size() <= MAX_COMPRESSED, "it would be too large for AMD's reader");
 
     let kept = Vec::from_iter(old.index.iter().filter(|(key, _)| !is_storage_key(*key)));
     let (storage_keys, storage) = storage(scheme, data.size(), &blobs)?;

@@ -1,12 +1,14 @@
 //! `verify`: finding what would keep a runtime from loading a file's device code.
 
+mod kpack;
+
 use std::collections::BTreeMap;
+use std::fmt;
 
 use anyhow::Result;
 
 use super::examine::{Examination, with_all_code};
-use super::follow::{HeldElsewhere, follow};
-use super::holder_index::HolderIndexes;
+use super::kpack::{KpackCache, SplitLibrary};
 use super::runtimes::{FileRuntimes, Runtimes};
 use crate::base::threads::map_largest_first;
 use crate::formats::bitcode;
@@ -21,24 +23,35 @@ use crate::io::quoted;
 use crate::tree::{Progress, TreeFile};
 
 #[derive(Default)]
-pub struct Verification {
-    /// How many code objects and images were looked at.
+pub struct Report {
+    /// How many code objects and images were checked.
     pub checked: usize,
-    pub faults: Vec<CodeFault>,
-    /// If the file refers to others for its code, these are the targets that they have it for. Nothing records which
-    /// targets it was built for, so the user must judge whether any is missing.
-    pub followed_targets: Option<Vec<Gpu>>,
+    pub errors: Vec<Problem>,
+    pub warnings: Vec<Problem>,
+    /// For a split library, the targets that its kpack archives have code for.
+    pub kpack_targets: Option<Vec<Gpu>>,
 }
 
-pub struct CodeFault {
-    /// The part of the file that has it.
+pub struct Problem {
+    /// The part of the file that has the problem. Empty for the whole file.
     pub location: String,
     pub cause: String,
 }
 
-impl Verification {
-    fn add_faults(&mut self, location: &str, causes: impl IntoIterator<Item = String>) {
-        self.faults.extend(causes.into_iter().map(|cause| CodeFault { location: location.to_owned(), cause }));
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let separator = if self.location.is_empty() { "" } else { ": " };
+        write!(f, "{}{separator}{}", self.location, self.cause)
+    }
+}
+
+impl Report {
+    fn add_errors(&mut self, location: &str, causes: impl IntoIterator<Item = String>) {
+        self.errors.extend(causes.into_iter().map(|cause| Problem { location: location.to_owned(), cause }));
+    }
+
+    fn add_warnings(&mut self, location: &str, causes: impl IntoIterator<Item = String>) {
+        self.warnings.extend(causes.into_iter().map(|cause| Problem { location: location.to_owned(), cause }));
     }
 
     /// Each piece of code comes with the index of its bundle. `prefix` starts the location of each fault.
@@ -50,25 +63,9 @@ impl Verification {
         };
         for ((index, code), faults) in code.iter().zip(map_largest_first(code, |(_, code)| code.raw_size, check)) {
             let member = code.member.map(|name| format!("member {}: ", name.escape_ascii())).unwrap_or_default();
-            self.add_faults(&format!("{prefix}{member}bundle {index}"), faults);
+            self.add_errors(&format!("{prefix}{member}bundle {index}"), faults);
             self.checked += code.entries.iter().filter(|row| row.size > 0).count();
         }
-    }
-
-    fn add_followed(&mut self, followed: &HeldElsewhere, runtimes: &FileRuntimes) -> Result<()> {
-        for holder in followed.holders.iter().flatten() {
-            let (location, code) = (quoted(&holder.path), holder.code()?);
-            self.add_faults(&location, holder.faults.iter().cloned());
-            let code = Vec::from_iter(code.iter().map(|(index, code)| (*index, code)));
-            self.add_code(&format!("{location}: "), &code, runtimes, &|_| ());
-            // A holder that is not kept open is verified as one of the command's own files.
-            self.add_faults(&location, holder.index.faults.iter().filter(|_| holder.index.input.is_some()).cloned());
-        }
-        let lost = followed.lost.iter().map(|path| format!("the {} {} is missing", followed.noun, quoted(path)));
-        let damage = followed.holders.iter().filter_map(|holder| Some(format!("{:#}", holder.as_ref().err()?)));
-        self.add_faults("its references", followed.absence().into_iter().chain(lost).chain(damage));
-        self.followed_targets = Some(followed.targets());
-        Ok(())
     }
 }
 
@@ -76,19 +73,25 @@ impl Verification {
 pub fn verify(
     file: &TreeFile,
     runtimes: &Runtimes,
-    indexes: &HolderIndexes,
+    cache: &KpackCache,
     progress: Progress,
-) -> Result<Examination<Verification>> {
+) -> Result<Examination<Report>> {
     // Damage to any member of a wheel keeps it from being installed.
     let file = &file.inflated()?;
     with_all_code(file, |_, found| {
-        let (runtimes, mut verification) = (runtimes.of_file(found)?, Verification::default());
-        verification.add_code("", &Vec::from_iter(found.code.iter().enumerate()), &runtimes, progress);
-        verification.add_faults("its index", found.faults());
-        if let Some(followed) = follow(file, found, indexes)? {
-            verification.add_followed(&followed, &runtimes)?;
+        let (runtimes, mut report) = (runtimes.of_file(found)?, Report::default());
+        report.add_code("", &Vec::from_iter(found.code.iter().enumerate()), &runtimes, progress);
+        report.add_errors("kpack index", found.as_kpack().into_iter().flat_map(|archive| archive.problems()));
+        if let Some(library) = SplitLibrary::resolve(file, found, cache)? {
+            kpack::check_archives(&library, runtimes.of(&found.code[0]), &mut report);
+            for archive in library.archives.iter().flatten() {
+                let code = archive.code()?;
+                let code = Vec::from_iter(code.iter().map(|(index, code)| (*index, code)));
+                report.add_code(&format!("{}: ", quoted(&archive.path)), &code, &runtimes, &|_| ());
+            }
+            report.kpack_targets = Some(library.targets());
         }
-        Ok(verification)
+        Ok(report)
     })
 }
 
