@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 
 use crate::formats::runtime::Release;
 
@@ -53,6 +53,8 @@ pub struct Settings {
     /// The directory of the `fatlink run` that this process is part of.
     pub run_directory: Option<PathBuf>,
     pub meant: Option<MeantTool>,
+    /// A message for each variable with an invalid value. Help and `doctor` work in spite of these.
+    pub errors: Vec<String>,
 }
 
 impl Default for Settings {
@@ -70,6 +72,7 @@ impl Default for Settings {
             host_compress: true,
             run_directory: None,
             meant: None,
+            errors: Vec::new(),
         }
     }
 }
@@ -135,16 +138,21 @@ pub const VARIABLES: &[Variable] = &[
 ];
 
 impl Settings {
-    /// An empty variable counts as unset; a value that makes no sense is an error.
-    pub fn from_env() -> Result<Self> {
+    /// An empty variable counts as unset. So does an invalid one, which [`Settings::ensure_valid`] then reports.
+    pub fn from_env() -> Self {
         let mut settings = Self { run_directory: std::env::var_os(RUN_DIR).map(PathBuf::from), ..Self::default() };
         for variable in VARIABLES {
-            if let Some(value) = std::env::var_os(variable.name).filter(|value| !value.is_empty()) {
-                (variable.apply)(&mut settings, &value)
-                    .with_context(|| format!("{}={}", variable.name, value.display()))?;
+            if let Some(value) = std::env::var_os(variable.name).filter(|value| !value.is_empty())
+                && let Err(error) = (variable.apply)(&mut settings, &value)
+            {
+                settings.errors.push(format!("{}={}: {error:#}", variable.name, value.display()));
             }
         }
-        Ok(settings)
+        settings
+    }
+
+    pub fn ensure_valid(&self) -> Result<()> {
+        self.errors.first().map_or(Ok(()), |error| bail!("{error}"))
     }
 
     /// A text that differs whenever a setting would change what a compile step writes. Compiler caches get its hash.

@@ -44,24 +44,23 @@ enum Command {
     },
 }
 
-pub fn is_command(word: &OsStr) -> bool {
-    word.to_str().is_some_and(Command::has_subcommand)
+pub fn is_command(arg: &OsStr) -> bool {
+    arg.to_str().is_some_and(Command::has_subcommand)
 }
 
 pub fn run(args: &[OsString], settings: &Settings) -> Result<ExitCode> {
     let args = std::iter::once(OsStr::new("fatlink")).chain(args.iter().map(OsString::as_os_str));
-    match CommandLine::try_parse_from(args) {
-        Err(error) => error.exit(),
-        Ok(CommandLine { command }) => match command {
-            Command::Build(command) => command.run(settings),
-            Command::Setup(command) => command.run(settings),
-            Command::Inspect(command) => command.run(settings),
-            Command::Rewrite(command) => command.run(settings),
-            Command::Pack(command) => command.run(settings),
-            Command::Manuals { prefix } => {
-                manuals::install(CommandLine::command(), &prefix).map(|()| ExitCode::SUCCESS)
-            }
-        },
+    let CommandLine { command } = CommandLine::parse_from(args);
+    if !matches!(command, Command::Setup(setup::SetupCommand::Doctor { .. })) {
+        settings.ensure_valid()?;
+    }
+    match command {
+        Command::Build(command) => command.run(settings),
+        Command::Setup(command) => command.run(settings),
+        Command::Inspect(command) => command.run(settings),
+        Command::Rewrite(command) => command.run(settings),
+        Command::Pack(command) => command.run(settings),
+        Command::Manuals { prefix } => manuals::install(CommandLine::command(), &prefix).map(|()| ExitCode::SUCCESS),
     }
 }
 

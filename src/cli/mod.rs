@@ -54,14 +54,18 @@ pub fn main() -> ExitCode {
 fn run(invocation: &mut Invocation) -> Result<ExitCode> {
     let intercepted = preload::take_meant_tool();
     let intercepted_role = intercepted.as_ref().map(|meant| meant.role);
-    let settings = Settings { meant: toolchain::real_meant_tool(intercepted), ..Settings::from_env()? };
+    let settings = Settings { meant: toolchain::real_meant_tool(intercepted), ..Settings::from_env() };
     crate::io::machine::lend(settings.threads);
     let role = intercepted_role.or(settings.meant.as_ref().map(|meant| meant.role));
     if intercepted_role.is_none() && role == Some(Role::Linker) && invocation.asks_for_another_flavor_of_lld() {
         let real = Settings { ld: None, ..settings };
         return WantedTool::device_linker(&real).find(&Caller::default())?.exec(&invocation.args).map(end_like);
     }
-    match role.or_else(|| invocation.take_role()) {
+    let role = role.or_else(|| invocation.take_role());
+    if role.is_some() && !invocation.asks_for_help() {
+        settings.ensure_valid()?;
+    }
+    match role {
         Some(Role::Bundler) => bundler::run(invocation, &settings),
         Some(Role::Linker) => linker::run(invocation, &settings),
         None => commands::run(&invocation.args, &settings),

@@ -10,6 +10,7 @@ pub mod code_object;
 pub mod coff;
 pub mod compressed;
 pub mod container;
+pub mod device_sections;
 #[cfg(feature = "cli")]
 pub mod download;
 mod edits;

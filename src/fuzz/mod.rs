@@ -149,7 +149,8 @@ pub fn pack(bytes: &[u8]) {
 
 /// A response file and the command lines in it, a linker script, and entry IDs.
 pub fn text(text: &[u8]) {
-    crate::jobs::host_link::script_inputs(text);
+    let script = crate::jobs::host_link::LinkerScript::parse(text);
+    let _ = (script.inputs().count(), script.places(b".hip_fatbin"), script.defines("end"));
     for quoting in [response_file::Quoting::Gnu, response_file::Quoting::Windows] {
         let Ok(words) = response_file::split(text, quoting) else { return };
         assert_eq!(response_file::split(&response_file::join(&words, quoting), quoting).unwrap(), words);

@@ -87,6 +87,11 @@ impl<'a> LinkLine<'a> {
         self.file(&["o", "output"]).unwrap_or(Path::new("a.out"))
     }
 
+    /// The value of `-m`, if it names an ELF target. Options such as `-mllvm=...` are read as `-m` too.
+    pub fn elf_emulation(&self) -> Option<&'a OsStr> {
+        self.values(&["m"]).find(|name| name.as_encoded_bytes().windows(3).any(|part| part == b"elf"))
+    }
+
     pub fn is_relocatable(&self) -> bool {
         self.has(&["r", "i", "relocatable", "Ur"])
     }

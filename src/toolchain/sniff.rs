@@ -27,7 +27,7 @@ pub fn head(path: &Path) -> Vec<u8> {
     head_at(path, 0)
 }
 
-/// As [`head`], but an archive gives the start of its first member.
+/// As [`head`], but an archive returns the start of its first member.
 pub fn first_object_head(path: &Path) -> Vec<u8> {
     let first_member = || {
         let data = &ReadCache::new(open_regular(path)?);
@@ -45,6 +45,14 @@ pub fn first_object_head(path: &Path) -> Vec<u8> {
 /// The `e_machine` of an ELF file, or of an archive's first member.
 pub fn machine(path: &Path) -> Option<u16> {
     ElfHeader::read(&first_object_head(path)).map(|header| header.machine)
+}
+
+/// Whether the file is a relocatable ELF object, bitcode or a static archive.
+pub fn is_object_or_archive(path: &Path) -> bool {
+    let start = head(path);
+    is_archive(&start)
+        || start.starts_with(bitcode::MAGIC)
+        || ElfHeader::read(&start).is_some_and(|header| header.kind == object::elf::ET_REL)
 }
 
 /// The newest LLVM release among the writers of a link's bitcode. An archive is judged by its first member.

@@ -21,9 +21,7 @@ impl LinkKind {
         if line.has(&["version", "help"]) || (line.inputs().next().is_none() && !line.has(&["l", "library"])) {
             return Self::Probe;
         }
-        let mut emulations =
-            line.values(&["m"]).filter(|name| name.as_encoded_bytes().windows(3).any(|part| part == b"elf"));
-        if let Some(emulation) = emulations.next() {
+        if let Some(emulation) = line.elf_emulation() {
             return if emulation == "elf64_amdgpu" { Self::Device } else { Self::Host };
         }
         if line.values(&["plugin-opt"]).any(|option| option.as_encoded_bytes().starts_with(b"mcpu=gfx")) {

@@ -111,11 +111,11 @@ impl LinkerCall<'_, '_> {
             }
         };
         self.stand_in.log_line.reason = Some(format!("{HOST_LINK}{detail}"));
-        if let Some(OutOfRange { device_bytes, obstacle }) = linked.out_of_range {
+        if let Some(OutOfRange { device_bytes, reason }) = linked.out_of_range {
             let _ = writeln!(
                 io::stderr(),
                 "{}: error: {} of device code puts the rest of the program out of reach of 32-bit offsets (2 GiB), \
-                 and {obstacle}; link with GNU ld or lld (-fuse-ld=bfd, -fuse-ld=lld) and their built-in layout, \
+                 and {reason}; link with GNU ld or lld (-fuse-ld=bfd, -fuse-ld=lld) and their built-in layout, \
                  or build for fewer GPUs",
                 self.name,
                 phrases::size(device_bytes),

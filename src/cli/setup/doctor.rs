@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::fmt::{self, Write};
 use std::{env, fs};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use serde_json::{Map, Value, json};
 
 use crate::cli::report::{Failures, Summary};
@@ -24,6 +24,7 @@ pub fn run(settings: &Settings, failures: &mut Failures) -> Result<Summary> {
             variables.insert(variable.name.to_owned(), value.to_string_lossy().into());
         }
     }
+    settings.errors.iter().for_each(|error| failures.add(anyhow!("{error}")));
     if let Some(directory) = &settings.run_directory {
         writeln!(out, "Calls are taken where they are made, by way of {}", directory.display())?;
     }

@@ -1,4 +1,4 @@
-//! What ELF and COFF host files have in common: the names of their sections of device code, and how to scan them.
+//! What ELF and COFF host files have in common: how their sections of device code are scanned.
 
 use std::ops::Range;
 
@@ -8,11 +8,9 @@ use super::bundle_file::BinaryBundle;
 use super::code::{DeviceCode, Form, ReadOnly};
 use crate::base::release;
 use crate::formats::bundle::{self, Bundle};
+pub use crate::formats::device_sections::{HIP_SECTION, OFFLOAD_SECTIONS};
 use crate::formats::{is_zero, next_nonzero, word_at};
 
-pub const HIP_SECTION: &[u8] = b".hip_fatbin";
-/// The second holds the finished images of a link with `-r`, which a later link must not take for its input.
-pub const OFFLOAD_SECTIONS: [&[u8]; 2] = [b".llvm.offloading", b".llvm.offloading.relocatable"];
 /// Finding what refers to a section costs a pass over the relocations. Real files have one section for HIP, one for
 /// OpenMP and one for each SYCL target.
 pub const MAX_SEARCHED_SECTIONS: usize = 256;

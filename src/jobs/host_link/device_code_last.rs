@@ -4,9 +4,12 @@
 //! that, and reach them through 32-bit offsets.
 
 use std::collections::{BTreeSet, HashSet};
+use std::ffi::OsStr;
 use std::fs;
 use std::path::PathBuf;
 
+use super::script::LinkerScript;
+use crate::sys::text::path_from_bytes;
 use crate::toolchain::LinkerFamily;
 use crate::toolchain::link_line::LinkLine;
 
@@ -22,35 +25,47 @@ const LLD_BOUNDARIES: [([&str; 2], &str); 3] = [
     (["end", "_end"], "SIZEOF(.lbss) ? ADDR(.lbss) + SIZEOF(.lbss) : ADDR(.bss) + SIZEOF(.bss)"),
 ];
 
-/// The words of each script that the line names with `-T`.
-pub struct UserScripts(Vec<HashSet<String>>);
+/// The text of each script that the line names with `-T`, followed by the text of the scripts that it includes.
+pub struct UserScripts(Vec<Vec<u8>>);
 
 impl UserScripts {
     pub fn of(line: &LinkLine) -> Self {
         let directories = line.library_directories();
-        let words = |name| {
-            let mut candidates =
-                [name].into_iter().map(Into::into).chain(directories.iter().map(|directory| directory.join(name)));
-            let text = candidates.find_map(|path: PathBuf| fs::read(path).ok()).unwrap_or_default();
-            let is_separator = |letter: char| !letter.is_ascii_alphanumeric() && !"._-".contains(letter);
-            String::from_utf8_lossy(&text).split(is_separator).map(String::from).collect()
-        };
-        Self(line.values(&["T", "script"]).map(words).collect())
+        Self(line.values(&["T", "script"]).map(|name| read_with_includes(name, &directories)).collect())
     }
 
-    /// Whether the user has given these sections a place already.
-    pub fn place(&self, sections: &BTreeSet<String>) -> bool {
-        self.0.iter().any(|words| sections.iter().all(|section| words.contains(section)))
+    /// Whether the user has given this section a place already.
+    pub fn place(&self, section: &str) -> bool {
+        self.parsed().any(|script| script.places(section.as_bytes()))
     }
 
     /// Whether a script lays the whole output out, rather than add to the linker's own layout.
     pub fn replace_default(&self) -> bool {
-        self.0.iter().any(|words| words.contains("SECTIONS") && !words.contains("INSERT"))
+        self.parsed().any(|script| script.has_command("SECTIONS") && !script.has_command("INSERT"))
     }
 
-    fn mention(&self, word: &str) -> bool {
-        self.0.iter().any(|words| words.contains(word))
+    fn define(&self, symbol: &str) -> bool {
+        self.parsed().any(|script| script.defines(symbol))
     }
+
+    fn parsed(&self) -> impl Iterator<Item = LinkerScript<'_>> {
+        self.0.iter().map(|text| LinkerScript::parse(text))
+    }
+}
+
+fn read_with_includes(name: &OsStr, directories: &[PathBuf]) -> Vec<u8> {
+    let (mut all, mut unread, mut seen) = (Vec::new(), vec![PathBuf::from(name)], HashSet::new());
+    while let Some(name) = unread.pop() {
+        let mut paths = [name.clone()].into_iter().chain(directories.iter().map(|directory| directory.join(&name)));
+        // What we read from a pipe would be lost to the linker.
+        let text = paths.find(|path| path.is_file()).and_then(|path| fs::read(path).ok()).unwrap_or_default();
+        unread.extend(
+            LinkerScript::parse(&text).includes().map(path_from_bytes).filter(|name| seen.insert(name.clone())),
+        );
+        all.extend(text);
+        all.push(b'\n');
+    }
+    all
 }
 
 /// The script's text. If the user's scripts replace the default layout, it must follow them on the line. Otherwise it
@@ -66,7 +81,7 @@ pub fn script(sections: &BTreeSet<String>, family: LinkerFamily, user: &UserScri
     let mut script = format!("SECTIONS {{\n{sections}}}{position}\n");
     if family == LinkerFamily::Lld && !user.replace_default() {
         for (symbols, value) in LLD_BOUNDARIES {
-            let unset = symbols.into_iter().filter(|symbol| !user.mention(symbol));
+            let unset = symbols.into_iter().filter(|symbol| !user.define(symbol));
             script.extend(unset.map(|symbol| format!("PROVIDE({symbol} = {value});\n")));
         }
     }

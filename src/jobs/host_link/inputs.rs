@@ -6,6 +6,7 @@ use std::fs;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use super::script::LinkerScript;
 use crate::formats::ar;
 use crate::io::Input;
 use crate::sys::text::{from_bytes, path_from_bytes, to_bytes};
@@ -16,23 +17,27 @@ use crate::toolchain::sniff;
 const MAX_NESTING: usize = 16;
 
 /// A file named like a shared library may be a linker script, as `libc.so` is. One larger than this is not examined.
-const LARGEST_LIBRARY_SCRIPT: u64 = 8 << 10;
+const MAX_LIBRARY_SCRIPT_SIZE: u64 = 8 << 10;
 
-/// The libraries that load device code, as `-l` names them.
+/// The runtimes that may load compressed device code, as `-l` names them.
 const RUNTIMES: [&str; 2] = ["amdhip64", "sycl"];
+/// The runtimes of other device code, which counts towards 2 GiB all the same.
+const OTHER_RUNTIMES: [&str; 3] = ["omptarget", "LLVMOffload", "cudart"];
 
 pub struct LinkInputs {
     /// A file that the line names twice is here twice.
     pub files: Vec<LinkInput>,
     /// Whether the line names a HIP or SYCL runtime, even one that lies in the linker's built-in directories.
     pub has_runtime: bool,
+    /// The same for the runtime of any kind of device code.
+    pub may_have_device_code: bool,
 }
 
 #[derive(Clone)]
 pub struct LinkInput {
     pub path: PathBuf,
     pub size: u64,
-    /// The words that name it. `None` for a member of a thin archive, or a file that a script names.
+    /// The arguments that name it. `None` for a member of a thin archive, or a file that a script names.
     pub words: Option<Range<usize>>,
 }
 
@@ -63,14 +68,18 @@ impl LinkInputs {
                 LinkArgument::Option { .. } => {}
             }
         }
-        let has_runtime = search.libraries.keys().any(|(name, _)| is_runtime(name))
-            || search.files.iter().any(|file| is_runtime_file(&file.path));
-        Self { files: search.files, has_runtime }
+        let names_one_of = |runtimes: &[&str]| {
+            search.libraries.keys().any(|(name, _)| is_runtime(name, runtimes))
+                || search.files.iter().any(|file| is_runtime_file(&file.path, runtimes))
+        };
+        let has_runtime = names_one_of(&RUNTIMES);
+        let may_have_device_code = has_runtime || names_one_of(&OTHER_RUNTIMES);
+        Self { files: search.files, has_runtime, may_have_device_code }
     }
 
     /// The HIP and SYCL runtimes that the output is linked against.
     pub fn runtimes(&self) -> Vec<PathBuf> {
-        let named = self.files.iter().map(|file| &file.path).filter(|path| is_runtime_file(path));
+        let named = self.files.iter().map(|file| &file.path).filter(|path| is_runtime_file(path, &RUNTIMES));
         named.filter(|path| sniff::head(path).starts_with(&object::elf::ELFMAG)).cloned().collect()
     }
 
@@ -94,7 +103,7 @@ struct InputSearch {
 impl InputSearch {
     fn add(&mut self, found: Option<LinkInput>, words: Option<Range<usize>>, depth: usize) {
         let Some(LinkInput { path, size, .. }) = found else { return };
-        let names_no_others = is_object(&path) || (is_shared_library(&path) && size > LARGEST_LIBRARY_SCRIPT);
+        let names_no_others = is_object(&path) || (is_shared_library(&path) && size > MAX_LIBRARY_SCRIPT_SIZE);
         if !names_no_others && depth < MAX_NESTING && self.opened.insert(path.clone()) {
             self.add_files_named_in(&path, depth + 1);
         }
@@ -110,7 +119,7 @@ impl InputSearch {
             }
         } else if !head.contains(&0) && !ar::is_archive(&head) {
             let Ok(script) = Input::open(path) else { return };
-            for name in script_inputs(&script) {
+            for name in LinkerScript::parse(&script).inputs() {
                 match name.strip_prefix(b"-l") {
                     Some(library) => self.add_library(&from_bytes(library), None, depth),
                     None => {
@@ -146,45 +155,18 @@ impl InputSearch {
     }
 }
 
-/// The files and `-l` libraries in a linker script's `INPUT` and `GROUP` commands.
-pub fn script_inputs(script: &[u8]) -> Vec<&[u8]> {
-    let (mut names, mut depth, mut listing) = (Vec::new(), 0_usize, false);
-    let mut rest = script;
-    while let Some(&first) = rest.first() {
-        let until = |end: &[u8], from: usize| memchr::memmem::find(&rest[from..], end).map(|at| from + at + end.len());
-        let is_separator = |byte: &u8| byte.is_ascii_whitespace() || b"(),;".contains(byte);
-        let length = match first {
-            b'/' if rest.starts_with(b"/*") => until(b"*/", 2),
-            b'"' => until(b"\"", 1),
-            _ => rest.iter().position(is_separator).map(|length| length.max(1)),
-        };
-        let token;
-        (token, rest) = rest.split_at(length.unwrap_or(rest.len()));
-        match token {
-            b"(" => depth += 1,
-            b")" => depth = depth.saturating_sub(1),
-            [b'/', b'*', ..] | b"AS_NEEDED" => {}
-            _ if is_separator(&first) => {}
-            _ if depth == 0 => listing = matches!(token, b"INPUT" | b"GROUP"),
-            [b'"', name @ .., b'"'] | name if listing => names.push(name),
-            _ => {}
-        }
-    }
-    names
-}
-
 fn regular_file(path: PathBuf) -> Option<LinkInput> {
     let size = fs::metadata(&path).ok().filter(fs::Metadata::is_file)?.len();
     Some(LinkInput { path, size, words: None })
 }
 
-fn is_runtime(library: &[u8]) -> bool {
+fn is_runtime(library: &[u8], runtimes: &[&str]) -> bool {
     let name = library.strip_prefix(b":lib").unwrap_or(library);
-    RUNTIMES.iter().any(|runtime| name.starts_with(runtime.as_bytes()))
+    runtimes.iter().any(|runtime| name.starts_with(runtime.as_bytes()))
 }
 
-fn is_runtime_file(path: &Path) -> bool {
-    file_name(path).strip_prefix(b"lib").is_some_and(is_runtime) && is_shared_library(path)
+fn is_runtime_file(path: &Path, runtimes: &[&str]) -> bool {
+    file_name(path).strip_prefix(b"lib").is_some_and(|name| is_runtime(name, runtimes)) && is_shared_library(path)
 }
 
 fn file_name(path: &Path) -> &[u8] {
@@ -197,18 +179,4 @@ fn is_object(path: &Path) -> bool {
 
 fn is_shared_library(path: &Path) -> bool {
     file_name(path).split(|&byte| byte == b'.').rev().find(|part| !part.iter().all(u8::is_ascii_digit)) == Some(b"so")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_script_names_its_inputs() {
-        let script = b"/* GROUP(no) */ OUTPUT_FORMAT(elf64)\r\nGROUP ( /a.so \"b c.a\", AS_NEEDED ( -lm ) )INPUT(d.o)";
-        assert_eq!(script_inputs(script), [&b"/a.so"[..], b"b c.a", b"-lm", b"d.o"]);
-        for length in 0..script.len() {
-            assert!(script_inputs(&script[..length]).len() <= 4);
-        }
-    }
 }

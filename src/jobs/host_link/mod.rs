@@ -6,6 +6,7 @@
 mod device_code_last;
 mod inputs;
 mod relocation_range;
+mod script;
 
 use std::ffi::OsString;
 use std::fs;
@@ -15,10 +16,10 @@ use std::process::ExitStatus;
 use anyhow::Result;
 
 use self::inputs::LinkInputs;
-#[cfg(any(test, fuzzing))]
-pub use self::inputs::script_inputs;
 pub use self::relocation_range::OutOfRange;
 use self::relocation_range::RangeFindings;
+#[cfg(any(test, fuzzing))]
+pub use self::script::LinkerScript;
 use crate::io::AtPath;
 use crate::jobs::compress::{CompressionRules, compress_file};
 use crate::jobs::rewrite::Outcome;
@@ -30,7 +31,7 @@ use crate::toolchain::revised_line::RevisedLine;
 use crate::toolchain::{Caller, LinkerFamily, RealTool, WantedTool};
 
 /// LLVM reads a smaller file rather than map it.
-const MIN_MAPPED_BY_LLD: u64 = 16 << 10;
+const MIN_SIZE_MAPPED_BY_LLD: u64 = 16 << 10;
 
 /// A host link that has been planned and not yet run.
 pub struct HostLink<'a> {
@@ -125,7 +126,7 @@ fn batching(linker: &RealTool, line: &LinkLine, inputs: &LinkInputs, settings: &
     }
     let family = linker.family()?;
     let mapped = match family {
-        LinkerFamily::Lld => inputs.files.iter().filter(|file| file.size >= MIN_MAPPED_BY_LLD).count(),
+        LinkerFamily::Lld => inputs.files.iter().filter(|file| file.size >= MIN_SIZE_MAPPED_BY_LLD).count(),
         LinkerFamily::Gold | LinkerFamily::Mold => count,
         LinkerFamily::Gnu => 0,
     };

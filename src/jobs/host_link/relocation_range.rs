@@ -15,6 +15,7 @@ use object::elf::SHF_ALLOC;
 use super::device_code_last::{self, UserScripts};
 use super::inputs::{LinkInput, LinkInputs};
 use crate::base::release;
+use crate::formats::device_sections::{DeviceSection, NAMED_SECTIONS};
 use crate::formats::elf::Elf;
 use crate::formats::{ar, bitcode};
 use crate::io::{Input, quoted};
@@ -35,14 +36,11 @@ const OUT_OF_RANGE: u64 = RANGE - (16 << 20);
 const WORTH_A_SURVEY: u64 = 1 << 30;
 const WORTH_A_SURVEY_WITH_A_RUNTIME: u64 = 128 << 20;
 
-const HIP_SECTION: &str = ".hip_fatbin";
-const SYCL_SECTION_PREFIX: &str = "__CLANG_OFFLOAD_BUNDLE__sycl-";
-
 /// Why a link will probably fail in spite of us.
 pub struct OutOfRange {
     pub device_bytes: u64,
     /// What kept us from moving or shrinking the device code, as a clause.
-    pub obstacle: String,
+    pub reason: String,
 }
 
 #[derive(Default)]
@@ -61,8 +59,8 @@ pub(super) fn keep_in_range(
     revised: &mut RevisedLine,
 ) -> Result<RangeFindings> {
     let files = inputs.linked_in();
-    let least = if inputs.has_runtime { WORTH_A_SURVEY_WITH_A_RUNTIME } else { WORTH_A_SURVEY };
-    if files.iter().map(|file| file.size).sum::<u64>() < least {
+    let min_size = if inputs.may_have_device_code { WORTH_A_SURVEY_WITH_A_RUNTIME } else { WORTH_A_SURVEY };
+    if files.iter().map(|file| file.size).sum::<u64>() < min_size {
         return Ok(RangeFindings::default());
     }
     let mut survey = SizeSurvey::default();
@@ -72,7 +70,8 @@ pub(super) fn keep_in_range(
     }
 
     let scripts = UserScripts::of(line);
-    if scripts.place(&survey.sections) {
+    survey.sections.retain(|section| !scripts.place(section));
+    if survey.sections.is_empty() {
         return Ok(RangeFindings::default());
     }
     if let Some(family @ (LinkerFamily::Gnu | LinkerFamily::Lld)) = linker.family() {
@@ -88,13 +87,13 @@ pub(super) fn keep_in_range(
         Some(compression) => compress_inputs(&with_device_code, inputs, compression, revised)?,
         None => (0, Some("FATLINK_HOST_COMPRESS is 0".to_owned())),
     };
-    let obstacle = match why_plain {
+    let reason = match why_plain {
         Some(reason) => format!("{cannot_move}, nor was it compressed ({reason})"),
         None => format!("{cannot_move}, nor does it compress enough"),
     };
     let still_past = survey.loaded_bytes().saturating_sub(saved) >= OUT_OF_RANGE;
     let device_bytes = survey.device_bytes.saturating_sub(saved);
-    Ok(RangeFindings { saved_bytes: saved, out_of_range: still_past.then_some(OutOfRange { device_bytes, obstacle }) })
+    Ok(RangeFindings { saved_bytes: saved, out_of_range: still_past.then_some(OutOfRange { device_bytes, reason }) })
 }
 
 /// Puts compressed copies in place of the inputs. Returns the bytes saved, and the first reason why a file stayed
@@ -147,7 +146,7 @@ impl SizeSurvey {
         self.device_bytes.saturating_add(self.host_bytes)
     }
 
-    /// Reads section tables only. Tells whether the file has device code.
+    /// Reads section tables only. Returns whether the file has device code.
     fn add_file(&mut self, file: &LinkInput) -> bool {
         let before = self.device_bytes;
         // The linker will report a file that cannot be read.
@@ -163,9 +162,11 @@ impl SizeSurvey {
 
     fn add_object(&mut self, object: &[u8]) {
         if object.starts_with(bitcode::MAGIC) {
-            // Under LTO a bundle is a constant in the bitcode, whose string table has the section's name.
-            let has_bundle = memmem::rfind(object, HIP_SECTION.as_bytes()).is_some();
-            self.add_section(if has_bundle { HIP_SECTION.as_bytes() } else { b"" }, object.len());
+            // Under LTO device code is a constant in the bitcode, whose string table has the section's name.
+            let names = NAMED_SECTIONS.iter().map(|&(name, _)| name);
+            let mut named = names.filter(|name| memmem::rfind(object, name).is_some());
+            self.add_section(named.next().unwrap_or_default(), object.len());
+            named.for_each(|name| self.add_section(name, 0));
         } else if let Some(elf) = Elf::parse(object).ok().filter(Elf::is_relocatable) {
             let loaded = elf.sections.iter().filter(|section| section.has_flag(SHF_ALLOC));
             loaded.for_each(|section| self.add_section(section.name, section.size));
@@ -174,7 +175,7 @@ impl SizeSurvey {
     }
 
     fn add_section(&mut self, name: &[u8], size: usize) {
-        let Some(name) = str::from_utf8(name).ok().filter(|name| is_device_section(name)) else {
+        let Some(name) = str::from_utf8(name).ok().filter(|name| is_movable(name)) else {
             self.host_bytes = self.host_bytes.saturating_add(size as u64);
             return;
         };
@@ -183,8 +184,8 @@ impl SizeSurvey {
     }
 }
 
-/// The name goes into a script, so it may hold nothing that would mean something there.
-fn is_device_section(name: &str) -> bool {
-    let is_plain = |target: &str| target.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
-    name == HIP_SECTION || name.strip_prefix(SYCL_SECTION_PREFIX).is_some_and(is_plain)
+/// Whether a section holds device code. Its name goes into a script, so it may hold nothing that is syntax there.
+fn is_movable(name: &str) -> bool {
+    DeviceSection::named(name.as_bytes()).is_some()
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
 }

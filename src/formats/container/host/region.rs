@@ -8,10 +8,10 @@ use anyhow::{Context, Result, ensure};
 
 use super::openmp::{self, OpenMpRegistration};
 use crate::base::Source;
-use crate::formats::bundle;
 use crate::formats::container::code::{DeviceCode, Replacement};
 use crate::formats::container::loose::{PackedCode, RevisedRange};
-use crate::formats::container::sections::{self, HEADER_BYTES_SEARCHED, HIP_SECTION, OFFLOAD_SECTIONS};
+use crate::formats::container::sections::{self, HEADER_BYTES_SEARCHED, OFFLOAD_SECTIONS};
+use crate::formats::device_sections::DeviceSection;
 use crate::formats::edits::Edits;
 use crate::formats::elf::code_references;
 use crate::formats::elf::pointers::{self, Pointer, References};
@@ -23,15 +23,9 @@ pub const UNSTATED_FORMAT: u8 = 0;
 pub const COMPRESSED_FORMAT: u8 = 4;
 
 pub fn is_device_section(section: &Section) -> bool {
-    let is_offload_section = OFFLOAD_SECTIONS.contains(&section.name);
-    let is_named = is_offload_section || section.name == HIP_SECTION || is_named_for_entry(section);
+    let Some(kind) = DeviceSection::named(section.name) else { return false };
     // A separate debug file keeps the section's header and none of its bytes. Pruning can leave one empty.
-    is_named && section.is_in_file() || is_offload_section && section.size == 0
-}
-
-/// Whether the section is one of those that hold a single entry of a bundle, or the SYCL images for one target.
-fn is_named_for_entry(section: &Section) -> bool {
-    section.name.starts_with(bundle::MAGIC.as_bytes())
+    section.is_in_file() || kind == DeviceSection::OffloadBinaries && section.size == 0
 }
 
 /// A pointer that one of the runtime's tables holds. Any other pointer into a section keeps it from being a region.
