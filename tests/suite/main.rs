@@ -6,6 +6,7 @@ mod docs;
 mod faults;
 #[path = "../generator/mod.rs"]
 pub mod generator;
+mod harness;
 mod layers;
 mod linker;
 mod pack;

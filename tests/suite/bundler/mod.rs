@@ -1,6 +1,5 @@
 //! The bundler role, beside LLVM 19 and 22.
 
-mod cases;
 mod clang;
 mod container;
 mod large;

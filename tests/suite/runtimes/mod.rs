@@ -1,4 +1,3 @@
-//! The real HIP and SYCL runtimes judge what fatlink writes.
+//! The real SYCL runtimes load what fatlink writes. `tests/cases/runtimes` does the same for HIP.
 
-mod hip;
 mod sycl;

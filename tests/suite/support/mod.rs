@@ -1,6 +1,7 @@
 //! What every test needs: a folder to work in, the binary, and the reference tools.
 
 mod hip;
+mod inherited;
 mod scratch;
 mod sycl;
 
@@ -34,6 +35,7 @@ pub fn reference(path: &str) -> PathBuf {
 }
 
 fn installed(path: PathBuf) -> PathBuf {
+    assert!(std::env::var_os("FATLINK_QUICK_TESTS").is_none(), "a quick test needs {}", path.display());
     assert!(path.exists(), "{} is missing: run scripts/install-references", path.display());
     path
 }

@@ -6,7 +6,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
-use super::{FATLINK, IS_WINDOWS};
+use super::{FATLINK, IS_WINDOWS, inherited};
 
 pub struct Scratch(tempfile::TempDir);
 
@@ -18,6 +18,7 @@ impl Default for Scratch {
 
 impl Scratch {
     pub fn new() -> Self {
+        inherited::reset();
         Self(tempfile::Builder::new().prefix("fatlink-test-").tempdir().unwrap())
     }
 
@@ -60,14 +61,15 @@ impl Scratch {
         text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
-    /// Runs in the folder, free of the caller's settings for us, LLVM and make.
+    /// Runs in the folder, free of the caller's settings for fatlink, LLVM and make.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command.current_dir(self.root()).stdin(Stdio::null());
         for (name, _) in std::env::vars_os() {
             let text = name.to_string_lossy();
             let ours = ["FATLINK_", "OFFLOAD_BUNDLER_", "COMPRESSED_BUNDLE_", "ROCM_", "COMPILER_PATH"];
-            if ours.iter().any(|prefix| text.starts_with(prefix)) || text.ends_with("MAKEFLAGS") {
+            let is_for_tests = ["FATLINK_REFERENCES", "FATLINK_QUICK_TESTS"].contains(&&*text);
+            if ours.iter().any(|prefix| text.starts_with(prefix)) && !is_for_tests || text.ends_with("MAKEFLAGS") {
                 command.env_remove(name);
             }
         }
@@ -81,7 +83,7 @@ impl Scratch {
         command
     }
 
-    /// Runs our binary to success, and gives the most bytes that it had in memory.
+    /// Runs our binary to success, and returns its peak memory in bytes.
     pub fn peak_memory(&self, args: &str) -> u64 {
         self.command("time").words("--format=%M --output=peak").arg(FATLINK).words(args).succeeds();
         String::from_utf8(self.read("peak")).unwrap().trim().parse::<u64>().unwrap() * 1024

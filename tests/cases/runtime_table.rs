@@ -1,44 +1,41 @@
-//! Runs `hip.table`, a test for each of its sections.
+//! Runs `runtimes/hip.table`, a test for each row.
 
 use std::collections::HashMap;
 use std::path::Path;
 use std::process::Command;
 use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
+use libtest_mimic::{Failed, Trial};
+
 use crate::generator::{GFX90A, GFX1030, Library};
-use crate::support::{FATLINK, Hip, Run, Scratch, Snapshot, noise, project};
+use crate::inline_script;
+use crate::support::{Hip, Run, Scratch, Snapshot, noise, project};
 
 const KERNELS: usize = 8;
 
 /// Read when the test runs, so that a new row needs no compiler.
 fn text(name: &str) -> String {
-    std::fs::read_to_string(project("tests/suite/runtimes").join(name)).unwrap()
+    std::fs::read_to_string(project("tests/cases/runtimes").join(name)).unwrap()
 }
 
-macro_rules! sections {
-    ($($name:ident)*) => {
-        $(#[test]
-        fn $name() {
-            run_section(stringify!($name));
-        })*
-
-        #[test]
-        fn every_section_is_run() {
-            let table = text("hip.table");
-            let names: Vec<_> = table.lines().filter_map(|line| line.strip_prefix('[')?.strip_suffix(']')).collect();
-            assert_eq!(names, [$(stringify!($name)),*]);
-        }
-    };
-}
-sections!(bundler linker build host_links compress entry_ids format_3 wrapping generic_code prune unpack refusals);
-
-fn run_section(name: &str) {
+pub fn trials() -> Vec<Trial> {
+    let mut trials = vec![Trial::test("runtimes/hip/stock files", stock_files_load_completely)];
     let table = text("hip.table");
-    let lines = table.lines().skip_while(|line| *line != format!("[{name}]")).skip(1);
-    let lines =
-        lines.take_while(|line| !line.starts_with('[')).filter(|line| !line.is_empty() && !line.starts_with('#'));
-    let faults: Vec<_> = lines.flat_map(choices).flat_map(|row| faults_of(&row)).collect();
-    assert!(faults.is_empty(), "\n{}", faults.join("\n\n"));
+    let mut section = "";
+    for line in table.lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {
+        if let Some(name) = line.strip_prefix('[') {
+            section = name.trim_end_matches(']');
+            continue;
+        }
+        trials.extend(choices(line).into_iter().map(|row| {
+            let fields = Vec::from_iter(row.split_ascii_whitespace());
+            Trial::test(format!("runtimes/hip/{section}/{} {}", fields[0], fields[6..].join(" ")), move || {
+                let problems = problems_of(&row);
+                if problems.is_empty() { Ok(()) } else { Err(problems.join("\n\n").into()) }
+            })
+        }));
+    }
+    trials
 }
 
 /// A row for each choice of each `<a|b>`.
@@ -48,9 +45,9 @@ fn choices(row: &str) -> Vec<String> {
     options.split('|').flat_map(|option| choices(&format!("{before}{option}{after}"))).collect()
 }
 
-fn faults_of(row: &str) -> Vec<String> {
-    let words: Vec<_> = row.split_ascii_whitespace().collect();
-    let [gpu, stock, stored, on_6_1, on_6_3, on_7, ref command @ ..] = words[..] else { panic!("a short row: {row}") };
+fn problems_of(row: &str) -> Vec<String> {
+    let fields: Vec<_> = row.split_ascii_whitespace().collect();
+    let [gpu, stock, stored, on_6_1, on_6_3, on_7, ref command @ ..] = fields[..] else { panic!("a short row: {row}") };
     let (scratch, command) = (INPUTS.restore(), command.join(" "));
     // The command may overwrite its inputs.
     let stock = scratch.write("stock", scratch.read(stock));
@@ -59,10 +56,10 @@ fn faults_of(row: &str) -> Vec<String> {
         return vec![format!("{command}\n{outcome:?}")];
     }
 
-    let mut faults = Vec::new();
+    let mut problems = Vec::new();
     let found = how_stored(&scratch.read("out"));
     if found != stored {
-        faults.push(format!("{command}\nwrote {found}, not {stored}: {outcome:?}"));
+        problems.push(format!("{command}\nwrote {found}, not {stored}: {outcome:?}"));
     }
     for (hip, expected) in Hip::ALL.into_iter().zip([on_6_1, on_6_3, on_7]).filter(|(_, expected)| *expected != "-") {
         let after = load(hip, gpu, &scratch.path("out"));
@@ -74,14 +71,14 @@ fn faults_of(row: &str) -> Vec<String> {
         };
         if found != expected {
             let [before, after] = [load(hip, gpu, &stock), after].map(|loaded| format!("{loaded:?}"));
-            faults.push(format!("{command}\n{hip:?} on {gpu}: {found}, not {expected}\n{before:.300}\n{after:.300}"));
+            problems.push(format!("{command}\n{hip:?} on {gpu}: {found}, not {expected}\n{before:.300}\n{after:.300}"));
         }
         let verdict = scratch.fatlink("verify out --rocm").arg(hip.release()).outcome();
         if verdict.code != Some(if matches!(found, "same" | "gone") { 0 } else { 1 }) {
-            faults.push(format!("{command}\n{hip:?} on {gpu}: {found}, but verify gives {verdict:?}"));
+            problems.push(format!("{command}\n{hip:?} on {gpu}: {found}, but verify returns {verdict:?}"));
         }
     }
-    faults
+    problems
 }
 
 /// The newest form that any device code in the file has.
@@ -101,11 +98,7 @@ fn load(hip: Hip, gpu: &str, file: &Path) -> Result<Vec<String>, String> {
 }
 
 fn shell(scratch: &Scratch, script: &str) -> Command {
-    let mut bash = scratch.command("bash");
-    bash.arg("-c").arg(format!("{}\n{script}", text("prelude.sh")));
-    bash.env("FATLINK", FATLINK)
-        .env("HERE", project("tests/suite/runtimes"))
-        .env("XDG_CACHE_HOME", scratch.path("cache"));
+    let mut bash = inline_script("runtimes", scratch, script);
     for (name, hip) in [("HIP_6", Hip::V6_3), ("HIP_7", Hip::V7)] {
         bash.env(name, hip.library());
     }
@@ -124,8 +117,7 @@ static INPUTS: LazyLock<Snapshot> = LazyLock::new(|| {
 });
 
 /// Two loads that found nothing would be equal, too.
-#[test]
-fn each_runtime_finds_all_that_the_stock_files_hold() {
+fn stock_files_load_completely() -> Result<(), Failed> {
     let scratch = INPUTS.restore();
     for hip in Hip::ALL {
         for (file, images, kernels, variables) in [("gfx90a.co", 1, KERNELS, 0), ("plugin-bfd.so", 2, 4, 8)] {
@@ -135,4 +127,5 @@ fn each_runtime_finds_all_that_the_stock_files_hold() {
             assert_eq!(found, (images, kernels, variables), "{file} on {hip:?}: {lines:#?}");
         }
     }
+    Ok(())
 }

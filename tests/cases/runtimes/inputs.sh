@@ -28,10 +28,10 @@ OUT=hcc.bundle DEVICE=hip-amdgcn-amd-amdhsa-- bundle llvm22 gfx90a
 LC_ALL=C sed -i 's/hip-amdgcn/hcc-amdgcn/' hcc.bundle
 OUT=tensilelite.bundle DEVICE=hipv4-amdgcn-amd-amdhsa-unknown- bundle llvm19 gfx90a --compress
 
-hip_object 19 one one.o
-hip_object 19 two two.o
-hip_object 22 one clang-22.o
-hip_object 22 one format-3.o --offload-compress --offload-compression-level=22
+compile_kernels 19 one one.o
+compile_kernels 19 two two.o
+compile_kernels 22 one clang-22.o
+compile_kernels 22 one format-3.o --offload-compress --offload-compression-level=22
 llvm-objcopy-19 --dump-section .hip_fatbin=compiled.bundle one.o /dev/null
 llvm19 --type=o --unbundle --targets="${DEVICE}gfx90a" --input=compiled.bundle --output=compiled.co
 echo 'int hipGetFuncBySymbol(); int call(void) { return hipGetFuncBySymbol(); }' | gcc -xc -fPIC -c - -o needs-6.2.o

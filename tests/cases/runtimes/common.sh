@@ -1,12 +1,8 @@
 # shellcheck shell=bash
-# The words of `inputs.sh` and `hip.table`. HIP_6 and HIP_7 name the runtimes' libraries.
-set -euo pipefail
-LLVM=/usr/lib/llvm-22/bin
-HOST=host-x86_64-unknown-linux-gnu
-DEVICE=hipv4-amdgcn-amd-amdhsa--
+# Helpers for `inputs.sh` and `hip.table`. HIP_6 and HIP_7 name the runtimes' libraries.
+. "$(dirname "$0")/../prelude"
 OUT=out
 
-fatlink() { "$FATLINK" "$@"; }
 ours() { fatlink bundler "$@"; }
 llvm15() { /usr/lib/llvm-15/bin/clang-offload-bundler "$@"; }
 llvm19() { /usr/lib/llvm-19/bin/clang-offload-bundler "$@"; }
@@ -22,16 +18,17 @@ bundle() {
     "$1" --type=o --bundle-align=4096 --targets="$targets" "${inputs[@]}" --output="$OUT" "${@:3}"
 }
 
-# hip_object CLANG_VERSION NAME OUT FLAG...: without -cuid, a hash of the command line would be in the code.
-hip_object() {
+# compile_kernels CLANG_VERSION NAME OUT FLAG...: without -cuid, a hash of the command line would be in the code.
+compile_kernels() {
     "${UNDER[@]}" "/usr/lib/llvm-$1/bin/clang++" -x hip -O1 -fPIC -nogpuinc -nogpulib -fhip-new-launch-api -I. -cuid="$2" \
-        -mcode-object-version=5 --offload-arch=gfx90a --offload-arch=gfx1030 -DNAME="$2" -c "$HERE/kernels.hip" -o "$3" "${@:4}"
+        -mcode-object-version=5 --offload-arch=gfx90a --offload-arch=gfx1030 -DNAME="$2" \
+        -c "$PROJECT/tests/cases/runtimes/kernels.hip" -o "$3" "${@:4}"
 }
 
 # link LINKER INPUT...: links the shared library OUT.
 link() { "${UNDER[@]}" /usr/lib/llvm-19/bin/clang++ -shared -nostdlib++ -fuse-ld="$1" "${@:2}" -o "$OUT"; }
 
-# under_fatlink WORD...: `hip_object` or `link`, as a step of a build that fatlink runs.
+# under_fatlink COMMAND...: `compile_kernels` or `link`, as a step of a build that fatlink runs.
 UNDER=()
 under_fatlink() {
     local UNDER=("$FATLINK" run --)
