@@ -57,10 +57,10 @@ impl HeaderRoom {
         let waste = |room: &Self| room.evicted.iter().map(|&index| elf.sections[index].size).sum::<usize>();
         let best = |is_cramped| {
             let rooms = (1..=MAX_TABLES).flat_map(|tables| plan(tables, is_cramped));
-            rooms.min_by_key(|room| (room.misleads_patchelf(elf), waste(room))).map_or_else(|| plan(0, is_cramped), Ok)
+            rooms.min_by_key(|room| (room.evicts_dynstr(elf), waste(room))).map_or_else(|| plan(0, is_cramped), Ok)
         };
         let room = match best(false) {
-            Ok(room) if !room.misleads_patchelf(elf) => room,
+            Ok(room) if !room.evicts_dynstr(elf) => room,
             _ if elf.header.machine == elf::EM_X86_64 => best(true)?,
             room => room?,
         };
@@ -69,10 +69,11 @@ impl HeaderRoom {
         Ok(room)
     }
 
-    /// In a program at a fixed address, patchelf 0.14 takes all up to `.dynstr` for free space. Without that section it
-    /// goes on to the code, and so finds room for `.dynamic` in a read-only segment.
-    fn misleads_patchelf(&self, elf: &Elf) -> bool {
-        elf.header.kind == elf::ET_EXEC && self.evicted.iter().any(|&index| elf.sections[index].kind == elf::SHT_STRTAB)
+    /// Two tools need `.dynstr` near the start. Before the fix for glibc bug 25087, ldconfig takes its address for its
+    /// offset. In a program at a fixed address, patchelf 0.14 takes everything up to it for free space, and without it
+    /// goes on to the code and puts `.dynamic` into a read-only segment.
+    fn evicts_dynstr(&self, elf: &Elf) -> bool {
+        self.evicted.iter().any(|&index| elf.sections[index].kind == elf::SHT_STRTAB)
     }
 
     /// Of the `following` sections that are in the way, the first `most` slide and the others are evicted. Where the

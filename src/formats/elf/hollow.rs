@@ -136,8 +136,17 @@ fn split(splices: &mut Splices, index: usize) -> Result<()> {
     let (before, skipped) = (cut.start - whole.offset, cut.end - whole.offset);
     let mut hollow = Segment { flags: elf::PF_R, file_size: 0, memory_size: pages.len(), ..whole };
     hollow.advance(before);
-    segments
-        .splice(at..=at, [Segment { file_size: before, memory_size: before, ..whole }, hollow, whole.after(skipped)]);
+    let mut parts = [Segment { file_size: before, memory_size: before, ..whole }, hollow, whole.after(skipped)];
+    // valgrind drops all of a file's symbols unless a read-only mapping of the file covers the hollow segment's offset.
+    // So where the images shared a segment with code, a side that has no code stops being executable.
+    let has_code = |load: &Segment| {
+        let is_inside = |other: &Section| overlap(&other.addresses(), &load.addresses());
+        revision.sections.iter().any(|other| other.has_flag(elf::SHF_EXECINSTR) && is_inside(other))
+    };
+    if let Some(side) = [2, 0].into_iter().find(|&side| has_code(&whole) && !has_code(&parts[side])) {
+        parts[side].flags &= !elf::PF_X;
+    }
+    segments.splice(at..=at, parts);
 
     revision.sections[index].size = head_size;
     let part = |kind, offset, addresses: Range<usize>| Section {

@@ -96,7 +96,9 @@ impl<'e, 'a> Splices<'e, 'a> {
         let fixed_end = in_file.map(|range| range.end).fold(table.end, usize::max);
         let mut moving = added.to_vec();
         moving.extend(revision.in_file_order(|index, section| {
-            !section.has_flag(elf::SHF_ALLOC) && (section.offset >= fixed_end || index == elf.names_index)
+            // After patchelf and eu-strip, a section that is not loaded can start in the last bytes of a segment.
+            let is_behind = section.offset >= fixed_end || section.range().end > fixed_end;
+            !section.has_flag(elf::SHF_ALLOC) && (is_behind || index == elf.names_index)
         }));
         moving.extend(split_debug::record_old_layout(&mut revision)?);
         changes.apply(&mut revision);
