@@ -1,9 +1,11 @@
 //! Tensile's catalogues, which say what kernel solves which problem, and in which files to find it.
 //!
-//! A catalogue is one MessagePack value (`.dat`), the same deflated by zlib (`.dat.zlib`), or YAML. It names another by
-//! a `Placeholder` whose value is a file's name without its ending. The loader adds the catalogue's own ending to
-//! that, and `.co` or `.hsaco` for the code, and looks in the directory of the path that it opened.
+//! A catalogue is one MessagePack value (`.dat`), the same compressed with zlib (`.dat.zlib`) or zstd (`.dat`), or
+//! YAML. It names another by a `Placeholder` whose value is a file's name without its extension. The loader adds the
+//! catalogue's own extension to that, and `.co` or `.hsaco` for the code, and looks in the directory of the path that it
+//! opened.
 
+use std::borrow::Cow;
 use std::io::Read;
 
 use anyhow::{Context, Result, ensure};
@@ -14,24 +16,31 @@ use super::msgpack::{self, Token};
 /// All of hipBLASLt's catalogues for one GPU come to about half of this.
 pub const MAX_DECOMPRESSED_SIZE: u64 = 4 << 30;
 
-/// Shows `visit` every text in a catalogue that could be a file's name.
+/// The first bytes of a zstd frame.
+pub const ZSTD_MAGIC: [u8; 4] = zstd::zstd_safe::MAGICNUMBER.to_le_bytes();
+
+/// Returns the plain content of a catalogue or other data file, whether it is stored plain, with zlib or with zstd.
 ///
-/// Keys differ between Tensile and its forks, so no text is ruled out by its place. The kind of catalogue is told by
-/// content, since a link or a copy may have any name.
+/// The kind is told by content, since a link or a copy may have any name.
+pub fn content(file: &[u8]) -> Result<Cow<'_, [u8]>> {
+    let decoder: Box<dyn Read> = if file.starts_with(&ZSTD_MAGIC) {
+        Box::new(zstd::Decoder::with_buffer(file)?)
+    } else if is_zlib(file) {
+        Box::new(ZlibDecoder::new(file))
+    } else {
+        return Ok(Cow::Borrowed(file));
+    };
+    let mut content = Vec::new();
+    decoder.take(MAX_DECOMPRESSED_SIZE + 1).read_to_end(&mut content).context("cannot decompress it")?;
+    ensure!(content.len() as u64 <= MAX_DECOMPRESSED_SIZE, "it decompresses to over {MAX_DECOMPRESSED_SIZE} bytes");
+    Ok(Cow::Owned(content))
+}
+
+/// Calls `visit` with every string in a catalogue that could be a file's name.
+///
+/// Keys differ between Tensile and its forks, so no string is ruled out by its position.
 pub fn visit_names(catalogue: &[u8], visit: impl FnMut(&str)) -> Result<()> {
-    if !is_zlib(catalogue) {
-        return visit_plain(catalogue, visit);
-    }
-    let mut decompressed = Vec::new();
-    ZlibDecoder::new(catalogue)
-        .take(MAX_DECOMPRESSED_SIZE + 1)
-        .read_to_end(&mut decompressed)
-        .context("cannot decompress it")?;
-    ensure!(
-        decompressed.len() as u64 <= MAX_DECOMPRESSED_SIZE,
-        "it decompresses to over {MAX_DECOMPRESSED_SIZE} bytes"
-    );
-    visit_plain(&decompressed, visit)
+    visit_plain(&content(catalogue)?, visit)
 }
 
 /// Looks for a header that states deflate with a window of 32 KiB, and whose check bits are right.
@@ -54,4 +63,21 @@ fn visit_plain(catalogue: &[u8], mut visit: impl FnMut(&str)) -> Result<()> {
         catalogue.split(|byte| !is_in_name(byte)).filter(|word| !word.is_empty()).for_each(visit_text);
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_zstd_catalogue_names_the_same_files_unless_it_is_truncated() {
+        let plain = b"\x81\xa5value\xa5Other";
+        let frame = zstd::bulk::compress(plain, 3).unwrap();
+        for stored in [&plain[..], &frame] {
+            let mut names = Vec::new();
+            visit_names(stored, |name| names.push(name.to_owned())).unwrap();
+            assert_eq!(names, ["value", "Other"]);
+        }
+        assert!(content(&frame[..frame.len() - 1]).is_err());
+    }
 }
