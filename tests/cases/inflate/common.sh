@@ -47,14 +47,14 @@ registered() {
     if [[ $1 == *.so ]]; then env "LD_PRELOAD=./$1" true 2>&1; else "./$1" 2>&1; fi
 }
 
-decompressing() { says "1 file compressed" fatlink compress --self-inflating "$@"; }
+self_inflate() { says "1 file compressed" fatlink compress --self-inflating "$@"; }
 
 # round_trip FILE: it registers the same when it is self-inflating, when that is stripped, and when it is plain again.
 round_trip() {
     local expected step
     expected=$(registered "$1")
     [[ $expected == *"images, hash"* ]] || fail "the plain $1 registers: $expected"
-    for step in decompressing strip "fatlink decompress -q" decompressing; do
+    for step in self_inflate strip "fatlink decompress -q" decompressing; do
         $step "$1"
         [[ $(registered "$1") == "$expected" ]] || fail "after $step, $1 registers: $(registered "$1")"
     done

@@ -47,7 +47,9 @@ pub fn add_sections(elf: &Elf, regions: &[Region], all: &mut Surroundings) -> Re
     for (index, section) in sections {
         let is_region = regions.iter().any(|region| region.section == index);
         let is_loaded = section.is_in_file() && section.has_flag(elf::SHF_ALLOC) && !regions.is_empty();
-        let rights = elf.segment_of(section).filter(|_| is_loaded).map(|segment| elf.segments[segment].flags);
+        // In a self-inflating file, the data beside the images may no longer share the rights of code.
+        let unneeded = if section.has_flag(elf::SHF_EXECINSTR) { 0 } else { elf::PF_X };
+        let rights = elf.segment_of(section).filter(|_| is_loaded).map(|load| elf.segments[load].flags & !unneeded);
         let place = (!is_region && !may_move(section)).then_some((section.address, rights));
         let is_plain = !is_region && !holds_addresses(section);
         let content = if is_plain { bytes_around(elf.file, section.range(), &changeable) } else { Vec::new() };
