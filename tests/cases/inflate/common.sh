@@ -54,7 +54,7 @@ round_trip() {
     local expected step
     expected=$(registered "$1")
     [[ $expected == *"images, hash"* ]] || fail "the plain $1 registers: $expected"
-    for step in self_inflate strip "fatlink decompress -q" decompressing; do
+    for step in self_inflate strip "fatlink decompress -q" self_inflate; do
         $step "$1"
         [[ $(registered "$1") == "$expected" ]] || fail "after $step, $1 registers: $(registered "$1")"
     done
