@@ -140,6 +140,14 @@ fn is_generic(name: &str) -> bool {
     name.ends_with("-generic")
 }
 
+/// Returns the family of a name such as `intel_gpu_12_60_7`. Intel's driver falls back on the code for other revisions
+/// and close relatives of a GPU, so a family is wide: 12.55 to 12.57, 12.70 to 12.74, or all of architecture 20.
+fn intel_family(name: &str) -> Option<(u32, u32)> {
+    let numbers = name.strip_prefix("intel_gpu_")?.split('_').map(|number| number.parse().ok());
+    let [architecture, release, _revision] = numbers.collect::<Option<Vec<_>>>()?[..] else { return None };
+    Some((architecture, if architecture == 12 { release / 10 } else { 0 }))
+}
+
 /// A processor, and perhaps some of its settings: `gfx90a` or `gfx90a:xnack+`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Gpu {
@@ -171,7 +179,11 @@ impl fmt::Display for Gpu {
 
 impl Gpu {
     pub fn is_known(&self) -> bool {
-        Processor::named(&self.processor).is_some()
+        Processor::named(&self.processor).is_some() || self.is_intel()
+    }
+
+    pub fn is_intel(&self) -> bool {
+        intel_family(&self.processor).is_some()
     }
 
     pub fn is_generic(&self) -> bool {
@@ -180,7 +192,7 @@ impl Gpu {
 
     /// Whether this is one processor or family, rather than SPIR-V, the host or something that we cannot place.
     pub fn is_specific(&self) -> bool {
-        self.processor.starts_with("gfx") || self.processor.starts_with("sm_")
+        self.processor.starts_with("gfx") || self.processor.starts_with("sm_") || self.is_intel()
     }
 
     /// Whether both are the same processor, and neither has a setting that the other rules out.
@@ -199,6 +211,7 @@ impl Gpu {
     pub fn may_serve(&self, gpu: &Self) -> bool {
         let is_covered = match (Processor::named(&self.processor), Processor::named(&gpu.processor)) {
             _ if !self.is_specific() || self.processor == gpu.processor => true,
+            _ if self.is_intel() => intel_family(&self.processor) == intel_family(&gpu.processor),
             (Some(ours), Some(theirs)) => ours.covers(theirs),
             // A later LLVM may add a processor to a family, or a family to a generation.
             _ => self.is_generic() && gpu.processor.starts_with(self.processor.split('-').next().unwrap_or_default()),

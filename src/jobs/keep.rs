@@ -9,9 +9,13 @@ use crate::formats::container::kpack::gpu_of;
 use crate::formats::container::{CodeSpace, DeviceCode, FoundCode};
 use crate::formats::entry_id::EntryId;
 use crate::formats::gpu::Gpu;
+use crate::formats::runtime::Platform;
+use crate::io::quoted;
+use crate::tree::TreeFile;
 
+/// Code for Intel's GPUs is pruned only by a `--keep` that names one of those.
 pub fn serves_any(target: &Gpu, keep: &[Gpu]) -> bool {
-    keep.iter().any(|gpu| target.may_serve(gpu))
+    keep.iter().any(|gpu| target.may_serve(gpu)) || (target.is_intel() && !keep.iter().any(Gpu::is_intel))
 }
 
 /// Whether code for this target can go. A GPU that we do not know may be a kept one under a newer name.
@@ -33,6 +37,8 @@ pub struct PruningSummary {
     pub prunable: Vec<Gpu>,
     embedded: Vec<Gpu>,
     has_host_code: bool,
+    /// The indices of the bundles that can be pruned, each with its targets.
+    bundles: Vec<(usize, Vec<Gpu>)>,
     /// It has code that is not embedded, and none of its code runs on a kept GPU.
     pub keeps_nothing: bool,
     /// It has code, and all of it can go.
@@ -63,7 +69,12 @@ impl PruningSummary {
         let libraries = found.as_kpack().into_iter().flat_map(|archive| archive.targets_by_library());
         let kpack_libraries =
             libraries.map(|(name, ids)| (name.to_vec(), ids.into_iter().map(gpu_of).collect())).collect();
+        // An offload binary is one of several that stand for a program together, and is deleted as a whole.
+        let is_bundle =
+            |code: &DeviceCode| code.form.storage(code).is_bundle() || code.form.platform() == Platform::Sycl;
+        let bundles = found.code.iter().enumerate().filter(|(_, code)| code.pinned.is_none() && is_bundle(code));
         Self {
+            bundles: bundles.map(|(index, code)| (index, targets_of([code].into_iter()))).collect(),
             targets: targets_of(found.code.iter()),
             prunable: targets_of(found.code.iter().filter(|code| !code.is_embedded)),
             embedded: targets_of(found.code.iter().filter(|code| code.is_embedded)),
@@ -73,6 +84,12 @@ impl PruningSummary {
             is_split: found.code.iter().any(|code| code.reference.is_some()),
             ..Self::default()
         }
+    }
+
+    /// Returns the indices of the bundles that would lose all of their device code.
+    pub fn emptied_bundles(&self, keep: &[Gpu]) -> Vec<usize> {
+        let is_emptied = |targets: &[Gpu]| !targets.is_empty() && targets.iter().all(|target| is_spare(target, keep));
+        self.bundles.iter().filter(|(_, targets)| is_emptied(targets)).map(|(index, _)| *index).collect()
     }
 
     pub fn judged(self, keep: &[Gpu]) -> Self {
@@ -96,7 +113,24 @@ fn targets_of<'c, 'f: 'c>(code: impl Iterator<Item = &'c DeviceCode<'f>>) -> Vec
     ids.into_iter().map(EntryId::parse).filter(|id| !id.is_host()).map(|id| id.gpu()).collect()
 }
 
-pub fn refusal(library: &str, processors: &BTreeSet<String>) -> String {
-    let processors = processors.iter().map(String::as_str).collect::<Vec<_>>().join(", ");
-    format!("{library}: --keep would leave it with no device code (it has {processors}); nothing was changed")
+/// A library, or a directory of one, that has no code for any kept GPU.
+#[derive(Clone)]
+pub struct UnservedLibrary {
+    /// How a message names it.
+    pub name: String,
+    pub targets: BTreeSet<String>,
+}
+
+impl UnservedLibrary {
+    pub fn new(name: String, targets: &[Gpu]) -> Self {
+        Self { name, targets: targets.iter().map(Gpu::to_string).collect() }
+    }
+
+    pub fn file(file: &TreeFile, targets: &[Gpu]) -> Self {
+        Self::new(quoted(file.path()), targets)
+    }
+
+    pub fn target_list(&self) -> String {
+        Vec::from_iter(self.targets.iter().map(String::as_str)).join(", ")
+    }
 }

@@ -14,10 +14,11 @@ pub mod replace;
 pub mod verify;
 
 // The modules below are shared by several commands.
+pub mod deletion;
 pub mod examine;
+mod gpu_files;
 mod keep;
 pub mod kpack;
-mod loose_files;
 pub mod rewrite;
 pub mod runtimes;
 mod tensile;

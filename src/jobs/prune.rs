@@ -4,32 +4,29 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::slice;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
+use super::deletion::{self, DeletionRules, PruneFindings};
 use super::examine::with_all_code;
-use super::keep::{PruningSummary, is_spare, refusal, serves_any, surely_serves};
-use super::loose_files::{self, LooseFiles};
-use super::rewrite::{
-    Change, Decision, FileReport, OtherChanges, RewriteRequest, Variant, rewrite_all, rewrite_variants,
-};
-use super::{kpack, tensile};
+use super::keep::{PruningSummary, is_spare, serves_any};
+use super::rewrite::{Change, Decision, FileReport, RewriteRequest, Variant, rewrite_all, rewrite_variants};
+use super::tensile;
 use crate::base::memory::ok_unless_exhausted;
 use crate::formats::container::{DeviceCode, FoundCode};
 use crate::formats::entry_id::EntryId;
 use crate::formats::gpu::Gpu;
-use crate::io::quoted;
 use crate::tree::{Tree, TreeFile};
 
 pub struct PruneResult {
     pub reports: Vec<FileReport>,
-    /// The GPUs to keep that nothing in the files runs on.
-    pub unserved: Vec<Gpu>,
+    pub findings: PruneFindings,
 }
 
 /// `delete_files` extends what is done in a Tensile directory to every file that is nothing but other GPUs' code.
 pub fn prune(request: &RewriteRequest, keep: &[Gpu], delete_files: bool) -> Result<PruneResult> {
-    let (other_changes, unserved) = plan(request.tree, &survey(request.tree)?, keep, delete_files)?;
-    Ok(PruneResult { reports: rewrite_all(request, &Prune { keep, delete_files }, &other_changes)?, unserved })
+    let rules = DeletionRules { keep, delete_files, is_copy: request.output.is_some() };
+    let (other_changes, findings) = deletion::plan(request.tree, &survey(request.tree)?, rules)?;
+    Ok(PruneResult { reports: rewrite_all(request, &Prune { keep, delete_files }, &other_changes)?, findings })
 }
 
 /// The copy for one GPU.
@@ -57,17 +54,18 @@ pub fn prune_each(
     }
     let (mut copies, mut other_changes) = (Vec::new(), Vec::new());
     for (name, gpu) in BTreeMap::from_iter(gpus.into_iter().map(|gpu| (gpu.to_string().replace(':', "-"), gpu))) {
-        let planned = plan(tree, &contents, slice::from_ref(&gpu), delete_files).and_then(|planned| {
+        let rules = DeletionRules { keep: slice::from_ref(&gpu), delete_files, is_copy: true };
+        let planned = deletion::plan(tree, &contents, rules).and_then(|planned| {
             // The name may have come from inside a file.
             let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+-_".contains(&byte));
             ensure!(is_plain, "that is no name for a directory");
             Ok(planned)
         });
         match planned.with_context(|| format!("no copy for {}", gpu.to_string().escape_debug())) {
-            Ok((others, unserved)) => {
+            Ok((others, findings)) => {
                 // The slash makes the output a directory, even where there is only one file to put in it.
                 let output = directory.join(name + "/");
-                copies.push(PrunedCopy { gpu, output, pruned: PruneResult { reports: Vec::new(), unserved } });
+                copies.push(PrunedCopy { gpu, output, pruned: PruneResult { reports: Vec::new(), findings } });
                 other_changes.push(others);
             }
             Err(refusal) => note_refusal(refusal),
@@ -87,42 +85,6 @@ fn survey(tree: &Tree) -> Result<Vec<Option<PruningSummary>>> {
     let look =
         |file: &TreeFile| ok_unless_exhausted(with_all_code(file, |_, found| Ok(PruningSummary::unjudged(found))));
     tree.map(&|_| (), |file, _| Ok(look(file)?.and_then(|examined| examined.result))).into_iter().collect()
-}
-
-/// Gives the files to delete or edit, and the kept GPUs that nothing runs on. Refuses a `keep` that is mistyped or
-/// would empty a library.
-fn plan(
-    tree: &Tree,
-    surveyed: &[Option<PruningSummary>],
-    keep: &[Gpu],
-    delete_files: bool,
-) -> Result<(OtherChanges, Vec<Gpu>)> {
-    let contents = Vec::from_iter(surveyed.iter().map(|code| Some(code.clone()?.judged(keep))));
-    let named_for = tensile::gpus_named(tree);
-    let targets = || contents.iter().flatten().flat_map(|code| &code.targets).chain(&named_for);
-
-    let is_met = |gpu: &Gpu| targets().any(|target| target.processor == gpu.processor);
-    if let Some(gpu) = keep.iter().find(|gpu| !gpu.is_known() && !is_met(gpu)) {
-        bail!("{gpu} is not a known GPU, and none of the files has code for it");
-    }
-    let removable_archives = kpack::removable_archives(tree, &contents, keep)?;
-    for (file, code) in tree.files.iter().zip(&contents).filter(|(file, _)| !removable_archives.contains(file.path())) {
-        // In a directory, a loose code object is one of a set, with others for other GPUs.
-        let is_one_of_a_set = |code: &PruningSummary| code.is_loose && (delete_files || !file.is_named());
-        if let Some(code) = code.as_ref().filter(|code| code.keeps_nothing && !is_one_of_a_set(code)) {
-            bail!(refusal(&quoted(file.path()), &code.targets.iter().map(|gpu| gpu.processor.clone()).collect()));
-        }
-    }
-    let is_served = |gpu: &Gpu| targets().any(|target| surely_serves(target, gpu));
-    let loose = if delete_files { loose_files::survey(tree, &contents, keep) } else { LooseFiles::default() };
-    if !loose.candidates.is_empty() && !loose.is_any_borrowed && !keep.iter().any(is_served) {
-        let others = if tree.roots.len() > 1 { " with the other paths" } else { "" };
-        bail!(refusal(&(quoted(&tree.roots[0]) + others), &targets().map(|gpu| gpu.processor.clone()).collect()));
-    }
-    let unserved = keep.iter().filter(|gpu| !is_served(gpu)).cloned().collect();
-    let mut other_changes = tensile::plan(tree, &contents, keep, &loose.candidates)?;
-    other_changes.removals.extend(removable_archives);
-    Ok((other_changes, unserved))
 }
 
 struct Prune<'a> {

@@ -90,6 +90,12 @@ impl Tree {
         &self.files[..self.files.partition_point(|file| !file.is_in_wheel())]
     }
 
+    /// Every name that the walk found, without the members of wheels.
+    pub fn names_on_disk(&self) -> impl Iterator<Item = &TreeName> {
+        let files = self.files_on_disk().iter().chain(self.wheels.iter().map(|wheel| &wheel.file));
+        files.flat_map(|file| &file.names).chain(self.others.iter().map(|(name, _)| name))
+    }
+
     /// Each directory comes before those inside it.
     pub fn directories(&self) -> impl DoubleEndedIterator<Item = &TreeName> {
         self.others.iter().filter(|(_, metadata)| metadata.is_dir()).map(|(name, _)| name)

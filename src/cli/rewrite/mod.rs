@@ -1,5 +1,6 @@
 //! The commands that rewrite built files.
 
+mod prune_findings;
 mod summary;
 
 use std::path::{Path, PathBuf};
@@ -43,13 +44,13 @@ pub enum RewriteCommand {
     Prune {
         #[command(flatten)]
         rewriting: RewriteOptions,
-        /// The GPUs to keep, such as gfx90a,gfx1100 or gfx90a:xnack-. Semicolons separate them too
+        /// The GPUs to keep, such as gfx90a,gfx1100, gfx90a:xnack- or intel_gpu_12_60_7. Semicolons separate them too
         #[arg(long, required_unless_present = "each", value_name = "NAME,...", value_parser = gpu_list)]
         keep: Vec<GpuList>,
         /// Write one copy for each GPU, as in PATH/gfx942/NAME: for each that is kept, or else each in the files
         #[arg(long, requires = "output")]
         each: bool,
-        /// Outside Tensile directories too, delete the files that are nothing but code for other GPUs
+        /// Also delete other GPUs' code files, MIOpen databases and AOTriton images, and the data of libraries that serve no kept GPU
         #[arg(long)]
         delete_files: bool,
     },
@@ -200,10 +201,10 @@ impl RewriteOptions {
     }
 
     fn summary_of_pruning(&self, pruned: PruneResult, failures: &mut Failures) -> Summary {
-        for gpu in pruned.unserved {
-            failures.warn(format!("none of the files has code that runs on {gpu}"));
-        }
-        self.summary(pruned.reports, "pruned", failures)
+        prune_findings::warnings(&pruned.findings).for_each(|warning| failures.warn(warning));
+        let mut summary = self.summary(pruned.reports, "pruned", failures);
+        summary.text.insert_str(0, &prune_findings::remaining_data(&pruned.findings));
+        summary
     }
 
     fn run<T>(

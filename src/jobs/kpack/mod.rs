@@ -12,7 +12,7 @@ use memchr::memmem;
 
 use self::cache::ArchiveIndex;
 pub use self::cache::KpackCache;
-pub use self::prune::removable_archives;
+pub use self::prune::unserved_libraries;
 use crate::formats::container::kpack::{Payload, TARGET_PLACEHOLDER, gpu_of};
 use crate::formats::container::{DeviceCode, FoundCode};
 use crate::formats::gpu::Gpu;

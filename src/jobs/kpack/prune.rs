@@ -1,59 +1,72 @@
-//! Choosing the kpack archives that `prune` deletes.
+//! Finding the split libraries whose kpack archives have no code for a kept GPU.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::path::PathBuf;
+use std::collections::{BTreeMap, HashSet};
+use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
 use super::{KpackCache, SplitLibrary};
 use crate::base::memory::ok_unless_exhausted;
 use crate::formats::gpu::Gpu;
 use crate::io::quoted;
 use crate::jobs::examine::with_code;
-use crate::jobs::keep::{PruningSummary, refusal, serves_any};
-use crate::sys::files::{self, identity};
+use crate::jobs::keep::{PruningSummary, UnservedLibrary, serves_any};
+use crate::sys::files::identity;
 use crate::tree::{Tree, TreeFile};
 
-/// Returns the archives whose code is all for other GPUs, and the links to them. `contents` has one item for each of the tree's
-/// files. Refuses to take the last code of any library, whether that is among the files or not.
-pub fn removable_archives(tree: &Tree, contents: &[Option<PruningSummary>], keep: &[Gpu]) -> Result<HashSet<PathBuf>> {
-    let with_code = || tree.files.iter().zip(contents).filter_map(|(file, code)| Some((file, code.as_ref()?)));
-    let removable = Vec::from_iter(with_code().filter(|(_, code)| code.is_spare && !code.kpack_libraries.is_empty()));
+/// Returns each such library with the paths of its archives in the tree. The library itself need not be in the tree.
+/// `summaries` has one item for each of the tree's files.
+pub fn unserved_libraries<'t>(
+    tree: &'t Tree,
+    summaries: &[Option<PruningSummary>],
+    keep: &[Gpu],
+) -> Result<Vec<(UnservedLibrary, HashSet<&'t Path>)>> {
+    let files = || tree.files.iter().zip(summaries).filter_map(|(file, code)| Some((file, code.as_ref()?)));
+    let removable = Vec::from_iter(files().filter(|(_, code)| code.is_spare && !code.kpack_libraries.is_empty()));
     if removable.is_empty() {
-        return Ok(HashSet::new());
+        return Ok(Vec::new());
     }
+    let is_unserved = |targets: &[Gpu]| !targets.is_empty() && !targets.iter().any(|target| serves_any(target, keep));
+    let (mut unserved, mut already_named, cache) = (Vec::new(), HashSet::new(), KpackCache::default());
+
+    // Two installs in one tree have libraries of the same name, and each finds only its own archives.
+    for (file, _) in files().filter(|(_, code)| code.is_split) {
+        // A damaged file gets its error when it is rewritten.
+        let library = ok_unless_exhausted(with_code(file, |_, found| SplitLibrary::resolve(file, found, &cache)))?;
+        let Some(library) = library.flatten().flatten().filter(|library| is_unserved(&library.targets())) else {
+            continue;
+        };
+        let mut archives = HashSet::new();
+        for found in library.archives.iter().flatten().filter(|found| !found.payloads.is_empty()) {
+            let Some(found) = file.neighbour(&found.path)? else { continue };
+            let same = removable.iter().filter(|(archive, _)| is_same_file(archive, &found));
+            archives.extend(same.map(|(archive, _)| archive.path()));
+        }
+        already_named.extend(
+            library.keys.iter().filter_map(|(_, key)| key.split(|&byte| byte == b'#').next().map(<[u8]>::to_vec)),
+        );
+        unserved.push((UnservedLibrary::file(file, &library.targets()), archives));
+    }
+
     let mut targets: BTreeMap<&[u8], Vec<Gpu>> = BTreeMap::new();
-    for (name, gpus) in with_code().flat_map(|(_, code)| &code.kpack_libraries) {
+    for (name, gpus) in files().flat_map(|(_, code)| &code.kpack_libraries) {
         targets.entry(name).or_default().extend_from_slice(gpus);
     }
-    for (file, code) in &removable {
-        for name in code.kpack_libraries.keys() {
-            let library = format!("{}, which {} holds code of", name.escape_ascii(), quoted(file.path()));
-            ensure_served(&library, &targets[&name[..]], keep)?;
+    for (name, targets) in targets.into_iter().filter(|(_, targets)| is_unserved(targets)) {
+        let own = removable.iter().filter(|(_, code)| code.kpack_libraries.contains_key(name));
+        let mut archives = Vec::from_iter(own.map(|(archive, _)| archive.path()));
+        if already_named.contains(name) {
+            archives.retain(|path| !unserved.iter().any(|(_, named)| named.contains(path)));
+        }
+        if let Some(first) = archives.first() {
+            let name = format!("{}, which {} holds code of", name.escape_ascii(), quoted(first));
+            unserved.push((UnservedLibrary::new(name, &targets), HashSet::from_iter(archives)));
         }
     }
-    let cache = KpackCache::default();
-    // Two installs in one tree have libraries of the same name, and each finds only its own archives.
-    for (file, _) in with_code().filter(|(_, code)| code.is_split) {
-        ensure_served(&quoted(file.path()), &archived_targets(file, &cache)?, keep)?;
-    }
-
-    let on_disk = removable.iter().filter(|(file, _)| !file.is_in_wheel());
-    let files = HashSet::<_>::from_iter(on_disk.map(|(file, _)| identity(&file.metadata)));
-    let leads_to_one = |path: &PathBuf| files::metadata(path).is_ok_and(|found| files.contains(&identity(&found)));
-    let links = tree.others.iter().map(|(name, _)| &name.path).filter(|path| leads_to_one(path));
-    Ok(removable.iter().flat_map(|(file, _)| &file.names).map(|name| &name.path).chain(links).cloned().collect())
+    Ok(unserved)
 }
 
-fn ensure_served(library: &str, targets: &[Gpu], keep: &[Gpu]) -> Result<()> {
-    if !targets.is_empty() && !targets.iter().any(|target| serves_any(target, keep)) {
-        bail!(refusal(library, &BTreeSet::from_iter(targets.iter().map(|gpu| gpu.processor.clone()))));
-    }
-    Ok(())
-}
-
-/// Returns no targets for a damaged file, whose error is reported when it is rewritten.
-fn archived_targets(file: &TreeFile, cache: &KpackCache) -> Result<Vec<Gpu>> {
-    let library = ok_unless_exhausted(with_code(file, |_, found| SplitLibrary::resolve(file, found, cache)))?;
-    Ok(library.flatten().flatten().map(|library| library.targets()).unwrap_or_default())
+/// The members of a wheel share its identity.
+fn is_same_file(one: &TreeFile, other: &TreeFile) -> bool {
+    identity(&one.metadata) == identity(&other.metadata) && (!one.is_in_wheel() || one.path() == other.path())
 }

@@ -1,6 +1,6 @@
 //! `TensileManifest.txt`, which has a line for each file of a library.
 //!
-//! The lines are paths, often absolute ones on the machine that built it, so only their ends say which file is meant.
+//! The lines are paths, often absolute ones on the machine that built it, so only their ends say which file they name.
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -8,18 +8,28 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::names::{MANIFEST, file_name, gpu_of_file, library_of};
-use super::reach::LibraryFile;
 use crate::formats::gpu::Gpu;
 use crate::jobs::keep::is_spare;
+use crate::tree::TreeFile;
+
+/// A file or link that a manifest may list.
+pub struct ListedFile<'a> {
+    /// The real path.
+    pub path: &'a Path,
+    /// `None` if its contents must not change.
+    pub file: Option<&'a TreeFile>,
+    pub is_deleted: bool,
+}
 
 /// A file is known by its library and its name. It is listed twice: with the name of its directory, and without.
 type ListedFiles<'a> = HashSet<(&'a Path, Option<&'a str>, &'a str)>;
 
-/// Gives the new text of each manifest that stays and lists files that go.
-pub fn revise_all(staying: &[&LibraryFile], going: &[&LibraryFile], keep: &[Gpu]) -> Result<HashMap<PathBuf, Vec<u8>>> {
-    let [staying_files, going_files] = [staying, going].map(listed_files);
+/// Returns the new text of each remaining manifest that lists deleted files.
+pub fn revise_manifests(files: &[ListedFile], keep: &[Gpu]) -> Result<HashMap<PathBuf, Vec<u8>>> {
+    let (deleted, staying): (Vec<_>, Vec<_>) = files.iter().partition(|file| file.is_deleted);
+    let (staying_files, deleted_files) = (listed_files(&staying), listed_files(&deleted));
     let mut revised = HashMap::new();
-    let manifests = staying.iter().filter(|member| member.name() == MANIFEST);
+    let manifests = staying.iter().filter(|member| file_name(member.path) == MANIFEST);
     for (path, file) in manifests.filter_map(|member| Some((member.path, member.file?))) {
         let is_alive = |line: &&[u8]| {
             let line = String::from_utf8_lossy(line);
@@ -27,7 +37,7 @@ pub fn revise_all(staying: &[&LibraryFile], going: &[&LibraryFile], keep: &[Gpu]
             let name = uncompressed_name(parts.next().unwrap_or_default());
             let file = (library_of(path), parts.next().filter(|directory| directory.starts_with("gfx")), name);
             // An earlier run may have been stopped after it removed the file.
-            let is_gone = going_files.contains(&file) || gpu_of_file(name).is_some_and(|gpu| is_spare(&gpu, keep));
+            let is_gone = deleted_files.contains(&file) || gpu_of_file(name).is_some_and(|gpu| is_spare(&gpu, keep));
             staying_files.contains(&file) || !is_gone
         };
         let old = file.open()?;
@@ -35,7 +45,7 @@ pub fn revise_all(staying: &[&LibraryFile], going: &[&LibraryFile], keep: &[Gpu]
         let lines = lines.split_inclusive(|&byte| byte == b'\n').filter(is_alive);
         let new = Vec::from_iter([mark].into_iter().chain(lines)).concat();
         if new != *old {
-            revised.insert(path.to_owned(), new);
+            revised.extend(file.names.iter().map(|name| (name.path.clone(), new.clone())));
         }
     }
     Ok(revised)
@@ -43,8 +53,8 @@ pub fn revise_all(staying: &[&LibraryFile], going: &[&LibraryFile], keep: &[Gpu]
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
-fn listed_files<'a>(members: &[&LibraryFile<'a>]) -> ListedFiles<'a> {
-    let spellings = members.iter().flat_map(|&&LibraryFile { path, .. }| {
+fn listed_files<'a>(members: &[&ListedFile<'a>]) -> ListedFiles<'a> {
+    let spellings = members.iter().flat_map(|&&ListedFile { path, .. }| {
         let name = uncompressed_name(file_name(path));
         [None, path.parent().map(file_name)].map(|directory| (library_of(path), directory, name))
     });

@@ -11,7 +11,7 @@ pub const MANIFEST: &str = "TensileManifest.txt";
 const DATA_ENDINGS: &[&str] = &[".dat", ".dat.zlib", ".yaml"];
 const CODE_ENDINGS: &[&str] = &[".co", ".hsaco"];
 
-/// It is empty for a name that is not text, as none of Tensile's is.
+/// Returns an empty string for a name that is not UTF-8, as all of Tensile's names are.
 pub fn file_name(path: &Path) -> &str {
     path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
 }
@@ -32,6 +32,11 @@ pub fn is_catalogue(name: &str) -> bool {
 /// only the numbers that a GPU's own catalogues gave out.
 pub fn is_shared_index(name: &str) -> bool {
     stem(name).ends_with("_Mapping") && gpu_of_file(name).is_none()
+}
+
+/// Whether the loader derives this file's name from the GPU's name, so that no catalogue mentions the file.
+pub fn is_loaded_by_gpu_name(name: &str) -> bool {
+    is_code(name) && (!name.starts_with("Tensile") || (name.contains("fallback") && gpu_of_file(name).is_some()))
 }
 
 /// A name without its ending.

@@ -32,7 +32,7 @@ fn what_can_run_on_a_kept_gpu_stays() {
 }
 
 #[test]
-fn a_keep_that_would_empty_a_library_or_is_mistyped_changes_nothing() {
+fn a_keep_that_would_empty_every_library_or_is_mistyped_changes_nothing() {
     let project = Project::new((7, 0));
     let scratch = &project.scratch;
     project.link("-shared one.o two.o -o libboth.so");
@@ -40,7 +40,7 @@ fn a_keep_that_would_empty_a_library_or_is_mistyped_changes_nothing() {
     scratch.write("a.fat", &fat);
     let library = scratch.read("libboth.so");
     let refusal = "'libboth.so': --keep would leave it with no device code (it has gfx1030, gfx906, gfx90a)";
-    scratch.fatlink("prune a.fat libboth.so --keep gfx942").fails_with(refusal);
+    scratch.fatlink("prune a.fat libboth.so --keep gfx1100").fails_with(refusal);
     scratch.fatlink("prune a.fat --keep gfx90a").fails_with("'a.fat': --keep would leave it");
     scratch.fatlink("prune a.fat libboth.so --keep gfx906,gfx9oa").fails_with("gfx9oa is not a known GPU");
     assert!(scratch.read("a.fat") == fat && scratch.read("libboth.so") == library);
@@ -79,7 +79,6 @@ fn a_tensile_library_loses_the_files_of_other_gpus() {
         "notes_gfx942.txt",
         "transform.hsaco",
     ];
-    scratch.command("cp").words("-a lib copy").succeeds();
     scratch.fatlink("prune lib --keep gfx90a -o copy").succeeds();
     assert!(before.iter().all(|name| scratch.path(name).exists()));
     let report = scratch.fatlink("prune lib other --keep gfx90a").succeeds().stdout;

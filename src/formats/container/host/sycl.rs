@@ -10,18 +10,23 @@
 //!
 //! `.tgtimg` lists the images again for Intel's tools, as a pointer and a u64 size.
 
+mod ocloc;
+
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
 use zstd::zstd_safe::{CParameter, ParamSwitch};
 
+use self::ocloc::OclocMember;
 use super::region::{COMPRESSED_FORMAT, KnownPointer, PointerRole, UNSTATED_FORMAT};
 use crate::base::Source;
-use crate::formats::bundle::Bundle;
+use crate::base::memory::ok_unless_exhausted;
+use crate::formats::bundle::{Bundle, EntryRow};
 use crate::formats::compressed::{Check, SMALLEST_LEVEL};
 use crate::formats::container::code::{DeviceCode, Effort, Form, Replacement};
 use crate::formats::elf::pointers::References;
 use crate::formats::elf::{Elf, Section};
+use crate::formats::entry_id::EntryId;
 use crate::formats::runtime::{Platform, Storage};
 
 const SYCL_KIND: u8 = 4;
@@ -105,8 +110,13 @@ pub fn scan<'a>(
 ) -> Result<Vec<KnownPointer>> {
     for (range, format) in records.images {
         let stored = &elf.bytes(section)[range.clone()];
-        let id = id.to_owned();
-        let bundle = if format == COMPRESSED_FORMAT { Bundle::frame(stored, id)? } else { Bundle::single(stored, id) };
+        let mut bundle = match format {
+            COMPRESSED_FORMAT => Bundle::frame(stored, id.to_owned())?,
+            _ => Bundle::single(stored, id.to_owned()),
+        };
+        if let Some(entries) = entries_by_gpu(&bundle, id)? {
+            bundle.entries = entries;
+        }
         let mut image = DeviceCode::new(&SyclImage, section.offset + range.start, bundle);
         // The mark of a compressed image overwrites its format, and the runtime can only work out these again.
         if ![UNSTATED_FORMAT, SPIRV_FORMAT, COMPRESSED_FORMAT].contains(&format) {
@@ -116,6 +126,33 @@ pub fn scan<'a>(
         code.push(image);
     }
     Ok(records.pointers)
+}
+
+/// Returns an entry for each GPU's code, if the image is an archive made by `ocloc`.
+fn entries_by_gpu(image: &Bundle, id: &str) -> Result<Option<Vec<EntryRow>>> {
+    let id = EntryId::parse(id);
+    if id.architecture() != "spir64_gen" {
+        return Ok(None);
+    }
+    // A damaged image is reported by the commands that need its contents.
+    let content = ok_unless_exhausted(image.content(Check::Damage))?;
+    let entry = |OclocMember { range, gpu }| {
+        let id = format!("{}-spir64_gen-unknown-unknown--{}", id.kind, gpu.unwrap_or_default());
+        EntryRow { id, offset: range.start as u64, size: range.len() as u64 }
+    };
+    Ok(content.and_then(|content| ocloc::members(&content)).map(|members| members.into_iter().map(entry).collect()))
+}
+
+fn is_ocloc_archive(code: &DeviceCode) -> bool {
+    code.entries[0].offset > 0
+}
+
+/// Stores a new image as the old one was stored.
+fn stored_like(code: &DeviceCode, image: Vec<u8>, effort: Effort) -> Result<Replacement<'static>> {
+    match code.is_compressed() {
+        true => code.within_old_size(effort, |effort| frame(&image, effort)),
+        false => Replacement::plain(image),
+    }
 }
 
 struct SyclImage;
@@ -135,7 +172,10 @@ impl Form for SyclImage {
 
     fn compress<'c>(&self, code: &'c DeviceCode, effort: Effort) -> Result<Option<Replacement<'c>>> {
         let content = code.content(Check::Damage)?;
-        let image = code.payloads(&content, Effort { smallest: false, ..effort })?.remove(0);
+        let image = match is_ocloc_archive(code) {
+            true => content[..].into(),
+            false => code.payloads(&content, Effort { smallest: false, ..effort })?.remove(0),
+        };
         if image.len() < SMALLEST_COMPRESSED {
             return Ok(None);
         }
@@ -143,10 +183,22 @@ impl Form for SyclImage {
     }
 
     fn with_payloads(&self, code: &DeviceCode, new: &[&[u8]], effort: Effort) -> Result<Option<Replacement<'static>>> {
-        match code.is_compressed() {
-            true => code.within_old_size(effort, |effort| frame(new[0], effort)).map(Some),
-            false => Replacement::plain(new.concat()).map(Some),
+        let members = code.entries.iter().map(|entry| entry.offset as usize).zip(new.iter().copied());
+        let image = match is_ocloc_archive(code) {
+            true => ocloc::rebuild(&code.content(Check::Damage)?, members)?,
+            false => new.concat(),
+        };
+        stored_like(code, image, effort).map(Some)
+    }
+
+    fn subset<'c>(&self, code: &'c DeviceCode, kept: &[usize]) -> Result<Option<Replacement<'c>>> {
+        if !is_ocloc_archive(code) {
+            return Ok(None);
         }
+        let content = code.content(Check::Damage)?;
+        let kept = kept.iter().map(|&index| &code.entries[index]);
+        let image = ocloc::rebuild(&content, kept.map(|entry| (entry.offset as usize, entry.payload_in(&content))))?;
+        stored_like(code, image, Effort::default()).map(Some)
     }
 
     fn alignment(&self, is_compressed: bool) -> usize {
