@@ -1,15 +1,21 @@
 //! Builds `src/preload` twice: as the shared library that fatlink carries, and as code that fatlink itself calls.
 
 use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-const SHARED_SOURCES: [&str; 2] = ["src/preload/launch.c", "src/preload/program.c"];
+const SHARED_SOURCES: [&str; 6] = ["environment.c", "files.c", "launch.c", "memory.c", "names.c", "program.c"];
+const LIBRARY_SOURCES: [&str; 2] = ["hooks.c", "next.c"];
 
-/// The library is loaded into every process of a build, so it has no start-up code, few mappings and no libraries of
-/// its own. Its imports then carry no symbol versions, and any C library satisfies them.
-const LIBRARY_FLAGS: &str = "-shared -nostdlib -s -Os -fno-lto -fno-sanitize=all -fno-stack-protector \
-    -fno-asynchronous-unwind-tables -fvisibility=hidden -U_FORTIFY_SOURCE \
-    -Wl,-z,now,-z,norelro,-z,noseparate-code,-z,noexecstack,--hash-style=gnu,--build-id=none";
+/// The library is loaded into many processes of a build, so it has no start-up code, few mappings and no libraries of
+/// its own. Its imports then carry no symbol versions, and glibc and musl both satisfy them. A sanitizer would need its
+/// runtime in every process; the tests build the sources with sanitizers themselves.
+const LIBRARY_FLAGS: &str = "-shared -nostdlib -s -O2 -fno-lto -fno-sanitize=all -fvisibility=hidden \
+    -Wl,-z,noseparate-code,--hash-style=gnu";
+
+const HARDENING_FLAGS: &str = "-fstack-protector-strong -Wl,-z,relro,-z,now,-z,noexecstack,--build-id";
+/// Not every compiler has these for every machine.
+const OPTIONAL_HARDENING_FLAGS: [&str; 3] =
+    ["-fstack-clash-protection", "-fcf-protection", "-mbranch-protection=standard"];
 
 /// Windows gives the main thread 1 MiB of stack unless it is told otherwise. This is what Linux gives.
 const STACK_SIZE: usize = 8 << 20;
@@ -29,14 +35,20 @@ fn main() {
 }
 
 fn build_preloaded_library() {
+    let source = |name: &&str| Path::new("src/preload").join(name);
     let mut build = cc::Build::new();
-    build.std("gnu11").flag("-ffreestanding").define("_GNU_SOURCE", None);
+    // The C library's headers rule out null arguments that the kernel accepts.
+    build.std("gnu11").flags(["-ffreestanding", "-fno-delete-null-pointer-checks"]).define("_GNU_SOURCE", None);
+    for flag in OPTIONAL_HARDENING_FLAGS {
+        build.flag_if_supported(flag);
+    }
 
     let library = PathBuf::from(env::var_os("OUT_DIR").expect("Cargo sets OUT_DIR")).join("preload.so");
     let mut compiler = build.get_compiler().to_command();
-    compiler.args(LIBRARY_FLAGS.split_whitespace()).args(SHARED_SOURCES).arg("src/preload/hooks.c");
+    compiler.args(LIBRARY_FLAGS.split_whitespace()).args(HARDENING_FLAGS.split_whitespace());
+    compiler.args(SHARED_SOURCES.iter().chain(&LIBRARY_SOURCES).map(source));
     let status = compiler.arg("-o").arg(library).status().expect("cannot start the C compiler");
     assert!(status.success(), "cannot build the preloaded library");
 
-    build.files(SHARED_SOURCES).compile("fatlink_launch");
+    build.files(SHARED_SOURCES.iter().chain(&["start.c"]).map(source)).compile("fatlink_launch");
 }

@@ -1,69 +1,44 @@
-// Starts a program of the build, or fatlink in its place, with the environment that each needs.
+// Decides whether a program of the build or fatlink in its place is started, and with which environment.
 
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
-#include <stdint.h>
-#include <sys/syscall.h>
-#include <unistd.h>
+#include <sys/resource.h>
 
 #include "preload.h"
 
-extern char **environ;
-
 #define RUN_DIR "FATLINK_RUN_DIR="
+#define PRELOAD "LD_PRELOAD="
 #define LIBRARY_NAME "/fatlink-preload.so"
 #define ANY_ASAN_ORDER "verify_asan_link_order=0"
-// The cache key goes into COMPILER_PATH, where compilers take it for a directory. Nothing can exist below /dev/null.
-#define CACHE_KEY "/dev/null/fatlink-"
 
-enum { MAX_CHANGES = 6 };
+// ccache hashes the first of these variables, and sccache the second.
+#define COMPILER_PATH "COMPILER_PATH="
+#define CACHE_BUSTER "SCCACHE_C_CUSTOM_CACHE_BUSTER="
+#define KEY_PREFIX "fatlink-"
+// Compilers take the key in COMPILER_PATH for a directory. Nothing can exist below /dev/null.
+#define NO_DIRECTORY "/dev/null/"
 
-// A change to a variable that holds a list: the items that contain `stale` go, and `item` is added unless it is null.
-struct change {
-    const char *name, *stale, *item;
-};
+// The first byte of a note. toolchain/preload.rs reads them.
+enum note { NOT_FOLLOWED = 'n', LEFT_TO_BAZEL = 'b' };
 
-static bool is_separator(char letter) { return letter == ':' || letter == ' '; }
+// Linux's limit on one argument.
+enum { MAX_ARGUMENT_SIZE = 128 << 10 };
 
-// Writes the variable as "NAME=list" and returns its end, or null if the list is left empty.
-static char *put_changed(char *to, struct change change, const char *old) {
-    char *list = put(to, change.name), *end = put(list, old ? old : "");
-    for (char *first; (first = (char *)find(list, change.stale));) {
-        char *last = first + length(change.stale);
-        while (first > list && !is_separator(first[-1])) first--;
-        while (*last && !is_separator(*last)) last++;
-        if (first > list) first--;
-        else if (*last) last++;
-        end = put(first, last);
-    }
-    if (change.item) end = put(end > list ? put(end, ":") : end, change.item);
-    return end > list ? end : NULL;
+// Tells the report of `run` about a program below which calls may be missed.
+static void add_note(struct launch *launch, enum note kind) {
+    // A write past a limit on file sizes would kill the caller with SIGXFSZ.
+    uint64_t limit[2];
+    if (syscall(SYS_prlimit64, 0, RLIMIT_FSIZE, NULL, limit) < 0 || limit[0] < 1 << 30) return;
+    int file = syscall(SYS_openat, AT_FDCWD, field(launch->configuration, NOTES), O_WRONLY | O_APPEND | O_CLOEXEC);
+    if (file < 0) return;
+    launch->strings[0] = kind;
+    syscall(SYS_write, file, launch->strings, put(launch->strings + 1, launch->path) + 1 - launch->strings);
+    syscall(SYS_close, file);
 }
 
-static bool have_same_name(const char *variable, const char *other) {
-    for (; *variable && *variable == *other; variable++, other++)
-        if (*variable == '=') return true;
-    return false;
-}
-
-// Removes the variable of this name, and adds `variable` unless it is null. `envp` must have room for one more.
-static void set(char **envp, const char *name, const char *variable) {
-    char **kept = envp;
-    for (; *envp; envp++)
-        if (!have_same_name(*envp, name)) *kept++ = *envp;
-    if (variable) *kept++ = (char *)variable;
-    *kept = NULL;
-}
-
-// Puts back the settings that a program has cleared from its environment.
-static void restore_settings(char **envp, const char *configuration) {
-    set(envp, RUN_DIR, field(configuration, RUN_VARIABLE));
-    for (const char *setting = field(configuration, FIRST_SETTING); *setting; setting = field(setting, 1)) {
-        char **variable = envp;
-        while (*variable && !have_same_name(*variable, setting)) variable++;
-        if (!*variable) set(envp, setting, setting);
-    }
+// `library` is null for a program that is to run without it. Ours goes last, since some must be first.
+static void set_library(struct launch *launch, const char *library) {
+    fatlink_edit_list(launch, PRELOAD, ENDS_WITH, LIBRARY_NAME, library);
 }
 
 static uint64_t fnv_hash(const char *text) {
@@ -72,156 +47,180 @@ static uint64_t fnv_hash(const char *text) {
     return hash;
 }
 
-// Compiler caches know none of our settings, so they get a word that stands for all that may change an output.
-static void put_cache_key(char *to, const char *configuration, char *const *envp) {
-    uint64_t hash = fnv_hash(field(configuration, VERSION));
-    for (; *envp; envp++) {
-        const char *name = after(*envp, "FATLINK_");
-        if (name && !after(name, "LOG=") && !after(name, "THREADS=") && !after(*envp, RUN_DIR)) hash += fnv_hash(*envp);
+// Compiler caches know none of our settings, so they get a hash of all that may change an output.
+static void add_cache_key(struct launch *launch) {
+    uint64_t hash = fnv_hash(field(launch->configuration, VERSION));
+    for (char **variable = launch->envp; *variable; variable++) {
+        const char *name = after(*variable, "FATLINK_");
+        if (name && !starts_with_one_of(name, "LOG=\0THREADS=\0RUN_DIR=\0")) hash += fnv_hash(*variable);
     }
-    to = put(to, CACHE_KEY);
-    for (int shift = 60; shift >= 0; shift -= 4) *to++ = "0123456789abcdef"[hash >> shift & 15];
-    *to = 0;
+    char *end = put(launch->cache_key, NO_DIRECTORY KEY_PREFIX);
+    for (int shift = 60; shift >= 0; shift -= 4) *end++ = "0123456789abcdef"[hash >> shift & 15];
+    *end = 0;
+    fatlink_edit_list(launch, COMPILER_PATH, STARTS_WITH, NO_DIRECTORY KEY_PREFIX, launch->cache_key);
+    fatlink_edit_list(launch, CACHE_BUSTER, STARTS_WITH, KEY_PREFIX, launch->cache_key + length(NO_DIRECTORY));
 }
 
-static void note_unwatched(const struct call *call) {
-    int list = syscall(SYS_openat, AT_FDCWD, field(call->configuration, UNWATCHED_LIST), O_WRONLY | O_APPEND | O_CLOEXEC);
-    if (list < 0) return;
-    syscall(SYS_write, list, call->path, length(call->path) + 1);
-    syscall(SYS_close, list);
+// Starts the program as a build without fatlink would. What it then caches under the usual keys is the stock tools' work.
+static void stay_out(struct launch *launch) {
+    set_library(launch, NULL);
+    fatlink_edit_list(launch, COMPILER_PATH, IS_OR_IS_BELOW, field(launch->configuration, SHIM), NULL);
+    fatlink_edit_list(launch, COMPILER_PATH, STARTS_WITH, NO_DIRECTORY KEY_PREFIX, NULL);
+    fatlink_edit_list(launch, CACHE_BUSTER, STARTS_WITH, KEY_PREFIX, NULL);
 }
 
 // libtool records what `-print-prog-name` answers, and must not learn of a shim that goes when the run ends.
 static bool asks_for_a_path(char *const *argv) {
     for (; argv && *argv; argv++)
-        if (after(*argv, "-print-") || after(*argv, "--print-")) return true;
+        if (starts_with_one_of(*argv, "-print-\0--print-\0")) return true;
     return false;
 }
+
+static void replace_with_fatlink(struct launch *launch) {
+    const char *fatlink = field(launch->configuration, FATLINK);
+    if (!fatlink_can(launch->path, X_OK)) return;
+    if (!fatlink_can(fatlink, X_OK)) return add_note(launch, NOT_FOLLOWED);
+    char *variable = launch->free_text;
+    const char *name = launch->role == BUNDLER ? "FATLINK_INTERCEPTED_BUNDLER=" : "FATLINK_INTERCEPTED_LINKER=";
+    launch->free_text = put(put(variable, name), launch->path) + 1;
+    fatlink_set(launch, name, variable);
+    launch->replacement = fatlink;
+}
+
+static void pass_library_on(struct launch *launch) {
+    enum role role = launch->role;
+    enum loading loading = launch->loading;
+    // A static sandbox would hand LD_PRELOAD to programs that cannot reach the library.
+    bool is_safe = loading != FOREIGN && !(loading == STATIC && role == SANDBOX);
+    set_library(launch, is_safe ? field(launch->configuration, LIBRARY) : NULL);
+    if (loading == NEEDS_ASAN_FIRST) fatlink_edit_list(launch, "ASAN_OPTIONS=", STARTS_WITH, ANY_ASAN_ORDER, ANY_ASAN_ORDER);
+
+    // sccache keeps LD_PRELOAD from the compilers that its server starts, so those need the shim as static ones do.
+    bool is_unseen = loading == STATIC || loading == FOREIGN || role == SCCACHE;
+    if ((is_unseen && role != CCACHE) || loading == SET_ID || role == SANDBOX) add_note(launch, NOT_FOLLOWED);
+    if (is_unseen && (role == COMPILER || role == SCCACHE) && !asks_for_a_path(launch->argv)) {
+        const char *shim = field(launch->configuration, SHIM);
+        fatlink_edit_list(launch, COMPILER_PATH, IS_OR_IS_BELOW, shim, shim);
+    }
+    // A static program may start a cache where we do not see it.
+    if (role == CCACHE || role == SCCACHE || loading == STATIC) add_cache_key(launch);
+}
+
+static bool must_run_without_library(char *const *envp) {
+    return value_of(envp, "FATLINK_FORWARDED_TO=")       // It is the real tool, which fatlink is starting.
+           || value_of(envp, "LD_TRACE_LOADED_OBJECTS=") // ldd would list the library among a program's.
+           || value_of(envp, "SCCACHE_START_SERVER=");   // The server also compiles for clients outside this run.
+}
+
+// This is false after the run has ended, and in a sandbox that hides the run's files.
+static bool is_library_usable(const char *configuration) { return fatlink_can(field(configuration, PROBE), R_OK); }
 
 static bool is_of_this_run(const char *configuration, char *const *envp) {
     const char *directory = value_of(envp, RUN_DIR);
     return directory && equal(directory, after(field(configuration, RUN_VARIABLE), RUN_DIR));
 }
 
-bool fatlink_has_lost_us(const char *configuration, char *const *envp) {
-    const char *preloaded = value_of(envp, "LD_PRELOAD=");
-    return !preloaded || !find(preloaded, field(configuration, LIBRARY)) || !value_of(envp, RUN_DIR);
+// Whether a run inside ours has taken over. Its own library then decides.
+static bool is_of_another_run(const char *configuration, char *const *envp) {
+    const char *directory = value_of(envp, RUN_DIR);
+    return directory && !is_of_this_run(configuration, envp) && fatlink_can(directory, F_OK);
 }
 
-static bool must_run_without_us(char *const *envp) {
-    return value_of(envp, "FATLINK_FORWARDED_TO=")       // It is the real tool, which fatlink is starting.
-           || value_of(envp, "LD_TRACE_LOADED_OBJECTS=") // ldd would list us among a program's libraries.
-           || value_of(envp, "SCCACHE_START_SERVER=");   // The server also compiles for clients outside this run.
-}
+static void decide(struct launch *launch, enum launch_flags flags) {
+    enum role role = launch->role = fatlink_role(launch->path ? launch->path : "", launch->resolved, launch->argv);
+    // Bazel's keys cover only what a workspace declares, so it would serve our outputs to builds without fatlink.
+    if (role == BAZEL) {
+        stay_out(launch);
+        fatlink_set(launch, RUN_DIR, NULL);
+        if (launch->path) add_note(launch, LEFT_TO_BAZEL);
+        return;
+    }
+    if ((role == CCACHE || role == SCCACHE) && fatlink_compiles_host_code(launch->argv, launch->envp)) return stay_out(launch);
 
-// Applies the changes and starts the program. It recurses because each changed variable has to stay on the stack.
-static int start_changed(const struct call *call, const char *replacement, char **envp, const struct change *changes,
-                         int count) {
-    if (!count) return call->start(call, replacement, envp);
-    const char *old = value_of(envp, changes->name);
-    char text[length(changes->name) + (old ? length(old) : 0) + (changes->item ? length(changes->item) : 0) + 2];
-    if (changes->item || (old && find(old, changes->stale)))
-        set(envp, changes->name, put_changed(text, *changes, old) ? text : NULL);
-    return start_changed(call, replacement, envp, changes + 1, count - 1);
-}
-
-int fatlink_launch(const struct call *call) {
-    const char *configuration = call->configuration, *library = field(configuration, LIBRARY);
-    bool is_ours = is_of_this_run(configuration, call->envp);
-    const char *other_run = is_ours ? NULL : value_of(call->envp, RUN_DIR);
-    // A run inside ours has taken over, and its own library decides.
-    if (other_run && fatlink_can(other_run, F_OK)) return call->start(call, NULL, call->envp);
-
-    size_t capacity = count_of(call->envp) + MAX_CHANGES + 2;
-    for (const char *setting = field(configuration, FIRST_SETTING); *setting; setting = field(setting, 1)) capacity++;
-    char *envp[capacity], **end = envp;
-    for (char *const *variable = call->envp; variable && *variable;) *end++ = *variable++;
-    *end = NULL;
-
-    // Ours goes last in LD_PRELOAD, so that the user's libraries see each call first.
-    struct change changes[MAX_CHANGES];
-    int count = 0;
-    changes[count++] = (struct change){"LD_PRELOAD=", LIBRARY_NAME, NULL};
-    // The library is out of reach after the run has ended, in a chroot, and for another user.
-    if (must_run_without_us(envp) || !fatlink_can(library, R_OK)) return start_changed(call, NULL, envp, changes, count);
-    if (!is_ours) restore_settings(envp, configuration);
-
-    struct program program = fatlink_examine(call->path, call->argv);
-    const char *fatlink = field(configuration, FATLINK);
-    if ((program.role == BUNDLER || program.role == LINKER) && fatlink_can(call->path, X_OK) && fatlink_can(fatlink, X_OK)) {
-        char meant[sizeof "FATLINK_MEANT_BUNDLER=" + length(call->path)];
-        put(put(meant, program.role == BUNDLER ? "FATLINK_MEANT_BUNDLER=" : "FATLINK_MEANT_LINKER="), call->path);
-        set(envp, meant, meant);
-        return start_changed(call, fatlink, envp, changes, count);
+    bool is_our_tool = role == BUNDLER || role == LINKER;
+    launch->loading = launch->path && !is_our_tool ? fatlink_loading(launch) : LOADS_LIBRARY;
+    if (launch->loading == STARTS_NOTHING && !(flags & MAY_BE_REDIRECTED)) {
+        // A library that the user preloads may start programs.
+        const char *preloaded = value_of(launch->envp, PRELOAD);
+        if (!preloaded || equal(preloaded, field(launch->configuration, LIBRARY))) return set_library(launch, NULL);
     }
 
-    if (program.loading != FOREIGN) changes[0].item = library;
-    if (program.loading == WANTS_ASAN_FIRST) changes[count++] = (struct change){"ASAN_OPTIONS=", ANY_ASAN_ORDER, ANY_ASAN_ORDER};
-    // sccache keeps LD_PRELOAD from the compilers that its server starts, so those need the shim as static ones do.
-    if (program.loading == STATIC || program.loading == FOREIGN || program.role == SCCACHE) {
-        if (program.role != CCACHE) note_unwatched(call);
-        const char *shim = field(configuration, SHIM);
-        if ((program.role == COMPILER || program.role == SCCACHE) && !asks_for_a_path(call->argv))
-            changes[count++] = (struct change){"COMPILER_PATH=", shim, shim};
-    }
-    // A static program may start a cache where we do not see it. Each cache hashes one of these variables.
-    char key[sizeof CACHE_KEY + 16];
-    if (program.role == CCACHE || program.role == SCCACHE || program.loading == STATIC) {
-        put_cache_key(key, configuration, envp);
-        changes[count++] = (struct change){"COMPILER_PATH=", CACHE_KEY, key};
-        changes[count++] = (struct change){"SCCACHE_C_CUSTOM_CACHE_BUSTER=", CACHE_KEY, key};
-    }
-    return start_changed(call, NULL, envp, changes, count);
+    if (!is_of_this_run(launch->configuration, launch->envp)) fatlink_restore_settings(launch);
+    if (is_our_tool) replace_with_fatlink(launch);
+    if (launch->replacement) set_library(launch, NULL);
+    else pass_library_on(launch);
 }
 
-static int start_by_exec(const struct call *call, const char *replacement, char *const *envp) {
-    return syscall(SYS_execve, replacement ? replacement : call->path, call->argv, envp);
-}
-
-int fatlink_execve(const char *configuration, const char *path, char *const *argv, char *const *envp) {
-    return fatlink_launch(&(struct call){configuration, path, argv, envp, start_by_exec, NULL});
-}
-
-// Writes the next place in which execvp would look for `name`. `*rest` starts as null, and keeps the position.
-bool fatlink_next_on_path(const char **rest, const char *name, char *path) {
-    for (;;) {
-        const char *directory = *rest ? *rest + 1 : value_of(environ, "PATH=");
-        if (*rest && !**rest) return false;
-        if (!directory) directory = "/bin:/usr/bin";
-        for (*rest = directory; **rest && **rest != ':';) ++*rest;
-        if ((size_t)(*rest - directory) + length(name) + 2 > PATH_MAX) continue;
-        char *end = path;
-        while (directory < *rest) *end++ = *directory++;
-        put(end > path ? put(end, "/") : end, name);
-        return true;
+struct launch *fatlink_prepare(const char *configuration, int directory, const char *path, char *const *argv,
+                               char *const *envp, enum launch_flags flags) {
+    int saved_errno = errno;
+    struct launch *launch = NULL;
+    if (path && !is_of_another_run(configuration, envp))
+        launch = fatlink_allocate(sizeof *launch + fatlink_environment_size(configuration, envp));
+    if (launch) {
+        launch->configuration = configuration;
+        launch->argv = argv;
+        launch->replacement = NULL;
+        fatlink_copy_environment(launch, envp, launch + 1);
+        if (must_run_without_library(envp) || !is_library_usable(configuration)) {
+            set_library(launch, NULL);
+        } else {
+            fatlink_locate(launch, directory, path, flags & SEARCH_PATH);
+            decide(launch, flags);
+        }
+        if (!launch->is_changed && !launch->replacement) {
+            fatlink_free(launch);
+            launch = NULL;
+        }
     }
+    errno = saved_errno;
+    return launch;
 }
 
-// As execvp does, this gives the shell a file that the kernel does not recognise.
-static void exec_program_or_script(const char *configuration, const char *path, char *const *argv, char *const *envp) {
-    fatlink_execve(configuration, path, argv, envp);
-    if (errno != ENOEXEC) return;
-    size_t count = count_of(argv);
-    char *words[count + 3], **end = words;
-    *end++ = "/bin/sh";
-    *end++ = (char *)path;
-    for (size_t index = 1; index < count; index++) *end++ = argv[index];
-    *end = NULL;
-    fatlink_execve(configuration, words[0], words, envp);
+// Takes the library out of this process's own environment. Other threads may be reading that, so as in setenv, one
+// pointer is replaced and the new string is never freed.
+static void remove_library_from_environ(const char *configuration) {
+    struct launch *launch = fatlink_allocate(sizeof *launch + fatlink_environment_size(configuration, environ));
+    if (!launch) return;
+    launch->configuration = configuration;
+    fatlink_copy_environment(launch, environ, launch + 1);
+    set_library(launch, NULL);
+    const char *value = value_of(launch->envp, PRELOAD);
+    char *variable = value ? (char *)value - length(PRELOAD) : PRELOAD;
+    for (char **old = environ; *old; old++)
+        if (after(*old, PRELOAD)) __atomic_store_n(old, variable, __ATOMIC_RELEASE);
+    if (value) fatlink_keep(launch);
+    else fatlink_free(launch);
 }
 
-int fatlink_execvpe(const char *configuration, const char *name, char *const *argv, char *const *envp) {
-    if (!*name || find(name, "/") || length(name) > NAME_MAX) {
-        exec_program_or_script(configuration, name, argv, envp);
-        return -1;
+static char *put_quoted(char *to, const char *text) {
+    for (*to++ = '\''; *text; text++)
+        if (*text == '\'') to = put(to, "'\\''");
+        else *to++ = *text;
+    return put(to, "'");
+}
+
+// Returns a command that runs `command` in a second shell, which loads the library.
+static char *with_second_shell(const char *library, const char *command) {
+    char *wrapped = fatlink_allocate(4 * (length(command) + length(library)) + 100);
+    if (!wrapped) return NULL;
+    char *end = put_quoted(put(wrapped, "export LD_PRELOAD=\"${LD_PRELOAD:+$LD_PRELOAD:}\""), library);
+    end = put(put_quoted(put(end, "; exec /bin/sh -c "), command), " sh");
+    if (end - wrapped < MAX_ARGUMENT_SIZE) return wrapped;
+    fatlink_free(wrapped);
+    return NULL;
+}
+
+char *fatlink_prepare_shell(const char *configuration, const char *command) {
+    int saved_errno = errno;
+    const char *library = field(configuration, LIBRARY), *preloaded = value_of(environ, PRELOAD);
+    bool has_library = preloaded && find(preloaded, library);
+    char *wrapped = NULL;
+    if (!is_library_usable(configuration)) {
+        if (has_library) remove_library_from_environ(configuration);
+    } else if (command && !has_library && !must_run_without_library(environ) && !is_of_another_run(configuration, environ)) {
+        wrapped = with_second_shell(library, command);
     }
-    char path[PATH_MAX];
-    int failure = ENOENT;
-    for (const char *rest = NULL; fatlink_next_on_path(&rest, name, path);) {
-        if (fatlink_can(path, F_OK) || errno != ENOENT) exec_program_or_script(configuration, path, argv, envp);
-        if (errno == EACCES) failure = EACCES;
-        else if (errno != ENOENT && errno != ENOTDIR && errno != ESTALE && errno != ENODEV && errno != ETIMEDOUT) return -1;
-    }
-    errno = failure;
-    return -1;
+    errno = saved_errno;
+    return wrapped;
 }

@@ -1,159 +1,121 @@
-// Tells what a program is before it is started: by its names, and by its ELF headers.
-
-#include <errno.h>
-#include <fcntl.h>
-#include <limits.h>
-#include <link.h>
-#include <sys/syscall.h>
-#include <unistd.h>
+// Tells from a program's ELF headers what LD_PRELOAD would do to it.
 
 #include "preload.h"
 
-// The kernel's own limits on symbolic links in a path, and on scripts that are the interpreters of scripts.
-enum { MAX_LINKS = 40, MAX_INTERPRETERS = 4 };
+// The kernel's own limit on scripts that are the interpreters of scripts.
+enum { MAX_INTERPRETERS = 4 };
+
+// A program with more code is not short-lived, and may be one that makes its own system calls, as Go's do.
+enum { MAX_SIMPLE_PROGRAM_SIZE = 512 << 10 };
+
+// Linkers merge a string into any other that ends with it, so these are matched as suffixes.
+#define SUFFIX(text) {text, sizeof text - 1}
+static const struct {
+    char text[15];
+    unsigned char size;
+} LAUNCHING_IMPORTS[] = {
+    SUFFIX("execl"),   SUFFIX("execle"),  SUFFIX("execlp"),  SUFFIX("execv"),   SUFFIX("execve"),
+    SUFFIX("execvp"),  SUFFIX("execvpe"), SUFFIX("execveat"), SUFFIX("spawn"),  SUFFIX("spawnp"),
+    SUFFIX("system"),  SUFFIX("popen"),   SUFFIX("wordexp"), SUFFIX("fork"),    SUFFIX("clone"),
+    SUFFIX("syscall"), SUFFIX("dlopen"),  SUFFIX("dlmopen"), SUFFIX("dlsym"),   SUFFIX("dlvsym"),
+};
+
+// The libraries of the core utilities. They start no program unless one of the imports above asks for it.
+#define PASSIVE_LIBRARIES "libc.so\0libc.musl-\0libm.so\0libacl.so\0libattr.so\0libselinux.so\0libpcre2-8.so\0"
 
 extern const ElfW(Ehdr) __ehdr_start __attribute__((visibility("hidden")));
 
-bool fatlink_can(const char *path, int mode) { return syscall(SYS_faccessat, AT_FDCWD, path, mode) == 0; }
-
-static const char *file_name(const char *path) {
-    for (const char *letter = path; *letter; letter++)
-        if (*letter == '/') path = letter + 1;
-    return path;
-}
-
-// Whether `name` is `tool`, perhaps after a target triple and before a version: aarch64-linux-gnu-ld, ld.lld-22.
-static bool is_named(const char *name, const char *tool) {
-    for (const char *part = name; *part; part++) {
-        const char *rest = part == name || part[-1] == '-' ? after(part, tool) : NULL;
-        if (rest && rest[0] == '-' && rest[1])
-            for (rest++; *rest == '.' || (*rest >= '0' && *rest <= '9');) rest++;
-        if (rest && !*rest) return true;
+static bool has_launching_import(const char *strings, size_t size) {
+    for (size_t end = 0; end <= size; end++) {
+        if (strings[end]) continue;
+        for (size_t index = 0; index < sizeof LAUNCHING_IMPORTS / sizeof *LAUNCHING_IMPORTS; index++) {
+            size_t suffix = LAUNCHING_IMPORTS[index].size;
+            if (suffix <= end && after(strings + end - suffix, LAUNCHING_IMPORTS[index].text)) return true;
+        }
     }
     return false;
 }
 
-static bool is_linker_name(const char *name) {
-    if (is_named(name, "wasm-ld")) return false;
-    return is_named(name, "ld") || is_named(name, "ld.lld") || is_named(name, "ld.bfd") || is_named(name, "ld.gold") ||
-           is_named(name, "ld.mold");
+// Reads from the address at which the program would be loaded into `launch->strings`, and returns the number of bytes.
+static size_t read_strings(struct launch *launch, struct reader file, size_t address, size_t size) {
+    const ElfW(Phdr) *segment = (const void *)(launch->header.text + launch->header.elf.e_phoff);
+    long count = 0;
+    for (int left = launch->header.elf.e_phnum; left && !count; left--, segment++)
+        if (segment->p_type == PT_LOAD && address - segment->p_vaddr < segment->p_filesz)
+            count = fatlink_read(file, launch->strings, size, address - segment->p_vaddr + segment->p_offset);
+    if (count < 0) count = 0;
+    launch->strings[count] = 0;
+    return count;
 }
 
-static enum role role_by_name(const char *name, char *const *argv) {
-    const char *called_as = argv && argv[0] ? argv[0] : NULL;
-    const char *first = called_as && argv[1] ? argv[1] : "", *second = *first && argv[2] ? argv[2] : "";
-    if (is_named(name, "clang-offload-bundler")) return BUNDLER;
-    if (is_linker_name(name)) return LINKER;
-    // lld is four linkers in one, and mold can also run a build.
-    if (is_named(name, "lld")) {
-        bool is_for_elf = equal(first, "-flavor") ? equal(second, "gnu") : called_as && is_linker_name(file_name(called_as));
-        return is_for_elf ? LINKER : OTHER_PROGRAM;
+// Returns the first entry of the dynamic section with this tag, from `entry` on.
+static const ElfW(Dyn) *find_tag(const ElfW(Dyn) *entry, long tag) {
+    for (; entry->d_tag != DT_NULL; entry++)
+        if (entry->d_tag == tag) return entry;
+    return NULL;
+}
+
+static enum loading loading_by_imports(struct launch *launch, struct reader file, bool may_be_simple) {
+    const ElfW(Dyn) *table = find_tag(launch->dynamic, DT_STRTAB), *table_size = find_tag(launch->dynamic, DT_STRSZ);
+    const ElfW(Dyn) *needed = find_tag(launch->dynamic, DT_NEEDED);
+    if (!table || !table_size || !needed) return LOADS_LIBRARY;
+    size_t size = table_size->d_un.d_val;
+    if (may_be_simple && size <= MAX_STRING_TABLE && read_strings(launch, file, table->d_un.d_ptr, size) == size) {
+        const ElfW(Dyn) *other = needed;
+        while (other && other->d_un.d_val < size && starts_with_one_of(launch->strings + other->d_un.d_val, PASSIVE_LIBRARIES))
+            other = find_tag(other + 1, DT_NEEDED);
+        if (!other) return has_launching_import(launch->strings, size) ? LOADS_LIBRARY : STARTS_NOTHING;
     }
-    if (equal(name, "mold")) return equal(first, "-run") || equal(first, "--run") ? OTHER_PROGRAM : LINKER;
-    if (equal(name, "ccache")) return CCACHE;
-    if (equal(name, "sccache")) return SCCACHE;
-    if (find(name, "clang") || find(name, "gcc") || find(name, "++") || equal(name, "cc")) return COMPILER;
-    return OTHER_PROGRAM;
+    read_strings(launch, file, table->d_un.d_ptr + needed->d_un.d_val, 32);
+    return starts_with_one_of(launch->strings, "libasan.so\0libclang_rt.asan\0") ? NEEDS_ASAN_FIRST : LOADS_LIBRARY;
 }
 
-// Opens the file that `path` leads to, and leaves in `path` the end of its chain of links.
-static int open_following_links(char path[PATH_MAX]) {
-    for (int links = 0; links < MAX_LINKS; links++) {
-        int file = syscall(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY);
-        if (file >= 0 || errno != ELOOP) return file;
-        char target[PATH_MAX];
-        long size = syscall(SYS_readlinkat, AT_FDCWD, path, target, sizeof target - 1);
-        if (size <= 0) break;
-        target[size] = 0;
-        size_t kept = target[0] == '/' ? 0 : (size_t)(file_name(path) - path);
-        if (kept + size >= PATH_MAX) break;
-        put(path + kept, target);
-    }
-    return -1;
-}
+static enum loading loading_of_elf(struct launch *launch, struct reader file, size_t header_size) {
+    const ElfW(Ehdr) *elf = &launch->header.elf;
+    if (elf->e_ident[EI_CLASS] != __ehdr_start.e_ident[EI_CLASS] || elf->e_machine != __ehdr_start.e_machine) return FOREIGN;
+    if (header_size < sizeof *elf || elf->e_phoff > header_size || elf->e_phoff % sizeof(size_t) ||
+        elf->e_phnum * sizeof(ElfW(Phdr)) > header_size - elf->e_phoff)
+        return LOADS_LIBRARY;
 
-static long read_at(int file, void *buffer, size_t size, size_t offset) {
-#if __SIZEOF_POINTER__ == 8
-    return syscall(SYS_pread64, file, buffer, size, offset);
-#else
-    return syscall(SYS_lseek, file, offset, SEEK_SET) < 0 ? -1 : syscall(SYS_read, file, buffer, size);
-#endif
-}
-
-// Enough of a file to hold the program headers that any linker writes.
-union head {
-    ElfW(Ehdr) elf;
-    char text[2048];
-};
-
-static enum loading loading_of_elf(int file, const union head *head, size_t size) {
-    const ElfW(Ehdr) *elf = &head->elf;
-    if (elf->e_ident[EI_CLASS] != __ehdr_start.e_ident[EI_CLASS] || elf->e_machine != __ehdr_start.e_machine)
-        return FOREIGN;
-    bool is_in_head = elf->e_phoff <= size && elf->e_phnum * sizeof(ElfW(Phdr)) <= size - elf->e_phoff;
-    if (!is_in_head || elf->e_phoff % sizeof(size_t)) return LOADS_US;
-
-    const ElfW(Phdr) *segments = (const void *)(head->text + elf->e_phoff), *end = segments + elf->e_phnum;
-    ElfW(Dyn) tags[128];
-    long tag_bytes = 0;
-    bool has_loader = false;
-    for (const ElfW(Phdr) *segment = segments; segment < end; segment++) {
+    const ElfW(Phdr) *segment = (const void *)(launch->header.text + elf->e_phoff);
+    bool has_loader = false, is_small = launch->status.st_size <= MAX_SIMPLE_PROGRAM_SIZE;
+    long bytes = 0;
+    for (int left = elf->e_phnum; left; left--, segment++) {
         has_loader |= segment->p_type == PT_INTERP;
-        if (segment->p_type == PT_DYNAMIC) tag_bytes = read_at(file, tags, sizeof tags, segment->p_offset);
+        if (segment->p_type != PT_DYNAMIC) continue;
+        size_t room = sizeof launch->dynamic - sizeof *launch->dynamic;
+        is_small &= segment->p_filesz <= room;
+        bytes = fatlink_read(file, launch->dynamic, segment->p_filesz < room ? segment->p_filesz : room, segment->p_offset);
     }
-    size_t strings = 0, first_library = 0;
-    for (long index = 0; index < tag_bytes / (long)sizeof *tags && tags[index].d_tag != DT_NULL; index++) {
-        if (tags[index].d_tag == DT_STRTAB) strings = tags[index].d_un.d_ptr;
-        if (tags[index].d_tag == DT_NEEDED && !first_library) first_library = tags[index].d_un.d_val;
-        // The loader itself can be run as a program.
-        has_loader |= tags[index].d_tag == DT_SONAME;
-    }
-    if (!has_loader) return STATIC;
-
-    for (const ElfW(Phdr) *segment = segments; segment < end; segment++) {
-        if (segment->p_type != PT_LOAD || strings - segment->p_vaddr >= segment->p_filesz) continue;
-        char name[32];
-        long got = read_at(file, name, sizeof name - 1, strings - segment->p_vaddr + segment->p_offset + first_library);
-        name[got > 0 ? got : 0] = 0;
-        if (after(name, "libasan.so") || after(name, "libclang_rt.asan")) return WANTS_ASAN_FIRST;
-    }
-    return LOADS_US;
+    launch->dynamic[bytes > 0 ? bytes / sizeof *launch->dynamic : 0].d_tag = DT_NULL;
+    // The loader itself can be run as a program.
+    if (!has_loader) return find_tag(launch->dynamic, DT_SONAME) ? LOADS_LIBRARY : STATIC;
+    enum loading loading = loading_by_imports(launch, file, is_small);
+    return loading != STARTS_NOTHING && launch->status.st_mode & (S_ISUID | S_ISGID) ? SET_ID : loading;
 }
 
-// `path` becomes the end of the chain of links. What cannot be read is taken for an ordinary program.
-static enum loading loading_of(char path[PATH_MAX], bool *is_file, int interpreters) {
-    int file = open_following_links(path);
-    if (file < 0) return LOADS_US;
-    union head head;
-    long size = read_at(file, &head, sizeof head - 1, 0);
-    *is_file = size > 0;
-    head.text[size > 0 ? size : 0] = 0;
-    bool is_elf = size >= (long)sizeof(Elf32_Ehdr) && after(head.text, ELFMAG);
-    enum loading loading = is_elf ? loading_of_elf(file, &head, size) : LOADS_US;
-    syscall(SYS_close, file);
-
-    const char *line = after(head.text, "#!");
-    if (!line || interpreters == MAX_INTERPRETERS) return loading;
-    char interpreter[PATH_MAX], *end = interpreter;
-    while (*line == ' ' || *line == '\t') line++;
-    while ((unsigned char)*line > ' ') *end++ = *line++;
-    *end = 0;
-    return loading_of(interpreter, is_file, interpreters + 1);
-}
-
-struct program fatlink_examine(const char *path, char *const *argv) {
-    struct program program = {OTHER_PROGRAM, LOADS_US};
-    char resolved[PATH_MAX];
-    if (!path || length(path) >= sizeof resolved) return program;
-    put(resolved, path);
-    bool is_file = false;
-    program.loading = loading_of(resolved, &is_file, 0);
-    if (!is_file) return program;
-
-    // A link may give a tool any name, and ccache poses as compilers in that way.
-    enum role given = role_by_name(file_name(path), argv), real = role_by_name(file_name(resolved), argv);
-    program.role = given == BUNDLER || given == LINKER || real == OTHER_PROGRAM ? given : real;
+// A file that cannot be read counts as an ordinary program.
+enum loading fatlink_loading(struct launch *launch) {
     // QEMU hands its environment to a program for another machine.
-    if (after(file_name(resolved), "qemu-")) program.loading = FOREIGN;
-    return program;
+    if (after(file_name(launch->resolved), "qemu-")) return FOREIGN;
+    const char *path = launch->path;
+    for (int interpreters = 0; interpreters <= MAX_INTERPRETERS; interpreters++) {
+        struct reader file = fatlink_open(launch, path);
+        char *text = launch->header.text;
+        long size = fatlink_read(file, text, MAX_HEADER_BYTES - 1, 0);
+        text[size > 0 ? size : 0] = 0;
+        bool is_elf = size >= (long)sizeof(Elf32_Ehdr) && after(text, ELFMAG);
+        enum loading loading = is_elf ? loading_of_elf(launch, file, size) : LOADS_LIBRARY;
+        fatlink_close(file);
+
+        const char *line = after(text, "#!");
+        if (!line) return loading;
+        while (*line == ' ' || *line == '\t') line++;
+        char *end = launch->link_target;
+        while ((unsigned char)*line > ' ') *end++ = *line++;
+        *end = 0;
+        path = launch->link_target;
+        if (!fatlink_is_executable(launch, path)) break;
+    }
+    return LOADS_LIBRARY;
 }

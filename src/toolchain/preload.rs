@@ -21,12 +21,12 @@ const LIBRARY_NAME: &str = "fatlink-preload.so";
 const PLACEHOLDER: &[u8] = b"fatlink writes the configuration here";
 const CONFIGURATION_SIZE: usize = 32768;
 
-/// In a run's directory: the paths of the programs that could not load the library, each ended by a zero byte.
-pub const UNWATCHED_LIST: &str = "unwatched";
+/// The file in a run's directory to which the library appends notes: a letter, a program's path and a zero byte.
+pub const NOTES: &str = "notes";
 
-/// The variables in which the library names the file that the caller meant to run.
-const MEANT_TOOL_VARIABLES: [(&str, Role); 2] =
-    [("FATLINK_MEANT_BUNDLER", Role::Bundler), ("FATLINK_MEANT_LINKER", Role::Linker)];
+/// The variables in which the library names the file that the caller asked to run.
+const INTERCEPTED_TOOL_VARIABLES: [(&str, Role); 2] =
+    [("FATLINK_INTERCEPTED_BUNDLER", Role::Bundler), ("FATLINK_INTERCEPTED_LINKER", Role::Linker)];
 
 pub struct Preload {
     pub library: PathBuf,
@@ -39,18 +39,36 @@ impl Preload {
 
     /// Writes the library into `directory`, with the current settings in it. Fails if programs could not load it there.
     pub fn install(directory: &Path, shim: &Path, log: Option<&Path>) -> Result<Self> {
+        Self::install_at(directory, directory, LIBRARY_NAME.as_ref(), shim, log)
+    }
+
+    /// As [`Preload::install`], but the library goes beside the run's directory, and does nothing once that is gone.
+    pub fn install_beside(run_directory: &Path, shim: &Path, log: Option<&Path>) -> Result<Self> {
+        let parent = run_directory.parent().context("the run's directory has no parent")?;
+        Self::install_at(parent, run_directory, &Path::new("..").join(LIBRARY_NAME), shim, log)
+    }
+
+    /// `from_run` is the library's path relative to `run_directory`.
+    fn install_at(
+        directory: &Path,
+        run_directory: &Path,
+        from_run: &Path,
+        shim: &Path,
+        log: Option<&Path>,
+    ) -> Result<Self> {
         let mut bytes = LIBRARY.context("this system preloads no library")?.to_vec();
         let library = directory.join(LIBRARY_NAME);
         let is_special = |byte: &u8| b" :$".contains(byte);
         ensure!(!to_bytes(&library).iter().any(is_special), "LD_PRELOAD cannot hold {}", quoted(&library));
 
         let mut fields = vec![
-            assignment(RUN_DIR, directory),
+            assignment(RUN_DIR, run_directory),
             library.clone().into(),
+            run_directory.join(from_run).into(),
             identity::own_path()?.into(),
             env!("CARGO_PKG_VERSION").into(),
             shim.into(),
-            directory.join(UNWATCHED_LIST).into(),
+            run_directory.join(NOTES).into(),
         ];
         fields.extend(VARIABLES.iter().filter_map(|variable| match variable.name {
             "FATLINK_LOG" => Some(assignment(variable.name, log?)),
@@ -64,6 +82,7 @@ impl Preload {
         let mut output = Output::create_anew(&library, 0o777)?;
         output.fill(&bytes[..])?;
         output.commit()?;
+        preload::share(&library, 0o755).at(&library)?;
         preload::ensure_may_load(&library).at(&library)?;
         Ok(Self { library, configuration })
     }
@@ -80,19 +99,31 @@ impl Preload {
 /// The tool in whose place the library started us. Call this before there are threads.
 pub fn take_meant_tool() -> Option<MeantTool> {
     let (variable, role, path) =
-        MEANT_TOOL_VARIABLES.into_iter().find_map(|(name, role)| Some((name, role, env::var_os(name)?)))?;
-    // SAFETY: no other thread exists yet. The variable goes, since it is not meant for our own children.
+        INTERCEPTED_TOOL_VARIABLES.into_iter().find_map(|(name, role)| Some((name, role, env::var_os(name)?)))?;
+    // SAFETY: no other thread exists yet. The variable is removed, since our own children must not see it.
     unsafe { env::remove_var(variable) };
     // Without a slash, the path would be looked up on PATH.
     let path = if to_bytes(&path).contains(&b'/') { path.into() } else { Path::new(".").join(path) };
     Some(MeantTool { role, path, called_as: env::args_os().next() })
 }
 
-/// The programs of a run that could not load the library, in order of their paths and without repeats.
-pub fn unwatched_programs(directory: &Path) -> Vec<PathBuf> {
-    let list = fs::read(directory.join(UNWATCHED_LIST)).unwrap_or_default();
-    let paths = list.split(|&byte| byte == 0).filter(|path| !path.is_empty());
-    BTreeSet::from_iter(paths).into_iter().map(path_from_bytes).collect()
+/// The programs below which a run may have missed calls, in order of their paths and without repeats.
+#[derive(Default)]
+pub struct Notes {
+    /// Programs that cannot load the library, and sandboxes.
+    pub not_followed: Vec<PathBuf>,
+    /// Bazel and its launchers, which the library started without fatlink.
+    pub bazel: Vec<PathBuf>,
+}
+
+impl Notes {
+    pub fn read(run_directory: &Path) -> Self {
+        let file = fs::read(run_directory.join(NOTES)).unwrap_or_default();
+        let notes = BTreeSet::from_iter(file.split(|&byte| byte == 0));
+        let paths =
+            |letter| notes.iter().filter_map(|note| note.strip_prefix(&[letter])).map(path_from_bytes).collect();
+        Self { not_followed: paths(b'n'), bazel: paths(b'b') }
+    }
 }
 
 fn assignment(name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> OsString {

@@ -1,8 +1,10 @@
 //! The commands that put fatlink into a build.
 
+mod code_objects;
 mod doctor;
 mod report;
 mod run;
+mod run_directory;
 mod uncompressed;
 
 use std::ffi::OsString;

@@ -7,12 +7,14 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::uncompressed::{UncompressedCode, without_file_names};
-use crate::cli::log::{LogLine, Route, Work};
+use super::code_objects::{Destinations, PlainCodeObjects};
+use super::uncompressed::{plain_host_files, without_file_names};
+use crate::cli::log::{Route, RunLogLine, Work};
 use crate::cli::phrases::{counted, size};
 use crate::io::quoted;
 use crate::settings::Role;
 use crate::sys::conventions::shell_word;
+use crate::toolchain::preload::Notes;
 
 /// The command that the report suggests for code objects that went into no bundle.
 const COMPRESS: &str = "fatlink compress --rocm 6.2 --wrap";
@@ -28,9 +30,13 @@ pub struct BuildReport {
     native: BTreeMap<Role, CallTotals>,
     forwarded: BTreeMap<(Role, String), CallTotals>,
     saved_in_host_links: u64,
+    /// The part of `saved_in_host_links` whose files have been moved or removed since.
+    saved_in_missing_files: u64,
     saved_in_bundles: u64,
-    uncompressed: UncompressedCode,
-    pub unwatched_programs: Vec<PathBuf>,
+    /// The host files that hold plain device code, by the reason.
+    plain_files: BTreeMap<String, Vec<PathBuf>>,
+    code_objects: PlainCodeObjects,
+    pub notes: Notes,
     /// Why the library could not be preloaded, and what the user can do about it.
     pub why_not_preloaded: Option<String>,
 }
@@ -44,15 +50,26 @@ struct CallTotals {
 }
 
 impl BuildReport {
-    pub fn of(calls: &[LogLine]) -> Self {
-        let mut report = Self { uncompressed: UncompressedCode::in_build(calls), ..Self::default() };
-        for call in calls {
+    pub fn of(lines: &[RunLogLine], destinations: &Destinations) -> Self {
+        let code_objects = PlainCodeObjects::in_build(lines, destinations);
+        let calls = lines.iter().map(|line| &line.call);
+        // A file that was written several times is judged by the last call that wrote it.
+        let last_writers: BTreeMap<_, _> = (calls.clone().filter(|call| call.status == 0))
+            .flat_map(|call| call.written.iter().map(move |path| (Path::new(path), call)))
+            .collect();
+        let mut report = Self { plain_files: plain_host_files(&last_writers), code_objects, ..Self::default() };
+        for (path, call) in last_writers {
             let saved = call.input_bytes.unwrap_or(0).saturating_sub(call.output_bytes.unwrap_or(0));
             match call.work {
-                Work::HostLink => report.saved_in_host_links += saved,
+                Work::HostLink => {
+                    report.saved_in_host_links += saved;
+                    report.saved_in_missing_files += if path.exists() { 0 } else { saved };
+                }
                 Work::Bundle => report.saved_in_bundles += saved,
                 Work::Unbundle | Work::DeviceLink | Work::Other => {}
             }
+        }
+        for call in calls {
             let totals = match call.route {
                 Route::Native => report.native.entry(call.tool).or_default(),
                 Route::Forward => {
@@ -72,22 +89,24 @@ impl BuildReport {
         let native = self.native.iter().map(|(tool, totals)| totals.json(*tool, Route::Native, None));
         let forwarded =
             self.forwarded.iter().map(|((tool, why), totals)| totals.json(*tool, Route::Forward, Some(why)));
-        let UncompressedCode { code_objects, vanished_code_objects, plain_files } = &self.uncompressed;
-        let left_plain = plain_files.iter().flat_map(|(reason, files)| {
+        let PlainCodeObjects { sizes: code_objects, missing } = &self.code_objects;
+        let left_plain = self.plain_files.iter().flat_map(|(reason, files)| {
             files.iter().map(move |file| json!({"file": file.to_string_lossy(), "reason": reason}))
         });
         json!({
             "calls": Vec::from_iter(native.chain(forwarded)),
             "not_preloaded": self.why_not_preloaded,
-            "not_followed": Vec::from_iter(self.unwatched_programs.iter().map(|path| path.to_string_lossy())),
+            "not_followed": Vec::from_iter(self.notes.not_followed.iter().map(|path| path.to_string_lossy())),
+            "left_to_bazel": Vec::from_iter(self.notes.bazel.iter().map(|path| path.to_string_lossy())),
             "left_plain": Vec::from_iter(left_plain),
             "never_compressed": Vec::from_iter(code_objects.keys().map(|path| path.to_string_lossy())),
             "totals": {
                 "native": self.native_calls(),
                 "forwarded": self.forwarded_calls(),
                 "saved_in_host_links": self.saved_in_host_links,
+                "saved_in_missing_files": self.saved_in_missing_files,
                 "saved_in_bundles": self.saved_in_bundles,
-                "moved_before_bundling": vanished_code_objects,
+                "moved_before_bundling": missing,
             },
         })
     }
@@ -104,18 +123,22 @@ impl BuildReport {
     fn write_calls(&self, out: &mut fmt::Formatter) -> Result<bool, fmt::Error> {
         let (native, forwarded) = (self.native_calls(), self.forwarded_calls());
         if native + forwarded == 0 {
-            writeln!(out, "fatlink: never called: the build had nothing to bundle or link, or took it from a cache")?;
+            writeln!(
+                out,
+                "fatlink: never called. If the build did bundle or link, the calls were missed: a build server, a \
+                 sandbox or another user can go around fatlink, and `fatlink divert` reaches those"
+            )?;
             return Ok(false);
         }
         writeln!(out, "fatlink: {native} done natively, {forwarded} forwarded")?;
         for (tool, totals) in &self.native {
-            totals.write_row(out, *tool, "native")?;
+            totals.write_line(out, *tool, "native")?;
         }
-        let mut rows: Vec<_> = self.forwarded.iter().collect();
-        rows.sort_by_key(|(_, totals)| (Reverse(totals.before), Reverse(totals.calls)));
-        let (shown, rest) = rows.split_at(rows.len().min(MAX_REASONS));
+        let mut reasons: Vec<_> = self.forwarded.iter().collect();
+        reasons.sort_by_key(|(_, totals)| (Reverse(totals.before), Reverse(totals.calls)));
+        let (shown, rest) = reasons.split_at(reasons.len().min(MAX_REASONS));
         for ((tool, reason), totals) in shown {
-            totals.write_row(out, *tool, &format!("forwarded: {reason}"))?;
+            totals.write_line(out, *tool, &format!("forwarded: {reason}"))?;
         }
         if let calls @ 1.. = rest.iter().map(|(_, totals)| totals.calls).sum::<usize>() {
             writeln!(out, "{calls:>7} forwarded for other reasons, which FATLINK_LOG records")?;
@@ -123,7 +146,7 @@ impl BuildReport {
         Ok(true)
     }
 
-    fn write_blind_spots(&self, out: &mut fmt::Formatter) -> fmt::Result {
+    fn write_possible_misses(&self, out: &mut fmt::Formatter) -> fmt::Result {
         if let Some(advice) = &self.why_not_preloaded {
             writeln!(
                 out,
@@ -131,16 +154,16 @@ impl BuildReport {
                  offload driver: {advice}"
             )?;
         }
-        if !self.unwatched_programs.is_empty() {
-            let programs = some_names(&self.unwatched_programs);
+        if !self.notes.not_followed.is_empty() {
+            let programs = some_names(&self.notes.not_followed);
             writeln!(out, "fatlink: may have missed tools below programs that it cannot follow: {programs}")?;
         }
         Ok(())
     }
 
     fn write_uncompressed(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let UncompressedCode { code_objects, vanished_code_objects, plain_files } = &self.uncompressed;
-        for (reason, files) in plain_files {
+        let PlainCodeObjects { sizes: code_objects, missing } = &self.code_objects;
+        for (reason, files) in &self.plain_files {
             writeln!(out, "fatlink: {} left plain: {reason}", counted(files.len(), "file"))?;
             writeln!(out, "        {}", some_names(files))?;
         }
@@ -151,8 +174,8 @@ impl BuildReport {
                 "fatlink: kernels were linked and never compressed: {count}, {bytes}. If only HIP loads them:"
             )?;
             writeln!(out, "        {COMPRESS} {}", as_arguments(code_objects.keys()))?;
-        } else if *vanished_code_objects > 0 {
-            let count = counted(*vanished_code_objects, "code object");
+        } else if *missing > 0 {
+            let count = counted(*missing, "code object");
             writeln!(
                 out,
                 "fatlink: {count} went into no bundle before being moved or removed. If any are shipped for HIP:"
@@ -161,24 +184,25 @@ impl BuildReport {
         }
         Ok(())
     }
+
+    fn write_savings(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "fatlink: saved {} in host links", size(self.saved_in_host_links - self.saved_in_missing_files))?;
+        if self.saved_in_missing_files > 0 {
+            write!(out, ", and {} in files that were then moved or removed", size(self.saved_in_missing_files))?;
+        }
+        if self.saved_in_bundles > 0 {
+            write!(out, ". Bundles are not counted, since the stock bundler would have compressed them too")?;
+        }
+        writeln!(out)
+    }
 }
 
 impl fmt::Display for BuildReport {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let was_called = self.write_calls(out)?;
-        self.write_blind_spots(out)?;
+        self.write_possible_misses(out)?;
         self.write_uncompressed(out)?;
-        match (self.saved_in_host_links, self.saved_in_bundles) {
-            _ if !was_called => Ok(()),
-            (0, 0) => writeln!(out, "fatlink: saved 0 B"),
-            (links, bundles) => writeln!(
-                out,
-                "fatlink: saved {}: {} in host links, and {} in bundles that the build asked to have compressed",
-                size(links + bundles),
-                size(links),
-                size(bundles)
-            ),
-        }
+        if was_called { self.write_savings(out) } else { Ok(()) }
     }
 }
 
@@ -194,8 +218,8 @@ fn as_arguments<'a>(files: impl Iterator<Item = &'a PathBuf>) -> String {
         paths = paths.iter().filter_map(|path| path.parent()).collect();
     }
     let outermost = paths.iter().filter(|path| !path.ancestors().skip(1).any(|above| paths.contains(above)));
-    let words = outermost.map(|path| String::from_utf8_lossy(&shell_word(path.as_os_str())).into_owned());
-    Vec::from_iter(words).join(" ")
+    let arguments = outermost.map(|path| String::from_utf8_lossy(&shell_word(path.as_os_str())).into_owned());
+    Vec::from_iter(arguments).join(" ")
 }
 
 impl CallTotals {
@@ -207,7 +231,7 @@ impl CallTotals {
         })
     }
 
-    fn write_row(&self, out: &mut fmt::Formatter, tool: Role, route: &str) -> fmt::Result {
+    fn write_line(&self, out: &mut fmt::Formatter, tool: Role, route: &str) -> fmt::Result {
         let tool = match tool {
             Role::Bundler => "bundler",
             Role::Linker => "linker",

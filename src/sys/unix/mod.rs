@@ -3,6 +3,7 @@
 pub mod conventions;
 pub mod directory;
 pub mod files;
+mod inherited;
 pub mod memory;
 pub mod permissions;
 pub mod preload;

@@ -2,9 +2,10 @@
 
 use std::ffi::{CString, OsString, c_char, c_int};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 use std::process::{Command, ExitStatus};
-use std::{io, ptr};
+use std::{fs, io, ptr};
 
 use super::process;
 
@@ -23,6 +24,32 @@ unsafe extern "C" {
 /// Fails on a file system that is mounted `noexec`.
 pub fn ensure_may_load(library: &Path) -> io::Result<()> {
     Ok(rustix::fs::access(library, rustix::fs::Access::EXEC_OK)?)
+}
+
+/// Sets a file's permissions whatever the umask, so that a build that changes user can still use the file.
+pub fn share(path: &Path, mode: u32) -> io::Result<()> {
+    fs::set_permissions(path, fs::Permissions::from_mode(mode))
+}
+
+/// Whether the build could change to a user who cannot reach what is in `directory`.
+pub fn is_hidden_from_build(directory: &Path) -> bool {
+    let is_closed = |path: &Path| fs::metadata(path).is_ok_and(|found| found.mode() & 0o001 == 0);
+    let spellings = [std::path::absolute(directory), fs::canonicalize(directory)];
+    rustix::process::geteuid().is_root() && spellings.iter().flatten().flat_map(|path| path.ancestors()).any(is_closed)
+}
+
+pub fn is_own_directory(path: &Path) -> bool {
+    fs::symlink_metadata(path).is_ok_and(|found| found.is_dir() && found.uid() == rustix::process::geteuid().as_raw())
+}
+
+/// The values of `LD_PRELOAD` with which the running processes were started, as far as we may see them.
+pub fn preloads_in_use() -> io::Result<Vec<Vec<u8>>> {
+    let processes = fs::read_dir("/proc")?.flatten().filter(|entry| entry.file_name().as_bytes()[0].is_ascii_digit());
+    let values = processes.filter_map(|process| {
+        let environment = fs::read(process.path().join("environ")).ok()?;
+        environment.split(|&byte| byte == 0).find_map(|variable| variable.strip_prefix(b"LD_PRELOAD=")).map(Vec::from)
+    });
+    Ok(values.collect())
 }
 
 /// Runs `command` as the library would start it. `configuration` has to end with two zero bytes.
@@ -50,8 +77,8 @@ unsafe impl Send for CStrings {}
 unsafe impl Sync for CStrings {}
 
 impl CStrings {
-    fn new(words: &[OsString]) -> io::Result<Self> {
-        let strings = words.iter().map(|word| CString::new(word.as_bytes())).collect::<Result<Vec<_>, _>>()?;
+    fn new(strings: &[OsString]) -> io::Result<Self> {
+        let strings = strings.iter().map(|text| CString::new(text.as_bytes())).collect::<Result<Vec<_>, _>>()?;
         let pointers = strings.iter().map(|string| string.as_ptr()).chain([ptr::null()]).collect();
         Ok(Self { _strings: strings, pointers })
     }

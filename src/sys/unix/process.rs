@@ -12,6 +12,8 @@ use std::{env, fs, io, mem, ptr};
 use libc::{c_int, c_void};
 use rustix::process::{Resource, Rlimit, Signal, set_parent_process_death_signal, setrlimit};
 
+use super::inherited;
+
 /// The signals that one process sends another to stop or steer it.
 const RELAYED: [c_int; 7] =
     [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGALRM, libc::SIGUSR1, libc::SIGUSR2];
@@ -56,7 +58,8 @@ pub fn fits_command_line(_: &Command) -> bool {
 
 /// Replaces this process with the program where the system can, and then returns only if that fails.
 pub fn exec(command: &mut Command) -> io::Result<ExitStatus> {
-    Err(command.exec())
+    // SAFETY: the closure makes only system calls.
+    Err(unsafe { command.pre_exec(inherited::restore_ignored_signals) }.exec())
 }
 
 /// Runs `command` with our streams and open files, make's jobserver among them. Signals sent to us go to it.
@@ -75,8 +78,8 @@ pub(super) unsafe fn run_with_own_exec(
     exec: impl Fn() -> io::Error + Send + Sync + 'static,
 ) -> io::Result<ExitStatus> {
     tie_to_this_process(command);
-    // SAFETY: the caller vouches for `exec`.
-    spawn_and_relay(unsafe { command.pre_exec(move || Err(exec())) })
+    // SAFETY: the caller vouches for `exec`, and the other closure makes only system calls.
+    spawn_and_relay(unsafe { command.pre_exec(inherited::restore_closed_streams).pre_exec(move || Err(exec())) })
 }
 
 fn spawn_and_relay(command: &mut Command) -> io::Result<ExitStatus> {
@@ -153,8 +156,11 @@ pub fn shell_status(status: ExitStatus) -> u8 {
     status.code().or(status.signal().map(|signal| 128 + signal)).map_or(1, |code| code as u8)
 }
 
-/// SIGKILL cannot be relayed, so the kernel is asked to send the child one when we die.
+/// The child ignores the signals that our parent ignored. SIGKILL cannot be relayed, so the kernel is asked to send the
+/// child one when we die.
 pub fn tie_to_this_process(command: &mut Command) {
+    // SAFETY: the closure makes only system calls, which are safe between fork and exec.
+    unsafe { command.pre_exec(inherited::restore_ignored_signals) };
     // SAFETY: the closure makes one system call, which is safe between fork and exec.
     unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
 }

@@ -1,11 +1,14 @@
 //! The log of calls to the bundler and the linker: the user's `FATLINK_LOG`, and the one that `fatlink run` keeps.
 
+pub mod kernel_set;
+
 use std::fs::{File, OpenOptions};
 use std::io::Write;
 use std::path::{self, Path};
 
 use serde::{Deserialize, Serialize};
 
+use self::kernel_set::KernelSet;
 use crate::settings::{Role, Settings};
 
 /// The name of the log in a run's directory.
@@ -61,24 +64,45 @@ pub struct LogLine {
     pub left_plain: Option<String>,
 }
 
+/// One line of a run's log. A build moves and removes its files, so this also has what they held when the call ended.
+#[derive(Serialize, Deserialize)]
+pub struct RunLogLine<Call = LogLine> {
+    pub call: Call,
+    /// The code objects that the call linked, unbundled or bundled, by their absolute paths.
+    pub code_objects: Vec<(String, KernelSet)>,
+}
+
 pub fn is_kept(settings: &Settings) -> bool {
     settings.log.is_some() || settings.run_directory.is_some()
 }
 
 /// Errors are ignored. A log must not fail the build, and Tensile treats even a warning as a failure.
 pub fn add(entry: &LogLine, settings: &Settings) {
-    let Ok(line) = serde_json::to_string(entry).map(|line| line + "\n") else { return };
     if let Some(Ok(log)) = settings.log.as_ref().map(|log| OpenOptions::new().append(true).create(true).open(log)) {
-        append(log, line.as_bytes());
+        append(log, &to_line(entry));
     }
-    if let Some(directory) = &settings.run_directory {
-        add_to_run(directory, line.as_bytes());
+    if let Some(log) = settings.run_directory.as_deref().and_then(open_run_log) {
+        let paths = match entry.work {
+            Work::Bundle if entry.status == 0 => &entry.bundled[..],
+            Work::DeviceLink | Work::Unbundle if entry.status == 0 => &entry.written,
+            _ => &[],
+        };
+        let code_objects = paths.iter().filter_map(|path| Some((path.clone(), KernelSet::of_file(path.as_ref())?)));
+        append(log, &to_line(&RunLogLine { call: entry, code_objects: code_objects.collect() }));
     }
 }
 
-/// This does nothing once the run has ended, since its log is then gone.
+fn to_line(entry: &impl Serialize) -> Vec<u8> {
+    serde_json::to_string(entry).map(|line| line + "\n").unwrap_or_default().into()
+}
+
+/// Returns `None` once the run has ended, since its log is then gone.
+fn open_run_log(directory: &Path) -> Option<File> {
+    OpenOptions::new().append(true).open(directory.join(RUN_LOG)).ok()
+}
+
 pub fn add_to_run(directory: &Path, lines: &[u8]) {
-    if let Ok(log) = OpenOptions::new().append(true).open(directory.join(RUN_LOG)) {
+    if let Some(log) = open_run_log(directory) {
         append(log, lines);
     }
 }
@@ -90,8 +114,8 @@ fn append(mut log: File, lines: &[u8]) {
     let _ = log.write_all(lines);
 }
 
-/// A line that a killed call left unfinished is passed over.
-pub fn parse(log: &[u8]) -> Vec<LogLine> {
+/// A line that a killed call left unfinished is skipped.
+pub fn parse_run_log(log: &[u8]) -> Vec<RunLogLine> {
     log.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()).collect()
 }
 
