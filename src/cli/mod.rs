@@ -52,6 +52,7 @@ pub fn main() -> ExitCode {
 }
 
 fn run(invocation: &mut Invocation) -> Result<ExitCode> {
+    crate::sys::files::ensure_no_unseen_chroot()?;
     let intercepted = preload::take_meant_tool();
     let intercepted_role = intercepted.as_ref().map(|meant| meant.role);
     let settings = Settings { meant: toolchain::real_meant_tool(intercepted), ..Settings::from_env() };

@@ -9,6 +9,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Value, json};
 
 use super::phrases::{grouped, printable};
+use crate::formats::SkipReason;
 use crate::io::{is_standard_output, quoted};
 use crate::jobs::examine::Examination;
 use crate::tree::TreeFile;
@@ -85,6 +86,10 @@ impl ReportStyle {
     }
 }
 
+pub fn reason_code(reason: &SkipReason) -> Value {
+    json!(reason)["code"].take()
+}
+
 /// An array has one item on each line, which suits `grep`.
 fn json_text(json: &Value) -> String {
     match json.as_array().filter(|items| !items.is_empty()) {
@@ -159,14 +164,14 @@ pub struct UnexaminedFiles<'a> {
 }
 
 impl<'a> UnexaminedFiles<'a> {
-    pub fn note<T>(&mut self, file: &'a TreeFile, Examination { result, blind_spot }: Examination<T>) -> Option<T> {
-        let remark = match (blind_spot, &result) {
+    pub fn note<T>(&mut self, file: &'a TreeFile, Examination { result, skip_reason }: Examination<T>) -> Option<T> {
+        let remark = match (&skip_reason, &result) {
             (Some(reason), Some(_)) => Some(format!("part skipped: {reason}")),
             (Some(reason), None) => Some(format!("skipped: {reason}")),
             (None, _) => (result.is_none() && file.is_named()).then(|| NO_CODE.to_owned()),
         };
         self.remarks.extend(remark.map(|remark| (file.path(), remark)));
-        self.json.extend(blind_spot.map(|reason| json!({"file": file.path().to_string_lossy(), "reason": reason})));
+        self.json.extend(skip_reason.map(|reason| json!({"file": file.path().to_string_lossy(), "reason": reason.to_string(), "reason_code": reason_code(&reason)})));
         result
     }
 }

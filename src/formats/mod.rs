@@ -26,6 +26,7 @@ pub mod runtime;
 #[cfg(feature = "cli")]
 pub mod security_catalogue;
 pub mod self_inflating;
+mod skip_reason;
 pub mod spirv;
 #[cfg(feature = "cli")]
 pub mod wheel;
@@ -35,6 +36,8 @@ pub mod zebin;
 pub mod zip;
 
 use std::ops::Range;
+
+pub use self::skip_reason::SkipReason;
 
 pub fn overlap(a: &Range<usize>, b: &Range<usize>) -> bool {
     a.start.max(b.start) < a.end.min(b.end)

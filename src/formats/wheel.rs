@@ -7,6 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use sha2::{Digest, Sha256};
 
+use super::SkipReason;
 use super::zip::ZipMember;
 
 /// A file's hash and size, as `RECORD` spells them. Its own row has neither.
@@ -28,15 +29,15 @@ pub fn is_wheel(members: &[ZipMember]) -> bool {
     members.iter().any(|member| is_info(member, "WHEEL"))
 }
 
-/// Gives the index of `RECORD`, or why the wheel must not be changed.
-pub fn record_to_revise(members: &[ZipMember]) -> Result<usize, &'static str> {
+/// Returns the index of `RECORD`, or why the wheel must not be changed.
+pub fn record_to_revise(members: &[ZipMember]) -> Result<usize, SkipReason> {
     if members.iter().any(|member| is_info(member, "RECORD.jws") || is_info(member, "RECORD.p7s")) {
-        return Err("it is signed, and a change would break the signature");
+        return Err(SkipReason::Signed("it is signed"));
     }
     match Vec::from_iter((0..members.len()).filter(|&index| is_info(&members[index], "RECORD")))[..] {
         [only] => Ok(only),
-        [] => Err("it has no .dist-info/RECORD, so it is no wheel"),
-        _ => Err("it has several .dist-info directories, which pip refuses"),
+        [] => Err(SkipReason::InvalidWheel("it has no .dist-info/RECORD, so it is not a wheel")),
+        _ => Err(SkipReason::InvalidWheel("it has several .dist-info directories, which pip refuses")),
     }
 }
 
@@ -66,7 +67,7 @@ impl WheelRecord {
         })
     }
 
-    /// Gives the text for exactly these files. They keep their order, and those that had no row come last.
+    /// Returns the text for exactly these files. They keep their order, and those that had no row come last.
     pub fn revised(&self, mut files: Vec<(&str, &Fingerprint)>) -> Result<Vec<u8>> {
         files.sort_by_key(|(name, _)| self.rows.get(*name).map_or(usize::MAX, |&(line, _)| line));
         let terminator = if self.has_crlf { csv::Terminator::CRLF } else { csv::Terminator::Any(b'\n') };

@@ -30,7 +30,7 @@ fn pruned(old: &FoundCode, stays: impl Fn(&str) -> bool) -> Result<(Vec<u8>, Vec
     let mut replacements = Vec::new();
     for code in &old.code {
         let kept = Vec::from_iter(code.ids().enumerate().filter(|(_, id)| stays(id)).map(|(index, _)| index));
-        let changes = |code: &DeviceCode| code.pinned.is_none() && kept.len() < code.entries.len();
+        let changes = |code: &DeviceCode| code.read_only.is_none() && kept.len() < code.entries.len();
         replacements.push(if changes(code) { code.form.subset(code, &kept)? } else { None });
     }
     replaced(old, replacements)
@@ -83,7 +83,7 @@ mod tests {
             let new = container::find(&new_file).unwrap();
             new.ensure_made_from(&old, &expectations).unwrap();
             for (index, (before, after)) in old.code.iter().zip(&new.code).enumerate() {
-                prop_assert_eq!(&after.pinned, &None);
+                prop_assert_eq!(&after.read_only, &None);
                 prop_assert!(after.stored == make(index).map_or(before.stored.to_vec(), |code| bundle_of(&code, compress)));
             }
         }
@@ -100,7 +100,7 @@ mod tests {
                 let new = container::find(&new_file).unwrap();
                 new.ensure_made_from(&old, &expectations).unwrap();
                 prop_assert_eq!(images(&new), Vec::from_iter(images(&old).into_iter().filter(|(id, _)| !id.ends_with(gpu))));
-                prop_assert!(new.code.len() + 1 == old.code.len() && new.code.iter().all(|code| code.pinned.is_none()));
+                prop_assert!(new.code.len() + 1 == old.code.len() && new.code.iter().all(|code| code.read_only.is_none()));
                 drop((old, new));
                 file = new_file;
             }

@@ -13,7 +13,7 @@ pub fn embedded(bytes: &[u8]) {
     let object = object_with(bytes);
     let found = container::find(&object).unwrap().embedded().unwrap();
     assert!(found.code.is_sorted_by(|a, b| a.range().end <= b.offset));
-    assert!(found.code.iter().all(|code| code.pinned.is_some() && object[code.range()] == *code.stored));
+    assert!(found.code.iter().all(|code| code.read_only.is_some() && object[code.range()] == *code.stored));
 }
 
 fn object_with(data: &[u8]) -> Vec<u8> {

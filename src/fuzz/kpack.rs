@@ -14,7 +14,7 @@ pub fn kpack(file: &[u8]) {
     }
     for compress in [true, false] {
         let replacements = Vec::from_iter(old.code.iter().map(|code| match compress {
-            _ if code.pinned.is_some() => None,
+            _ if code.read_only.is_some() => None,
             true => code.form.compress(code, Effort::default()).ok()?,
             false => code.form.decompress(code).ok(),
         }));

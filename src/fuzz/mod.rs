@@ -96,14 +96,14 @@ pub fn host(file: &[u8]) {
     }
 }
 
-/// Replaces each piece of code that is not pinned with a bundle of the payload that `make` gives for its index.
+/// Replaces each bundle that is not read-only with a bundle of the payload that `make` gives for its index.
 fn rewritten(
     old: &FoundCode,
     make: impl Fn(usize) -> Option<Vec<u8>>,
     compress: bool,
 ) -> Result<(Vec<u8>, Vec<Option<Expected>>)> {
     let replacements = Vec::from_iter(old.code.iter().enumerate().map(|(index, code)| {
-        let payload = make(index).filter(|_| code.pinned.is_none())?;
+        let payload = make(index).filter(|_| code.read_only.is_none())?;
         let (plain, stored) = (bundle_of(&payload, false), bundle_of(&payload, compress));
         if compress { Replacement::compressed(stored, &plain) } else { Replacement::plain(plain) }.ok()
     }));

@@ -119,7 +119,7 @@ proptest! {
         let new = container::find(&new_file).unwrap();
         new.ensure_made_from(&old, &expectations).unwrap();
         for (index, (before, after)) in old.code.iter().zip(&new.code).enumerate() {
-            prop_assert!(after.pinned.is_none() && after.stored == make(index).map_or(before.stored.to_vec(), |code| bundle_of(&code, compress)));
+            prop_assert!(after.read_only.is_none() && after.stored == make(index).map_or(before.stored.to_vec(), |code| bundle_of(&code, compress)));
         }
     }
 }

@@ -12,7 +12,7 @@ use anyhow::Result;
 use super::cleanup::{Cleanup, uninterrupted};
 use super::error::{AtPath, at_path};
 use super::input::Input;
-use super::replace::{directory_of, hidden_names, replace_with_links};
+use super::replace::{directory_of, hidden_names, replace_and_confirm};
 use crate::base::Sink;
 use crate::base::release;
 use crate::base::{STEP, Source};
@@ -162,22 +162,23 @@ impl Output {
 
     /// Puts the finished file in place.
     pub fn commit(self) -> Result<()> {
-        self.commit_with_links(&[])
+        self.commit_with_links(&[], |_| Ok(()))
     }
 
     /// As [`Output::commit`], and `links` become further names of the file. Either all names change or none does.
-    pub fn commit_with_links(mut self, links: &[PathBuf]) -> Result<()> {
+    /// Where the file system can still put the old file back, `confirm` is given its hidden name, and may refuse.
+    pub fn commit_with_links(mut self, links: &[PathBuf], confirm: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
         let names = |target: &PathBuf| [std::slice::from_ref(target), links].concat();
         match &self.commit_step {
             CommitStep::Link { target } => {
-                return replace_with_links(&names(target), |name| files::name_file(&self.file, name));
+                return replace_and_confirm(&names(target), |name| files::name_file(&self.file, name), confirm);
             }
             // Some of these file systems have no hard links either.
             CommitStep::Rename { draft, target, removal } if links.is_empty() => {
                 uninterrupted(|| files::rename(draft, target).map(|()| removal.cancel()))
             }
             CommitStep::Rename { draft, target, .. } => {
-                return replace_with_links(&names(target), |name| fs::hard_link(draft, name));
+                return replace_and_confirm(&names(target), |name| fs::hard_link(draft, name), confirm);
             }
             CommitStep::CopyToDevice => {
                 self.file.rewind().and_then(|()| io::copy(&mut self.file, &mut open_device(&self.path)?)).map(drop)

@@ -14,6 +14,16 @@ use crate::sys::files;
 /// `link` makes a hard or symbolic link at a path that is free. Afterwards each of `names` is such a link.
 /// After an error, each is as it was. A directory is never replaced.
 pub fn replace_with_links(names: &[impl AsRef<Path>], link: impl Fn(&Path) -> io::Result<()>) -> Result<()> {
+    replace_and_confirm(names, link, |_| Ok(()))
+}
+
+/// As [`replace_with_links`]. Where the old file can be put back, `confirm` is given its hidden name once nobody can
+/// reach it by the old ones, and can still undo the replacement by failing.
+pub(super) fn replace_and_confirm(
+    names: &[impl AsRef<Path>],
+    link: impl Fn(&Path) -> io::Result<()>,
+    confirm: impl FnOnce(&Path) -> Result<()>,
+) -> Result<()> {
     match names {
         [] => return Ok(()),
         [name] => match link(name.as_ref()) {
@@ -31,13 +41,12 @@ pub fn replace_with_links(names: &[impl AsRef<Path>], link: impl Fn(&Path) -> io
             }
             drafts.push((hidden_names().make_in(directory_of(name), &link).at(name)?.into_temp_path(), name));
         }
+        let put_back = |count: usize| drafts[..count].iter().for_each(|(old, name)| _ = fs::rename(old, name));
         for (done, (draft, name)) in drafts.iter().enumerate() {
-            if let Err(error) = swap(draft, name) {
-                drafts[..done].iter().for_each(|(old, name)| _ = fs::rename(old, name));
-                return Err(error).at(name);
-            }
+            swap(draft, name).inspect_err(|_| put_back(done)).at(name)?;
         }
-        Ok(())
+        let can_put_back = drafts.iter().all(|(old, _)| old.exists());
+        if can_put_back { confirm(&drafts[0].0).inspect_err(|_| put_back(drafts.len())) } else { Ok(()) }
     })
 }
 

@@ -1,16 +1,21 @@
 //! `compress`: which device code may be compressed for the runtimes that will load it.
 
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
+use std::sync::Mutex;
 
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
 
-use super::rewrite::{self, Change, Decision, Destination, FileReport, OtherChanges, Outcome, RewriteRequest};
+use super::rewrite::{Destination, FileReport, FileRewrite, Outcome, RewriteRequest, rewrite_all};
 use super::runtimes::{FileRuntimes, Runtimes};
-use super::tensile;
+use super::{examine, self_inflating, tensile};
 use crate::base::Source;
+use crate::base::threads::lock;
+use crate::formats::SkipReason;
 use crate::formats::compressed::{Check, Format};
 use crate::formats::container::{CodeSpace, DeviceCode, Effort, FoundCode, Replacement};
 use crate::formats::runtime::{Platform, Storage, Support, Verdict};
+use crate::io::Input;
 use crate::settings::Settings;
 use crate::tree::TreeFile;
 
@@ -32,18 +37,49 @@ impl CompressionRules {
     }
 }
 
-pub fn compress(request: &RewriteRequest, compression: &CompressionRules) -> Result<Vec<FileReport>> {
+/// What the new files cost each process that loads them.
+#[derive(Clone, Copy, Default)]
+pub struct LoadCosts {
+    /// The bytes that ROCm 6 will decompress whenever a program starts, in the files that it may load.
+    pub decompressed_at_start: u64,
+    /// The bytes of images that self-inflating files decompress into private memory.
+    pub private_memory: u64,
+}
+
+pub fn compress(request: &RewriteRequest, rules: &CompressionRules) -> Result<(Vec<FileReport>, LoadCosts)> {
     let (is_conversion, directories) = (is_conversion(request), tensile::directories(request.tree));
-    let may_wrap = |file: &TreeFile| (is_conversion && !file.is_in_wheel()) || tensile::lies_in(file, &directories);
-    rewrite::rewrite_all(request, &Compress { compression, may_wrap: &may_wrap }, &OtherChanges::default())
+    let costs_by_file = Mutex::new(HashMap::new());
+    let reports = rewrite_all(request, &HashSet::new(), &|rewrite| {
+        let file = rewrite.file;
+        let wraps = rules.wrap || (is_conversion && !file.is_in_wheel()) || tensile::lies_in(file, &directories);
+        let note_costs = |costs| _ = lock(&costs_by_file).insert(file.path().to_owned(), costs);
+        rewrite.with_code(|input, found| {
+            FileCompression::new(rewrite, found, rules, wraps)?.write(input, found, note_costs)
+        })
+    })?;
+    let (costs_by_file, mut total) = (lock(&costs_by_file), LoadCosts::default());
+    let files = reports.iter().flat_map(FileReport::files);
+    let rewritten = files.filter(|file| matches!(file.result, Ok(Outcome::Rewritten { .. })));
+    for costs in rewritten.filter_map(|file| costs_by_file.get(&file.path)) {
+        total.decompressed_at_start += costs.decompressed_at_start;
+        total.private_memory += costs.private_memory;
+    }
+    Ok((reports, total))
 }
 
 /// Compresses a file that was just built, under every rule of `fatlink compress`. A copy is written only if the
 /// outcome is [`Outcome::Rewritten`].
-pub fn compress_file(path: &Path, copy: Option<&Path>, compression: &CompressionRules) -> Result<Outcome> {
-    let destination = copy.map_or(Destination::InPlace { sync: false }, Destination::Copy);
-    let change = Compress { compression, may_wrap: &|_| false };
-    rewrite::rewrite(&TreeFile::at(path)?, &change, destination, &|_| ()).map(|result| result.outcome)
+pub fn compress_file(path: &Path, copy: Option<&Path>, rules: &CompressionRules) -> Result<Outcome> {
+    let (file, destination) =
+        (TreeFile::at(path)?, copy.map_or(Destination::InPlace { sync: false }, Destination::Copy));
+    let (outcome, _) = FileRewrite::new(&file, destination).run(|rewrite| {
+        // Searching a large program for embedded code would only slow the link down.
+        let outcome = examine::with_code(&file, |input, found| {
+            FileCompression::new(rewrite, found, rules, false)?.write(input, found, drop)
+        });
+        Ok(outcome?.unwrap_or(Outcome::NoDeviceCode))
+    })?;
+    Ok(outcome)
 }
 
 /// Whether the user named one file and the file to make of it. The original then stays for whatever reads it as ELF.
@@ -52,123 +88,100 @@ fn is_conversion(RewriteRequest { tree, output, .. }: &RewriteRequest) -> bool {
     matches!(&tree.roots[..], [only] if !only.is_dir()) && output.is_some_and(|output| !names_a_directory(output))
 }
 
-struct Compress<'a> {
-    compression: &'a CompressionRules,
-    /// Whether a file's bare code object is known to be read by HIP alone, so that it needs no `--wrap`.
-    may_wrap: &'a (dyn Fn(&TreeFile) -> bool + Sync),
-}
-
-struct CompressionSummary {
+struct FileCompression<'a> {
+    rewrite: &'a FileRewrite<'a>,
+    rules: &'a CompressionRules,
     runtimes: FileRuntimes,
+    /// Whether a bare code object may go into a bundle: the user asked for that, or only HIP is known to read it.
     wraps: bool,
-    code_space: CodeSpace,
 }
 
-impl Change for Compress<'_> {
-    type FileSummary = CompressionSummary;
-
-    fn summarise(&self, file: &TreeFile, found: &FoundCode) -> Result<CompressionSummary> {
-        let wraps = self.compression.wrap || (self.may_wrap)(file);
-        Ok(CompressionSummary {
-            runtimes: self.compression.runtimes.of_file(found)?,
-            wraps,
-            code_space: found.code_space(),
-        })
+impl<'a> FileCompression<'a> {
+    fn new(rewrite: &'a FileRewrite, found: &FoundCode, rules: &'a CompressionRules, wraps: bool) -> Result<Self> {
+        Ok(Self { rewrite, rules, runtimes: rules.runtimes.of_file(found)?, wraps })
     }
 
-    fn decide_cheaply(&self, summary: &CompressionSummary, code: &DeviceCode) -> Option<Decision<'static>> {
-        match self.compression.effort.strip_debug {
-            false if code.form.is_in_stream() => Some(Decision::Keep),
-            false if self.streams(code) => code.stream_obstacle.as_deref().map(|why| Decision::Decline(why.to_owned())),
-            true => code.pinned.clone().map(Decision::Decline),
-            false => self.why_not_compress(summary, code),
-        }
-    }
+    fn write(&self, input: &Input, found: &FoundCode, note_costs: impl FnOnce(LoadCosts)) -> Result<Outcome> {
+        let mut new = self.rewrite.replace_code(found, |code| self.replacement(code))?;
+        let replaced = Vec::from_iter(found.code.iter().zip(&new.expected).filter_map(|(code, new)| new.map(|_| code)));
+        // Code may have lost its DWARF and still be plain.
+        new.skip_reason = new.skip_reason.or_else(|| replaced.iter().find_map(|code| self.compresses(code).err()));
+        let private_memory =
+            if self.rules.self_inflating { self_inflating::add_stream(input, found, &mut new)? } else { 0 };
+        let is_no_smaller = new.bytes.as_ref().is_some_and(|bytes| bytes.size() >= input.size());
+        ensure!(!is_no_smaller || replaced.iter().any(|code| self.is_worth_growth(code)), SkipReason::NotSmaller);
 
-    fn apply<'c>(&self, summary: &CompressionSummary, code: &'c DeviceCode) -> Result<Decision<'c>> {
-        if self.streams(code) {
-            return Replacement::in_stream(code).map(Decision::Replace);
-        }
-        if self.compression.effort.strip_debug {
-            let why_not = self.why_not_compress(summary, code);
-            if (why_not.is_some() || code.is_compressed()) && code.has_debug_info()? {
-                return self.strip(code, why_not);
-            } else if let Some(decision) = why_not {
-                return Ok(decision);
-            }
-        }
-        let Some(new) = code.form.compress(code, self.compression.effort)? else { return Ok(Decision::Keep) };
-        Ok(if new.bytes.size() < code.stored.size() || needs_repair(code, &summary.runtimes) {
-            Decision::Replace(new)
-        } else if code.is_compressed() {
-            Decision::Keep
-        } else {
-            Decision::Decline("its device code does not compress".to_owned())
-        })
-    }
-
-    fn is_worth_growth(&self, summary: &CompressionSummary, code: &DeviceCode) -> bool {
-        needs_repair(code, &summary.runtimes)
-            || (self.compression.effort.strip_debug && code.has_debug_info().is_ok_and(|has_any| has_any))
-    }
-
-    fn takes_private_memory(&self, code: &DeviceCode) -> bool {
-        self.streams(code)
-    }
-
-    fn inflated_at_start(&self, summary: &CompressionSummary, code: &DeviceCode, is_replaced: bool) -> u64 {
+        let compressed =
+            found.code.iter().zip(&new.expected).filter(|(code, new)| new.is_some() || code.is_compressed());
         // A bundle file is decompressed only when a program asks for it.
-        let is_registered = summary.code_space != CodeSpace::WholeFile && code.form.storage(code).is_bundle();
-        let is_decompressed = (is_replaced || code.is_compressed()) && summary.runtimes.of(code).may_inflate_at_start();
-        if is_registered && is_decompressed { code.raw_size } else { 0 }
-    }
-}
-
-impl Compress<'_> {
-    fn streams(&self, code: &DeviceCode) -> bool {
-        self.compression.self_inflating && code.form.platform() == Platform::Sycl
+        let registered = compressed.map(|(code, _)| code).filter(|_| found.code_space() != CodeSpace::WholeFile);
+        let at_start = registered
+            .filter(|code| code.form.storage(code).is_bundle() && self.runtimes.of(code).may_inflate_at_start());
+        note_costs(LoadCosts { decompressed_at_start: at_start.map(|code| code.raw_size).sum(), private_memory });
+        self.rewrite.write_code(input, found, new)
     }
 
-    fn why_not_compress(
-        &self,
-        CompressionSummary { runtimes, wraps, .. }: &CompressionSummary,
-        code: &DeviceCode,
-    ) -> Option<Decision<'static>> {
-        let needs_repair = needs_repair(code, runtimes);
-        if code.is_compressed() && !code.is_embedded && !self.compression.effort.smallest && !needs_repair {
-            return Some(Decision::Keep);
+    fn replacement<'c>(&self, code: &'c DeviceCode) -> Result<Option<Replacement<'c>>> {
+        let effort = self.rules.effort;
+        match &code.read_only {
+            Some(reason) if effort.strip_debug => bail!(reason.clone()),
+            Some(SkipReason::SelfInflating) => return Ok(None),
+            _ if self.rules.self_inflating && code.form.platform() == Platform::Sycl => return Ok(None),
+            _ => {}
         }
-        let (old, new) = match (&code.pinned, code.form.compressed_storage(code)) {
-            (Some(reason), _) => return Some(Decision::Decline(reason.clone())),
-            (None, Err(reason)) => return Some(Decision::Decline(reason.to_owned())),
-            (None, Ok(new)) => (code.form.storage(code), new),
-        };
-        let Verdict { support, flaw } = runtimes.judge_as(code, new);
-        let reason = match support {
-            _ if needs_repair => return None,
-            Support::Lacking(reason) => reason,
+        let compresses = self.compresses(code);
+        if effort.strip_debug && (compresses != Ok(true) || code.is_compressed()) && code.has_debug_info()? {
+            return self.without_dwarf(code).map(Some);
+        }
+        if !compresses? {
+            return Ok(None);
+        }
+        self.rewrite.ensure_writable()?;
+        match code.form.compress(code, effort)? {
+            Some(new) if new.bytes.size() < code.stored.size() || needs_repair(code, &self.runtimes) => Ok(Some(new)),
+            Some(_) if !code.is_compressed() => bail!(SkipReason::Incompressible),
+            _ => Ok(None),
+        }
+    }
+
+    /// Returns false for code that is compressed well enough already.
+    fn compresses(&self, code: &DeviceCode) -> Result<bool, SkipReason> {
+        let needs_repair = needs_repair(code, &self.runtimes);
+        if code.is_compressed() && !code.is_embedded && !self.rules.effort.smallest && !needs_repair {
+            return Ok(false);
+        }
+        code.ensure_replaceable()?;
+        let (old, new) =
+            (code.form.storage(code), code.form.compressed_storage(code).map_err(SkipReason::UnsupportedCode)?);
+        let Verdict { support, flaw } = self.runtimes.judge_as(code, new);
+        match support {
+            _ if needs_repair => Ok(true),
+            Support::Lacking(reason) => Err(SkipReason::RuntimeUnsupported(reason)),
             // It is compressed already, so its runtime can decompress; and every such runtime reads format 2.
-            _ if code.is_compressed() && old != Storage::CompressedBundle(Format::V1) => return None,
-            Support::Unknown(reason) => reason,
-            Support::Certain if let Some(flaw) = flaw.filter(|_| runtimes.judge(code).flaw.is_none()) => flaw,
-            Support::Certain if old == Storage::Bare && new.is_bundle() && !wraps => {
-                "programs may read this bare code object as ELF; if only HIP loads it, add --wrap".to_owned()
+            _ if code.is_compressed() && old != Storage::CompressedBundle(Format::V1) => Ok(true),
+            Support::Unknown(reason) => Err(SkipReason::RuntimeUnknown(reason)),
+            Support::Certain if let Some(flaw) = flaw.filter(|_| self.runtimes.judge(code).flaw.is_none()) => {
+                Err(SkipReason::RuntimeUnsupported(flaw))
             }
-            Support::Certain => return None,
-        };
-        Some(Decision::Decline(reason))
+            Support::Certain if old == Storage::Bare && new.is_bundle() && !self.wraps => Err(SkipReason::NeedsWrap),
+            Support::Certain => Ok(true),
+        }
     }
 
     /// Drops the DWARF of code that stays plain or stays compressed. That needs no newer runtime.
-    fn strip(&self, code: &DeviceCode, why_not_compress: Option<Decision<'static>>) -> Result<Decision<'static>> {
+    fn without_dwarf(&self, code: &DeviceCode) -> Result<Replacement<'static>> {
+        self.rewrite.ensure_writable()?;
         let content = code.content(Check::Damage)?;
-        let payloads = code.payloads(&content, self.compression.effort)?;
+        let payloads = code.payloads(&content, self.rules.effort)?;
         let payloads = Vec::from_iter(payloads.iter().map(|payload| &payload[..]));
-        Ok(match (code.form.with_payloads(code, &payloads, self.compression.effort)?, why_not_compress) {
-            (Some(new), Some(Decision::Decline(reason))) => Decision::ReplaceInPart(new, reason),
-            (Some(new), _) => Decision::Replace(new),
-            (None, _) => Decision::Decline("this form of device code keeps its DWARF".to_owned()),
-        })
+        let new = code.form.with_payloads(code, &payloads, self.rules.effort)?;
+        Ok(new.ok_or(SkipReason::UnsupportedCode("this kind of device code keeps its DWARF"))?)
+    }
+
+    /// Whether the file is worth writing for this code's replacement, even if it gets no smaller.
+    fn is_worth_growth(&self, code: &DeviceCode) -> bool {
+        needs_repair(code, &self.runtimes)
+            || (self.rules.effort.strip_debug && code.has_debug_info().is_ok_and(|has_any| has_any))
     }
 }
 

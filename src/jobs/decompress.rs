@@ -1,36 +1,28 @@
 //! `decompress`: making compressed device code plain again.
 
-use anyhow::Result;
+use std::collections::HashSet;
 
-use super::rewrite::{Change, Decision, FileReport, OtherChanges, RewriteRequest, rewrite_all};
-use crate::formats::container::{CodeSpace, DeviceCode, FoundCode};
-use crate::tree::TreeFile;
+use anyhow::{Result, ensure};
+
+use super::rewrite::{FileReport, RewriteRequest, rewrite_all};
+use super::self_inflating;
+use crate::formats::SkipReason;
+use crate::formats::container::CodeSpace;
 
 pub fn decompress(request: &RewriteRequest) -> Result<Vec<FileReport>> {
-    rewrite_all(request, &Decompress, &OtherChanges::default())
-}
-
-struct Decompress;
-
-impl Change for Decompress {
-    type FileSummary = CodeSpace;
-
-    fn summarise(&self, _: &TreeFile, found: &FoundCode) -> Result<CodeSpace> {
-        Ok(found.code_space())
-    }
-
-    fn decide_cheaply(&self, space: &CodeSpace, code: &DeviceCode) -> Option<Decision<'static>> {
-        match space {
-            _ if !code.is_compressed() => Some(Decision::Keep),
-            _ if code.form.is_in_stream() => None,
-            CodeSpace::Fixed => {
-                Some(Decision::Decline("a linked file has no room for its plain code; use extract".into()))
-            }
-            _ => code.pinned.clone().map(Decision::Decline),
-        }
-    }
-
-    fn apply<'c>(&self, _: &CodeSpace, code: &'c DeviceCode) -> Result<Decision<'c>> {
-        code.form.decompress(code).map(Decision::Replace)
-    }
+    rewrite_all(request, &HashSet::new(), &|rewrite| {
+        rewrite.with_code(|input, found| {
+            let mut new = rewrite.replace_code(found, |code| {
+                if !code.is_compressed() || code.read_only == Some(SkipReason::SelfInflating) {
+                    return Ok(None);
+                }
+                ensure!(found.code_space() != CodeSpace::Fixed, SkipReason::NoRoom);
+                code.ensure_replaceable()?;
+                rewrite.ensure_writable()?;
+                code.form.decompress(code).map(Some)
+            })?;
+            self_inflating::remove_stream(input, found, &mut new)?;
+            rewrite.write_code(input, found, new)
+        })
+    })
 }

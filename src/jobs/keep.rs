@@ -72,7 +72,7 @@ impl PruningSummary {
         // An offload binary is one of several that stand for a program together, and is deleted as a whole.
         let is_bundle =
             |code: &DeviceCode| code.form.storage(code).is_bundle() || code.form.platform() == Platform::Sycl;
-        let bundles = found.code.iter().enumerate().filter(|(_, code)| code.pinned.is_none() && is_bundle(code));
+        let bundles = found.code.iter().enumerate().filter(|(_, code)| code.read_only.is_none() && is_bundle(code));
         Self {
             bundles: bundles.map(|(index, code)| (index, targets_of([code].into_iter()))).collect(),
             targets: targets_of(found.code.iter()),

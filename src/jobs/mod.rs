@@ -10,6 +10,8 @@ pub mod link;
 pub mod list;
 pub mod pack;
 pub mod prune;
+mod prune_code;
+mod prune_copies;
 pub mod replace;
 pub mod verify;
 
@@ -21,4 +23,5 @@ mod keep;
 pub mod kpack;
 pub mod rewrite;
 pub mod runtimes;
+mod self_inflating;
 mod tensile;

@@ -8,12 +8,12 @@ use anyhow::{Context, Result, ensure};
 
 use super::deletion::{self, DeletionRules, PruneFindings};
 use super::examine::with_all_code;
-use super::keep::{PruningSummary, is_spare, serves_any};
-use super::rewrite::{Change, Decision, FileReport, RewriteRequest, Variant, rewrite_all, rewrite_variants};
+use super::keep::PruningSummary;
+use super::prune_code::FilePruner;
+use super::prune_copies::write_copies;
+use super::rewrite::{FileReport, RewriteRequest, rewrite_all};
 use super::tensile;
 use crate::base::memory::ok_unless_exhausted;
-use crate::formats::container::{DeviceCode, FoundCode};
-use crate::formats::entry_id::EntryId;
 use crate::formats::gpu::Gpu;
 use crate::tree::{Tree, TreeFile};
 
@@ -26,7 +26,10 @@ pub struct PruneResult {
 pub fn prune(request: &RewriteRequest, keep: &[Gpu], delete_files: bool) -> Result<PruneResult> {
     let rules = DeletionRules { keep, delete_files, is_copy: request.output.is_some() };
     let (other_changes, findings) = deletion::plan(request.tree, &survey(request.tree)?, rules)?;
-    Ok(PruneResult { reports: rewrite_all(request, &Prune { keep, delete_files }, &other_changes)?, findings })
+    let pruner = FilePruner { keep, delete_files, others: &other_changes };
+    let reports =
+        rewrite_all(request, &other_changes.removals, &|rewrite| pruner.prune(rewrite, |code| pruner.subset(code)))?;
+    Ok(PruneResult { reports, findings })
 }
 
 /// The copy for one GPU.
@@ -58,7 +61,7 @@ pub fn prune_each(
         let planned = deletion::plan(tree, &contents, rules).and_then(|planned| {
             // The name may have come from inside a file.
             let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+-_".contains(&byte));
-            ensure!(is_plain, "that is no name for a directory");
+            ensure!(is_plain, "this GPU name cannot be used as a directory name");
             Ok(planned)
         });
         match planned.with_context(|| format!("no copy for {}", gpu.to_string().escape_debug())) {
@@ -71,10 +74,10 @@ pub fn prune_each(
             Err(refusal) => note_refusal(refusal),
         }
     }
-    let changes = Vec::from_iter(copies.iter().map(|copy| Prune { keep: slice::from_ref(&copy.gpu), delete_files }));
-    let variants = copies.iter().zip(&changes).zip(&other_changes);
-    let variants = variants.map(|((copy, change), others)| Variant { output: Some(&copy.output), change, others });
-    let reports = rewrite_variants(request, &Vec::from_iter(variants))?;
+    let pruners = copies.iter().zip(&other_changes);
+    let pruners = pruners.map(|(copy, others)| FilePruner { keep: slice::from_ref(&copy.gpu), delete_files, others });
+    let outputs = Vec::from_iter(copies.iter().map(|copy| copy.output.as_path()));
+    let reports = write_copies(request, &outputs, &Vec::from_iter(pruners))?;
     copies.iter_mut().zip(reports).for_each(|(copy, reports)| copy.pruned.reports = reports);
     Ok(copies)
 }
@@ -85,47 +88,4 @@ fn survey(tree: &Tree) -> Result<Vec<Option<PruningSummary>>> {
     let look =
         |file: &TreeFile| ok_unless_exhausted(with_all_code(file, |_, found| Ok(PruningSummary::unjudged(found))));
     tree.map(&|_| (), |file, _| Ok(look(file)?.and_then(|examined| examined.result))).into_iter().collect()
-}
-
-struct Prune<'a> {
-    keep: &'a [Gpu],
-    delete_files: bool,
-}
-
-impl Prune<'_> {
-    /// The indices of the entries that stay.
-    fn kept(&self, code: &DeviceCode) -> Vec<usize> {
-        let stays = |&index: &usize| !is_spare(&EntryId::parse(&code.entries[index].id).gpu(), self.keep);
-        (0..code.entries.len()).filter(stays).collect()
-    }
-}
-
-impl Change for Prune<'_> {
-    type FileSummary = PruningSummary;
-
-    fn summarise(&self, _: &TreeFile, found: &FoundCode) -> Result<PruningSummary> {
-        PruningSummary::of(found, self.keep)
-    }
-
-    fn decide_cheaply(&self, file: &PruningSummary, code: &DeviceCode) -> Option<Decision<'static>> {
-        if file.keeps_nothing {
-            let advice = match (file.may_be_deleted, self.delete_files) {
-                (true, false) => "; to delete such files, add --delete-files",
-                (true, true) => ", but its path, a link or a catalogue shows that a kept GPU may use it",
-                (false, _) => "",
-            };
-            return Some(Decision::Decline(format!("all of its code is for other GPUs{advice}")));
-        }
-        if self.kept(code).len() < code.entries.len() {
-            return code.pinned.clone().map(Decision::Decline);
-        }
-        let unknown = code.ids().map(|id| EntryId::parse(id).gpu()).find(|gpu| !serves_any(gpu, self.keep));
-        let reason = unknown.map(|gpu| format!("fatlink does not know {gpu}, so its code stays"));
-        Some(reason.map_or(Decision::Keep, Decision::Decline))
-    }
-
-    fn apply<'c>(&self, _: &PruningSummary, code: &'c DeviceCode) -> Result<Decision<'c>> {
-        let subset = code.form.subset(code, &self.kept(code))?;
-        Ok(subset.map_or_else(|| Decision::Decline("only binary bundles are pruned".to_owned()), Decision::Replace))
-    }
 }

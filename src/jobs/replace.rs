@@ -1,24 +1,24 @@
 //! `replace`: putting a code object back into the file that it came from.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
+use std::ptr;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::examine::{self, Examination};
-use super::rewrite::{Change, Decision, FileReport, FileResult, OtherChanges, Outcome, RewriteRequest, rewrite_all};
-use super::runtimes::{FileRuntimes, Runtimes};
+use super::rewrite::{FileReport, FileRewrite, NewCode, Outcome, RewriteRequest, rewrite_all};
+use super::runtimes::Runtimes;
 use super::verify::entry_fault;
 use crate::formats::bundle::Entry;
 use crate::formats::code_object::{self, Target};
 use crate::formats::compressed::Check;
-use crate::formats::container::{self, CodeSpace, DeviceCode, Effort, FoundCode};
+use crate::formats::container::{self, CodeSpace, DeviceCode, Effort, FoundCode, Replacement};
 use crate::formats::entry_id::EntryId;
 use crate::formats::gpu::Gpu;
 use crate::formats::runtime::Support;
-use crate::formats::{spirv, zebin};
+use crate::formats::{SkipReason, spirv, zebin};
 use crate::io::{AtPath, Input, quoted};
-use crate::tree::TreeFile;
 
 /// An entry, in the words of `list`.
 pub struct EntryChoice {
@@ -40,30 +40,31 @@ pub fn replace(
         _ => bail!("name one file: not a directory, and in a wheel its member, as in WHEEL/MEMBER"),
     };
     let code = Input::open(code)?;
-    let Examination { result, blind_spot } = examine::with_all_code(file, |_, found| {
-        let (bundle, _) = choice.find_in(found)?;
-        found.code[bundle].pinned.as_ref().map_or(Ok(()), |reason| bail!("{reason}"))
+    let Examination { result, skip_reason } =
+        examine::with_all_code(file, |_, found| Ok(found.code[choice.find_in(found)?.0].ensure_replaceable()?))?;
+    result
+        .context(skip_reason.map_or("it has no device code".to_owned(), |reason| reason.to_string()))
+        .at(file.path())?;
+    let replace = Replace { choice, code: &code, runtimes };
+    // The user asked for this very change, so a skip is an error.
+    let reports = rewrite_all(request, &HashSet::new(), &|rewrite| {
+        rewrite.with_code(|input, found| {
+            SkipReason::catch(replace.write(rewrite, input, found))?.map_err(|reason| anyhow!("{reason}"))
+        })
     })?;
-    result.context(blind_spot.unwrap_or("it has no device code")).at(file.path())?;
-    let reports = rewrite_all(request, &Replace { choice, code: &code, runtimes }, &OtherChanges::default())?;
-    reports.iter().try_for_each(ensure_not_skipped)?;
-    Ok(reports)
-}
-
-/// The wheel around a file may have to stay as it is, even where the file could change.
-fn ensure_not_skipped(FileReport { path, result, .. }: &FileReport) -> Result<()> {
-    match result {
-        Ok(FileResult { outcome: Outcome::Skipped(reason), .. }) => Err(anyhow!(reason.clone())).at(path),
-        Ok(FileResult { wheel: Some(wheel), .. }) => wheel.members.iter().try_for_each(ensure_not_skipped),
-        _ => Ok(()),
+    for FileReport { path, result, .. } in reports.iter().flat_map(FileReport::files) {
+        if let Ok(Outcome::Skipped(reason)) = result {
+            return Err(reason.clone()).at(path);
+        }
     }
+    Ok(reports)
 }
 
 impl EntryChoice {
     /// Returns the indices of the bundle and of the entry.
     fn find_in(&self, found: &FoundCode) -> Result<(usize, usize)> {
         // A file whose code lies in other files is refused, with a reason that names them.
-        if let Some(reason) = found.code.iter().find_map(|code| code.reference.as_ref().and(code.pinned.as_ref())) {
+        if let Some(reason) = found.code.iter().find_map(|code| code.reference.as_ref().and(code.read_only.as_ref())) {
             bail!("{reason}");
         }
         let count = found.code.len();
@@ -102,67 +103,51 @@ struct Replace<'a> {
     runtimes: &'a Runtimes,
 }
 
-struct ChosenEntry {
-    /// Where the chosen bundle is in memory, which tells it from the others.
-    address: usize,
-    entry: usize,
-    runtimes: FileRuntimes,
-    /// Whether the code belongs to a program or library, whose host code asks for its kernels by name.
-    has_host_code: bool,
-}
-
-impl Change for Replace<'_> {
-    type FileSummary = ChosenEntry;
-    const SKIPPING_IS_AN_ERROR: bool = true;
-
-    fn summarise(&self, _: &TreeFile, found: &FoundCode) -> Result<ChosenEntry> {
+impl Replace<'_> {
+    fn write(&self, rewrite: &FileRewrite, input: &Input, found: &FoundCode) -> Result<Outcome> {
+        rewrite.ensure_writable()?;
         let (bundle, entry) = self.choice.find_in(found)?;
-        Ok(ChosenEntry {
-            address: (&raw const found.code[bundle]).addr(),
-            entry,
-            runtimes: self.runtimes.of_file(found)?,
-            has_host_code: found.code_space() != CodeSpace::WholeFile || found.as_kpack().is_some(),
-        })
+        let replace = |code: &DeviceCode| {
+            if ptr::eq(code, &found.code[bundle]) { self.replacement(found, code, entry) } else { Ok(None) }
+        };
+        let new = rewrite.replace_code(found, replace)?;
+        rewrite.write_code(input, found, NewCode { skip_reason: None, ..new })
     }
 
-    fn decide_cheaply(&self, chosen: &ChosenEntry, code: &DeviceCode) -> Option<Decision<'static>> {
-        match std::ptr::from_ref(code).addr() == chosen.address {
-            true => code.pinned.clone().map(Decision::Decline),
-            false => Some(Decision::Keep),
-        }
-    }
-
-    fn apply<'c>(&self, chosen: &ChosenEntry, code: &'c DeviceCode) -> Result<Decision<'c>> {
+    fn replacement<'c>(&self, found: &FoundCode, code: &DeviceCode, entry: usize) -> Result<Option<Replacement<'c>>> {
         let content = code.content(Check::Damage)?;
         let mut payloads = Vec::from_iter(code.entries_in(&content).map(|entry| entry.payload));
-        let old = Entry { id: &code.entries[chosen.entry].id, payload: payloads[chosen.entry] };
+        let old = Entry { id: &code.entries[entry].id, payload: payloads[entry] };
         if old.payload == &self.code[..] {
-            return Ok(Decision::Keep);
+            return Ok(None);
         }
         let misfit = || format!("{} cannot take the place of {}", quoted(self.code.path()), old.id);
         ensure_fits(old, self.code).with_context(misfit)?;
-        if chosen.has_host_code && !self.choice.allow_missing_kernels {
+        // Host code asks for its kernels by name.
+        let has_host_code = found.code_space() != CodeSpace::WholeFile || found.as_kpack().is_some();
+        if has_host_code && !self.choice.allow_missing_kernels {
             ensure_keeps_kernels(old.payload, self.code).with_context(misfit)?;
         }
         if let (Ok(old), Ok(new)) = (Target::read(old.payload), Target::read(self.code))
             && new.abi_version > old.abi_version
-            && let Support::Lacking(reason) = chosen.runtimes.of(code).reads_code_object(new.code_object_version())
+            && let Support::Lacking(reason) =
+                self.runtimes.of_file(found)?.of(code).reads_code_object(new.code_object_version())
         {
             bail!("{}: {reason}", misfit());
         }
-        payloads[chosen.entry] = self.code;
+        payloads[entry] = self.code;
         let new = code.form.with_payloads(code, &payloads, Effort::default())?;
         self.code.ensure_unchanged()?;
-        new.map(Decision::Replace).context("this form of device code cannot be replaced")
+        new.map(Some).context("this kind of device code cannot be replaced")
     }
 }
 
-/// Old code that is damaged, or is no AMD code object, has no kernels to compare.
+/// Old code that is damaged, or is not an AMD code object, has no kernels to compare.
 fn ensure_keeps_kernels(old: &[u8], new: &[u8]) -> Result<()> {
     let Ok(expected) = code_object::kernel_names(old) else { return Ok(()) };
     match expected.difference(&code_object::kernel_names(new)?).next() {
         Some(name) => bail!(
-            "it lacks the kernel {}, which the host code may launch; if that is meant, add --allow-missing-kernels",
+            "it lacks the kernel {}, which the host code may launch; if that is intended, add --allow-missing-kernels",
             name.escape_ascii()
         ),
         None => Ok(()),
@@ -178,7 +163,7 @@ fn ensure_fits(old: Entry, new: &[u8]) -> Result<()> {
         ensure!(old == new, "it holds code for {}", new.unwrap_or_default());
         return Ok(());
     }
-    ensure!(is_image(new) || code_object::is_code_object(new), "it is no AMD code object, SPIR-V module or zebin");
+    ensure!(is_image(new) || code_object::is_code_object(new), "it is not an AMD code object, SPIR-V module or zebin");
     ensure!(code_object::is_code_object(old.payload) && !is_image(new), "it is another kind of code");
     match (code_object::is_linked(old.payload)?, code_object::is_linked(new)?) {
         (true, false) => bail!("it is not linked yet"),

@@ -28,7 +28,7 @@ pub fn bundles(file: &[u8]) -> Result<Vec<Bundle<'_>>, Error> {
 pub fn why_not_examined(file: &[u8]) -> Option<&'static str> {
     let found = container::find_all(file).ok()?;
     let is_split = found.code.iter().any(|code| code.reference.is_some());
-    found.blind_spot.or(is_split.then_some("its device code is in kpack archives"))
+    found.unexamined.or(is_split.then_some("its device code is in kpack archives"))
 }
 
 /// An offload bundle, plain or compressed. A bare code object or a SYCL image counts as a bundle of one entry.

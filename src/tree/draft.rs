@@ -4,35 +4,65 @@ use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::SystemTime;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
+use super::file::TreeFile;
 use crate::base::{Joined, STEP};
-use crate::io::{AtPath, Input, Output};
-use crate::sys::files::{self, identity};
+use crate::formats::SkipReason;
+use crate::io::{AtPath, FileStamp, Input, Output};
+use crate::sys::files::{self, Metadata, identity, name_count};
 use crate::sys::permissions::Permissions;
+
+const REPLACED: &str = "the file was replaced while it was read";
 
 /// A finished file that nobody else can see yet.
 pub struct Draft {
     output: Output,
-    /// The part of the original's permissions that it could not be given.
-    lost: Option<&'static str>,
+    /// It is `None` for a copy.
+    replaced: Option<ReplacedFile>,
+}
+
+/// The old file as the draft knows it.
+struct ReplacedFile {
+    names: Vec<PathBuf>,
+    name_count: u64,
+    /// This is from when the content was read.
+    metadata: Metadata,
+    permissions: Permissions,
 }
 
 impl Draft {
-    pub fn write(path: &Path, bytes: Joined, original: &Input, latest_time: Option<SystemTime>) -> Result<Self> {
-        let mut output = Output::create_private(path)?;
-        output.fill(&bytes)?;
-        // Permissions come after the content, because a write clears some of them.
-        let lost = Permissions::of(original.path(), original.metadata()).give_to(output.file()).at(path)?;
-        if let Some(time) = latest_time.filter(|&time| time < SystemTime::now()) {
-            output.file().set_modified(time).at(path)?;
-        }
-        Ok(Self { output, lost })
+    /// A copy gets as much of the original's permissions as this user may give it.
+    pub fn copy(path: &Path, bytes: Joined, original: &Input, latest_time: Option<SystemTime>) -> Result<Self> {
+        let output = filled(path, bytes)?;
+        Permissions::of(original.path(), original.metadata()).give_to(output.file()).at(path)?;
+        Self { output, replaced: None }.no_later_than(latest_time)
     }
 
-    /// Says why the draft must not take its original's place, if it could not be given the same permissions.
-    pub fn obstacle(&self) -> Option<String> {
-        self.lost.map(|part| format!("this user could not keep its {part}; write a copy with -o"))
+    /// Fails with a [`SkipReason`] if the draft could not have all of the file's names and permissions.
+    pub fn replacement(
+        file: &TreeFile,
+        bytes: Joined,
+        original: &Input,
+        latest_time: Option<SystemTime>,
+    ) -> Result<Self> {
+        let (path, names) = (file.path(), file.all_names()?);
+        let output = filled(path, bytes)?;
+        // They are read this late so that a change made since the file was opened is carried over.
+        let permissions = Permissions::of(path, &files::metadata(path).at(path)?);
+        if let Some(lost) = permissions.give_to(output.file()).at(path)? {
+            bail!(SkipReason::Permissions(lost));
+        }
+        let (name_count, metadata) = (name_count(&file.metadata), original.metadata().clone());
+        Self { output, replaced: Some(ReplacedFile { names, name_count, metadata, permissions }) }
+            .no_later_than(latest_time)
+    }
+
+    fn no_later_than(self, time: Option<SystemTime>) -> Result<Self> {
+        if let Some(time) = time.filter(|&time| time < SystemTime::now()) {
+            self.output.file().set_modified(time).at(self.output.path())?;
+        }
+        Ok(self)
     }
 
     /// Gives `check` the draft as the file system has it, while the disk catches up if `sync` is set.
@@ -53,13 +83,30 @@ impl Draft {
         })
     }
 
-    /// `names` are all the names of the file that it replaces, or none for a copy. Either all change or none does.
-    pub fn publish(self, original: &Input, names: &[PathBuf]) -> Result<()> {
-        original.ensure_unchanged()?;
-        for name in names {
-            let is_same = identity(&files::metadata(name).at(name)?) == identity(original.metadata());
-            ensure!(is_same, "the file was replaced while it was read");
-        }
-        self.output.commit_with_links(names.get(1..).unwrap_or_default())
+    /// Either all names of the old file change or none does. Fails with a [`SkipReason`] if that would undo a change
+    /// that somebody else has made to the file's permissions or names.
+    pub fn publish(self) -> Result<()> {
+        let Some(old) = self.replaced else { return self.output.commit() };
+        old.names.iter().try_for_each(|name| old.ensure_unchanged(name))?;
+        self.output.commit_with_links(&old.names[1..], |moved| old.ensure_unchanged(moved))
+    }
+}
+
+/// Permissions must come after the content, because a write clears some of them.
+fn filled(path: &Path, bytes: Joined) -> Result<Output> {
+    let mut output = Output::create_private(path)?;
+    output.fill(&bytes).map(|()| output)
+}
+
+impl ReplacedFile {
+    fn ensure_unchanged(&self, path: &Path) -> Result<()> {
+        let now = files::metadata(path).at(path)?;
+        ensure!(identity(&now) == identity(&self.metadata), REPLACED);
+        FileStamp::of(&self.metadata).ensure_same(&now)?;
+        ensure!(
+            name_count(&now) == self.name_count && self.permissions.are_those_of(path, &now),
+            SkipReason::ChangedMeanwhile
+        );
+        Ok(())
     }
 }

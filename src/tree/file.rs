@@ -6,10 +6,11 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 
 use super::hard_links::{LinksByDirectory, SeenFiles};
 use super::zip_file::ZipFile;
+use crate::formats::SkipReason;
 use crate::io::{AtPath, Input};
 use crate::sys::files::{self, Metadata, identity, name_count};
 
@@ -120,22 +121,25 @@ impl TreeFile {
         }
         Ok(file)
     }
-}
 
-/// Returns every hard link to a file, starting with its first name. Links that the walk did not meet are looked for
-/// beside those that it did, and the result is `None` if some are still missing.
-pub fn all_names(file: &TreeFile) -> Result<Option<Vec<PathBuf>>> {
-    if name_count(&file.metadata) == 1 {
-        return Ok(Some(vec![file.path().to_owned()]));
+    /// Returns every hard link to the file, starting with its first name. Links that the walk did not meet are looked for
+    /// beside those that it did, and it fails with a [`SkipReason`] if some are still missing.
+    pub fn all_names(&self) -> Result<Vec<PathBuf>> {
+        if name_count(&self.metadata) == 1 {
+            return Ok(vec![self.path().to_owned()]);
+        }
+        let real = |path: &Path| files::canonicalize(path).at(path);
+        let first = real(self.path())?;
+        let mut names = self.names.iter().map(|name| real(&name.path)).collect::<Result<BTreeSet<_>>>()?;
+        let is_complete = |names: &BTreeSet<PathBuf>| names.len() as u64 >= name_count(&self.metadata);
+        if !is_complete(&names) {
+            let directories: BTreeSet<_> = names.iter().filter_map(|name| name.parent().map(Path::to_owned)).collect();
+            names.extend(
+                directories.iter().flat_map(|directory| self.links.names_in(directory, identity(&self.metadata))),
+            );
+        }
+        ensure!(is_complete(&names), SkipReason::HardLinks);
+        let others = names.iter().filter(|name| **name != first).cloned();
+        Ok(std::iter::once(first.clone()).chain(others).collect())
     }
-    let real = |path: &Path| files::canonicalize(path).at(path);
-    let first = real(file.path())?;
-    let mut names = file.names.iter().map(|name| real(&name.path)).collect::<Result<BTreeSet<_>>>()?;
-    let is_complete = |names: &BTreeSet<PathBuf>| names.len() as u64 >= name_count(&file.metadata);
-    if !is_complete(&names) {
-        let directories: BTreeSet<_> = names.iter().filter_map(|name| name.parent().map(Path::to_owned)).collect();
-        names.extend(directories.iter().flat_map(|directory| file.links.names_in(directory, identity(&file.metadata))));
-    }
-    let others = names.iter().filter(|name| **name != first).cloned();
-    Ok(is_complete(&names).then(|| std::iter::once(first.clone()).chain(others).collect()))
 }

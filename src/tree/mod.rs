@@ -17,7 +17,7 @@ mod wheel;
 mod zip_file;
 
 pub use draft::Draft;
-pub use file::{TreeFile, TreeName, all_names};
+pub use file::{TreeFile, TreeName};
 pub use hard_links::SeenFiles;
 pub use output_tree::OutputTree;
 pub use provisional::ProvisionalChanges;

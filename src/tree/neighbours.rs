@@ -29,11 +29,7 @@ impl TreeFile {
             let Some(inside) = inside(zip, path) else { return Ok(None) };
             let storage =
                 zip.index_of(&inside).map(|index| FileLocation::Member { zip: zip.clone(), index, decompressed: None });
-            return Ok(storage.map(|storage| Self {
-                names: named(zip.input.path().join(inside)),
-                storage,
-                ..self.clone()
-            }));
+            return Ok(storage.map(|storage| Self { names: named(zip.path.join(inside)), storage, ..self.clone() }));
         }
         let Some(metadata) = files::metadata(path).ok().filter(|found| found.is_file()) else { return Ok(None) };
         let real = files::canonicalize(path).at(path)?;
@@ -68,7 +64,7 @@ impl TreeFile {
 /// The part of `path` below the wheel, unless it leads out.
 fn inside(zip: &ZipFile, path: &Path) -> Option<PathBuf> {
     let mut inside = PathBuf::new();
-    for part in path.strip_prefix(zip.input.path()).ok()?.components() {
+    for part in path.strip_prefix(&zip.path).ok()?.components() {
         match part {
             Component::ParentDir => inside.pop().then_some(())?,
             part => inside.push(part),

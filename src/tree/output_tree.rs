@@ -19,13 +19,15 @@ pub struct OutputTree<'a> {
     tree: &'a Tree,
     /// Where each of the command's paths goes.
     roots: Vec<PathBuf>,
+    /// The files, links and directories that the copy does not have.
+    left_out: &'a HashSet<PathBuf>,
     /// It removes what is new if the copy is never finished.
     provisional: ProvisionalChanges,
 }
 
 impl<'a> OutputTree<'a> {
     /// One path becomes `output`, unless it is a file and `output` is a directory. Several go into `output`.
-    pub fn plan(tree: &'a Tree, output: &Path) -> Result<Self> {
+    pub fn plan(tree: &'a Tree, output: &Path, left_out: &'a HashSet<PathBuf>) -> Result<Self> {
         ensure!(output != Path::new("-"), "-o takes a file or directory; the report goes to standard output");
         let is_directory = output.is_dir() || output.to_string_lossy().ends_with(std::path::is_separator);
         let roots = match &tree.roots[..] {
@@ -44,7 +46,7 @@ impl<'a> OutputTree<'a> {
             let existing = std::path::absolute(root).at(root)?.ancestors().map(files::metadata).find(Result::is_ok);
             ensure!(!existing.is_some_and(is_input), refusal(root));
         }
-        let copy = Self { tree, roots, provisional: ProvisionalChanges::default() };
+        let copy = Self { tree, roots, left_out, provisional: ProvisionalChanges::default() };
         // The output may lie above an input, and `a -o .` would copy `a/a` to `a`.
         let mut directories = tree.directories().map(|name| copy.path_of(name));
         let overlap = directories.find(|path| is_input(files::symlink_metadata(path)));
@@ -60,7 +62,7 @@ impl<'a> OutputTree<'a> {
         for parent in self.roots.iter().filter_map(|root| root.parent()) {
             self.provisional.make_directories(parent).at(parent)?;
         }
-        for name in self.tree.directories() {
+        for name in self.tree.directories().filter(|name| !self.left_out.contains(&name.path)) {
             let path = self.path_without_link(name)?;
             self.provisional.make_directory(&path, files::create_private_directory).at(&path)?;
             // An earlier copy may have left it read-only.
@@ -107,11 +109,11 @@ impl<'a> OutputTree<'a> {
     }
 
     /// Symbolic links come after the files, so that none is written through. Directories get their modes last of all.
-    pub fn finish(&self, is_left_out: impl Fn(&Path) -> bool) -> Result<()> {
+    pub fn finish(&self) -> Result<()> {
         self.provisional.keep();
         // The rest of the copy is completed before one of these is reported.
         let mut special_file = None;
-        for (name, metadata) in self.tree.others.iter().rev().filter(|(name, _)| !is_left_out(&name.path)) {
+        for (name, metadata) in self.tree.others.iter().rev().filter(|(name, _)| !self.left_out.contains(&name.path)) {
             let path = self.path_of(name);
             if metadata.is_symlink() {
                 let target = fs::read_link(&name.path).at(&name.path)?;

@@ -137,9 +137,17 @@ impl<'a, N: StagedNode> StagedTree<'a, N> {
         if self.aside.status(aside).is_ok() {
             return Err(io::ErrorKind::AlreadyExists.into());
         }
-        to.rename(path, &self.aside, aside)?;
+        // A file keeps its name until the new one takes it. Only a directory cannot be renamed over a file.
+        if from.status(path)?.is_directory || to.status(path)?.is_directory {
+            to.rename(path, &self.aside, aside)?;
+        } else {
+            to.hard_link(path, &self.aside, aside)
+                .or_else(|_| io::copy(&mut to.open_file(path)?, &mut self.aside.create_file(aside)?).map(drop))?;
+        }
         let moved = from.rename(path, to, path);
-        self.aside.rename(aside, if moved.is_ok() { from } else { to }, path).and(moved)
+        // Renaming a file over its own hard link would do nothing.
+        let is_replaced = moved.is_ok() || to.status(path).is_ok();
+        self.aside.rename(aside, if is_replaced { from } else { to }, path).and(moved)
     }
 }
 

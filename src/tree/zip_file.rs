@@ -4,15 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Arc, Mutex, OnceLock};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
+use crate::base::threads::lock;
 use crate::formats::zip::CentralDirectory;
 use crate::io::{AtPath, Input};
 
 pub struct ZipFile {
-    pub input: Input,
+    pub(super) path: PathBuf,
+    input: Mutex<Option<Arc<Input>>>,
     pub directory: CentralDirectory,
     /// The index of each member by its path. Few commands look members up, so it is made on first use.
     indices: OnceLock<BTreeMap<PathBuf, usize>>,
@@ -24,7 +26,16 @@ impl ZipFile {
         // What looks like damage may be a file that is still being written.
         let directory = CentralDirectory::parse(&input).or_else(|error| input.ensure_unchanged().and(Err(error)))?;
         crate::base::release(&input);
-        Ok(Self { input, directory, indices: OnceLock::new() })
+        Ok(Self { path: path.to_owned(), input: Some(Arc::new(input)).into(), directory, indices: OnceLock::new() })
+    }
+
+    pub fn input(&self) -> Result<Arc<Input>> {
+        lock(&self.input).clone().context("the wheel is closed")
+    }
+
+    /// No member can be read afterwards. Some file systems on Windows replace only a file that is closed.
+    pub fn close(&self) {
+        lock(&self.input).take();
     }
 
     /// The index of the file that has this path below the wheel.
@@ -45,11 +56,12 @@ impl ZipFile {
     }
 
     pub(super) fn start(&self, index: usize, size: usize) -> Result<Vec<u8>> {
-        self.directory.members[index].start(&self.input, size)
+        self.directory.members[index].start(&self.input()?, size)
     }
 
     pub(super) fn read(&self, index: usize, path: &Path) -> Result<Vec<u8>> {
-        let content = self.directory.members[index].read(&self.input);
-        self.input.ensure_unchanged().and_then(|()| content.at(path))
+        let input = self.input()?;
+        let content = self.directory.members[index].read(&input);
+        input.ensure_unchanged().and_then(|()| content.at(path))
     }
 }

@@ -15,7 +15,7 @@ use super::stand_in::{self, Attempt, StandIn};
 use super::{device_flags, phrases};
 use crate::jobs::host_link::{HostLink, OutOfRange};
 use crate::jobs::link::{self, LinkOutcome};
-use crate::jobs::rewrite;
+use crate::jobs::rewrite::Outcome;
 use crate::settings::{Mode, Role, Settings};
 use crate::toolchain::host_linker::{HostLinker, may_be_lld};
 use crate::toolchain::link_line::LinkLine;
@@ -94,22 +94,20 @@ impl LinkerCall<'_, '_> {
         let linked = link.run()?;
 
         self.stand_in.log_line.batches = linked.batches;
-        if let Some(rewrite::Outcome::Skipped(reason) | rewrite::Outcome::Rewritten { why_partial: Some(reason), .. }) =
-            &linked.compressed
-        {
-            self.stand_in.log_line.left_plain = Some(reason.to_string());
-        }
-        let detail = match linked.compressed {
-            None | Some(rewrite::Outcome::Removed { .. }) => String::new(),
-            Some(rewrite::Outcome::NoDeviceCode) => " with no device code".to_owned(),
-            Some(rewrite::Outcome::Unchanged) => ", compressed already".to_owned(),
-            Some(rewrite::Outcome::Skipped(reason)) => format!(", left plain: {reason}"),
-            Some(rewrite::Outcome::Rewritten { before, after, why_partial }) => {
+        let (detail, left_plain) = match linked.compressed {
+            None | Some(Ok(Outcome::Removed { .. } | Outcome::Wheel(_))) => ("", None),
+            Some(Ok(Outcome::NoDeviceCode)) => (" with no device code", None),
+            Some(Ok(Outcome::Unchanged)) => (", compressed already", None),
+            Some(Ok(Outcome::Skipped(reason))) => (", left plain: ", Some(reason.to_string())),
+            Some(Err(error)) => (", left plain: ", Some(format!("{error:#}"))),
+            Some(Ok(Outcome::Rewritten { before, after, skipped_part })) => {
                 self.stand_in.note_sizes(before, after);
-                why_partial
-                    .map_or(", then compressed".to_owned(), |reason| format!(", then partly compressed: {reason}"))
+                let detail = if skipped_part.is_some() { ", then partly compressed: " } else { ", then compressed" };
+                (detail, skipped_part.map(|reason| reason.to_string()))
             }
         };
+        let detail = detail.to_owned() + left_plain.as_deref().unwrap_or_default();
+        self.stand_in.log_line.left_plain = left_plain;
         self.stand_in.log_line.reason = Some(format!("{HOST_LINK}{detail}"));
         if let Some(OutOfRange { device_bytes, reason }) = linked.out_of_range {
             let _ = writeln!(

@@ -17,7 +17,7 @@ use super::phrases::line_about;
 use super::report::{Failures, ReportStyle, Summary};
 use crate::formats::container::Effort;
 use crate::formats::gpu::Gpu;
-use crate::jobs::compress::{CompressionRules, compress};
+use crate::jobs::compress::{CompressionRules, LoadCosts, compress};
 use crate::jobs::decompress::decompress;
 use crate::jobs::prune::{PruneResult, PrunedCopy, prune, prune_each};
 use crate::jobs::replace::{EntryChoice, replace};
@@ -93,7 +93,7 @@ pub struct OutputOptions {
     /// Show what would happen, and write nothing
     #[arg(short = 'n', long)]
     dry_run: bool,
-    /// Name every file, where one line would count those with the same outcome
+    /// Print one line per file instead of grouping identical results
     #[arg(short, long, conflicts_with_all = ["json", "quiet"])]
     verbose: bool,
     #[command(flatten)]
@@ -102,7 +102,7 @@ pub struct OutputOptions {
 
 #[derive(Args)]
 pub struct CompressOptions {
-    /// Spend time for size, drop local symbols, and redo what is already compressed [env: FATLINK_SMALLEST]
+    /// Use the highest compression level (slow), drop local symbols, and recompress compressed code [env: FATLINK_SMALLEST]
     #[arg(long)]
     smallest: bool,
     /// Leave the result in a form that a tarball or wheel compresses better
@@ -169,11 +169,11 @@ impl RewriteCommand {
 impl RewriteOptions {
     fn compress(&self, compression: &CompressionRules, failures: &mut Failures) -> Result<Summary> {
         let downloads = (self.output_options.dry_run && !self.output_options.style.quiet).then(Downloads::default);
-        let reports = self.run("compressing", failures, |request| {
+        let (reports, costs) = self.run("compressing", failures, |request| {
             let wheels = WheelOptions { smallest: compression.effort.smallest, ..request.wheels };
             compress(&RewriteRequest { wheels, downloads: downloads.as_ref(), ..*request }, compression)
         })?;
-        Ok(summary::of(reports, self.wording("compressed"), downloads.map(Downloads::sizes), failures))
+        Ok(summary::of(reports, self.wording("compressed"), costs, downloads.map(Downloads::sizes), failures))
     }
 
     fn prune_each(
@@ -228,7 +228,7 @@ impl RewriteOptions {
     }
 
     fn summary(&self, reports: Vec<FileReport>, done: &'static str, failures: &mut Failures) -> Summary {
-        summary::of(reports, self.wording(done), None, failures)
+        summary::of(reports, self.wording(done), LoadCosts::default(), None, failures)
     }
 
     fn wording(&self, done: &'static str) -> Wording {

@@ -6,17 +6,18 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::cli::phrases::{counted, line_about, remarks, size, size_change};
-use crate::cli::report::{Failures, Summary};
+use crate::cli::report::{Failures, Summary, reason_code};
 use crate::formats::download::DownloadSizes;
 use crate::io::quoted;
-use crate::jobs::rewrite::{FileReport, FileResult, Outcome, WheelResult};
+use crate::jobs::compress::LoadCosts;
+use crate::jobs::rewrite::{FileReport, Outcome, WheelReport};
 
 #[derive(Clone, Copy)]
 pub struct Wording {
     /// The verb for a file that was rewritten.
     pub done: &'static str,
     pub dry_run: bool,
-    /// Give every file a line of its own.
+    /// Print for every file a line of its own.
     pub verbose: bool,
 }
 
@@ -29,7 +30,8 @@ struct RewriteTotals {
     failed: usize,
     before: u64,
     after: u64,
-    inflated_at_start: u64,
+    #[serde(rename = "inflated_at_start")]
+    decompressed_at_start: u64,
     private_memory: u64,
 }
 
@@ -37,28 +39,31 @@ struct RewriteTotals {
 pub fn of(
     reports: Vec<FileReport>,
     wording: Wording,
+    costs: LoadCosts,
     downloads: Option<[DownloadSizes; 2]>,
     failures: &mut Failures,
 ) -> Summary {
     let (mut files, mut wheels) = (Vec::new(), Vec::new());
     flatten_wheels(reports, &mut files, &mut wheels, failures);
-    let mut totals = RewriteTotals { failed: failures.count(), ..RewriteTotals::default() };
-    let (mut text, mut repeated, mut rows) = (String::new(), Vec::new(), Vec::new());
-    for (path, is_named, result) in &files {
-        totals.add(result);
-        rows.extend((*is_named || result.outcome != Outcome::NoDeviceCode).then(|| row(path, &result.outcome)));
+    let LoadCosts { decompressed_at_start, private_memory } = costs;
+    let mut totals =
+        RewriteTotals { failed: failures.count(), decompressed_at_start, private_memory, ..RewriteTotals::default() };
+    let (mut text, mut repeated, mut objects) = (String::new(), Vec::new(), Vec::new());
+    for (path, is_named, outcome) in &files {
+        totals.add(outcome);
+        objects.extend((*is_named || !matches!(outcome, Outcome::NoDeviceCode)).then(|| file_json(path, outcome)));
         let mut remark = |remark: String| repeated.push((path.as_path(), remark));
-        match &result.outcome {
+        match outcome {
             Outcome::NoDeviceCode if *is_named => remark("no device code".to_owned()),
             Outcome::Unchanged if *is_named || wording.verbose => remark("nothing to change".to_owned()),
-            Outcome::NoDeviceCode | Outcome::Unchanged => {}
+            Outcome::NoDeviceCode | Outcome::Unchanged | Outcome::Wheel(_) => {}
             Outcome::Skipped(reason) => remark(format!("skipped: {reason}")),
             // A dry run names every file that it would delete, since that is what the user wants to check.
             Outcome::Removed { .. } if wording.dry_run => text += &line_about(path, "removed"),
             Outcome::Removed { .. } => remark("removed".to_owned()),
-            Outcome::Rewritten { before, after, why_partial } => {
+            Outcome::Rewritten { before, after, skipped_part } => {
                 text += &line_about(path, &size_change(*before, *after));
-                why_partial.iter().for_each(|reason| remark(format!("part skipped: {reason}")));
+                skipped_part.iter().for_each(|reason| remark(format!("part skipped: {reason}")));
             }
         }
     }
@@ -68,7 +73,7 @@ pub fn of(
         text += &remarks(&repeated);
     }
     text.extend(wheels.iter().map(|(path, wheel)| line_about(path, &wheel_sizes(wheel.installed, wheel.download))));
-    let sum = |sizes: fn(&WheelResult) -> [u64; 2]| {
+    let sum = |sizes: fn(&WheelReport) -> [u64; 2]| {
         [0, 1].map(|side| wheels.iter().map(|(_, wheel)| sizes(wheel)[side]).sum())
     };
     let (installed, download) = (sum(|wheel| wheel.installed), sum(|wheel| wheel.download));
@@ -83,11 +88,10 @@ pub fn of(
     }
     text += &totals.text(wording);
 
-    let wheel_rows = wheels.iter().map(|(path, WheelResult { installed, download, .. })| {
+    let wheel_objects = wheels.iter().map(|(path, WheelReport { installed, download, .. })| {
         json!({"file": path.to_string_lossy(), "installed": pair(*installed), "download": pair(*download)})
     });
-    let mut json =
-        json!({"dry_run": wording.dry_run, "files": rows, "wheels": Vec::from_iter(wheel_rows), "totals": totals});
+    let mut json = json!({"dry_run": wording.dry_run, "files": objects, "wheels": Vec::from_iter(wheel_objects), "totals": totals});
     json["totals"]["wheels"] = json!({"installed": pair(installed), "download": pair(download)});
     if let Some((gzip, xz)) = estimates {
         json["totals"]["estimates"] = json!({"gzip": pair(gzip), "xz": pair(xz)});
@@ -99,18 +103,18 @@ pub fn of(
 /// file.
 fn flatten_wheels(
     reports: Vec<FileReport>,
-    files: &mut Vec<(PathBuf, bool, FileResult)>,
-    wheels: &mut Vec<(PathBuf, WheelResult)>,
+    files: &mut Vec<(PathBuf, bool, Outcome)>,
+    wheels: &mut Vec<(PathBuf, WheelReport)>,
     failures: &mut Failures,
 ) {
     for FileReport { path, is_named, result } in reports {
-        let Some(mut result) = failures.note(result) else { continue };
-        let Some(mut wheel) = result.wheel.take() else {
-            files.push((path, is_named, result));
+        let Some(outcome) = failures.note(result) else { continue };
+        let Outcome::Wheel(mut wheel) = outcome else {
+            files.push((path, is_named, outcome));
             continue;
         };
-        if wheel.corrected_rows > 0 {
-            let files = counted(wheel.corrected_rows, "unchanged file");
+        if wheel.corrected_lines > 0 {
+            let files = counted(wheel.corrected_lines, "unchanged file");
             failures.warn(format!("{}: its old RECORD left out or misstated {files}", quoted(&path)));
         }
         flatten_wheels(std::mem::take(&mut wheel.members), files, wheels, failures);
@@ -126,25 +130,24 @@ fn pair([before, after]: [u64; 2]) -> Value {
     json!({"before": before, "after": after})
 }
 
-fn row(path: &Path, outcome: &Outcome) -> Value {
+fn file_json(path: &Path, outcome: &Outcome) -> Value {
     let (name, before, after, reason) = match outcome {
-        Outcome::NoDeviceCode => ("no_device_code", None, None, None),
+        Outcome::NoDeviceCode | Outcome::Wheel(_) => ("no_device_code", None, None, None),
         Outcome::Unchanged => ("unchanged", None, None, None),
         Outcome::Skipped(reason) => ("skipped", None, None, Some(reason)),
-        Outcome::Rewritten { before, after, why_partial } => {
-            ("rewritten", Some(*before), Some(*after), why_partial.as_ref())
+        Outcome::Rewritten { before, after, skipped_part } => {
+            ("rewritten", Some(*before), Some(*after), skipped_part.as_ref())
         }
         Outcome::Removed { size } => ("removed", Some(*size), Some(0), None),
     };
-    json!({"file": path.to_string_lossy(), "outcome": name, "before": before, "after": after, "reason": reason})
+    let (text, code) = (reason.map(ToString::to_string), reason.map(reason_code));
+    json!({"file": path.to_string_lossy(), "outcome": name, "before": before, "after": after, "reason": text, "reason_code": code})
 }
 
 impl RewriteTotals {
-    fn add(&mut self, result: &FileResult) {
-        self.inflated_at_start += result.inflated_at_start;
-        self.private_memory += result.private_memory;
-        match result.outcome {
-            Outcome::NoDeviceCode => {}
+    fn add(&mut self, outcome: &Outcome) {
+        match outcome {
+            Outcome::NoDeviceCode | Outcome::Wheel(_) => {}
             Outcome::Unchanged => self.unchanged += 1,
             Outcome::Skipped(_) => self.skipped += 1,
             Outcome::Rewritten { before, after, .. } => {
@@ -160,14 +163,23 @@ impl RewriteTotals {
     }
 
     fn text(&self, Wording { done, dry_run, .. }: Wording) -> String {
-        let Self { rewritten, removed, unchanged, skipped, failed, before, after, inflated_at_start, private_memory } =
-            *self;
+        let Self {
+            rewritten,
+            removed,
+            unchanged,
+            skipped,
+            failed,
+            before,
+            after,
+            decompressed_at_start,
+            private_memory,
+        } = *self;
         let mut text = String::new();
-        if inflated_at_start > 0 {
+        if decompressed_at_start > 0 {
             text += &format!(
                 "ROCm 6 will decompress {} each time a program with this code starts, for every GPU; \
                  `fatlink prune` cuts that to the GPUs you keep\n",
-                size(inflated_at_start)
+                size(decompressed_at_start)
             );
         }
         if private_memory > 0 {

@@ -91,7 +91,7 @@ impl Form for BinaryBundle {
     fn decompress<'c>(&self, code: &'c DeviceCode) -> Result<Replacement<'c>> {
         let ids = Storage::PlainBundle.spellings(code.ids());
         if code.ids().eq(&ids) {
-            return Replacement::inflated(code);
+            return Replacement::decompressed(code);
         }
         let content = code.content(Check::Damage)?;
         Replacement::plain(layout(code, &ids, code.entries_in(&content).map(|entry| entry.payload)).read_all()?)

@@ -1,7 +1,6 @@
 //! One bundle, code object or image in a file, and the ways in which it can be rewritten.
 
 use std::borrow::Cow;
-use std::fmt::Display;
 use std::io::{self, Write};
 use std::ops::{Deref, Range};
 
@@ -12,14 +11,11 @@ use super::kpack::KpackReference;
 use crate::base::{Joined, STEP, Source, release};
 use crate::formats::bundle::Bundle;
 use crate::formats::bundle::binary::PAGE;
-use crate::formats::code_object;
 use crate::formats::compressed::Check;
 use crate::formats::runtime::{Platform, Storage};
+use crate::formats::{SkipReason, code_object};
 
-/// The reason why embedded code cannot be replaced.
-pub const EMBEDDED: &str = "its device code is embedded as data, which is never rewritten";
-
-/// A bundle, or anything that stands alone like one. Comments call it a piece of code.
+/// One bundle, code object or image.
 pub struct DeviceCode<'a> {
     bundle: Bundle<'a>,
     pub form: &'static dyn Form,
@@ -27,20 +23,17 @@ pub struct DeviceCode<'a> {
     pub offset: usize,
     /// The member of an archive that holds it.
     pub member: Option<&'a [u8]>,
-    /// Whether its program keeps it as plain data. It is then pinned.
+    /// Whether its program keeps it as plain data. It is then read-only.
     pub is_embedded: bool,
-    /// The reason why it cannot be replaced. Code that has one is called pinned.
-    pub pinned: Option<String>,
-    /// The reason why it cannot go into the stream of a self-inflating file.
-    pub stream_obstacle: Option<Cow<'static, str>>,
-    /// Set for a bundle whose entries were moved to kpack archives. It has no entries, and cannot be replaced.
+    /// Why it cannot be replaced.
+    pub read_only: Option<SkipReason>,
+    /// Set for a bundle whose entries were moved to kpack archives. It has no entries, and is read-only.
     pub reference: Option<KpackReference<'a>>,
 }
 
 impl<'a> DeviceCode<'a> {
     pub(super) fn new(form: &'static dyn Form, offset: usize, bundle: Bundle<'a>) -> Self {
-        let stream_obstacle = Some("only a linked ELF file can inflate itself".into());
-        Self { bundle, form, offset, member: None, is_embedded: false, pinned: None, stream_obstacle, reference: None }
+        Self { bundle, form, offset, member: None, is_embedded: false, read_only: None, reference: None }
     }
 
     pub(super) fn embedded(
@@ -49,13 +42,16 @@ impl<'a> DeviceCode<'a> {
         member: Option<&'a [u8]>,
         bundle: Bundle<'a>,
     ) -> Self {
-        Self { member, is_embedded: true, pinned: Some(EMBEDDED.to_owned()), ..Self::new(form, offset, bundle) }
+        Self { member, is_embedded: true, read_only: Some(SkipReason::Embedded), ..Self::new(form, offset, bundle) }
+    }
+
+    pub fn ensure_replaceable(&self) -> Result<(), SkipReason> {
+        self.read_only.clone().map_or(Ok(()), Err)
     }
 
     /// See [`Bundle::with_content`]. Code that a reference stands for has no content.
     pub fn with_content(&self) -> Result<Self> {
-        let (pinned, stream_obstacle) = (self.pinned.clone(), self.stream_obstacle.clone());
-        Ok(Self { bundle: self.bundle.with_content()?, pinned, stream_obstacle, reference: None, ..*self })
+        Ok(Self { bundle: self.bundle.with_content()?, read_only: self.read_only.clone(), reference: None, ..*self })
     }
 
     /// Its stored bytes in the file.
@@ -106,9 +102,8 @@ impl<'a> DeviceCode<'a> {
     }
 }
 
-/// Marks all of `code` as impossible to replace.
-pub(super) fn pin(code: &mut [DeviceCode], reason: impl Display) {
-    code.iter_mut().for_each(|code| code.pinned = Some(format!("{reason:#}")));
+pub(super) fn mark_read_only(code: &mut [DeviceCode], reason: SkipReason) {
+    code.iter_mut().for_each(|code| code.read_only = Some(reason.clone()));
 }
 
 impl<'a> Deref for DeviceCode<'a> {
@@ -146,21 +141,21 @@ pub trait Form: Sync {
         Err("this form of device code is not compressed")
     }
 
-    /// Gives `None` if compressing would gain nothing.
+    /// Returns `None` if compressing would gain nothing.
     fn compress<'c>(&self, _code: &'c DeviceCode, _effort: Effort) -> Result<Option<Replacement<'c>>> {
         Ok(None)
     }
 
     fn decompress<'c>(&self, code: &'c DeviceCode) -> Result<Replacement<'c>> {
-        Replacement::inflated(code)
+        Replacement::decompressed(code)
     }
 
-    /// Keeps only the entries with these indices, and stays compressed if it is. Gives `None` if none can be dropped.
+    /// Keeps only the entries with these indices, and stays compressed if it is. Returns `None` if none can be dropped.
     fn subset<'c>(&self, _code: &'c DeviceCode, _kept: &[usize]) -> Result<Option<Replacement<'c>>> {
         Ok(None)
     }
 
-    /// Gives each entry a new payload, and stays compressed if it is. Gives `None` if they cannot be changed.
+    /// Returns each entry a new payload, and stays compressed if it is. Returns `None` if they cannot be changed.
     fn with_payloads(&self, _: &DeviceCode, _payloads: &[&[u8]], _: Effort) -> Result<Option<Replacement<'static>>> {
         Ok(None)
     }
@@ -168,16 +163,6 @@ pub trait Form: Sync {
     /// What its offset in a section or file must be a multiple of.
     fn alignment(&self, is_compressed: bool) -> usize {
         if is_compressed { 8 } else { PAGE.get() as usize }
-    }
-
-    /// Whether its file restores it from a stream. It is then pinned, but all of the stream can be decompressed.
-    fn is_in_stream(&self) -> bool {
-        false
-    }
-
-    /// What is wrong with all code of this form.
-    fn fault(&self) -> Option<&'static str> {
-        None
     }
 }
 
@@ -190,8 +175,6 @@ impl Form for ReadOnly {}
 pub struct Replacement<'a> {
     pub bytes: Joined<'a>,
     pub is_compressed: bool,
-    /// Whether these plain bytes go into the stream of a self-inflating file.
-    pub joins_stream: bool,
     pub expected: Expected,
 }
 
@@ -205,12 +188,7 @@ pub enum Expected {
 
 impl<'a> Replacement<'a> {
     pub fn plain(content: impl Source + 'a) -> Result<Self> {
-        Ok(Self {
-            expected: Expected::Digest(Digest::of(&content)?),
-            bytes: Joined::of(content),
-            is_compressed: false,
-            joins_stream: false,
-        })
+        Ok(Self { expected: Expected::Digest(Digest::of(&content)?), bytes: Joined::of(content), is_compressed: false })
     }
 
     pub fn compressed(stored: Vec<u8>, content: &(impl Source + ?Sized)) -> Result<Self> {
@@ -219,12 +197,12 @@ impl<'a> Replacement<'a> {
 
     pub(super) fn compressed_from(mut stored: Vec<u8>, expected: Expected) -> Self {
         stored.shrink_to_fit();
-        Self { expected, bytes: Joined::of(stored), is_compressed: true, joins_stream: false }
+        Self { expected, bytes: Joined::of(stored), is_compressed: true }
     }
 
-    /// Moves code that has no [`DeviceCode::stream_obstacle`] into the stream. The rest of its section goes with it.
-    pub fn in_stream(code: &'a DeviceCode) -> Result<Self> {
-        Ok(Self { joins_stream: true, ..Self::plain(code.stored)? })
+    pub fn into_owned(self) -> Result<Replacement<'static>> {
+        let Self { bytes, is_compressed, expected } = self;
+        Ok(Replacement { bytes: Joined::of(bytes.read_all()?), is_compressed, expected })
     }
 
     /// Takes the code out of its file, where its form allows that.
@@ -232,10 +210,10 @@ impl<'a> Replacement<'a> {
         Self::plain(&[][..])
     }
 
-    /// The content as it is, inflated while it is written.
-    pub(super) fn inflated(code: &'a DeviceCode) -> Result<Self> {
+    /// The content as it is, decompressed while it is written.
+    pub(super) fn decompressed(code: &'a DeviceCode) -> Result<Self> {
         let expected = Expected::Digest(code.digest()?);
-        Ok(Self { expected, bytes: Joined::of(&code.bundle), is_compressed: false, joins_stream: false })
+        Ok(Self { expected, bytes: Joined::of(&code.bundle), is_compressed: false })
     }
 }
 

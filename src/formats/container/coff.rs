@@ -3,16 +3,17 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use object::pe;
 
-use super::code::{DeviceCode, Replacement, pin};
+use super::code::{DeviceCode, Replacement, mark_read_only};
 use super::found::{CodeSpace, Container, FoundCode, Surroundings};
 use super::image_table::ImageTables;
 use super::loose::PackedCode;
 use super::sections::{self, HEADER_BYTES_SEARCHED, HIP_SECTION, OFFLOAD_SECTIONS};
 use super::{kpack, offload_binary};
 use crate::base::Joined;
+use crate::formats::SkipReason;
 use crate::formats::bundle::MAGIC;
 use crate::formats::coff::{self, Coff, CoffPointer, CoffReferences, CoffSection, CoffSymbol, NewCoffSection};
 use crate::formats::edits::Edits;
@@ -33,7 +34,7 @@ pub fn open(file: &[u8]) -> Result<FoundCode<'_>> {
     let (offset, wrappers) = wrappers.map_or((0, &[][..]), |section| (section.content.start, section.bytes));
     code.extend(kpack::references(wrappers, offset, named(b".kpackrf").map(|section| section.bytes))?);
     let regions = scan(&coff, &mut code, kpack::are_all_split(wrappers))?;
-    kpack::pin_if_split(&mut code);
+    kpack::mark_if_split(&mut code);
     let data = coff.sections.iter().filter(|section| !is_device_section(section));
     let data = Vec::from_iter(data.map(|section| (section.name, section.content.clone())));
     Ok(FoundCode::new(code, CoffFile { coff, regions }).with_data(file, data))
@@ -114,34 +115,36 @@ fn scan<'a>(coff: &Coff<'a>, code: &mut Vec<DeviceCode<'a>>, has_stale_bundles: 
     let searched = device_sections.iter().filter(|(_, section)| !section.name.starts_with(MAGIC.as_bytes())).count();
     sections::ensure_scannable(device_sections.iter().map(|(_, section)| section.content.clone()), searched)?;
 
-    let references = CoffReferences::find(coff, is_device_section).map_err(|reason| format!("{reason:#}"));
-    let irregularity = coff.ensure_regular().err().map(|reason| format!("{reason:#}"));
+    let references = CoffReferences::find(coff, is_device_section).map_err(SkipReason::layout);
+    let irregularity = coff.ensure_regular().err().map(SkipReason::layout);
     let mut regions = Vec::new();
     for (index, section) in device_sections {
         let first = code.len();
         let pointers = references.as_ref().map_or(&[][..], |references| &references.pointers);
-        let scanned = scan_section(coff, index, pointers, code);
+        let scanned = SkipReason::catch(scan_section(coff, index, pointers, code));
         let region = scanned.with_context(|| format!("section {}", section.display_name()))?.and_then(|()| {
             match (&irregularity, &references) {
-                (Some(reason), _) | (_, Err(reason)) => bail!("{reason}"),
-                (None, Ok(references)) => CoffRegion::new(coff, index, references, code, first),
+                (Some(reason), _) | (_, Err(reason)) => Err(reason.clone()),
+                (None, Ok(references)) => {
+                    CoffRegion::new(coff, index, references, code, first).map_err(SkipReason::layout)
+                }
             }
         });
         match region {
             Ok(region) => regions.push(region),
-            Err(reason) => pin(&mut code[first..], reason),
+            Err(reason) => mark_read_only(&mut code[first..], reason),
         }
     }
     Ok(regions)
 }
 
-/// The outer error is damage. The inner one says why sound device code cannot be replaced.
+/// Fails with a [`SkipReason`] for intact device code that cannot be replaced.
 fn scan_section<'a>(
     coff: &Coff<'a>,
     index: usize,
     pointers: &[CoffPointer],
     code: &mut Vec<DeviceCode<'a>>,
-) -> Result<Result<()>> {
+) -> Result<()> {
     let section = &coff.sections[index];
     let (bytes, offset) = (section.bytes, section.content.start);
     if let Some(id) = section.name.strip_prefix(MAGIC.as_bytes()) {
@@ -151,10 +154,10 @@ fn scan_section<'a>(
         } else {
             sections::STILL_TO_BE_LINKED
         };
-        return Ok(Err(anyhow!(reason)));
+        bail!(SkipReason::UnsupportedCode(reason));
     }
     if holds_offload_binaries(section) {
-        return offload_binary::scan(bytes, offset, code).map(Ok);
+        return offload_binary::scan(bytes, offset, code);
     }
     let inside = pointers.iter().filter(|pointer| pointer.section == index && pointer.target < section.addresses.len());
     let wrappers = inside.filter(|pointer| sections::is_in_wrapper(coff.file, pointer.slot));

@@ -87,7 +87,7 @@ impl<'a> FoundCode<'a> {
                     continue;
                 }
                 if bytes_read > budget {
-                    found.blind_spot = Some(GAVE_UP);
+                    found.unexamined = Some(GAVE_UP);
                     return Ok(found);
                 }
                 match ok_unless_exhausted(parse(&data.bytes[at..], &mut bytes_read))? {
@@ -97,7 +97,7 @@ impl<'a> FoundCode<'a> {
                         found.code.push(code);
                     }
                     Some(EmbeddedFile::Cuda(size)) => {
-                        (last_end, found.blind_spot) = (data.offset + at + size, Some(HOLDS_CUDA))
+                        (last_end, found.unexamined) = (data.offset + at + size, Some(HOLDS_CUDA))
                     }
                     None => {}
                 }

@@ -18,12 +18,12 @@ pub type Opener = fn(&[u8]) -> Result<FoundCode<'_>>;
 pub trait Container: Send + Sync {
     fn code_space(&self) -> CodeSpace;
 
-    /// The new file, given one item for each piece of `code`, of which at least one is a replacement. An error says
+    /// The new file, given one item for each bundle or image of `code`, of which at least one is a replacement. An error says
     /// why this file's layout does not allow it.
     fn replace<'s>(&'s self, code: &'s [DeviceCode], new: &mut [Option<Replacement<'s>>]) -> Result<Joined<'s>>;
 
     /// Adds everything but the device code that a rewrite must leave as it is.
-    fn add_surroundings(&self, _surroundings: &mut Surroundings) -> Result<()> {
+    fn add_surroundings(&self, _digests: &mut Surroundings) -> Result<()> {
         Ok(())
     }
 
@@ -60,7 +60,7 @@ pub struct FoundCode<'a> {
     /// This is in file order, but with embedded code last.
     pub code: Vec<DeviceCode<'a>>,
     /// Why the file may have more device code than this.
-    pub blind_spot: Option<&'static str>,
+    pub unexamined: Option<&'static str>,
     /// The parts of the file in which code may be embedded.
     pub(super) data: Vec<DataSection<'a>>,
     /// This is `None` for a file that has no device code, and no section for any.
@@ -85,18 +85,18 @@ impl<'a> FoundCode<'a> {
     }
 
     pub(super) fn nothing() -> Self {
-        Self { code: Vec::new(), blind_spot: None, data: Vec::new(), container: None }
+        Self { code: Vec::new(), unexamined: None, data: Vec::new(), container: None }
     }
 
     pub(super) fn unexamined(reason: &'static str) -> Self {
-        Self { blind_spot: Some(reason), ..Self::nothing() }
+        Self { unexamined: Some(reason), ..Self::nothing() }
     }
 
     /// Takes the name and the place in `file` of each section of a host file that is not one for device code.
     pub(super) fn with_data(mut self, file: &'a [u8], sections: Vec<(&[u8], Range<usize>)>) -> Self {
         for (name, range) in sections.into_iter().filter(|(_, range)| !range.is_empty()) {
             if carriers::CUDA_SECTIONS.contains(&name) {
-                self.blind_spot = Some(carriers::HOLDS_CUDA);
+                self.unexamined = Some(carriers::HOLDS_CUDA);
             } else if !name.starts_with(b".debug") && !name.starts_with(b".zdebug") {
                 self.data.push(DataSection { offset: range.start, bytes: &file[range], member: None });
             }
@@ -117,7 +117,7 @@ impl<'a> FoundCode<'a> {
         self.container.as_ref()?.as_kpack()
     }
 
-    /// The new file, given one item for each piece of code: `None` for one that is pinned or stays. An error says why
+    /// The new file, given one item for each bundle or image: `None` for one that stays as it is. An error says why
     /// this file's layout does not allow it.
     pub fn replace<'s>(&'s self, mut new: Vec<Option<Replacement<'s>>>) -> Result<Joined<'s>> {
         let container = self.container.as_ref().filter(|_| new.iter().any(Option::is_some));
@@ -159,16 +159,21 @@ pub struct Surroundings(Vec<(String, u64)>);
 
 impl Surroundings {
     pub(super) fn of(container: Option<&(dyn Container + '_)>) -> Result<Self> {
-        let mut surroundings = Self::default();
-        container.map_or(Ok(()), |container| container.add_surroundings(&mut surroundings))?;
-        Ok(surroundings)
+        let mut digests = Self::default();
+        container.map_or(Ok(()), |container| container.add_surroundings(&mut digests))?;
+        Ok(digests)
     }
 
-    pub(super) fn add(&mut self, complaint: impl Into<String>, values: impl Hash, content: &[&[u8]]) -> Result<()> {
+    pub(super) fn add(
+        &mut self,
+        mismatch_message: impl Into<String>,
+        values: impl Hash,
+        content: &[&[u8]],
+    ) -> Result<()> {
         let mut digest = Digest::default();
         values.hash(&mut digest.0);
         content.iter().try_for_each(|bytes| digest.write_all(bytes))?;
-        self.0.push((complaint.into(), digest.0.digest()));
+        self.0.push((mismatch_message.into(), digest.0.digest()));
         Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! The files that hold device code. Each kind is one module, and one row of [`KINDS`].
 //!
-//! [`find`] recognises a file by its content, and reads tables and headers but no payload. What it gives lists the
+//! [`find`] recognises a file by its content, and reads tables and headers but no payload. Its result lists the
 //! file's code, and makes the same file with some of that code replaced, or says why it cannot.
 //! [`find_all`] also searches the file's data for embedded code, which is only ever read.
 
@@ -24,8 +24,9 @@ mod zstd_file;
 
 use anyhow::Result;
 
-pub use self::code::{DeviceCode, EMBEDDED, Effort, Expected, Replacement};
+pub use self::code::{DeviceCode, Effort, Expected, Replacement};
 pub use self::found::{CodeSpace, FoundCode};
+pub use self::host::{sycl_sections, with_stream, without_stream};
 use super::bitcode;
 
 /// How many of a file's first bytes tell its kind. A tar archive takes the most.
@@ -37,9 +38,9 @@ enum ContainerReader {
     /// It holds other files, and opens them with the function that it is given.
     Nested(fn(&[u8], found::Opener) -> Result<FoundCode<'_>>),
     /// It may hold device code that we cannot reach, for this reason.
-    Impossible(&'static str),
+    Unreadable(&'static str),
 }
-use ContainerReader::{Direct, Impossible, Nested};
+use ContainerReader::{Direct, Nested, Unreadable};
 
 type Recogniser = fn(&[u8]) -> bool;
 
@@ -51,20 +52,20 @@ const KINDS: &[(Recogniser, ContainerReader)] = &[
     (bare_code_object::recognises, Direct(bare_code_object::open)),
     (bare_image::recognises, Direct(bare_image::open)),
     (zstd_file::recognises, Nested(zstd_file::open)),
-    (host::lacks_sections, Impossible("it has no section headers")),
+    (host::lacks_sections, Unreadable("it has no section headers")),
     (host::recognises, Direct(host::open)),
     (coff::recognises, Direct(coff::open)),
-    (static_archive::is_thin, Impossible("it is a thin archive, whose members are files of their own")),
+    (static_archive::is_thin, Unreadable("it is a thin archive, whose members are files of their own")),
     (static_archive::recognises, Nested(static_archive::open)),
     (
         |start| start.starts_with(bitcode::MAGIC),
-        Impossible("it is LLVM bitcode (-flto), whose device code can be reached only after the link"),
+        Unreadable("it is LLVM bitcode (-flto), whose device code can be reached only after the link"),
     ),
 ];
 
 fn reader_for(start: &[u8]) -> Option<ContainerReader> {
     let row = || KINDS.iter().find(|(recognises, _)| recognises(start)).map(|&(_, reader)| reader);
-    carriers::identify(start).map(Impossible).or_else(row)
+    carriers::identify(start).map(Unreadable).or_else(row)
 }
 
 /// Whether [`find`] could find anything in a file that starts in this way.
@@ -73,8 +74,8 @@ pub fn may_hold_code(start: &[u8]) -> bool {
 }
 
 /// The reason why [`find`] cannot look into a file that starts in this way, although it may have device code.
-pub fn blind_spot(start: &[u8]) -> Option<&'static str> {
-    if let Some(Impossible(reason)) = reader_for(start) { Some(reason) } else { None }
+pub fn why_unreadable(start: &[u8]) -> Option<&'static str> {
+    if let Some(Unreadable(reason)) = reader_for(start) { Some(reason) } else { None }
 }
 
 /// Fails only for a damaged file. Any other kind of file has no device code.
@@ -90,7 +91,7 @@ pub fn find_all(file: &[u8]) -> Result<FoundCode<'_>> {
     let mut found = find(file)?;
     let embedded = found.embedded()?;
     found.code.extend(embedded.code);
-    found.blind_spot = found.blind_spot.or(embedded.blind_spot);
+    found.unexamined = found.unexamined.or(embedded.unexamined);
     Ok(found)
 }
 
@@ -99,7 +100,7 @@ fn find_directly(file: &[u8]) -> Result<FoundCode<'_>> {
     match reader_for(file) {
         Some(Direct(open)) => open(file),
         Some(Nested(_)) => Ok(FoundCode::unexamined("it holds an archive or a compressed file; unpack it first")),
-        Some(Impossible(reason)) => Ok(FoundCode::unexamined(reason)),
+        Some(Unreadable(reason)) => Ok(FoundCode::unexamined(reason)),
         None => Ok(FoundCode::nothing()),
     }
 }

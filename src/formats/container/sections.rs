@@ -2,14 +2,14 @@
 
 use std::ops::Range;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::bundle_file::BinaryBundle;
-use super::code::{DeviceCode, Form, ReadOnly};
+use super::code::{DeviceCode, ReadOnly};
 use crate::base::release;
 use crate::formats::bundle::{self, Bundle};
 pub use crate::formats::device_sections::{HIP_SECTION, OFFLOAD_SECTIONS};
-use crate::formats::{is_zero, next_nonzero, word_at};
+use crate::formats::{SkipReason, is_zero, next_nonzero, word_at};
 
 /// Finding what refers to a section costs a pass over the relocations. Real files have one section for HIP, one for
 /// OpenMP and one for each SYCL target.
@@ -36,17 +36,15 @@ pub fn is_in_wrapper(file: &[u8], slot: usize) -> bool {
     word_at(file, slot.wrapping_sub(8)) == Some(WRAPPER_MAGIC)
 }
 
-/// Bytes that a program registers as a bundle, but that are in no format that we know.
-struct NotABundle;
-
-impl Form for NotABundle {
-    fn fault(&self) -> Option<&'static str> {
-        Some("is registered, but is no offload bundle")
+impl DeviceCode<'_> {
+    /// Whether a program registers these bytes as a bundle, although they are in no format that we know.
+    pub fn is_unrecognised(&self) -> bool {
+        self.ids().eq([UNKNOWN_ID]) && !bundle::is_bundle(self.stored)
     }
 }
 
 /// Adds the bundles of a HIP section that lies at `offset` in its file. `registered` are the sorted places in it that
-/// wrappers point at. The outer error is damage, and the inner one says why sound bundles cannot be replaced.
+/// wrappers point at. Fails with a [`SkipReason`] for intact bundles that cannot be replaced.
 ///
 /// It steps from bundle to bundle by their sizes. After anything else, only a wrapper can say where the next one is.
 pub fn scan_bundles<'a>(
@@ -54,7 +52,7 @@ pub fn scan_bundles<'a>(
     offset: usize,
     registered: &[usize],
     code: &mut Vec<DeviceCode<'a>>,
-) -> Result<Result<()>> {
+) -> Result<()> {
     let (first, mut end) = (code.len(), 0);
     while let Some(start) = next_nonzero(bytes, end) {
         if bundle::is_bundle(&bytes[start..]) {
@@ -67,12 +65,11 @@ pub fn scan_bundles<'a>(
             let is_registered = registered[..next].last().is_some_and(|&place| place >= end);
             end = registered.get(next).map_or(bytes.len(), |&place| place.min(bytes.len()));
             let unknown = Bundle::single(&bytes[start..end], UNKNOWN_ID.to_owned());
-            code.extend(is_registered.then(|| DeviceCode::new(&NotABundle, offset + start, unknown)));
+            code.extend(is_registered.then(|| DeviceCode::new(&ReadOnly, offset + start, unknown)));
         }
     }
-    if code[first..].iter().any(|code| code.form.fault().is_some()) {
-        return Ok(Err(anyhow!("it registers something that is no offload bundle")));
-    }
+    let has_unknown = code[first..].iter().any(DeviceCode::is_unrecognised);
+    ensure!(!has_unknown, SkipReason::layout("it registers something that is not an offload bundle"));
     for &place in registered {
         // Looking at each bundle again would bring the whole file back into memory.
         ensure!(
@@ -80,7 +77,7 @@ pub fn scan_bundles<'a>(
             "the program registers a bundle at {place:#x}, and there is none"
         );
     }
-    Ok(Ok(()))
+    Ok(())
 }
 
 /// The code in a section that the bundler made for one entry, and named after its ID.

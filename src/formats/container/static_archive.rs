@@ -9,9 +9,10 @@ use std::ops::Range;
 use anyhow::{Context, Result, bail, ensure};
 use object::read::archive::{ArchiveFile, ArchiveKind};
 
-use super::code::{DeviceCode, Replacement, pin};
+use super::code::{DeviceCode, Replacement, mark_read_only};
 use super::found::{CodeSpace, Container, DataSection, FoundCode, Opener, Surroundings};
 use crate::base::{Joined, Source};
+use crate::formats::SkipReason;
 use crate::formats::ar;
 use crate::formats::edits::Edits;
 use crate::formats::is_zero;
@@ -44,7 +45,7 @@ struct OpenedMember<'a> {
 
 pub fn open(file: &[u8], open_member: Opener) -> Result<FoundCode<'_>> {
     let (mut code, mut members) = (Vec::new(), Vec::new());
-    let (mut data, mut blind_spot) = (Vec::new(), None);
+    let (mut data, mut unexamined) = (Vec::new(), None);
     for ar::ArMember { name, content } in ar::members(file)? {
         let (offset, bytes) = content.unwrap_or_default();
         let found = open_member(bytes).with_context(|| format!("member {}", name.escape_ascii()))?;
@@ -53,7 +54,7 @@ pub fn open(file: &[u8], open_member: Opener) -> Result<FoundCode<'_>> {
             member: Some(name),
             ..*data
         }));
-        blind_spot = blind_spot.or(found.blind_spot);
+        unexamined = unexamined.or(found.unexamined);
         let first = code.len();
         code.extend(found.code);
         for code in &mut code[first..] {
@@ -64,9 +65,9 @@ pub fn open(file: &[u8], open_member: Opener) -> Result<FoundCode<'_>> {
         members.push(OpenedMember { name, range, code_indices: first..code.len(), container: found.container });
     }
     if let Err(reason) = ensure_regular(file) {
-        pin(&mut code, reason);
+        mark_read_only(&mut code, SkipReason::layout(reason));
     }
-    Ok(FoundCode { data, blind_spot, ..FoundCode::new(code, StaticArchive { file, members }) })
+    Ok(FoundCode { data, unexamined, ..FoundCode::new(code, StaticArchive { file, members }) })
 }
 
 impl Container for StaticArchive<'_> {

@@ -48,7 +48,7 @@ pub struct HostLinkResult {
     pub status: ExitStatus,
     pub batches: usize,
     /// `None` where compressing was not tried.
-    pub compressed: Option<Outcome>,
+    pub compressed: Option<Result<Outcome>>,
     /// Set when the link failed with more device code than this linker can place.
     pub out_of_range: Option<OutOfRange>,
 }
@@ -98,11 +98,11 @@ impl<'a> HostLink<'a> {
             // If compressing fails, the linker's output is still there and is right, so the build goes on.
             let compressed =
                 fs::canonicalize(self.output).at(self.output).and_then(|file| compress_file(&file, None, &compression));
-            match (compressed.unwrap_or_else(|error| Outcome::Skipped(format!("{error:#}"))), self.range.saved_bytes) {
+            match (compressed, self.range.saved_bytes) {
                 // The inputs were compressed before the link, so the saving is theirs.
-                (Outcome::Unchanged, saved @ 1..) => {
+                (Ok(Outcome::Unchanged), saved @ 1..) => {
                     let after = fs::metadata(self.output).map_or(0, |file| file.len());
-                    Outcome::Rewritten { before: after + saved, after, why_partial: None }
+                    Ok(Outcome::Rewritten { before: after + saved, after, skipped_part: None })
                 }
                 (outcome, _) => outcome,
             }

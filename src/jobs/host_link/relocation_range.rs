@@ -114,14 +114,15 @@ fn compress_inputs(
         let copy = revised.temporary(path.file_name().unwrap_or_default(), vec![path.clone()])?;
         let outcome = compress_file(path, Some(&copy), compression);
         // The estimate is an upper bound, so the link may succeed without this file's help.
-        match outcome.unwrap_or_else(|error| Outcome::Skipped(format!("{error:#}"))) {
-            Outcome::Rewritten { before, after, .. } => {
+        match outcome {
+            Ok(Outcome::Rewritten { before, after, .. }) => {
                 saved += before.saturating_sub(after);
                 copies.insert(path, copy);
             }
-            Outcome::Skipped(reason) => _ = why_plain.get_or_insert(format!("{}: {reason}", quoted(path))),
-            Outcome::NoDeviceCode => _ = why_plain.get_or_insert(format!("{} is LTO bitcode", quoted(path))),
-            Outcome::Unchanged | Outcome::Removed { .. } => {}
+            Err(error) => _ = why_plain.get_or_insert(format!("{error:#}")),
+            Ok(Outcome::Skipped(reason)) => _ = why_plain.get_or_insert(format!("{}: {reason}", quoted(path))),
+            Ok(Outcome::NoDeviceCode) => _ = why_plain.get_or_insert(format!("{} is LTO bitcode", quoted(path))),
+            Ok(_) => {}
         }
     }
     for file in &inputs.files {

@@ -65,7 +65,7 @@ fn complete(staged: &Directory, member: &Member, members: &[Member]) -> io::Resu
     let path = &member.path;
     match &member.kind {
         MemberKind::Directory => return Ok(()),
-        MemberKind::HardLink { original } => return staged.hard_link(&members[*original].path, path),
+        MemberKind::HardLink { original } => return staged.hard_link(&members[*original].path, staged, path),
         MemberKind::File { size: 0 } => drop(staged.create_file(path)?),
         MemberKind::File { .. } => {}
         MemberKind::Symlink { target } => staged.symlink(target, path)?,

@@ -4,12 +4,9 @@ use std::sync::{Mutex, PoisonError};
 
 use anyhow::Result;
 
-use super::publisher::{Publisher, ReadBack};
 use crate::base::threads::lock;
 use crate::base::{Joined, Source};
 use crate::formats::download::{DownloadSizes, Estimator};
-use crate::io::Input;
-use crate::tree::TreeFile;
 
 /// The estimates for all rewritten files, before and after.
 #[derive(Default)]
@@ -33,23 +30,10 @@ impl Downloads {
 #[derive(Default)]
 pub(super) struct Tarball(Mutex<[Estimator; 2]>);
 
-/// A publisher that adds to a tarball whatever is put there.
-pub(super) struct TarringPublisher<'a, P> {
-    pub publisher: P,
-    pub tarball: Option<&'a Tarball>,
-}
-
-impl<P: Publisher> Publisher for TarringPublisher<'_, P> {
-    fn obstacle(&self, file: &TreeFile) -> Result<Option<&'static str>> {
-        self.publisher.obstacle(file)
-    }
-
-    fn put(&self, file: &TreeFile, input: &Input, bytes: Joined, check: ReadBack) -> Result<Option<String>> {
-        if let Some(Tarball(estimators)) = self.tarball {
-            let [before, after] = &mut *lock(estimators);
-            input.write_to(before)?;
-            bytes.write_to(after)?;
-        }
-        self.publisher.put(file, input, bytes, check)
+impl Tarball {
+    pub fn add(&self, old: &[u8], new: &Joined) -> Result<()> {
+        let [before, after] = &mut *lock(&self.0);
+        old.write_to(before)?;
+        new.write_to(after)
     }
 }

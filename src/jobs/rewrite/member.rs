@@ -3,19 +3,16 @@
 use std::io::Cursor;
 use std::ops::Range;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
-use super::publisher::{Publisher, ReadBack};
 use super::spool::Spool;
 use crate::base::threads::join;
 use crate::base::{Joined, Source, memory};
+use crate::formats::SkipReason;
 use crate::formats::wheel::Fingerprint;
 use crate::formats::zip::{NewContent, ZipMember, crc};
-use crate::io::Input;
-use crate::tree::TreeFile;
-
-pub const WOULD_GROW: &str = "the wheel would be a larger download; --allow-larger-download accepts that";
 
 pub struct NewMember {
     /// Where the parts of its data lie in the spool.
@@ -48,31 +45,30 @@ impl NewMember {
     }
 }
 
-pub struct InWheel<'a> {
-    pub old: &'a ZipMember,
-    pub spool: &'a Spool<'a>,
-    pub may_grow: bool,
-    /// Why the wheel cannot change, if it cannot.
-    pub obstacle: Option<&'static str>,
-    pub new: OnceLock<NewMember>,
+/// The place for the new content of one member.
+pub struct NewMemberSlot<'a> {
+    pub(super) old: &'a ZipMember,
+    pub(super) spool: &'a Spool,
+    pub(super) may_grow: AtomicBool,
+    /// Why the wheel as a whole cannot change.
+    pub(super) wheel_skip_reason: Option<&'a SkipReason>,
+    pub(super) new: OnceLock<NewMember>,
 }
 
-impl Publisher for InWheel<'_> {
-    fn obstacle(&self, _: &TreeFile) -> Result<Option<&'static str>> {
-        Ok(self.obstacle)
+impl NewMemberSlot<'_> {
+    pub(super) fn allow_growth(&self) {
+        self.may_grow.store(true, Relaxed);
     }
 
-    fn put(&self, _: &TreeFile, _: &Input, bytes: Joined, check: ReadBack) -> Result<Option<String>> {
+    pub(super) fn fill(&self, bytes: Joined, check: impl Fn(&[u8]) -> Result<()> + Sync) -> Result<()> {
         let mut content = memory::try_zeroed(bytes.size() as usize)?;
         memory::prefer_huge_pages(content.as_ptr(), content.len());
         bytes.write_to(&mut Cursor::new(&mut content[..]))?;
         drop(bytes);
         let (checked, new) = join(|| check(&content), || NewMember::new(&content, self.old, self.spool));
         let new = checked.and(new)?;
-        if new.stored_size() > self.old.stored_size() && !self.may_grow {
-            return Ok(Some(WOULD_GROW.to_owned()));
-        }
+        ensure!(new.stored_size() <= self.old.stored_size() || self.may_grow.load(Relaxed), SkipReason::LargerDownload);
         self.new.get_or_init(|| new);
-        Ok(None)
+        Ok(())
     }
 }

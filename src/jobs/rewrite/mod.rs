@@ -1,21 +1,24 @@
-//! What the commands that change device code share. Each of them is a [`Change`], and knows nothing of wheels.
+//! What the commands that change built files share.
+//!
+//! A command is a [`Change`]: a function that is given one file, and writes its new content or leaves it alone. Trees,
+//! wheels, copies, dry runs and reading back come with it.
 
-mod change;
+mod code;
 mod estimate;
 mod file;
 mod member;
 mod outcome;
-mod publisher;
 mod request;
 mod signed;
 mod spool;
 mod tree;
 mod wheel;
 
-pub use change::{Change, Decision};
+pub use code::NewCode;
 pub use estimate::Downloads;
-pub use file::rewrite;
-pub use outcome::{FileReport, FileResult, Outcome, WheelResult};
-pub use publisher::Destination;
-pub use request::{OtherChanges, RewriteRequest, Variant, WheelOptions};
-pub use tree::{rewrite_all, rewrite_variants};
+pub use file::{Destination, FileRewrite};
+pub use outcome::{FileReport, Outcome, WheelReport};
+pub use request::{OtherChanges, RewriteRequest, WheelOptions};
+pub use signed::signed_digests;
+pub use tree::{TreeRewrite, rewrite_all};
+pub use wheel::WheelRewrite;

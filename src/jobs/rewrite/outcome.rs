@@ -4,52 +4,70 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
+use crate::formats::SkipReason;
+use crate::tree::TreeFile;
+
 pub struct FileReport {
     pub path: PathBuf,
     /// Whether the user asked for this very file.
     pub is_named: bool,
-    pub result: Result<FileResult>,
+    pub result: Result<Outcome>,
 }
 
-pub struct FileResult {
-    pub outcome: Outcome,
-    /// The bytes that ROCm 6 will decompress whenever a program with the new file starts, if ROCm 6 may load it.
-    pub inflated_at_start: u64,
-    /// The bytes of images that the new file itself decompresses in each process that loads it.
-    pub private_memory: u64,
-    /// This is set for a wheel that holds device code. `outcome` is then about the zip file.
-    pub wheel: Option<Box<WheelResult>>,
+impl FileReport {
+    pub fn new(file: &TreeFile, result: Result<Outcome>) -> Self {
+        Self { path: file.path().to_owned(), is_named: file.is_named(), result }
+    }
+
+    /// Returns the reports of the members if this is about a wheel, and otherwise itself.
+    pub fn files(&self) -> &[Self] {
+        if let Ok(Outcome::Wheel(wheel)) = &self.result { &wheel.members } else { std::slice::from_ref(self) }
+    }
 }
 
-pub struct WheelResult {
+pub enum Outcome {
+    NoDeviceCode,
+    /// It already is as the change would make it.
+    Unchanged,
+    Skipped(SkipReason),
+    Rewritten {
+        before: u64,
+        after: u64,
+        /// Why some of its device code was not changed.
+        skipped_part: Option<SkipReason>,
+    },
+    Removed {
+        size: u64,
+    },
+    /// The file is a wheel that holds device code.
+    Wheel(Box<WheelReport>),
+}
+
+pub struct WheelReport {
     pub members: Vec<FileReport>,
     /// The size of all members together, before and after.
     pub installed: [u64; 2],
     /// The size of the zip file.
     pub download: [u64; 2],
-    /// How many of the files that stay as they were had a wrong row in `RECORD`, or none.
-    pub corrected_rows: usize,
+    /// How many of the unchanged files had a wrong line in `RECORD`, or none.
+    pub corrected_lines: usize,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Outcome {
-    NoDeviceCode,
-    /// It already is as the change would make it.
-    Unchanged,
-    Skipped(String),
-    /// `why_partial` says why some of its device code was not changed.
-    Rewritten {
-        before: u64,
-        after: u64,
-        why_partial: Option<String>,
-    },
-    Removed {
-        size: u64,
-    },
-}
-
-impl From<Outcome> for FileResult {
-    fn from(outcome: Outcome) -> Self {
-        Self { outcome, inflated_at_start: 0, private_memory: 0, wheel: None }
+impl Outcome {
+    /// Returns the outcome for a file whose new content could not be put in place after all.
+    pub(super) fn abandoned(self, reason: SkipReason) -> Self {
+        let Self::Wheel(wheel) = self else { return Self::Skipped(reason) };
+        let WheelReport { mut members, installed: [installed, _], download: [download, _], .. } = *wheel;
+        for member in &mut members {
+            if let Ok(outcome @ (Self::Rewritten { .. } | Self::Removed { .. })) = &mut member.result {
+                *outcome = Self::Skipped(reason.clone());
+            }
+        }
+        Self::Wheel(Box::new(WheelReport {
+            members,
+            installed: [installed; 2],
+            download: [download; 2],
+            corrected_lines: 0,
+        }))
     }
 }

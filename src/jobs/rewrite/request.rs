@@ -36,11 +36,3 @@ pub struct OtherChanges {
     /// The new text of files that hold no device code, such as a list that names a file that goes.
     pub new_texts: HashMap<PathBuf, Vec<u8>>,
 }
-
-/// One of the results that are made from one reading of the files.
-pub struct Variant<'a, C> {
-    /// This takes the place of the request's output. Only a lone variant can have none.
-    pub output: Option<&'a Path>,
-    pub change: &'a C,
-    pub others: &'a OtherChanges,
-}

@@ -1,4 +1,4 @@
-//! Leaving alone the files that a Windows security catalogue signs, since nothing in them shows that.
+//! Finding the files that a Windows security catalogue signs, since nothing in the files themselves shows that.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -6,14 +6,10 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::publisher::{Publisher, ReadBack};
-use crate::base::Joined;
 use crate::base::memory::ok_unless_exhausted;
 use crate::formats::security_catalogue::SignedDigests;
 use crate::io::Input;
 use crate::tree::{Tree, TreeFile};
-
-const SIGNED: &str = "a .cat file signs it, and a change would break the signature";
 
 /// Reads the catalogues in the tree and its wheels, and those beside each file that the user named.
 pub fn signed_digests(tree: &Tree) -> Result<SignedDigests> {
@@ -33,17 +29,4 @@ pub fn signed_digests(tree: &Tree) -> Result<SignedDigests> {
         ok_unless_exhausted(catalogue)?.inspect(|catalogue| digests.add(catalogue));
     }
     Ok(digests)
-}
-
-/// A publisher that takes no new content for a signed file.
-pub struct UnlessSigned<'a, P>(pub P, pub &'a SignedDigests);
-
-impl<P: Publisher> Publisher for UnlessSigned<'_, P> {
-    fn obstacle(&self, file: &TreeFile) -> Result<Option<&'static str>> {
-        if !self.1.is_empty() && self.1.cover(&file.open()?) { Ok(Some(SIGNED)) } else { self.0.obstacle(file) }
-    }
-
-    fn put(&self, file: &TreeFile, input: &Input, bytes: Joined, check: ReadBack) -> Result<Option<String>> {
-        self.0.put(file, input, bytes, check)
-    }
 }

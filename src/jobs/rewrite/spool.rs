@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io::{Seek, SeekFrom, Write};
 use std::ops::Range;
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Mutex;
 
 use anyhow::Result;
@@ -13,9 +13,9 @@ use crate::base::threads::{lock, map_largest_first};
 use crate::formats::zip::deflate::{self, DeflateChunk};
 use crate::io::{Input, Output};
 
-pub struct Spool<'a> {
+pub struct Spool {
     /// The spool is made in this file's directory. In a dry run there is no spool, and only sizes are kept.
-    beside: Option<&'a Path>,
+    beside: Option<PathBuf>,
     smallest: bool,
     state: Mutex<SpoolState>,
 }
@@ -29,8 +29,8 @@ struct SpoolState {
     deflated: HashMap<(u128, bool), Range<u64>>,
 }
 
-impl<'a> Spool<'a> {
-    pub fn new(beside: Option<&'a Path>, smallest: bool) -> Self {
+impl Spool {
+    pub fn new(beside: Option<PathBuf>, smallest: bool) -> Self {
         Self { beside, smallest, state: Mutex::default() }
     }
 
@@ -43,7 +43,7 @@ impl<'a> Spool<'a> {
         map_largest_first(&deflate::chunks(content), size, |chunk| self.add_chunk(chunk)).into_iter().collect()
     }
 
-    /// Gives `None` if nothing was written.
+    /// Returns `None` if nothing was written.
     pub fn read_back(&self) -> Result<Option<Input>> {
         lock(&self.state).file.as_ref().map(Output::read_back).transpose()
     }
@@ -60,12 +60,12 @@ impl<'a> Spool<'a> {
 
     fn append(&self, bytes: &[u8]) -> Result<Range<u64>> {
         let SpoolState { file, size, .. } = &mut *lock(&self.state);
-        if let Some(path) = self.beside {
+        if let Some(path) = &self.beside {
             let file = match file {
                 Some(file) => file,
                 None => file.insert(Output::create_private(path)?),
             };
-            // Reading the spool back for an earlier variant has moved its position.
+            // Reading the spool back for an earlier copy has moved its position.
             file.seek(SeekFrom::Start(*size))?;
             file.write_all(bytes)?;
         }

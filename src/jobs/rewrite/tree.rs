@@ -1,205 +1,165 @@
-//! One change, or several variants of it, to every file below some paths.
+//! One change to every file below some paths.
 
+use std::collections::HashSet;
 use std::fs;
 use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use super::change::Change;
-use super::estimate::{Tarball, TarringPublisher};
-use super::file::{WantedResult, rewrite_each};
-use super::outcome::{FileReport, FileResult, Outcome};
-use super::publisher::{Destination, OnDisk};
-use super::request::{OtherChanges, RewriteRequest, Variant};
-use super::signed::{UnlessSigned, signed_digests};
+use super::estimate::{Downloads, Tarball};
+use super::file::{Change, Destination, FileRewrite};
+use super::outcome::{FileReport, Outcome};
+use super::request::RewriteRequest;
+use super::signed::signed_digests;
 use super::wheel::rewrite_wheel;
 use crate::base::memory;
 use crate::base::threads::map_largest_first;
 use crate::formats::download;
 use crate::formats::security_catalogue::SignedDigests;
 use crate::io::{AtPath, names_a_file};
-use crate::tree::{OutputTree, Progress, TreeFile, TreeName, batches, map_files, with_full_progress};
+use crate::tree::{OutputTree, Progress, TreeFile, TreeName, Wheel, batches, map_files, with_full_progress};
 
+/// Applies `change` to every file but the `removals`, which are deleted or left out of the copy. They may be links and
+/// emptied directories too.
+///
 /// A failure with one file does not stop the others. The outer error is a refusal of the whole request, or a failure
 /// to copy the directories and links around the files.
-pub fn rewrite_all(request: &RewriteRequest, change: &impl Change, others: &OtherChanges) -> Result<Vec<FileReport>> {
-    Ok(rewrite_variants(request, &[Variant { output: request.output, change, others }])?.remove(0))
-}
-
-/// Gives the reports of each variant. A failure that they share is reported once, by the first that has the file.
-pub fn rewrite_variants<C: Change>(request: &RewriteRequest, variants: &[Variant<C>]) -> Result<Vec<Vec<FileReport>>> {
-    let tree = request.tree;
-    let needs_all = variants.iter().any(|variant| variant.output.is_some() || !variant.others.removals.is_empty());
-    ensure!(!(tree.has_gaps && needs_all), "nothing was changed, as a part of the tree cannot be read");
-    let all = variants.iter().map(|variant| {
-        let copy = variant.output.map(|output| OutputTree::plan(tree, output)).transpose()?;
-        Ok(VariantRun { request, variant, copy: copy.filter(|_| !request.dry_run) })
-    });
-    let runs = TreeRewrite { request, all: all.collect::<Result<_>>()?, signed: signed_digests(tree)? };
-    runs.all.iter().flat_map(|run| &run.copy).try_for_each(OutputTree::make_directories)?;
-
-    let mut handled = runs.handle_files_on_disk()?;
+pub fn rewrite_all(request: &RewriteRequest, removals: &HashSet<PathBuf>, change: Change) -> Result<Vec<FileReport>> {
+    let (tree, signed) = (request.tree, signed_digests(request.tree)?);
+    let job = TreeRewrite::start(*request, removals, &signed)?;
+    let mut reports = match request.downloads {
+        Some(downloads) => job.files_with_estimate(change, downloads)?,
+        None => map_files(tree.files_on_disk(), request.progress, |_, file, progress| job.file(file, progress, change)),
+    };
     // Wheels take turns, since the members of one are enough to occupy every thread and the budget for memory.
-    handled.extend(
-        tree.wheels
-            .iter()
-            .map(|wheel| runs.handle(&wheel.file, |_, variants| rewrite_wheel(request, wheel, variants, &runs.signed))),
-    );
-    let mut reports = Vec::from_iter(variants.iter().map(|_| Vec::new()));
-    handled.into_iter().flatten().for_each(|(variant, report): VariantReport| reports[variant].push(report));
-    // A want of memory fails a copy as a whole. It is then never finished, and so what was new in it is removed.
-    for (_, reports) in runs.all.iter().zip(&mut reports).filter(|(run, _)| run.copy.is_some()) {
-        let is_starved = |report: &mut FileReport| report.result.as_ref().is_err_and(memory::is_exhausted);
-        reports.extract_if(.., is_starved).try_for_each(|report| report.result.map(drop))?;
-    }
-    runs.all.iter().zip(&mut reports).try_for_each(|(run, reports)| run.finish(reports))?;
-    Ok(reports)
+    reports.extend(tree.wheels.iter().map(|wheel| job.wheel(wheel, change)));
+    job.finish(reports.into_iter().flatten().collect())
 }
 
-/// The index of a variant, and one of its reports.
-type VariantReport = (usize, FileReport);
-
-struct TreeRewrite<'a, C> {
-    request: &'a RewriteRequest<'a>,
-    all: Vec<VariantRun<'a, C>>,
-    signed: SignedDigests,
-}
-
-struct VariantRun<'a, C> {
-    request: &'a RewriteRequest<'a>,
-    variant: &'a Variant<'a, C>,
+/// A tree that is being rewritten in place, or into one copy.
+pub struct TreeRewrite<'a> {
+    pub(super) request: RewriteRequest<'a>,
+    pub(super) removals: &'a HashSet<PathBuf>,
+    signed: &'a SignedDigests,
     /// It is `None` in place and in a dry run.
     copy: Option<OutputTree<'a>>,
 }
 
-/// A file that one variant does not remove.
-struct StayingFile {
-    run: usize,
-    /// It is known by the names that this variant deals with.
-    file: TreeFile,
-    copy: Option<PathBuf>,
-}
-
-impl<C: Change> TreeRewrite<'_, C> {
-    fn handle_files_on_disk(&self) -> Result<Vec<Vec<VariantReport>>> {
-        let RewriteRequest { tree, progress, downloads, .. } = *self.request;
-        let handle = |file: &TreeFile, tarball: Option<&Tarball>, progress: Progress| {
-            self.handle(file, |file, variants| {
-                let publishers = Vec::from_iter(
-                    variants
-                        .iter()
-                        .map(|&(_, publisher)| UnlessSigned(TarringPublisher { publisher, tarball }, &self.signed)),
-                );
-                let targets = variants
-                    .iter()
-                    .zip(&publishers)
-                    .map(|((variant, _), publisher)| WantedResult::new(variant, file, publisher));
-                rewrite_each(file, &Vec::from_iter(targets), progress)
-            })
-        };
-        let Some(downloads) = downloads else {
-            return Ok(map_files(tree.files_on_disk(), progress, |_, file, progress| handle(file, None, progress)));
-        };
-        let neighbours = batches(tree.files_on_disk(), TreeFile::size, download::BLOCK as u64);
-        let size = |files: &&[TreeFile]| files.iter().map(TreeFile::size).sum();
-        let handled = map_largest_first(&neighbours, size, |files| {
-            let tarball = Tarball::default();
-            let handle = |file| with_full_progress(file, progress, |progress| handle(file, Some(&tarball), progress));
-            let handled = Vec::from_iter(files.iter().flat_map(handle));
-            downloads.add(tarball).map(|()| handled)
-        });
-        handled.into_iter().collect()
+impl<'a> TreeRewrite<'a> {
+    pub fn start(
+        request: RewriteRequest<'a>,
+        removals: &'a HashSet<PathBuf>,
+        signed: &'a SignedDigests,
+    ) -> Result<Self> {
+        let needs_all = request.output.is_some() || !removals.is_empty();
+        ensure!(!(request.tree.has_gaps && needs_all), "nothing was changed, as a part of the tree cannot be read");
+        let copy = request.output.map(|output| OutputTree::plan(request.tree, output, removals)).transpose()?;
+        let copy = copy.filter(|_| !request.dry_run);
+        copy.iter().try_for_each(OutputTree::make_directories)?;
+        Ok(Self { request, removals, signed, copy })
     }
 
-    /// Calls `rewrite` on the file for the variants in which it stays, and removes the names that go.
-    fn handle(
+    /// Applies `change` to the file unless all of its names go, and removes the names that do.
+    pub fn file(
         &self,
         file: &TreeFile,
-        rewrite: impl FnOnce(&TreeFile, &[(&Variant<C>, OnDisk)]) -> Result<Vec<FileResult>>,
-    ) -> Vec<VariantReport> {
-        let report =
-            |file: &TreeFile, result| FileReport { path: file.path().to_owned(), is_named: file.is_named(), result };
-        let (mut staying, mut reports) = (Vec::new(), Vec::new());
-        for (index, run) in self.all.iter().enumerate() {
-            let Some(file) = run.what_stays(file) else { continue };
-            match run.copy.as_ref().map(|copy| copy.prepare_path(&file.names[0])).transpose() {
-                Ok(copy) => staying.push(StayingFile { run: index, file, copy }),
-                Err(error) => reports.push((index, report(&file, Err(error)))),
-            }
-        }
-        if let Some(first) = staying.first() {
-            let variants = staying.iter().map(|one| (self.all[one.run].variant, self.all[one.run].publisher(one)));
-            match rewrite(&first.file, &Vec::from_iter(variants)) {
-                Ok(all) => reports.extend(staying.iter().zip(all).map(|(one, result)| {
-                    let is_written = matches!(result.outcome, Outcome::Rewritten { .. });
-                    (one.run, report(&one.file, self.finish_copy(one, is_written).map(|()| result)))
-                })),
-                Err(error) => {
-                    // A tree's copy is complete only with its damaged files.
-                    let mut copied = staying.iter().filter(|_| !file.is_named() && !names_a_file(&error));
-                    let failure = copied.try_for_each(|one| self.finish_copy(one, false)).err();
-                    reports.push((first.run, report(&first.file, Err(failure.unwrap_or(error)))));
-                }
-            }
-        }
-        for (index, run) in self.all.iter().enumerate() {
-            let going = Vec::from_iter(file.names.iter().filter(|name| run.removes(name)));
-            let mut freed = if going.len() == file.names.len() { file.size() } else { 0 };
-            let removed = going.iter().filter_map(|name| run.remove(name, std::mem::take(&mut freed)));
-            reports.extend(removed.map(|report| (index, report)));
-        }
-        reports
+        progress: Progress,
+        change: impl FnOnce(&FileRewrite) -> Result<Outcome>,
+    ) -> Vec<FileReport> {
+        self.file_in_tarball(file, progress, None, change)
     }
 
-    fn finish_copy(&self, staying: &StayingFile, is_written: bool) -> Result<()> {
-        let copy = self.all[staying.run].copy.as_ref().zip(staying.copy.as_ref());
-        copy.map_or(Ok(()), |(copy, path)| copy.finish_file(&staying.file, path, is_written))
-    }
-}
-
-impl<C> VariantRun<'_, C> {
-    fn removes(&self, name: &TreeName) -> bool {
-        self.variant.others.removals.contains(&name.path)
-    }
-
-    fn what_stays(&self, file: &TreeFile) -> Option<TreeFile> {
-        let names = Vec::from_iter(file.names.iter().filter(|name| !self.removes(name)).cloned());
-        // While a name that goes is still there, it is one of the hard links that a rewrite must find.
-        (!names.is_empty()).then(|| if self.copy.is_some() { file.with_names(names) } else { file.clone() })
-    }
-
-    fn publisher<'s>(&self, staying: &'s StayingFile) -> OnDisk<'s> {
-        let destination = match &staying.copy {
-            Some(path) => Destination::Copy(path),
-            None if self.request.dry_run => Destination::DryRun { in_place: self.variant.output.is_none() },
-            None => Destination::InPlace { sync: true },
-        };
-        OnDisk { destination, latest_time: self.request.latest_time }
+    pub fn wheel(&self, wheel: &Wheel, change: Change) -> Vec<FileReport> {
+        self.file(&wheel.file, &|_| (), |rewrite| rewrite_wheel(self, wheel, rewrite, change))
     }
 
     /// Removes the links and directories that go, and completes the copy.
-    fn finish(&self, reports: &mut Vec<FileReport>) -> Result<()> {
+    pub fn finish(self, mut reports: Vec<FileReport>) -> Result<Vec<FileReport>> {
+        if self.copy.is_some() {
+            // Running out of memory fails a copy as a whole. It is then never finished, so its new files are removed.
+            let is_out_of_memory = |report: &mut FileReport| report.result.as_ref().is_err_and(memory::is_exhausted);
+            reports.extract_if(.., is_out_of_memory).try_for_each(|report| report.result.map(drop))?;
+        }
         // Removal goes backwards, so that a directory is removed after all that was in it.
-        let going = self.request.tree.others.iter().rev().filter(|(name, _)| self.removes(name));
+        let going = self.request.tree.others.iter().rev().filter(|(name, _)| self.removals.contains(&name.path));
         reports.extend(going.filter_map(|(name, _)| self.remove(name, 0)));
-        self.copy.iter().try_for_each(|copy| copy.finish(|path| self.variant.others.removals.contains(path)))
+        self.copy.iter().try_for_each(OutputTree::finish)?;
+        Ok(reports)
     }
 
-    /// Gives `None` for a directory that turns out to hold something else, as one in an earlier copy may.
+    /// Neighbouring files go into one tarball, in order, as they would in a package.
+    fn files_with_estimate(&self, change: Change, downloads: &Downloads) -> Result<Vec<Vec<FileReport>>> {
+        let neighbours = batches(self.request.tree.files_on_disk(), TreeFile::size, download::BLOCK as u64);
+        let size = |files: &&[TreeFile]| files.iter().map(TreeFile::size).sum();
+        let reports = map_largest_first(&neighbours, size, |files| {
+            let tarball = Tarball::default();
+            let reports = Vec::from_iter(files.iter().flat_map(|file| {
+                let rewrite = |progress: Progress| self.file_in_tarball(file, progress, Some(&tarball), change);
+                with_full_progress(file, self.request.progress, rewrite)
+            }));
+            downloads.add(tarball).map(|()| reports)
+        });
+        reports.into_iter().collect()
+    }
+
+    fn file_in_tarball(
+        &self,
+        file: &TreeFile,
+        progress: Progress,
+        tarball: Option<&Tarball>,
+        change: impl FnOnce(&FileRewrite) -> Result<Outcome>,
+    ) -> Vec<FileReport> {
+        let (going, staying): (Vec<_>, Vec<_>) =
+            file.names.iter().cloned().partition(|name| self.removals.contains(&name.path));
+        let (mut reports, mut freed) = (Vec::new(), file.size());
+        if !staying.is_empty() {
+            // While a name that goes is still there, it is one of the hard links that a rewrite must find.
+            let file = if self.copy.is_some() { &file.with_names(staying) } else { file };
+            let result = self.copy_path(file).and_then(|copy| {
+                let result = FileRewrite { progress, tarball, ..self.file_rewrite(file, copy.as_deref()) }.run(change);
+                // A tree's copy is complete only with its damaged files.
+                let is_copied = !result.as_ref().is_err_and(|error| file.is_named() || names_a_file(error));
+                if let Some((copy, path)) = self.copy.as_ref().zip(copy).filter(|_| is_copied) {
+                    copy.finish_file(file, &path, matches!(result, Ok((_, true))))?;
+                }
+                result.map(|(outcome, _)| outcome)
+            });
+            (reports, freed) = (vec![FileReport::new(file, result)], 0);
+        }
+        reports.extend(going.iter().filter_map(|name| self.remove(name, std::mem::take(&mut freed))));
+        reports
+    }
+
+    /// Returns where the file's copy goes, if there is one to write.
+    pub(super) fn copy_path(&self, file: &TreeFile) -> Result<Option<PathBuf>> {
+        self.copy.as_ref().map(|copy| copy.prepare_path(&file.names[0])).transpose()
+    }
+
+    pub(super) fn file_rewrite<'s>(&'s self, file: &'s TreeFile, copy: Option<&'s Path>) -> FileRewrite<'s> {
+        let destination = match copy {
+            Some(path) => Destination::Copy(path),
+            None if self.request.dry_run => Destination::DryRun { in_place: self.request.output.is_none() },
+            None => Destination::InPlace { sync: true },
+        };
+        let (latest_time, signed) = (self.request.latest_time, Some(self.signed));
+        FileRewrite { latest_time, signed, ..FileRewrite::new(file, destination) }
+    }
+
+    /// A copy only leaves the name out, so whatever has that name in the output stays. Returns `None` for a directory
+    /// that turns out to hold something else.
     fn remove(&self, name: &TreeName, size: u64) -> Option<FileReport> {
-        // An earlier run may have left the file in the copy.
-        let path = self.copy.as_ref().map_or(name.path.clone(), |copy| copy.path_of(name));
-        let removed = match path.symlink_metadata() {
-            Ok(found) if !self.request.dry_run && found.is_dir() => fs::remove_dir(&path),
-            Ok(_) if !self.request.dry_run => fs::remove_file(&path),
+        let is_in_place = self.request.output.is_none() && !self.request.dry_run;
+        let removed = match name.path.symlink_metadata() {
+            Ok(found) if is_in_place && found.is_dir() => fs::remove_dir(&name.path),
+            Ok(_) if is_in_place => fs::remove_file(&name.path),
             // Two of the command's paths can lead to one name.
             _ => Ok(()),
         };
         if removed.as_ref().is_err_and(|error| error.kind() == ErrorKind::DirectoryNotEmpty) {
             return None;
         }
-        let result = removed.at(&path).map(|()| Outcome::Removed { size }.into());
-        Some(FileReport { path, is_named: false, result })
+        let path = self.copy.as_ref().map_or(name.path.clone(), |copy| copy.path_of(name));
+        Some(FileReport { result: removed.at(&path).map(|()| Outcome::Removed { size }), path, is_named: false })
     }
 }

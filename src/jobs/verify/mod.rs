@@ -120,7 +120,7 @@ fn code_faults(code: &DeviceCode, runtimes: &FileRuntimes) -> Result<Vec<String>
     }
     // Code that is still to be linked goes to a compiler, which takes every spelling of an ID.
     faults.extend(verdict.flaw.filter(|_| !is_for_a_compiler));
-    faults.extend(code.form.fault().map(str::to_owned));
+    faults.extend(code.is_unrecognised().then(|| "is registered, but is not an offload bundle".to_owned()));
     Ok(faults)
 }
 

@@ -52,8 +52,8 @@ impl Directory {
         Ok(fs::symlinkat(target, self.descriptor(), path)?)
     }
 
-    pub fn hard_link(&self, original: &Path, path: &Path) -> io::Result<()> {
-        Ok(fs::linkat(self.descriptor(), original, self.descriptor(), path, AtFlags::empty())?)
+    pub fn hard_link(&self, original: &Path, other: &Self, path: &Path) -> io::Result<()> {
+        Ok(fs::linkat(self.descriptor(), original, other.descriptor(), path, AtFlags::empty())?)
     }
 
     pub fn set_mode(&self, path: &Path, mode: u32) -> io::Result<()> {

@@ -2,12 +2,12 @@
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
 pub use std::fs::{Metadata, canonicalize, canonicalize as tidy_path, metadata, read_link, rename, symlink_metadata};
-use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 pub use std::os::unix::fs::FileExt;
 use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
+use std::{env, io};
 
 use rustix::fs::{AtFlags, CWD, FallocateFlags, PROC_SUPER_MAGIC};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -91,10 +91,11 @@ pub fn create_new(path: &Path, mode: u32) -> io::Result<File> {
 
 /// As [`create_new`], for a file that has no name until [`name_file`]. It is `None` where there are no such files.
 pub fn create_unnamed(directory: &Path, mode: u32) -> io::Result<Option<File>> {
-    // Naming the file takes `/proc`, which some sandboxes lack.
-    static HAS_PROC: OnceLock<bool> = OnceLock::new();
+    // Naming the file takes `/proc`, which some sandboxes lack. fakechroot drops the mode of such a file.
+    static IS_USABLE: OnceLock<bool> = OnceLock::new();
+    let is_usable = |file: &File| descriptor_path(file).exists() && !is_preloaded("fakechroot");
     match read_and_write(mode).custom_flags(libc::O_TMPFILE).open(directory) {
-        Ok(file) => Ok(HAS_PROC.get_or_init(|| descriptor_path(&file).exists()).then_some(file)),
+        Ok(file) => Ok(IS_USABLE.get_or_init(|| is_usable(&file)).then_some(file)),
         Err(error) if matches!(error.raw_os_error(), Some(libc::EOPNOTSUPP | libc::EISDIR)) => Ok(None),
         Err(error) => Err(error),
     }
@@ -143,6 +144,33 @@ pub fn is_open(path: &Path) -> bool {
         libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_WRLCK)
     };
     leased != 0 && io::Error::last_os_error().kind() == io::ErrorKind::WouldBlock
+}
+
+fn is_preloaded(tool: &str) -> bool {
+    env::var_os("LD_PRELOAD").is_some_and(|libraries| libraries.to_string_lossy().contains(&format!("lib{tool}")))
+}
+
+/// A static program never loads a preloaded library.
+fn is_unseen(tool: &str) -> bool {
+    cfg!(target_feature = "crt-static") && is_preloaded(tool)
+}
+
+/// Names the tool that fakes owners and attributes for other programs, if this program cannot see them.
+pub fn unseen_fake_root() -> Option<&'static str> {
+    ["fakeroot", "pseudo"].into_iter().find(|tool| is_unseen(tool))
+}
+
+/// Fails if other programs see a fake root directory that this program cannot, since its paths would lead outside.
+pub fn ensure_no_unseen_chroot() -> io::Result<()> {
+    for (tool, root) in [("fakechroot", "FAKECHROOT_BASE"), ("pseudo", "PSEUDO_CHROOT")] {
+        if is_unseen(tool) && env::var_os(root).is_some_and(|root| !root.is_empty()) {
+            let advice = "use a dynamically linked one";
+            return Err(io::Error::other(format!(
+                "a static fatlink cannot see the root directory that {tool} fakes; {advice}"
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// Lifts the limit on open files as far as we may.

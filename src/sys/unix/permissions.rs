@@ -15,14 +15,15 @@ const SET_GROUP: u32 = 0o2000;
 const GROUP_ACCESS: u32 = 0o070;
 
 /// This is the limit that Linux sets on a list of extended attributes, and on each value.
-const LARGEST_ATTRIBUTE: usize = 64 << 10;
+const MAX_ATTRIBUTE_SIZE: usize = 64 << 10;
 /// Most fit in this, and both we and the kernel take a buffer of the size that we ask with.
-const USUAL_ATTRIBUTE: usize = 256;
+const USUAL_ATTRIBUTE_SIZE: usize = 256;
 const ACCESS_ACL: &CStr = c"system.posix_acl_access";
 const DEFAULT_ACL: &CStr = c"system.posix_acl_default";
 /// These vouch for the old content, so they would be wrong on any other.
 const SIGNATURES: [&CStr; 2] = [c"security.ima", c"security.evm"];
 
+#[derive(PartialEq)]
 pub struct Permissions {
     owner: (u32, u32),
     mode: u32,
@@ -38,6 +39,11 @@ impl Permissions {
         let with_value = |name: &CStr| (name.to_owned(), read_whole(|buffer| getxattr(path, name, buffer)));
         let attributes = names.filter(|name| !SIGNATURES.contains(name)).map(with_value).collect();
         Self { owner: owner(metadata), mode: mode(metadata), attributes }
+    }
+
+    /// Whether the file that they were read from still has them.
+    pub fn are_those_of(&self, path: &Path, metadata: &Metadata) -> bool {
+        *self == Self::of(path, metadata)
     }
 
     /// Gives a file or directory these permissions as far as we may, and returns the name of a part that it lacks.
@@ -93,7 +99,7 @@ fn set_attribute(file: &File, (name, value): &(CString, Option<Vec<u8>>)) -> boo
 }
 
 fn read_whole(read: impl Fn(&mut [u8]) -> rustix::io::Result<usize>) -> Option<Vec<u8>> {
-    [USUAL_ATTRIBUTE, LARGEST_ATTRIBUTE].into_iter().find_map(|capacity| {
+    [USUAL_ATTRIBUTE_SIZE, MAX_ATTRIBUTE_SIZE].into_iter().find_map(|capacity| {
         let mut buffer = vec![0; capacity];
         read(&mut buffer).ok().map(|len| buffer[..len].to_vec())
     })

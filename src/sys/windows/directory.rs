@@ -47,8 +47,8 @@ impl Directory {
         files::symlink(target, &self.0.join(path))
     }
 
-    pub fn hard_link(&self, original: &Path, path: &Path) -> io::Result<()> {
-        fs::hard_link(self.0.join(original), self.0.join(path))
+    pub fn hard_link(&self, original: &Path, other: &Self, path: &Path) -> io::Result<()> {
+        fs::hard_link(self.0.join(original), other.0.join(path))
     }
 
     /// All that Windows keeps of a mode is that a file is read-only.

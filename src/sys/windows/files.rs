@@ -1,16 +1,13 @@
 //! What the standard library cannot portably do to a file.
 
 use std::fs::{self, File, OpenOptions};
-use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind};
 use std::os::windows::fs::{FileExt as _, OpenOptionsExt, symlink_dir, symlink_file};
 use std::os::windows::io::AsHandle;
 use std::path::{self, Path, PathBuf};
 
 use windows_sys::Win32::Foundation::{ERROR_SHARING_VIOLATION, ERROR_SWAPERROR, GENERIC_READ};
-use windows_sys::Win32::Storage::FileSystem::{
-    DELETE, FILE_FLAG_DELETE_ON_CLOSE, FILE_FLAG_OPEN_REPARSE_POINT, FILE_SHARE_DELETE,
-};
+use windows_sys::Win32::Storage::FileSystem::FILE_SHARE_DELETE;
 
 use super::call::{has_code, open, set_read_only};
 pub use super::metadata::{
@@ -95,28 +92,28 @@ pub fn create_private_directory(path: &Path) -> io::Result<()> {
     fs::create_dir(path)
 }
 
-/// Windows does not replace a read-only file, and some file systems do not replace an open one, such as our own input.
-/// Such a file can still be moved aside, if all who have it open allow that.
+/// It is always one rename, so `to` names a whole file at every moment. Windows does not replace a read-only file, and
+/// some file systems do not replace an open one.
 pub fn rename(from: &Path, to: &Path) -> io::Result<()> {
-    match fs::rename(from, to) {
-        Err(error) if error.kind() == ErrorKind::PermissionDenied && to.is_file() => {}
-        renamed => return renamed,
-    }
-    let aside = to.with_file_name(format!(".fatlink-old-{:x}", RandomState::new().hash_one(to)));
-    fs::rename(to, &aside)?;
-    let replaced = fs::rename(from, to).and_then(|()| discard(&aside).inspect_err(|_| _ = fs::rename(to, from)));
-    replaced.inspect_err(|_| _ = fs::rename(&aside, to))
+    let is_refused = |error: &io::Error| error.kind() == ErrorKind::PermissionDenied && to.is_file();
+    let renamed = fs::rename(from, to).or_else(|error| {
+        if !is_refused(&error) || mode(&symlink_metadata(to)?) != 0o444 {
+            return Err(error);
+        }
+        set_read_only(to, false)?;
+        fs::rename(from, to).inspect_err(|_| _ = set_read_only(to, true))
+    });
+    let in_use = || io::Error::from_raw_os_error(ERROR_SHARING_VIOLATION.cast_signed());
+    renamed.map_err(|error| if is_refused(&error) && is_open(to) { in_use() } else { error })
 }
 
-/// Has the file deleted when its last user closes it. That fails for a program that is running.
-fn discard(path: &Path) -> io::Result<()> {
-    if mode(&symlink_metadata(path)?) == 0o444 {
-        set_read_only(path, false)?;
-    }
-    open(path, DELETE, FILE_FLAG_DELETE_ON_CLOSE | FILE_FLAG_OPEN_REPARSE_POINT).map(drop).map_err(|error| {
-        let is_running = error.kind() == ErrorKind::PermissionDenied;
-        if is_running { io::Error::from_raw_os_error(ERROR_SHARING_VIOLATION.cast_signed()) } else { error }
-    })
+/// Windows has no such tools.
+pub fn unseen_fake_root() -> Option<&'static str> {
+    None
+}
+
+pub fn ensure_no_unseen_chroot() -> io::Result<()> {
+    Ok(())
 }
 
 pub fn symlink(target: &Path, path: &Path) -> io::Result<()> {

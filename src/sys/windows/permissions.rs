@@ -13,7 +13,7 @@ use windows_sys::Win32::Storage::FileSystem::{FILE_ATTRIBUTE_ENCRYPTED, FILE_REA
 use windows_sys::Win32::System::IO::IO_STATUS_BLOCK;
 
 use super::call::open;
-use super::metadata::Metadata;
+use super::metadata::{Metadata, changed};
 use super::security::Security;
 use super::streams::copy_streams;
 
@@ -22,6 +22,8 @@ const EXTENDED_ATTRIBUTES_CAPACITY: usize = 128 << 10;
 
 pub struct Permissions {
     path: PathBuf,
+    /// Any change to the rest, or to a stream, moves this time.
+    changed: (i64, u32),
     security: Option<Security>,
     /// It is `None` for a directory.
     attributes: Option<fs::Metadata>,
@@ -33,10 +35,18 @@ impl Permissions {
     pub fn of(path: &Path, metadata: &Metadata) -> Self {
         Self {
             path: path.to_owned(),
+            changed: changed(metadata),
             security: open(path, READ_CONTROL, 0).ok().map(|file| Security::of(&file)),
             attributes: fs::metadata(path).ok().filter(|_| metadata.is_file()),
             extended_attributes: open(path, FILE_READ_EA, 0).ok().and_then(|file| extended_attributes(&file)),
         }
+    }
+
+    /// Whether the file that they were read from still has them.
+    pub fn are_those_of(&self, path: &Path, metadata: &Metadata) -> bool {
+        let flags = |file: &fs::Metadata| file.file_attributes();
+        self.changed == changed(metadata)
+            && self.attributes.as_ref().map(flags) == fs::metadata(path).ok().as_ref().map(flags)
     }
 
     /// Writing a stream changes the file's time of modification.

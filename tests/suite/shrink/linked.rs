@@ -191,9 +191,9 @@ fn layouts_that_are_not_understood_are_left_alone() {
     scratch.write("bundle", "a format from the future");
     scratch.write("own.s", WRAPPED_BUNDLE);
     project.link("-Wl,-z,noexecstack main.o one.o own.s two.o -o app");
-    assert_skipped(scratch, "compress", "app", "registers something that is no offload bundle");
+    assert_skipped(scratch, "compress", "app", "registers something that is not an offload bundle");
     assert_eq!(targets(scratch, "app")[2..5], ["gfx90a", "unknown", "gfx1030"]);
-    scratch.fatlink("verify app").fails_with("bundle 1: is registered, but is no offload bundle");
+    scratch.fatlink("verify app").fails_with("bundle 1: is registered, but is not an offload bundle");
 
     project.link("main.o one.o two.o -o app");
     scratch.write("app", [scratch.read("app"), b"a signature".to_vec()].concat());

@@ -2,7 +2,7 @@
 //!
 //! No record and no address changes, so the records say where the images are, as they do in a plain file.
 
-use std::borrow::Cow;
+use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 use object::elf::{EM_X86_64, SHF_WRITE};
@@ -10,14 +10,13 @@ use object::elf::{EM_X86_64, SHF_WRITE};
 use super::region::Region;
 use super::sycl;
 use crate::base::{Joined, Source};
+use crate::formats::SkipReason;
 use crate::formats::bundle::{Bundle, EntryRow};
-use crate::formats::container::code::{DeviceCode, Form, Replacement};
+use crate::formats::container::code::{DeviceCode, Form};
 use crate::formats::elf::{self, AddedSections, Elf, FirstCode, HollowParts, pointers};
 use crate::formats::runtime::Platform;
 use crate::formats::self_inflating::stream::{self, ImageStream};
 use crate::formats::self_inflating::stub;
-
-pub const PINNED: &str = "it is part of the stream of a self-inflating file; decompress the file first";
 
 /// An image in the stream. Every runtime loads it, because the runtime sees a plain image.
 struct StreamedImage;
@@ -26,21 +25,22 @@ impl Form for StreamedImage {
     fn platform(&self) -> Platform {
         Platform::Sycl
     }
-
-    fn is_in_stream(&self) -> bool {
-        true
-    }
 }
 
-/// Sets each [`DeviceCode::stream_obstacle`] of a host file.
-pub fn note_obstacles(elf: &Elf, regions: &[Region], code: &mut [DeviceCode]) {
-    for code in code.iter_mut().filter(|code| code.pinned.is_some()) {
-        code.stream_obstacle = code.pinned.clone().map(Cow::Owned);
-    }
-    for region in regions.iter().filter(|region| !elf.is_relocatable() && region.openmp.is_none()) {
-        let (section, images) = (&elf.sections[region.section], &mut code[region.code_indices.clone()]);
-        let obstacle = match () {
-            () if elf.header.machine != EM_X86_64 => Some("only x86-64 files can decompress themselves"),
+pub struct SyclSection {
+    /// The indices of its images among the file's device code.
+    pub images: Range<usize>,
+    /// Its address, or why it cannot go into a stream.
+    pub address: Result<usize, SkipReason>,
+}
+
+pub fn sycl_sections(elf: &Elf, regions: &[Region], code: &[DeviceCode]) -> Vec<SyclSection> {
+    let is_split = code.iter().any(|code| code.reference.is_some());
+    let mut sections = Vec::new();
+    for region in regions.iter().filter(|region| !elf.is_relocatable() && !is_split && region.openmp.is_none()) {
+        let (section, images) = (&elf.sections[region.section], &code[region.code_indices.clone()]);
+        let reason = match () {
+            () if elf.header.machine != EM_X86_64 => Some("only x86-64 files can be self-inflating"),
             () if images.iter().any(|image| image.is_compressed()) => {
                 Some("its SYCL images are compressed one by one; only plain ones can share a stream")
             }
@@ -52,8 +52,10 @@ pub fn note_obstacles(elf: &Elf, regions: &[Region], code: &mut [DeviceCode]) {
             () if AddedSections::find(elf).is_some() => Some("it has a stream already"),
             () => None,
         };
-        images.iter_mut().for_each(|image| image.stream_obstacle = obstacle.map(Cow::Borrowed));
+        let address = reason.map_or(Ok(section.address), |reason| Err(SkipReason::CannotSelfInflate(reason)));
+        sections.push(SyclSection { images: region.code_indices.clone(), address });
     }
+    sections
 }
 
 /// The file's stream, once it is known to be sound and to be decompressed at start-up.
@@ -102,33 +104,9 @@ pub fn scan<'a>(elf: &Elf<'a>, hollow: HollowParts, id: &str, code: &mut Vec<Dev
     Ok(())
 }
 
-/// What becomes of a file's stream in a rewrite.
-pub enum StreamChange {
-    /// A stream is made from the sections at these addresses.
-    Add(Vec<usize>),
-    Remove,
-}
-
-impl StreamChange {
-    /// Takes the replacements that concern the stream out of `new`. A section goes into it or stays as a whole.
-    pub fn take(elf: &Elf, regions: &[Region], code: &[DeviceCode], new: &mut [Option<Replacement>]) -> Option<Self> {
-        let joins = |new: &Option<Replacement>| new.as_ref().is_some_and(|new| new.joins_stream);
-        let joining = regions.iter().filter(|region| new[region.code_indices.clone()].iter().any(joins));
-        let sections = Vec::from_iter(joining.map(|region| elf.sections[region.section].address));
-        let concerned = code.iter().zip(new).filter(|(code, new)| code.form.is_in_stream() || joins(new));
-        let taken = concerned.filter_map(|(_, new)| new.take()).count();
-        (taken > 0).then_some(if sections.is_empty() { Self::Remove } else { Self::Add(sections) })
-    }
-
-    pub fn apply<'a>(&self, elf: &Elf<'a>) -> Result<Joined<'a>> {
-        match self {
-            Self::Add(addresses) => with_stream(elf, addresses),
-            Self::Remove => without_stream(elf),
-        }
-    }
-}
-
-fn with_stream<'a>(elf: &Elf<'a>, addresses: &[usize]) -> Result<Joined<'a>> {
+/// Returns the file with the sections at these addresses moved into a stream.
+pub fn with_stream<'a>(file: &'a [u8], addresses: &[usize]) -> Result<Joined<'a>> {
+    let elf = &Elf::parse(file)?;
     let (mut indices, mut contents) = (Vec::new(), Vec::new());
     for (index, section) in elf.sections.iter().enumerate() {
         if super::is_device_section(section) && addresses.contains(&section.address) {
@@ -143,7 +121,8 @@ fn with_stream<'a>(elf: &Elf<'a>, addresses: &[usize]) -> Result<Joined<'a>> {
     elf::hollow_out(elf, &indices, &first, stub, stream)
 }
 
-fn without_stream<'a>(elf: &Elf<'a>) -> Result<Joined<'a>> {
+pub fn without_stream(file: &[u8]) -> Result<Joined<'_>> {
+    let elf = &Elf::parse(file)?;
     let (added, stream) = stream_of(elf)?;
     let heads = elf.sections.iter().enumerate().filter(|(_, section)| super::is_device_section(section));
     let hollows = Vec::from_iter(heads.filter_map(|(index, _)| HollowParts::after(elf, index)));

@@ -6,19 +6,20 @@ mod region;
 mod surroundings;
 mod sycl;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use object::elf::{SHF_ALLOC, SHT_PROGBITS};
 
-use self::inflating::StreamChange;
+use self::inflating::SyclSection;
+pub use self::inflating::{with_stream, without_stream};
 use self::region::{KnownPointer, Region, is_device_section};
-use super::code::{DeviceCode, Replacement, pin};
+use super::code::{DeviceCode, Replacement, mark_read_only};
 use super::found::{CodeSpace, Container, FoundCode, Surroundings};
 use super::sections::{self, HIP_SECTION, MAX_SEARCHED_SECTIONS, OFFLOAD_SECTIONS};
 use super::{kpack, offload_binary};
 use crate::base::{Joined, Source};
-use crate::formats::bundle;
 use crate::formats::elf::pointers::{self, References};
 use crate::formats::elf::{self, AddedSections, Dependencies, Elf, ElfHeader, HollowParts, Revision, Section};
+use crate::formats::{SkipReason, bundle};
 
 pub fn recognises(start: &[u8]) -> bool {
     ElfHeader::read(start).is_some_and(|header| header.is_64_bit_little_endian())
@@ -29,33 +30,36 @@ pub fn lacks_sections(start: &[u8]) -> bool {
 }
 
 pub fn open(file: &[u8]) -> Result<FoundCode<'_>> {
+    let (host, code) = read(file)?;
+    let data = host.elf.sections.iter().filter(|section| section.kind == SHT_PROGBITS && !is_device_section(section));
+    let data = data.filter(|section| section.name != elf::TAIL_SECTION.as_bytes());
+    let data = Vec::from_iter(data.map(|section| (section.name, section.range())));
+    Ok(FoundCode::new(code, host).with_data(file, data))
+}
+
+/// Returns the sections in which a linked ELF file registers SYCL images. Any other file has none.
+pub fn sycl_sections(file: &[u8]) -> Result<Vec<SyclSection>> {
+    if !recognises(file) {
+        return Ok(Vec::new());
+    }
+    let (host, code) = read(file)?;
+    Ok(inflating::sycl_sections(&host.elf, &host.regions, &code))
+}
+
+fn read(file: &[u8]) -> Result<(HostFile<'_>, Vec<DeviceCode<'_>>)> {
     let (elf, mut code) = (Elf::parse(file)?, Vec::new());
     let wrappers = elf.section_named(".hipFatBinSegment");
     let (offset, wrappers) = wrappers.map_or((0, &[][..]), |section| (section.offset, elf.bytes(section)));
     let marker = elf.section_named(".rocm_kpack_ref").map(|section| elf.bytes(section));
     code.extend(kpack::references(wrappers, offset, marker)?);
     let regions = scan(&elf, &mut code, kpack::are_all_split(wrappers))?;
-    let is_split = kpack::pin_if_split(&mut code);
-    inflating::note_obstacles(&elf, if is_split { &[] } else { &regions }, &mut code);
-    let data = elf.sections.iter().filter(|section| section.kind == SHT_PROGBITS && !is_device_section(section));
-    let data = data.filter(|section| section.name != elf::TAIL_SECTION.as_bytes());
-    let data = Vec::from_iter(data.map(|section| (section.name, section.range())));
-    Ok(FoundCode::new(code, HostFile { elf, regions }).with_data(file, data))
+    kpack::mark_if_split(&mut code);
+    Ok((HostFile { elf, regions }, code))
 }
 
 struct HostFile<'a> {
     elf: Elf<'a>,
     regions: Vec<Region<'a>>,
-}
-
-impl HostFile<'_> {
-    fn repack<'s>(&'s self, code: &'s [DeviceCode], new: &mut [Option<Replacement<'s>>]) -> Result<Joined<'s>> {
-        let (mut revision, mut sections) = (Revision::of(&self.elf), Vec::new());
-        for region in &self.regions {
-            sections.extend(region.repack(&self.elf, code, new, &mut revision.edits)?);
-        }
-        elf::resize(revision, sections)
-    }
 }
 
 impl Container for HostFile<'_> {
@@ -64,20 +68,17 @@ impl Container for HostFile<'_> {
     }
 
     fn replace<'s>(&'s self, code: &'s [DeviceCode], new: &mut [Option<Replacement<'s>>]) -> Result<Joined<'s>> {
-        match StreamChange::take(&self.elf, &self.regions, code, new) {
-            None => self.repack(code, new),
-            Some(change) if new.iter().all(Option::is_none) => change.apply(&self.elf),
-            Some(change) => {
-                let repacked = self.repack(code, new)?.read_all()?;
-                Ok(Joined::of(change.apply(&Elf::parse(&repacked)?)?.read_all()?))
-            }
+        let (mut revision, mut sections) = (Revision::of(&self.elf), Vec::new());
+        for region in &self.regions {
+            sections.extend(region.repack(&self.elf, code, new, &mut revision.edits)?);
         }
+        elf::resize(revision, sections)
     }
 
     fn add_surroundings(&self, all: &mut Surroundings) -> Result<()> {
         if AddedSections::find(&self.elf).is_some() {
             // A self-inflating file is compared by its plain form, which also proves that `decompress` will work.
-            let plain = StreamChange::Remove.apply(&self.elf)?.read_all()?;
+            let plain = without_stream(self.elf.file)?.read_all()?;
             return open(&plain)?.container.context("it has no images")?.add_surroundings(all);
         }
         surroundings::add_references(&self.regions, all)?;
@@ -109,32 +110,35 @@ fn scan<'a>(elf: &Elf<'a>, code: &mut Vec<DeviceCode<'a>>, has_stale_bundles: bo
     // A link with `-r --unique` keeps the offload section of each object apart.
     let has_too_many = count(|section| OFFLOAD_SECTIONS.contains(&section.name)) > MAX_SEARCHED_SECTIONS;
 
-    let irregularity = elf.ensure_regular().err().map(|error| format!("{error:#}"));
+    let irregularity = elf.ensure_regular().err().map(SkipReason::layout);
     let mut regions = Vec::new();
     for (index, section) in device_sections {
         let first = code.len();
         let in_section = || format!("section {}", section.display_name());
         if has_too_many && OFFLOAD_SECTIONS.contains(&section.name) {
             offload_binary::scan(elf.bytes(section), section.offset, code).with_context(in_section)?;
-            pin(&mut code[first..], format!("it has more than {MAX_SEARCHED_SECTIONS} sections of offload binaries"));
+            let reason = format!("it has more than {MAX_SEARCHED_SECTIONS} sections of offload binaries");
+            mark_read_only(&mut code[first..], SkipReason::UnsupportedLayout(reason));
             continue;
         }
-        let region = scan_section(elf, index, code).with_context(in_section)?.and_then(|(references, known)| {
-            irregularity.as_ref().map_or(Ok(()), |reason| bail!("{reason}"))?;
-            Region::new(elf, index, code, first, references, known)
+        let scanned = SkipReason::catch(scan_section(elf, index, code)).with_context(in_section)?;
+        let region = scanned.and_then(|(references, known)| {
+            irregularity.clone().map_or(Ok(()), Err)?;
+            Region::new(elf, index, code, first, references, known).map_err(SkipReason::layout)
         });
         match region {
             Ok(region) => regions.push(region),
-            Err(reason) => pin(&mut code[first..], reason),
+            Err(reason) => mark_read_only(&mut code[first..], reason),
         }
     }
     Ok(regions)
 }
 
-/// The outer error is damage. The inner one says why sound device code cannot be replaced.
-type ScanResult<'a> = Result<Result<(References<'a>, Vec<KnownPointer>)>>;
+/// Everything that refers to a section, and those of its pointers whose meaning is known.
+type SectionReferences<'a> = (References<'a>, Vec<KnownPointer>);
 
-fn scan_section<'a>(elf: &Elf<'a>, index: usize, code: &mut Vec<DeviceCode<'a>>) -> ScanResult<'a> {
+/// Fails with a [`SkipReason`] for intact device code that cannot be replaced.
+fn scan_section<'a>(elf: &Elf<'a>, index: usize, code: &mut Vec<DeviceCode<'a>>) -> Result<SectionReferences<'a>> {
     let section = &elf.sections[index];
     let bytes = elf.bytes(section);
     if section.name == HIP_SECTION {
@@ -142,24 +146,25 @@ fn scan_section<'a>(elf: &Elf<'a>, index: usize, code: &mut Vec<DeviceCode<'a>>)
     }
     if OFFLOAD_SECTIONS.contains(&section.name) {
         offload_binary::scan(bytes, section.offset, code)?;
-        return Ok(pointers::find(elf, index).map(|references| (references, Vec::new())));
+        return Ok((pointers::find(elf, index).map_err(SkipReason::layout)?, Vec::new()));
     }
     let id = section.name[bundle::MAGIC.len()..].escape_ascii().to_string();
     let reason = if !section.has_flag(SHF_ALLOC) {
-        anyhow!(sections::STILL_TO_BE_LINKED)
+        SkipReason::UnsupportedCode(sections::STILL_TO_BE_LINKED)
     } else if let Some(hollow) = HollowParts::after(elf, index) {
-        return inflating::scan(elf, hollow, &id, code).map(|()| Err(anyhow!(inflating::PINNED)));
+        inflating::scan(elf, hollow, &id, code)?;
+        bail!(SkipReason::SelfInflating);
     } else {
         match pointers::find(elf, index).and_then(|references| Ok((sycl::records(elf, &references)?, references))) {
-            Ok((records, references)) => return Ok(Ok((references, sycl::scan(elf, section, &id, records, code)?))),
-            Err(reason) => reason,
+            Ok((records, references)) => return Ok((references, sycl::scan(elf, section, &id, records, code)?)),
+            Err(reason) => SkipReason::layout(reason),
         }
     };
     code.push(sections::bundler_entry(id, bytes, section.offset));
-    Ok(Err(reason))
+    Err(reason.into())
 }
 
-fn scan_hip<'a>(elf: &Elf<'a>, index: usize, code: &mut Vec<DeviceCode<'a>>) -> ScanResult<'a> {
+fn scan_hip<'a>(elf: &Elf<'a>, index: usize, code: &mut Vec<DeviceCode<'a>>) -> Result<SectionReferences<'a>> {
     let section = &elf.sections[index];
     let bytes = elf.bytes(section);
     let references = pointers::find(elf, index);
@@ -169,6 +174,6 @@ fn scan_hip<'a>(elf: &Elf<'a>, index: usize, code: &mut Vec<DeviceCode<'a>>) -> 
     known.retain(|known| known.code_start < bytes.len());
     known.sort_by_key(|known| known.code_start);
     let registered = Vec::from_iter(known.iter().map(|known| known.code_start));
-    let scanned = sections::scan_bundles(bytes, section.offset, &registered, code)?;
-    Ok(scanned.and(references).map(|references| (references, known)))
+    sections::scan_bundles(bytes, section.offset, &registered, code)?;
+    Ok((references.map_err(SkipReason::layout)?, known))
 }

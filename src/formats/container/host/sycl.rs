@@ -21,6 +21,7 @@ use self::ocloc::OclocMember;
 use super::region::{COMPRESSED_FORMAT, KnownPointer, PointerRole, UNSTATED_FORMAT};
 use crate::base::Source;
 use crate::base::memory::ok_unless_exhausted;
+use crate::formats::SkipReason;
 use crate::formats::bundle::{Bundle, EntryRow};
 use crate::formats::compressed::{Check, SMALLEST_LEVEL};
 use crate::formats::container::code::{DeviceCode, Effort, Form, Replacement};
@@ -120,8 +121,9 @@ pub fn scan<'a>(
         let mut image = DeviceCode::new(&SyclImage, section.offset + range.start, bundle);
         // The mark of a compressed image overwrites its format, and the runtime can only work out these again.
         if ![UNSTATED_FORMAT, SPIRV_FORMAT, COMPRESSED_FORMAT].contains(&format) {
-            image.pinned =
-                Some("the runtime could not tell the format of a SYCL image after decompressing it".to_owned());
+            image.read_only = Some(SkipReason::UnsupportedCode(
+                "the runtime could not tell the format of a SYCL image after decompressing it",
+            ));
         }
         code.push(image);
     }

@@ -11,10 +11,11 @@ use anyhow::{Context, Result, ensure};
 
 use self::archive::KpackRecord;
 pub use self::archive::{Archive, Scheme, recognises};
-pub use self::split::{KpackReference, TARGET_PLACEHOLDER, are_all_split, pin_if_split, references};
+pub use self::split::{KpackReference, TARGET_PLACEHOLDER, are_all_split, mark_if_split, references};
 use super::code::{DeviceCode, Effort, Form, Replacement};
 use super::found::{CodeSpace, Container, FoundCode, Surroundings};
 use crate::base::Joined;
+use crate::formats::SkipReason;
 use crate::formats::bundle::Bundle;
 use crate::formats::compressed::{Check, DEFAULT_LEVEL, SMALLEST_LEVEL, compress_to_frame};
 use crate::formats::elf::Dependencies;
@@ -28,10 +29,11 @@ const FIRST_RUNTIME: &str = "libamdhip64.so.7";
 /// Each record becomes one `DeviceCode`, whose member name is its key.
 pub fn open(file: &[u8]) -> Result<FoundCode<'_>> {
     let archive = Archive::parse(file)?;
-    let pinned = (!archive.is_regular()).then(|| "it holds other data too, or its payloads overlap".to_owned());
+    let read_only =
+        (!archive.is_regular()).then(|| SkipReason::layout("it holds other data too, or its payloads overlap"));
     let code = archive.records.iter().map(|record| {
         let mut code = archive.payload(record).code(file).with_context(|| record.description())?;
-        (code.member, code.pinned) = (Some(record.key), pinned.clone());
+        (code.member, code.read_only) = (Some(record.key), read_only.clone());
         Ok(code)
     });
     Ok(FoundCode::new(code.collect::<Result<_>>()?, archive))

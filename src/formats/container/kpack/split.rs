@@ -9,8 +9,9 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 
 use super::archive::MAX_PAYLOADS;
+use crate::formats::SkipReason;
 use crate::formats::bundle::Bundle;
-use crate::formats::container::code::{DeviceCode, ReadOnly, pin};
+use crate::formats::container::code::{DeviceCode, ReadOnly, mark_read_only};
 use crate::formats::msgpack::Value;
 
 const WRAPPER_SIZE: usize = 24;
@@ -19,8 +20,6 @@ const SPLIT_MAGIC: &[u8; 4] = b"HIPK";
 const MAX_MARKER_SIZE: usize = 64 << 10;
 /// Each search path costs a look at a directory. AMD's tools write one.
 const MAX_SEARCH_PATHS: usize = 64;
-
-const PINNED: &str = "its device code is in kpack archives, which are files of their own";
 
 /// Its first occurrence in a search path stands for any target ID.
 pub const TARGET_PLACEHOLDER: &[u8] = b"@GFXARCH@";
@@ -69,12 +68,12 @@ pub fn references<'a>(wrappers: &'a [u8], offset: usize, marker: Option<&'a [u8]
     Ok(references.collect())
 }
 
-/// Pins all code of a library that has references, since the splitter lays such a library out in its own way.
+/// Makes all code of a library that has references read-only, since the splitter has a layout of its own.
 /// Returns whether it has any.
-pub fn pin_if_split(code: &mut [DeviceCode]) -> bool {
+pub fn mark_if_split(code: &mut [DeviceCode]) -> bool {
     let is_split = code.iter().any(|code| code.reference.is_some());
     if is_split {
-        pin(code, PINNED);
+        mark_read_only(code, SkipReason::InKpackArchives);
     }
     is_split
 }

@@ -1,0 +1,69 @@
+//! Dropping the entries of other GPUs from one file.
+
+use anyhow::{Result, bail, ensure};
+
+use super::keep::{PruningSummary, is_spare, serves_any};
+use super::rewrite::{FileRewrite, OtherChanges, Outcome};
+use crate::formats::SkipReason;
+use crate::formats::container::{DeviceCode, Replacement};
+use crate::formats::entry_id::EntryId;
+use crate::formats::gpu::Gpu;
+
+pub struct FilePruner<'a> {
+    pub keep: &'a [Gpu],
+    pub delete_files: bool,
+    pub others: &'a OtherChanges,
+}
+
+impl FilePruner<'_> {
+    /// `subset` is [`FilePruner::subset`], unless the caller has its result from elsewhere.
+    pub fn prune(
+        &self,
+        rewrite: &FileRewrite,
+        subset: impl for<'c> Fn(&'c DeviceCode) -> Result<Replacement<'c>> + Sync,
+    ) -> Result<Outcome> {
+        // Under another name, the same text may be another library's manifest.
+        if let Some(text) = self.others.new_texts.get(rewrite.file.path()).filter(|_| rewrite.file.names.len() == 1) {
+            return rewrite.write_text(text);
+        }
+        rewrite.with_code(|input, found| {
+            let summary = PruningSummary::of(found, self.keep)?;
+            let new = rewrite.replace_code(found, |code| {
+                ensure!(!summary.keeps_nothing, SkipReason::OnlyOtherGpus(self.advice(&summary)));
+                if self.drops_from(code) {
+                    code.ensure_replaceable()?;
+                    rewrite.ensure_writable()?;
+                    return subset(code).map(Some);
+                }
+                match code.ids().map(|id| EntryId::parse(id).gpu()).find(|gpu| !serves_any(gpu, self.keep)) {
+                    Some(unknown) => bail!(SkipReason::UnknownGpu(unknown.to_string())),
+                    None => Ok(None),
+                }
+            })?;
+            rewrite.write_code(input, found, new)
+        })
+    }
+
+    pub fn drops_from(&self, code: &DeviceCode) -> bool {
+        self.kept(code).len() < code.entries.len()
+    }
+
+    pub fn subset<'c>(&self, code: &'c DeviceCode) -> Result<Replacement<'c>> {
+        let subset = code.form.subset(code, &self.kept(code))?;
+        Ok(subset.ok_or(SkipReason::UnsupportedCode("only binary bundles are pruned"))?)
+    }
+
+    /// The indices of the entries that stay.
+    fn kept(&self, code: &DeviceCode) -> Vec<usize> {
+        let stays = |&index: &usize| !is_spare(&EntryId::parse(&code.entries[index].id).gpu(), self.keep);
+        (0..code.entries.len()).filter(stays).collect()
+    }
+
+    fn advice(&self, file: &PruningSummary) -> &'static str {
+        match (file.may_be_deleted, self.delete_files) {
+            (true, false) => "; to delete such files, add --delete-files",
+            (true, true) => ", but its path, a link or a catalogue shows that a kept GPU may use it",
+            (false, _) => "",
+        }
+    }
+}
