@@ -71,7 +71,11 @@ pub fn unbundle(request: &Unbundling, layout: Layout) -> Result<BundlerReport> {
         }
         other_outputs.push(output);
     }
-    for output in picks.into_iter().map(|(_, output)| output).chain(other_outputs) {
+    let outputs = Vec::from_iter(picks.into_iter().map(|(_, output)| output).chain(other_outputs));
+    // An output may be the input, and some file systems on Windows replace only a file that is closed.
+    drop(bundles);
+    drop(input);
+    for output in outputs {
         report.output_bytes += output.file().metadata().map_or(0, |metadata| metadata.len());
         output.commit()?;
     }
