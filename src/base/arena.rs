@@ -8,8 +8,8 @@ use bytes::BytesMut;
 use super::memory::prefer_huge_pages;
 
 /// Blocks double from the first size to the second, so a small job touches little memory.
-const SMALLEST_BLOCK: usize = 64 << 10;
-const LARGEST_BLOCK: usize = 32 << 20;
+const MIN_BLOCK_SIZE: usize = 64 << 10;
+const MAX_BLOCK_SIZE: usize = 32 << 20;
 
 #[derive(Default)]
 pub struct Arena {
@@ -21,7 +21,7 @@ impl Arena {
     /// An empty buffer that takes `size` bytes without moving. Its block lives as long as it does.
     pub fn buffer(&mut self, size: usize) -> BytesMut {
         if self.unused.capacity() < size {
-            self.block_size = (self.block_size * 2).clamp(SMALLEST_BLOCK, LARGEST_BLOCK);
+            self.block_size = (self.block_size * 2).clamp(MIN_BLOCK_SIZE, MAX_BLOCK_SIZE);
             self.unused = BytesMut::with_capacity(self.block_size.max(size));
             prefer_huge_pages(self.unused.as_ptr(), self.unused.capacity());
         }

@@ -1,4 +1,4 @@
-//! Advice about pages, and telling a want of memory from other errors.
+//! Advice about pages, and telling "out of memory" from other errors.
 
 use std::cell::Cell;
 use std::collections::TryReserveError;
@@ -12,32 +12,26 @@ thread_local! {
     static MAY_BE_REFUSED: Cell<bool> = const { Cell::new(false) };
 }
 
-/// What the system can do about the pages behind some memory. None of it changes what they hold.
-pub struct Pages {
-    pub release: fn(&[u8]),
-    pub prefer_huge: fn(*const u8, usize),
+/// Advice to the system about fresh memory. None of it changes what the memory contains.
+pub struct MemoryHooks {
+    pub prefer_huge_pages: fn(*const u8, usize),
     pub populate: fn(*const u8, usize),
 }
 
-static PAGES: OnceLock<Pages> = OnceLock::new();
+static HOOKS: OnceLock<MemoryHooks> = OnceLock::new();
 
-pub fn use_pages(pages: Pages) {
-    PAGES.get_or_init(|| pages);
-}
-
-/// Stops counting `bytes` against our memory if they lie in a mapped input. They stay readable.
-pub fn release(bytes: &[u8]) {
-    PAGES.get().inspect(|pages| (pages.release)(bytes));
+pub fn set_hooks(hooks: MemoryHooks) {
+    HOOKS.get_or_init(|| hooks);
 }
 
 /// Asks for huge pages behind a fresh allocation. Faulting it in by 4 KiB can cost more than the work done in it.
 pub fn prefer_huge_pages(start: *const u8, len: usize) {
-    PAGES.get().inspect(|pages| (pages.prefer_huge)(start, len));
+    HOOKS.get().inspect(|hooks| (hooks.prefer_huge_pages)(start, len));
 }
 
 /// Takes the pages of a fresh allocation at once, where each would otherwise cost two faults.
 pub fn populate(start: *const u8, len: usize) {
-    PAGES.get().inspect(|pages| (pages.populate)(start, len));
+    HOOKS.get().inspect(|hooks| (hooks.populate)(start, len));
 }
 
 /// Starts to bring what lies at `address` into the processor's cache. Any address will do.
@@ -68,12 +62,12 @@ pub fn exhausted() -> anyhow::Error {
     io::Error::from(io::ErrorKind::OutOfMemory).into()
 }
 
-/// Whether the cause of `error` is a want of memory, which says nothing about the file that was being read.
+/// Whether the cause of `error` is a lack of memory, which says nothing about the file that was being read.
 pub fn is_exhausted(error: &anyhow::Error) -> bool {
     error.chain().any(|cause| cause.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::OutOfMemory))
 }
 
-/// As [`Result::ok`], for a caller that passes over damaged input. A want of memory stays an error.
+/// As [`Result::ok`], for a caller that passes over damaged input. A lack of memory stays an error.
 pub fn ok_unless_exhausted<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
         Err(error) if is_exhausted(&error) => Err(error),

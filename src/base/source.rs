@@ -4,7 +4,7 @@ use std::io::{BufWriter, Write};
 
 use anyhow::Result;
 
-use super::memory::release;
+use super::release;
 
 /// Large enough to make system calls cheap, small enough to stay in cache.
 pub const STEP: usize = 1 << 20;

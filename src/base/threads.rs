@@ -1,4 +1,4 @@
-//! Sharing work among threads. Builds start many of us at once, so there is one thread except inside
+//! Sharing work among threads. Builds start many processes at once, so there is one thread except inside
 //! [`parallel_up_to`].
 
 use std::any::Any;
@@ -12,19 +12,19 @@ use rayon::prelude::*;
 /// Below this many bytes of light work, starting a thread costs more than it saves.
 const MIN_SHARED: u64 = 256 << 10;
 
-/// Permission to run this many threads, for as long as `permits` live.
-pub struct Grant {
+/// Permission to run this many threads, for as long as `job_slots` live.
+pub struct ThreadPermit {
     pub threads: usize,
-    pub permits: Box<dyn Any>,
+    pub job_slots: Box<dyn Any>,
 }
 
-type Granter = Box<dyn Fn(usize) -> Grant + Send + Sync>;
+type ThreadBudget = Box<dyn Fn(usize) -> ThreadPermit + Send + Sync>;
 
-static GRANTER: OnceLock<Granter> = OnceLock::new();
+static BUDGET: OnceLock<ThreadBudget> = OnceLock::new();
 
-/// From now on, `granter` says how many of the threads that some work wants may run.
-pub fn allow(granter: impl Fn(usize) -> Grant + Send + Sync + 'static) {
-    GRANTER.get_or_init(|| Box::new(granter));
+/// From now on, `budget` says how many of the threads that some work wants may run.
+pub fn set_budget(budget: impl Fn(usize) -> ThreadPermit + Send + Sync + 'static) {
+    BUDGET.get_or_init(|| Box::new(budget));
     // This makes the calling thread the whole global pool, and starts none.
     let _ = ThreadPoolBuilder::new().num_threads(1).use_current_thread().build_global();
 }
@@ -72,10 +72,10 @@ pub fn parallel_if_large<T: Send>(bytes: u64, work: impl FnOnce() -> T + Send) -
     parallel_up_to((bytes / MIN_SHARED).try_into().unwrap_or(usize::MAX), work)
 }
 
-/// Runs `work` with `wanted` rayon threads, or as many as are granted. Inside a pool it uses that pool.
+/// Runs `work` with `wanted` rayon threads, or as many as the budget allows. Inside a pool it uses that pool.
 pub fn parallel_up_to<T: Send>(wanted: usize, work: impl FnOnce() -> T + Send) -> T {
-    let Some(granter) = GRANTER.get().filter(|_| wanted > 1 && count() == 1) else { return work() };
-    let Grant { threads, permits: _permits } = granter(wanted);
+    let Some(budget) = BUDGET.get().filter(|_| wanted > 1 && count() == 1) else { return work() };
+    let ThreadPermit { threads, job_slots: _job_slots } = budget(wanted);
     match (threads > 1).then(|| ThreadPoolBuilder::new().num_threads(threads).build()) {
         Some(Ok(pool)) => pool.install(work),
         _ => work(),

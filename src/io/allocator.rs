@@ -1,4 +1,7 @@
 //! What happens when there is no memory.
+//!
+//! Any allocation can stop its thread for good, with whatever locks it holds: when it is refused, or once the cleanups
+//! have begun. [`cleanup`] states the rule about locks that follows from this.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 

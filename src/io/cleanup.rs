@@ -1,7 +1,15 @@
-//! Leaving nothing behind when the process ends early: on an interrupt, a lost page, or a want of memory.
+//! Leaving nothing behind when the process ends early: on an interrupt, a lost page, or a lack of memory.
 //!
 //! The first [`Cleanup`] starts a thread that waits for any of these. It lets every [`uninterrupted`] step finish,
 //! runs the cleanups from the newest to the oldest, and ends the process.
+//!
+//! # The rule about locks
+//!
+//! Any other thread may be stopped for good at an allocation or a page fault, and then never frees the locks that it
+//! holds. So a cleanup, and a step within [`uninterrupted`], must wait for no other thread, and take no lock that is held
+//! outside [`uninterrupted`] across an allocation. That rules out `println!` and `eprintln!`, the progress bar, rayon,
+//! [`crate::base::release`], and opening or dropping an [`Input`](super::Input). Calls that only make, rename or remove
+//! files are safe. Breaking the rule leaves a process that only SIGKILL ends.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -31,7 +39,7 @@ thread_local! {
     static IS_AWAITED: Cell<bool> = const { Cell::new(false) };
 }
 
-/// An action that runs when this is dropped, or when the process ends before that.
+/// An action that runs when this is dropped, or when the process ends before that. It must keep the rule about locks.
 pub struct Cleanup(u64);
 
 impl Cleanup {
@@ -102,7 +110,7 @@ fn start_watching() -> io::Result<()> {
         spawned.map_err(|error| {
             io::Error::new(
                 io::ErrorKind::OutOfMemory,
-                format!("cannot start a thread, for want of memory or processes: {error}"),
+                format!("cannot start a thread: out of memory or process limit reached: {error}"),
             )
         })?;
         started.recv().map_err(io::Error::other)??;
@@ -123,8 +131,8 @@ fn watch(listener: StopListener) -> ! {
 
 /// Prints an error, has the cleanups run, and exits with status 1. A signal handler may call this.
 pub(super) fn fail(message: &[&str]) -> ! {
-    static IS_TOLD: AtomicBool = AtomicBool::new(false);
-    let is_first = !IS_TOLD.swap(true, Ordering::SeqCst);
+    static IS_REPORTED: AtomicBool = AtomicBool::new(false);
+    let is_first = !IS_REPORTED.swap(true, Ordering::SeqCst);
     if is_first {
         ["fatlink: error: "].iter().chain(message).chain(&["\n"]).for_each(|part| signals::write_error(part));
     }

@@ -3,31 +3,36 @@
 //! zstd needs its input in one stretch, and taking fresh pages for a copy is a sixth of all the work of compressing.
 //! Builds align a bundle's entries to pages, so the system can map each input a second time at its place instead.
 
-use std::io::{self, Write};
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind, Write};
+use std::sync::Arc;
 
-use memmap2::MmapMut;
+use memmap2::Mmap;
 
-use super::mappings::{Registration, name_of_file_with};
+use super::Input;
+use super::file_pages::MemoryBuilder;
+use super::mappings::Mapping;
 use crate::base::Source;
-use crate::sys;
 
 /// Content with more than this outside whole pages of mapped inputs is better copied while it is compressed.
 const MAX_COPIED: usize = 8 << 20;
 
 pub struct Contiguous {
-    /// They come first, so that they are dropped before their addresses can be used again.
-    registrations: Vec<Registration>,
-    memory: MmapMut,
-    filled: usize,
-    copied: usize,
+    memory: Arc<Mmap>,
+    _mappings: Vec<Mapping>,
 }
 
 impl Contiguous {
-    /// Gives `None` where the content's layout or the system does not allow it.
-    pub fn of(content: &impl Source) -> Option<Self> {
-        let memory = MmapMut::map_anon(content.size().try_into().ok()?).ok()?;
-        let mut contiguous = Self { registrations: Vec::new(), memory, filled: 0, copied: 0 };
-        content.write_to(&mut contiguous).ok().map(|()| contiguous)
+    /// Returns `None` if none of the `inputs` is mapped, or the content's layout or the system does not allow it.
+    pub fn of(content: &impl Source, inputs: &[Input]) -> Option<Self> {
+        let mapped = inputs.iter().filter_map(Input::mapping);
+        let inputs = BTreeMap::from_iter(mapped.map(|mapping| (mapping.bytes().as_ptr().addr(), mapping)));
+        let size = usize::try_from(content.size()).ok().filter(|_| !inputs.is_empty())?;
+        let mut writer = Writer { builder: MemoryBuilder::new(size).ok(), inputs, names: Vec::new(), copied: 0 };
+        content.write_to(&mut writer).ok()?;
+        let (memory, pages) = writer.builder?.finish().ok()?;
+        let mappings = pages.into_iter().zip(writer.names).map(|(pages, name)| Mapping::of(pages, name));
+        Some(Self { memory, _mappings: mappings.collect() })
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -35,22 +40,33 @@ impl Contiguous {
     }
 }
 
+struct Writer<'a> {
+    /// This is `None` after an error.
+    builder: Option<MemoryBuilder>,
+    /// The key is the address of an input's first byte.
+    inputs: BTreeMap<usize, &'a Mapping>,
+    /// The name of each input that has been mapped again, in order.
+    names: Vec<Arc<str>>,
+    copied: usize,
+}
+
 /// A source writes the very bytes that it borrows, so their address tells which input they come from.
-impl Write for Contiguous {
+impl Write for Writer<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let place = &mut self.memory[self.filled..][..bytes.len()];
-        let mut mapped = 0;
-        if let Some(name) = name_of_file_with(bytes) {
-            // SAFETY: the bytes lie in a shared mapping of a file, and nothing writes to their place again.
-            mapped = unsafe { sys::memory::map_again(bytes, place)? };
-            self.registrations.push(Registration::new(&place[..mapped], name));
+        let (mut builder, mut mapped) = (self.builder.take().ok_or(ErrorKind::Unsupported)?, 0);
+        let address = bytes.as_ptr().addr();
+        if let Some((start, input)) = self.inputs.range(..=address).next_back()
+            && let range = (address - start..address - start + bytes.len())
+            && range.end <= input.bytes().len()
+        {
+            (builder, mapped) = builder.map(&input.pages, range)?;
+            self.names.push(input.quoted_name.clone());
         }
         self.copied += bytes.len() - mapped;
         if self.copied > MAX_COPIED {
-            return Err(io::ErrorKind::Unsupported.into());
+            return Err(ErrorKind::Unsupported.into());
         }
-        place[mapped..].copy_from_slice(&bytes[mapped..]);
-        self.filled += bytes.len();
+        self.builder.insert(builder).copy(&bytes[mapped..]);
         Ok(bytes.len())
     }
 
@@ -61,9 +77,8 @@ impl Write for Contiguous {
 
 #[cfg(all(test, unix))]
 mod tests {
-    use super::super::Input;
-    use super::super::mappings::release;
     use super::*;
+    use crate::base::release;
 
     /// Pages that were copied would come back as zeros, and content is read again if format 2 turns out too small.
     #[test]
@@ -71,9 +86,9 @@ mod tests {
         let content = Vec::from_iter((0..(1 << 20) + 100).map(|index| index as u8 | 1));
         let mut file = tempfile::tempfile().unwrap();
         file.write_all(&content).unwrap();
-        let input = Input::load(file, "code".as_ref()).unwrap();
-        let contiguous = Contiguous::of(&&input[..]).unwrap();
-        assert_eq!(contiguous.copied, 100);
+        let inputs = [Input::load(file, "code".as_ref()).unwrap()];
+        let contiguous = Contiguous::of(&&inputs[0][..], &inputs).unwrap();
+        assert_eq!(contiguous._mappings[0].bytes().len(), 1 << 20);
         release(contiguous.bytes());
         assert!(contiguous.bytes() == content);
     }

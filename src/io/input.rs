@@ -57,13 +57,13 @@ impl Input {
     /// As [`Input::open_or_stdin`] for each path, and faster where there are thousands.
     pub fn open_all(paths: &[&Path]) -> Result<Vec<Self>> {
         let arena = Mutex::new(Arena::default());
-        let least_mapped = if paths.len() < FILES_PER_THREAD { MIN_MAPPED_OF_FEW } else { MIN_MAPPED };
+        let min_mapped = if paths.len() < FILES_PER_THREAD { MIN_MAPPED_OF_FEW } else { MIN_MAPPED };
         let open = |&path: &&Path| {
             if path == Path::new("-") {
                 return Self::open_or_stdin(path);
             }
             let buffer = |size| threads::lock(&arena).buffer(size);
-            files::open_to_read(path).and_then(|file| Self::load_into(file, path, least_mapped, buffer)).at(path)
+            files::open_to_read(path).and_then(|file| Self::load_into(file, path, min_mapped, buffer)).at(path)
         };
         threads::parallel_up_to(paths.len() / FILES_PER_THREAD, || threads::try_map(paths, open))
     }
@@ -78,17 +78,17 @@ impl Input {
         Self::load_into(file, path, MIN_MAPPED, BytesMut::with_capacity)
     }
 
-    /// A small file goes into the empty buffer that `buffer` gives for its size.
+    /// A small file goes into the empty buffer that `buffer` returns for its size.
     fn load_into(
         mut file: File,
         path: &Path,
-        least_mapped: u64,
+        min_mapped: u64,
         buffer: impl FnOnce(usize) -> BytesMut,
     ) -> io::Result<Self> {
         let metadata = files::metadata_of(&file)?;
         let bytes = match metadata.len() {
             size if size == 0 || !metadata.is_file() => drain(file, path)?,
-            size if size >= least_mapped => InputBytes::Mapped(Mapping::new(&file, path)?),
+            size if size >= min_mapped => InputBytes::Mapped(Mapping::new(&file, path)?),
             size => {
                 let mut bytes = buffer(size as usize);
                 bytes.resize(size as usize, 0);
@@ -111,7 +111,11 @@ impl Input {
 
     /// Other bytes were read whole when the file was opened, and no later change reaches them.
     pub fn is_mapped(&self) -> bool {
-        matches!(self.bytes, InputBytes::Mapped(_))
+        self.mapping().is_some()
+    }
+
+    pub(super) fn mapping(&self) -> Option<&Mapping> {
+        if let InputBytes::Mapped(mapping) = &self.bytes { Some(mapping) } else { None }
     }
 
     /// Call this before publishing anything made from these bytes: a mapped file changes under its reader.

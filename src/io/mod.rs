@@ -4,6 +4,7 @@ mod allocator;
 mod cleanup;
 mod contiguous;
 mod error;
+mod file_pages;
 mod input;
 pub mod machine;
 mod mappings;

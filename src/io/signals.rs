@@ -6,8 +6,16 @@ use super::mappings::name_of_file_at;
 use super::stamp::CHANGED;
 use crate::sys::signals::{self, MemoryFault};
 
-/// Turns the faults that are no bug of ours into errors.
+/// Reports a truncated input or a lack of memory as an error, where the process would otherwise crash.
 pub fn report_faults() {
+    let report_panic = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        // The standard library panics in these words if a new thread is refused the memory for its signal stack.
+        if panic.payload_as_str().is_some_and(|message| message.contains("alternative stack")) {
+            fail(&[OUT_OF_MEMORY]);
+        }
+        report_panic(panic);
+    }));
     signals::catch_faults(|fault| match fault {
         MemoryFault::OutOfMemory => fail(&[OUT_OF_MEMORY]),
         MemoryFault::LostPage(address) => {

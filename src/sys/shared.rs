@@ -1,10 +1,10 @@
 //! The answers that have the same shape on every system.
 
-/// A fault that is no bug of ours.
+/// A crash that is not caused by a bug in fatlink.
 pub enum MemoryFault {
     /// A mapped file no longer has the page at this address.
     LostPage(usize),
-    /// A library or a starting thread gave up for want of memory.
+    /// A library or a starting thread ran out of memory.
     OutOfMemory,
 }
 

@@ -55,7 +55,7 @@ pub fn bundle(request: &Bundling) -> Result<BundlerReport> {
 
     let mut output = if compression.is_some() { Output::create } else { Output::stream }(&request.output)?;
     let written = match compression {
-        Some(options) => match inputs.iter().any(Input::is_mapped).then(|| Contiguous::of(&bundle)).flatten() {
+        Some(options) => match Contiguous::of(&bundle, &inputs) {
             Some(contiguous) => compressed::compress(contiguous.bytes(), options, &mut output).map(Some),
             None => compressed::compress(&bundle, options, &mut output).map(Some),
         },

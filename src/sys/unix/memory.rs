@@ -36,13 +36,14 @@ pub unsafe fn drop_mapped_pages(start: *const u8, len: usize) {
 /// The bytes must lie in a shared mapping of a file. `place` must be as long, and lie in a mapping of the caller's own.
 /// It becomes read-only, and after an error it may not be used at all.
 pub unsafe fn map_again(bytes: &[u8], place: &mut [u8]) -> io::Result<usize> {
-    use rustix::mm::{MremapFlags, mremap_fixed};
     let whole = bytes.len() - bytes.len() % rustix::param::page_size();
+    let (source, flags) = (bytes.as_ptr().cast_mut().cast(), libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED);
+    // rustix 1.1 passes the wrong flag for this when it goes through libc.
     // SAFETY: with an old size of 0 the first mapping stays, and the caller vouches for the place.
-    unsafe {
-        mremap_fixed(bytes.as_ptr().cast_mut().cast(), 0, whole, MremapFlags::MAYMOVE, place.as_mut_ptr().cast())?
-    };
-    Ok(whole)
+    match unsafe { libc::mremap(source, 0, whole, flags, place.as_mut_ptr()) } {
+        libc::MAP_FAILED => Err(io::Error::last_os_error()),
+        _ => Ok(whole),
+    }
 }
 
 /// How many mappings a process may have.
@@ -51,10 +52,10 @@ pub fn most_mappings() -> usize {
     limit.ok().and_then(|text| text.trim().parse().ok()).unwrap_or(65_530)
 }
 
-/// Whether the system would refuse the little memory that a new thread needs. A signal handler may call this.
+/// Whether the system would refuse the memory that a new thread's heap takes. A signal handler may call this.
 pub(super) fn is_exhausted() -> bool {
     use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
-    const PROBE: usize = 1 << 20;
+    const PROBE: usize = 64 << 20;
     // SAFETY: the mapping is new, and nothing else ever refers to it.
     unsafe {
         let mapped = mmap_anonymous(std::ptr::null_mut(), PROBE, ProtFlags::WRITE, MapFlags::PRIVATE);

@@ -109,11 +109,11 @@ pub fn catch_faults(on_fault: fn(MemoryFault)) {
 }
 
 extern "C" fn handle_fault(signal: c_int, info: &libc::siginfo_t, _: *mut c_void) {
-    let was_refused_memory = io::Error::last_os_error().kind() == io::ErrorKind::OutOfMemory;
     let fault = match signal {
         // SAFETY: the kernel fills in the address for this signal.
         libc::SIGBUS => Some(MemoryFault::LostPage(unsafe { info.si_addr() }.addr())),
-        _ => (was_refused_memory || super::memory::is_exhausted()).then_some(MemoryFault::OutOfMemory),
+        // The C library aborts if a new thread is refused memory. A panic is a bug, however little memory is left.
+        _ => (!std::thread::panicking() && super::memory::is_exhausted()).then_some(MemoryFault::OutOfMemory),
     };
     if let (Some(fault), Some(on_fault)) = (fault, ON_FAULT.get()) {
         on_fault(fault);
