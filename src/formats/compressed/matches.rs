@@ -5,10 +5,12 @@ use crate::base::memory;
 /// A match reaches back 128 MiB at most, as in LLVM. That leaves 5 bits of a table's slot for a tag.
 pub const WINDOW_LOG: u32 = 27;
 const TAG_BITS: u32 = u32::BITS - WINDOW_LOG;
-pub const LONGEST_DISTANCE: usize = (1 << WINDOW_LOG) - 1;
+pub const MAX_DISTANCE: usize = (1 << WINDOW_LOG) - 1;
 
 /// zstd's format has no shorter match.
-pub const SHORTEST_MATCH: usize = 3;
+pub const MIN_MATCH: usize = 3;
+/// A block of zstd's format has at most this much content.
+pub const MAX_BLOCK_SIZE: usize = 128 << 10;
 
 /// The last position at which each hash was seen.
 pub struct LastSeen {
@@ -36,7 +38,7 @@ impl LastSeen {
         let old = std::mem::replace(unsafe { self.slots.get_unchecked_mut(index) }, new);
         // Different tags leave bits that rotate to the top, out of reach.
         let distance = new.wrapping_sub(old).rotate_right(TAG_BITS) as usize;
-        (distance.wrapping_sub(1) < position.min(LONGEST_DISTANCE)).then_some(distance)
+        (distance.wrapping_sub(1) < position.min(MAX_DISTANCE)).then_some(distance)
     }
 
     #[inline(always)]

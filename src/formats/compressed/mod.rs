@@ -10,11 +10,16 @@
 //! Integers are little-endian, the total size includes the header, and the hash is the first 8 bytes
 //! of the content's MD5. Newer comgr keys a cache on that hash, so it must always be the real one.
 
-mod decoder;
-mod encoder;
+mod anchors;
+#[cfg_attr(all(feature = "bundled-zstd", not(feature = "system-zstd")), path = "bundled/mod.rs")]
+#[cfg_attr(any(not(feature = "bundled-zstd"), feature = "system-zstd"), path = "stable.rs")]
+mod backend;
 mod error;
-mod frame;
+mod frame_writer;
+mod frames;
 mod header;
+pub mod limits;
+mod magic;
 mod matcher;
 mod matches;
 mod optimal;
@@ -22,12 +27,19 @@ mod options;
 mod read;
 mod search;
 mod shared_buffer;
-mod windowless;
 mod write;
-mod zstd_calls;
 
+use zstd::zstd_safe::zstd_sys::ZSTD_EndDirective as Directive;
+
+#[expect(unused_imports)]
+pub use backend::leave_literals_uncompressed;
 pub use error::zstd_error;
 pub use header::{Format, Header, MAGIC, Method};
 pub use options::{DEFAULT_LEVEL, Options, SMALLEST_LEVEL};
 pub use read::{Check, CompressedBundle};
 pub use write::{compress, compress_to_frame, compress_to_vec};
+
+/// LLVM reads any window that the format allows. Only the part that a frame fills is ever touched.
+const MAX_WINDOW_LOG: u32 = 31;
+/// zstd starts its output with a frame header, which has this length when it records no content size.
+const UNSIZED_FRAME_HEADER_SIZE: usize = 6;

@@ -2,16 +2,15 @@
 
 use std::io::{self, Read};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use fast_md5::Md5;
 use flate2::bufread::ZlibDecoder;
-use zstd::zstd_safe::{decompress_bound, find_frame_compressed_size, get_error_name};
 
-use super::decoder::Decoder;
-use super::frame::{FRAME_MAGIC, HAS_CHECKSUM};
+use super::backend::{Decoder, decompress_into};
+use super::frames::{Frame, frames, size_bounds};
 use super::header::{Format, Header, Method, header_hash};
-use super::windowless;
-use crate::base::{memory, threads};
+use super::limits::FileTotal;
+use crate::base::{STEP, memory, release, threads};
 
 /// A chunk is small enough to stay in cache between the thread that decompresses it and the one that hashes it.
 const CHUNK_SIZE: u64 = 1 << 20;
@@ -39,7 +38,7 @@ impl<'a> CompressedBundle<'a> {
         let mut header = Header::parse(data)?;
         let start = header.format.header_size();
         if header.format == Format::V1 {
-            header.total_size = (start + unrecorded_size(header.method, &data[start..])?) as u64;
+            header.total_size = (start + unrecorded_size(header, &data[start..])?) as u64;
         }
         let total = header.total_size;
         let body = usize::try_from(total).ok().and_then(|end| data.get(start..end)).with_context(|| {
@@ -59,17 +58,18 @@ impl<'a> CompressedBundle<'a> {
         fits.then(|| [&header.to_bytes(), self.body].concat())
     }
 
-    /// The content, decompressed only as far as it is read. Nothing is checked.
+    /// The content, decompressed only as far as it is read, and at most one byte past its recorded size. Nothing is checked.
     pub fn reader(&self) -> Result<impl Read + Send + 'a> {
-        Ok(match self.header.method {
+        let reader = match self.header.method {
             Method::Zlib => Decompressor::Zlib(ZlibDecoder::new(self.body)),
             Method::Zstd => Decompressor::Zstd { decoder: Decoder::new()?, rest: self.body, in_frame: false },
-        })
+        };
+        Ok(reader.take(self.header.raw_size.saturating_add(1)))
     }
 
     /// Hands `consume` each piece of the content with its offset. Only success means that they were sound.
     pub fn stream(&self, check: Check, mut consume: impl FnMut(u64, &[u8]) -> Result<()> + Send) -> Result<()> {
-        let raw_size = self.header.raw_size;
+        let raw_size = self.size_within_limits()?;
         let mut md5 = self.md5_for(check);
         let mut reader = self.reader()?;
         let capacity = raw_size.saturating_add(1).min(CHUNK_SIZE) as usize;
@@ -101,9 +101,9 @@ impl<'a> CompressedBundle<'a> {
 
     /// The whole content, checked.
     pub fn decompress(&self, check: Check) -> Result<Vec<u8>> {
-        let raw_size = self.header.raw_size;
+        let raw_size = self.size_within_limits()?;
         // The size is only a claim, unless the headers of zstd's frames bear it out.
-        if self.header.method != Method::Zstd || !decompress_bound(self.body).is_ok_and(|bound| raw_size <= bound) {
+        if self.header.method != Method::Zstd || !size_bounds(self.body).is_ok_and(|bounds| raw_size <= bounds.max) {
             let mut content = Vec::new();
             self.stream(check, |_, chunk| {
                 memory::refusable(|| content.try_reserve(chunk.len()))?;
@@ -115,16 +115,34 @@ impl<'a> CompressedBundle<'a> {
         let (mut content, mut md5) = (memory::try_zeroed(raw_size as usize)?, self.md5_for(check));
         memory::prefer_huge_pages(content.as_ptr(), content.len());
         let size = threads::parallel_up_to(if raw_size > CHUNK_SIZE && md5.is_some() { 2 } else { 1 }, || {
-            windowless::decompress_into(self.body, &mut content, |part| md5.iter_mut().for_each(|md5| md5.update(part)))
+            decompress_into(self.body, &mut content, |part| md5.iter_mut().for_each(|md5| md5.update(part)))
         });
         self.ensure_as_recorded(size.context(UNREADABLE)? as u64, md5).map(|()| content)
     }
 
-    /// Whether a compressed bundle that we wrote holds exactly `content`. This is much cheaper than decompressing it.
+    /// Whether a compressed bundle that we wrote decompresses to exactly `content`.
     pub fn holds(&self, content: &[u8]) -> Result<bool> {
+        // A piece stays in the cache until it is compared.
+        const PIECE_SIZE: usize = 128 << 10;
         let is_one_frame = self.header.method == Method::Zstd && frames(self.body).count() == 1;
-        let has_same_size = self.header.raw_size == content.len() as u64;
-        Ok(is_one_frame && has_same_size && windowless::holds(self.body, content).context(UNREADABLE)?)
+        if !is_one_frame || self.size_within_limits()? != content.len() as u64 {
+            return Ok(false);
+        }
+        let (mut reader, mut buffer) = (self.reader()?, vec![0; PIECE_SIZE.min(content.len() + 1)]);
+        for step in content.chunks(STEP) {
+            for expected in step.chunks(PIECE_SIZE) {
+                let size = fill(&mut reader, &mut buffer[..expected.len()])?;
+                if buffer[..size] != *expected {
+                    return Ok(false);
+                }
+            }
+            release(step);
+        }
+        Ok(fill(&mut reader, &mut buffer)? == 0)
+    }
+
+    fn size_within_limits(&self) -> Result<u64> {
+        FileTotal::default().add(self.header.total_size, self.header.raw_size).map(|()| self.header.raw_size)
     }
 
     fn md5_for(&self, check: Check) -> Option<Md5> {
@@ -140,36 +158,18 @@ impl<'a> CompressedBundle<'a> {
     }
 
     fn has_checksums(&self) -> bool {
-        let is_checked =
-            |frame: &[u8]| is_skippable(frame) || frame.get(4).is_some_and(|flags| flags & HAS_CHECKSUM != 0);
-        self.header.method == Method::Zstd && frames(self.body).all(|frame| frame.is_ok_and(is_checked))
+        self.header.method == Method::Zstd && frames(self.body).all(|frame| frame.is_ok_and(Frame::is_checked))
     }
 }
 
-fn is_skippable(frame: &[u8]) -> bool {
-    matches!(frame, [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..])
-}
-
-/// The zstd frames at the start of `data`, found from their block headers.
-fn frames(mut data: &[u8]) -> impl Iterator<Item = Result<&[u8]>> {
-    std::iter::from_fn(move || {
-        (data.starts_with(&FRAME_MAGIC) || is_skippable(data)).then(|| {
-            let rest = std::mem::take(&mut data);
-            let size =
-                find_frame_compressed_size(rest).map_err(|code| anyhow!("{UNREADABLE}: {}", get_error_name(code)))?;
-            data = &rest[size..];
-            Ok(&rest[..size])
-        })
-    })
-}
-
 /// Format 1 has no total size, so its end is where its compressed stream ends.
-fn unrecorded_size(method: Method, data: &[u8]) -> Result<usize> {
-    match method {
-        Method::Zstd => frames(data).map(|frame| frame.map(<[u8]>::len)).sum(),
+fn unrecorded_size(header: Header, data: &[u8]) -> Result<usize> {
+    match header.method {
+        Method::Zstd => frames(data).map(|frame| frame.map(|frame| frame.0.len()).context(UNREADABLE)).sum(),
         Method::Zlib => {
             let mut decoder = ZlibDecoder::new(data);
-            io::copy(&mut decoder, &mut io::sink()).context(UNREADABLE)?;
+            let size = io::copy(&mut (&mut decoder).take(header.raw_size + 1), &mut io::sink()).context(UNREADABLE)?;
+            ensure!(size <= header.raw_size, "{UNREADABLE}: Destination buffer is too small");
             Ok(decoder.total_in() as usize)
         }
     }
@@ -214,4 +214,62 @@ fn fill(reader: &mut impl Read, buffer: &mut [u8]) -> io::Result<usize> {
         filled += count;
     }
     Ok(filled)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::{Options, compress_to_frame, compress_to_vec};
+    use super::*;
+
+    /// Noise in which stretches of every length repeat, from near and from far.
+    fn content(random: &mut fastrand::Rng, size: usize) -> Vec<u8> {
+        let mut bytes = vec![1];
+        while bytes.len() < size {
+            bytes.extend((0..random.usize(..40)).map(|_| random.u8(..)));
+            let (farthest, longest) = (1 << random.u32(..24), 1 << random.u32(..14));
+            let distance = random.usize(1..=bytes.len().min(farthest));
+            (0..random.usize(..longest)).for_each(|_| bytes.push(bytes[bytes.len() - distance]));
+        }
+        bytes.truncate(size);
+        bytes
+    }
+
+    #[test]
+    fn a_bundle_holds_its_content_and_no_other() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for size in [1, 1000, 256 << 10, 3_000_000] {
+            let content = content(&mut random, size);
+            let stored = compress_to_vec(&content, Options::default()).unwrap();
+            let bundle = CompressedBundle::parse(&stored).unwrap();
+            assert!(bundle.holds(&content).unwrap());
+            assert!(!bundle.holds(&content[..size - 1]).unwrap());
+            assert!(!bundle.holds(&[&content[..], &[0]].concat()).unwrap());
+            assert!(
+                CompressedBundle { body: &bundle.body[..bundle.body.len() - 1], ..bundle }.holds(&content).is_err()
+            );
+            for _ in 0..20 {
+                let (mut other, mut damaged) = (content.clone(), bundle.body.to_vec());
+                other[random.usize(..size)] ^= 1 << random.u8(..8);
+                assert!(!bundle.holds(&other).unwrap());
+                damaged[random.usize(..bundle.body.len())] ^= 1 << random.u8(..8);
+                let is_sound = zstd::bulk::decompress(&damaged, size).is_ok_and(|decompressed| decompressed == content);
+                assert_eq!(CompressedBundle { body: &damaged, ..bundle }.holds(&content).unwrap_or(false), is_sound);
+            }
+        }
+    }
+
+    #[test]
+    fn frames_decompress_one_after_another_and_are_inspected_in_order() {
+        let mut random = fastrand::Rng::with_seed(2);
+        let parts = [2_500_000, 0, 70].map(|size| content(&mut random, size));
+        let skippable = b"\x50\x2a\x4d\x18\x01\0\0\0!";
+        let mut frames = parts.each_ref().map(|part| compress_to_frame(part, 3).unwrap());
+        frames[2] = zstd::encode_all(&parts[2][..], 1).unwrap();
+        let frames = frames.join(&skippable[..]);
+        let (mut output, mut inspected) = (vec![0; 2_500_070], Vec::new());
+        assert_eq!(decompress_into(&frames, &mut output, |part| inspected.extend_from_slice(part)).unwrap(), 2_500_070);
+        assert!(output == parts.concat() && inspected == output);
+        assert!(decompress_into(&frames, &mut output[1..], |_| ()).is_err());
+        assert!(decompress_into(&frames[..frames.len() - 1], &mut output, |_| ()).is_err());
+    }
 }

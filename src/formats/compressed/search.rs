@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use super::matcher::{FAR_KEY, QuickMatcher};
+use super::anchors::KEY_SIZE;
+use super::backend::HAS_EXTENDED_ENCODER;
+use super::matcher::QuickMatcher;
 use super::matches::SearchResult;
 use super::optimal::{self, OptimalMatcher, ParserEffort};
 use super::options::{DEFAULT_LEVEL, Options};
@@ -14,7 +16,7 @@ const MIN_FOR_OWN_SEARCH: usize = 256 << 10;
 pub const SAMPLE_SIZE: usize = 64 << 10;
 
 /// A search may look at this much of what follows its step.
-pub const LOOKAHEAD: usize = FAR_KEY;
+pub const LOOKAHEAD: usize = KEY_SIZE;
 
 pub enum MatchSearch {
     /// zstd searches as it codes.
@@ -24,13 +26,14 @@ pub enum MatchSearch {
 }
 
 impl MatchSearch {
-    pub fn new(sample: &[u8], size: usize, options: Options) -> Self {
+    /// Starts a search in `size` bytes. They begin with `history`, which may be copied from, and then `sample`.
+    pub fn new(history: &[u8], sample: &[u8], size: usize, options: Options) -> Self {
         match (options.level, ParserEffort::of_level(options.level)) {
-            _ if size < MIN_FOR_OWN_SEARCH => Self::Zstd,
-            (0 | DEFAULT_LEVEL, _) => Self::Quick(QuickMatcher::new(size)),
+            _ if !HAS_EXTENDED_ENCODER || size < MIN_FOR_OWN_SEARCH => Self::Zstd,
+            (0 | DEFAULT_LEVEL, _) => Self::Quick(QuickMatcher::new(size, history)),
             // Text, which has no zeros, has few near-copies either. zstd's deep search makes it smaller.
             (_, Some(effort)) if sample.contains(&0) => {
-                Self::Optimal(OptimalMatcher::new(size, effort, options.raw_literals))
+                Self::Optimal(OptimalMatcher::new(size, history, effort, options.raw_literals))
             }
             _ => Self::Zstd,
         }

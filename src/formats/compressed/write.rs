@@ -6,8 +6,10 @@ use anyhow::{Result, ensure};
 use fast_md5::Md5;
 use zstd::zstd_safe::get_frame_content_size;
 
-use super::frame::FrameWriter;
+use super::backend::HAS_EXTENDED_ENCODER;
+use super::frame_writer::FrameWriter;
 use super::header::{Format, Header, Method, header_hash};
+use super::matches::WINDOW_LOG;
 use super::options::Options;
 use super::search::useful_threads;
 use super::shared_buffer::{SharedBuffer, steps};
@@ -18,15 +20,17 @@ use crate::base::{Sink, Source, release, threads};
 struct Limits {
     /// This much content is in memory at once.
     buffer: u64,
+    /// Each buffer but the first starts with this much of the last one, which matches may copy from.
+    history: u64,
     /// The largest size that format 2 can record.
     format_2: u64,
 }
 
-const LIMITS: Limits = Limits { buffer: 512 << 20, format_2: u32::MAX as u64 };
+const LIMITS: Limits = Limits { buffer: 512 << 20, history: 1 << WINDOW_LOG, format_2: u32::MAX as u64 };
 
 /// Writes the compressed bundle as the whole of `sink`.
 ///
-/// `content` is read once, in order, unless it is just under 4 GiB and compressing makes it grow past that.
+/// `content` is read in order. Parts of it are read again if it is larger than 512 MiB.
 pub fn compress(content: &(impl Source + ?Sized), options: Options, sink: &mut impl Sink) -> Result<Header> {
     compress_within(LIMITS, &content, options, sink)
 }
@@ -67,7 +71,7 @@ fn compress_within(limits: Limits, content: &dyn Source, options: Options, sink:
     Ok(header)
 }
 
-/// Writes the frame behind room for a header of this format, and gives that header.
+/// Writes the frame behind room for a header of this format, and returns that header.
 fn write_behind_header(
     limits: Limits,
     content: &dyn Source,
@@ -81,7 +85,7 @@ fn write_behind_header(
     Ok(Header { format, method: Method::Zstd, total_size, raw_size: content.size(), hash: header_hash(md5) })
 }
 
-/// Gives the position of the frame's end. `hash` gets all of the content in order, on a thread of its own.
+/// Returns the position of the frame's end. `hash` gets all of the content in order, on a thread of its own.
 fn write_frame(
     limits: Limits,
     content: &dyn Source,
@@ -92,16 +96,24 @@ fn write_frame(
     let raw_size = content.size();
     let mut frame = FrameWriter::new(sink, raw_size, options)?;
     threads::parallel_up_to(useful_threads(raw_size, options), || {
-        for start in (0..raw_size.max(1)).step_by(limits.buffer as usize) {
-            let buffer = SharedBuffer::new(content, start..raw_size.min(start + limits.buffer))?;
-            let whole = 0..buffer.size();
-            // The hash goes first, because no other thread can help with it later.
+        let (buffer_size, mut range) = (if HAS_EXTENDED_ENCODER { limits.buffer } else { raw_size }, 0..0);
+        loop {
+            let history = limits.history.min(range.end);
+            range = range.end - history..raw_size.min(range.end - history + buffer_size);
+            let (buffer, history) = (SharedBuffer::new(content, range.clone())?, history as usize);
+            // MD5 is serial and the slowest stage, so it runs on this thread while others steal the compression.
             let (hashed, written) = threads::join(
-                || steps(whole.clone()).try_for_each(|step| buffer.up_to(step.end).map(|bytes| hash(&bytes[step]))),
-                || frame.write(&buffer, whole.clone()),
+                || {
+                    steps(history..buffer.size())
+                        .try_for_each(|step| buffer.up_to(step.end).map(|bytes| hash(&bytes[step])))
+                },
+                || frame.write(&buffer, history),
             );
             written.and(hashed)?;
-            release(buffer.up_to(whole.end)?);
+            release(buffer.up_to(buffer.size())?);
+            if range.end == raw_size {
+                break;
+            }
         }
         anyhow::Ok(())
     })?;
@@ -149,9 +161,13 @@ mod tests {
     fn content_of_many_buffers_is_one_frame_at_every_level() {
         let mut random = fastrand::Rng::with_seed(1);
         for level in [-5, 1, 3, 5, 9, 13, 16, 19, 22] {
-            for (size, buffer) in [(0, 9), (1, 1), (40, 1), (4096, 64), (20_000, 333), (70_000, 30_000)] {
+            for (size, buffer) in [(0, 9), (1, 2), (40, 2), (4096, 64), (20_000, 333), (70_000, 30_000)] {
                 for magics in [false, true] {
-                    header_of_sound_container(Limits { buffer, ..LIMITS }, &content(&mut random, size, magics), level);
+                    header_of_sound_container(
+                        Limits { buffer, history: buffer / 2, ..LIMITS },
+                        &content(&mut random, size, magics),
+                        level,
+                    );
                 }
             }
         }
@@ -163,8 +179,19 @@ mod tests {
         for (level, size) in [(3, 4 << 20), (19, 900_000)] {
             for magics in [false, true] {
                 let content = content(&mut random, size, magics);
-                header_of_sound_container(Limits { buffer: 300_000, ..LIMITS }, &content, level);
+                header_of_sound_container(Limits { buffer: 400_000, history: 100_000, ..LIMITS }, &content, level);
             }
+        }
+    }
+
+    #[test]
+    fn a_part_copies_from_the_one_before() {
+        let mut random = fastrand::Rng::with_seed(4);
+        let original = Vec::from_iter((0..70_001).map(|_| random.u8(..)));
+        let limits = Limits { buffer: 300_000, history: 100_000, ..LIMITS };
+        for level in [1, 3, 9, 19] {
+            let size = header_of_sound_container(limits, &original.repeat(12), level).total_size;
+            assert!(size < 75_000, "level {level}: {size} bytes");
         }
     }
 

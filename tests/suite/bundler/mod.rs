@@ -3,6 +3,7 @@
 mod clang;
 mod container;
 mod large;
+mod sizes;
 
 use crate::support::Scratch;
 

@@ -5,16 +5,14 @@
 use std::iter::successors;
 use std::mem::replace;
 
-use super::super::matches::Match;
+use super::super::matches::{MAX_BLOCK_SIZE, Match};
 use super::prices::{BIT, FIRST_REPEATS, SYMBOLS, SymbolKind, log2, offset_value, symbols_of};
-
-pub const LONGEST_BLOCK: usize = 128 << 10;
 
 /// A stretch ends with the match that gives it this many sequences and this many bytes.
 const MIN_SEQUENCES: usize = 64;
 const MIN_BYTES: usize = 1 << 10;
 /// It also ends at each multiple of this, so that there is always a way to join stretches into blocks.
-const LONGEST_STRETCH: usize = LONGEST_BLOCK / 2;
+const MAX_STRETCH: usize = MAX_BLOCK_SIZE / 2;
 
 /// About what a block's headers take, and each symbol in its codes.
 const BLOCK_PRICE: u32 = 250 * BIT;
@@ -43,7 +41,7 @@ pub fn ends(data: &[u8], start: usize, matches: &[Match], raw_literals: bool) ->
     let mut best = vec![(0, 0)];
     for (last, Stretch { end, .. }) in stretches.iter().enumerate().skip(1) {
         let mut block = BlockCost::new();
-        let starts = (0..last).rev().take_while(|&before| end - stretches[before].end <= LONGEST_BLOCK);
+        let starts = (0..last).rev().take_while(|&before| end - stretches[before].end <= MAX_BLOCK_SIZE);
         let costs = starts.map(|before| (best[before].0 + block.cost_with(&stretches[before + 1]), before));
         best.push(costs.min().expect("a stretch fits a block"));
     }
@@ -62,7 +60,7 @@ fn stretches(data: &[u8], start: usize, matches: &[Match], raw_literals: bool) -
     for found in matches.iter().chain([&last_literals]) {
         let run = found.start - position;
         while position < found.end {
-            let end = found.end.min((position + 1).next_multiple_of(LONGEST_STRETCH));
+            let end = found.end.min((position + 1).next_multiple_of(MAX_STRETCH));
             if !raw_literals && position < found.start {
                 data[position..end.min(found.start)].iter().for_each(|&byte| counts[usize::from(byte)] += 1);
             }
@@ -73,7 +71,7 @@ fn stretches(data: &[u8], start: usize, matches: &[Match], raw_literals: bool) -
                 sequences += 1;
             }
             let is_full = sequences >= MIN_SEQUENCES && end - stretch_start >= MIN_BYTES;
-            if is_full || end.is_multiple_of(LONGEST_STRETCH) || end == data.len() {
+            if is_full || end.is_multiple_of(MAX_STRETCH) || end == data.len() {
                 stretches.push(Stretch::new(end, replace(&mut counts, [0; _])));
                 (sequences, stretch_start) = (0, end);
             }

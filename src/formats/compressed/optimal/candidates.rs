@@ -1,6 +1,6 @@
 //! The matches that are worth pricing at a position.
 
-use super::super::matches::{Match, SHORTEST_MATCH, hash_of, word_at};
+use super::super::matches::{MIN_MATCH, Match, hash_of, word_at};
 use super::index::Chain;
 
 /// Matches are sought only where this many bytes are left.
@@ -36,7 +36,7 @@ impl<'a> CandidateFinder<'a> {
     pub fn match_at(&mut self, start: usize, distance: usize, only_new: bool) -> Option<Match> {
         let difference = word_at(self.data, start - 1) ^ word_at(self.data, (start - 1).checked_sub(distance)?);
         let (before, ahead) = (difference as u8, difference >> 8);
-        if (ahead << (64 - 8 * SHORTEST_MATCH) != 0) | (only_new & (before == 0)) {
+        if (ahead << (64 - 8 * MIN_MATCH) != 0) | (only_new & (before == 0)) {
             return None;
         }
         if ahead != 0 {
@@ -49,7 +49,7 @@ impl<'a> CandidateFinder<'a> {
         Some(Match { start, end: known_ends.1 as usize, distance })
     }
 
-    /// Gives matches of growing length. With `with_ties`, also those as long as an earlier one: they may go on better
+    /// Returns matches of growing length. With `with_ties`, also those as long as an earlier one: they may go on better
     /// after the next changed word.
     pub fn find(&mut self, position: usize, with_ties: bool, matches: &mut Vec<Match>) {
         matches.clear();

@@ -16,7 +16,7 @@ pub struct ParserEffort {
 }
 
 impl ParserEffort {
-    /// Gives `None` for the lower levels, at which zstd's own search is faster.
+    /// Returns `None` for the lower levels, at which zstd's own search is faster.
     pub fn of_level(level: i32) -> Option<Self> {
         let (depths, paths, margin, is_thorough) = match level {
             ..13 => return None,

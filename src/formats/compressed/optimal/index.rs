@@ -4,7 +4,7 @@
 //! would hide. So a few links of each do the work of a deep search. Following them changes nothing, and any number of
 //! threads can do it.
 
-use super::super::matches::{LONGEST_DISTANCE, LastSeen, WINDOW_LOG, bytes_at, hash_of, word_at};
+use super::super::matches::{LastSeen, MAX_DISTANCE, WINDOW_LOG, bytes_at, hash_of, word_at};
 use crate::base::memory;
 
 /// This much content is indexed at a time, ahead of the parsers.
@@ -52,7 +52,13 @@ impl Chain {
         Self { shape, depth, latest, links, cells: 0 }
     }
 
-    /// Links the cells that `data` has gained, which may be [`ROUND_SIZE`] bytes at most.
+    /// Links as much of the end of `history` as the chain keeps.
+    pub fn start_with(&mut self, history: &[u8]) {
+        self.cells = history.len().saturating_sub(self.shape.span) / self.shape.cell;
+        self.extend(history);
+    }
+
+    /// Links the cells that `data` has gained. A search may start at most [`ROUND_SIZE`] bytes before its end.
     pub fn extend(&mut self, data: &[u8]) {
         // The loop is far faster where the compiler knows the size of a cell.
         match self.shape.cell {
@@ -104,13 +110,10 @@ impl Chain {
         };
         (0..depth).scan(0, move |distance, _| {
             // Older links have made room for those of this round.
-            let step = if *distance + cell <= span - ROUND_SIZE {
-                self.link(anchor - *distance) & LONGEST_DISTANCE
-            } else {
-                0
-            };
+            let step =
+                if *distance + cell <= span - ROUND_SIZE { self.link(anchor - *distance) & MAX_DISTANCE } else { 0 };
             *distance += step;
-            (step != 0 && *distance <= anchor.min(LONGEST_DISTANCE)).then_some(*distance)
+            (step != 0 && *distance <= anchor.min(MAX_DISTANCE)).then_some(*distance)
         })
     }
 }

@@ -16,7 +16,7 @@ pub use self::effort::ParserEffort;
 use self::index::Chain;
 pub use self::index::ROUND_SIZE;
 use self::parser::Parser;
-use super::matches::{Match, SearchResult};
+use super::matches::{MAX_BLOCK_SIZE, Match, SearchResult};
 use crate::base::threads;
 
 pub struct OptimalMatcher {
@@ -27,9 +27,10 @@ pub struct OptimalMatcher {
 }
 
 impl OptimalMatcher {
-    pub fn new(size: usize, effort: ParserEffort, raw_literals: bool) -> Self {
+    pub fn new(size: usize, history: &[u8], effort: ParserEffort, raw_literals: bool) -> Self {
         let followed = index::SHAPES.into_iter().zip(effort.depths).filter(|&(_, depth)| depth > 0);
-        let chains = followed.map(|(shape, depth)| Chain::new(shape, depth, size)).collect();
+        let mut chains = Vec::from_iter(followed.map(|(shape, depth)| Chain::new(shape, depth, size)));
+        threads::for_each(&mut chains, |chain| chain.start_with(history));
         Self { chains, effort, part_size: part_size(size), raw_literals }
     }
 
@@ -60,5 +61,5 @@ pub fn parts_in_a_round(size: usize) -> usize {
 
 /// Each part has to learn its prices anew, so they are small only where there would be too few to share.
 fn part_size(size: usize) -> usize {
-    if size <= ROUND_SIZE / 2 { blocks::LONGEST_BLOCK } else { 2 * blocks::LONGEST_BLOCK }
+    if size <= ROUND_SIZE / 2 { MAX_BLOCK_SIZE } else { 2 * MAX_BLOCK_SIZE }
 }

@@ -7,7 +7,7 @@
 
 use std::iter::successors;
 
-use super::super::matches::{Match, SHORTEST_MATCH};
+use super::super::matches::{MIN_MATCH, Match};
 use super::candidates::{CandidateFinder, LOOKAHEAD};
 use super::effort::ParserEffort;
 use super::index::Chain;
@@ -156,7 +156,7 @@ impl<'a> Parser<'a> {
     #[inline(always)]
     fn offer_from_within(&mut self, path: ParsePath, last: Arrival, found: Match) {
         let last_start = last.start as usize;
-        let sooner = found.extended_back(self.data, last_start + SHORTEST_MATCH);
+        let sooner = found.extended_back(self.data, last_start + MIN_MATCH);
         let price = |from: usize, to: usize| self.prices.length(to - from);
         let cost = (last.cost + price(last_start, sooner.start)).saturating_sub(price(last_start, found.start));
         if cost + price(sooner.start, found.end) < last.cost + price(found.start, found.end) {
@@ -182,7 +182,7 @@ impl<'a> Parser<'a> {
         if self.add_arrival(whole, self.effort.margin) && self.effort.is_thorough {
             let length = found.end - found.start;
             let before_length = whole.cost - self.prices.length(length);
-            for cut in 1..(length - SHORTEST_MATCH).min(MAX_CUT) + 1 {
+            for cut in 1..(length - MIN_MATCH).min(MAX_CUT) + 1 {
                 let cost = before_length + self.prices.length(length - cut);
                 if cost + BIT / 2 <= self.floor[found.end - cut - self.start] {
                     self.add_arrival(Arrival { cost, end: whole.end - cut as u32, ..whole }, 0);

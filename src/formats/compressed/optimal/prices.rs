@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::super::matches::SHORTEST_MATCH;
+use super::super::matches::MIN_MATCH;
 
 /// Prices are in this fraction of a bit. They are integers, so that every machine makes the same choices.
 pub const BIT: u32 = 256;
@@ -90,7 +90,7 @@ fn offset_code(value: u32) -> (usize, u32) {
 
 /// The symbols of a sequence, without those of its literals.
 pub fn symbols_of(run: usize, length: usize, offset_value: u32) -> [usize; 3] {
-    [RUNS.of(run).0, LENGTHS.of(length - SHORTEST_MATCH).0, offset_code(offset_value).0]
+    [RUNS.of(run).0, LENGTHS.of(length - MIN_MATCH).0, offset_code(offset_value).0]
 }
 
 /// Returns the logarithm in units of [`BIT`]. A parabola approximates the curve between two powers of two.
@@ -118,7 +118,7 @@ impl Prices {
         let mut prices = Self { counts: [0; _], symbols: [0; _], runs: [0; _], lengths: [0; _], raw_literals };
         // A first guess: short runs, short matches and repeated distances are common.
         for index in 0..64_u32 {
-            prices.count_sequence(index.trailing_ones() as usize, SHORTEST_MATCH + index as usize % 16, 1 + index % 2);
+            prices.count_sequence(index.trailing_ones() as usize, MIN_MATCH + index as usize % 16, 1 + index % 2);
         }
         prices.update();
         prices
@@ -141,7 +141,7 @@ impl Prices {
 
     #[inline(always)]
     pub fn length(&self, length: usize) -> u32 {
-        let value = length - SHORTEST_MATCH;
+        let value = length - MIN_MATCH;
         self.lengths.get(value).copied().unwrap_or_else(|| self.of(LENGTHS.of(value)))
     }
 

@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 use anyhow::{Result, ensure};
 use zstd_sys as sys;
 
-use super::error::zstd_error;
+use super::super::error::zstd_error;
 use crate::base::memory::prefer_huge_pages;
 
 unsafe extern "C" {

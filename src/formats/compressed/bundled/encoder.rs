@@ -10,26 +10,32 @@ use std::ptr::{NonNull, null};
 use std::slice;
 
 use anyhow::Result;
-use zstd_sys as sys;
+use zstd::zstd_safe::{CParameter, ParamSwitch};
+use zstd_sys::{self as sys, ZSTD_cParameter as Parameter};
 
-use super::matches::{PackedMatch, SHORTEST_MATCH};
-use super::zstd_calls::{ALLOCATOR, checked};
+use super::super::matches::{MIN_MATCH, PackedMatch, WINDOW_LOG};
+use super::super::options::Options;
+use super::super::search::MatchSearch;
+use super::super::{Directive, UNSIZED_FRAME_HEADER_SIZE};
+use super::context::{ALLOCATOR, checked};
 use crate::base::memory::exhausted;
 
-pub use sys::{ZSTD_EndDirective as Directive, ZSTD_cParameter as Parameter};
+/// Whether an [`Encoder`] can take our matches, and continue the frame of another.
+pub const HAS_EXTENDED_ENCODER: bool = true;
 
 unsafe extern "C" {
-    /// zstd's own threads call this to write one frame in parts. It is not in `zstd.h`, so `zstd-sys` is pinned.
+    /// zstd's own threads call this to write one frame in parts. It is not in `zstd.h`, so the version of `zstd-sys` is fixed.
     fn ZSTD_invalidateRepCodes(context: *mut sys::ZSTD_CCtx);
 }
 
-/// zstd starts its output with a frame header, which has this length when it records no content size.
-const FRAME_HEADER_SIZE: usize = 6;
+const RAW_CONTENT: sys::ZSTD_dictContentType_e = sys::ZSTD_dictContentType_e::ZSTD_dct_rawContent;
 
 /// Makes zstd blocks straight from the caller's buffer. The frame's header and checksum are the caller's to write.
 pub struct Encoder<'a> {
     context: NonNull<sys::ZSTD_CCtx>,
     input: sys::ZSTD_inBuffer,
+    /// The content starts with this many bytes that an earlier encoder has written.
+    history: usize,
     /// How much of zstd's frame header is still to be dropped from the output.
     header_left: usize,
     /// zstd holds a pointer to this.
@@ -62,7 +68,7 @@ impl SequenceProducer {
         while let Some(found) = self.matches.front().map(|found| found.unpack()).filter(|found| found.start < block.end)
         {
             let (start, end) = (found.start.max(position), found.end.min(block.end));
-            if start + SHORTEST_MATCH <= end {
+            if start + MIN_MATCH <= end {
                 emit(start - position, end - start, found.distance);
                 position = end;
             }
@@ -105,36 +111,43 @@ unsafe extern "C" fn produce(
 }
 
 impl<'a> Encoder<'a> {
-    /// Makes an encoder for exactly `size` bytes. If it `takes_matches`, zstd searches for none itself.
-    pub fn new(size: usize, parameters: &[(Parameter, i32)], takes_matches: bool) -> Result<Self> {
-        const STABLE_INPUT: Parameter = Parameter::ZSTD_c_experimentalParam9;
-        // SAFETY: the context is checked for null before it is used, and `Drop` frees it and the producer.
-        unsafe {
+    /// Makes an encoder for exactly `size` bytes. If they have a `history`, its blocks follow those of another encoder.
+    pub fn new(history: &'a [u8], size: usize, options: Options, search: &MatchSearch) -> Result<Self> {
+        let takes_matches = !matches!(search, MatchSearch::Zstd);
+        // SAFETY: the context is checked for null before it is used, and `Drop` frees it and the producer. The history
+        // outlives the context.
+        let mut encoder = unsafe {
             let context = NonNull::new(sys::ZSTD_createCCtx_advanced(ALLOCATOR)).ok_or_else(exhausted)?;
             let producer = takes_matches.then(|| Box::leak(Box::<SequenceProducer>::default()).into());
-            let input = sys::ZSTD_inBuffer { src: null(), size: 0, pos: 0 };
-            let encoder = Self { context, input, header_left: FRAME_HEADER_SIZE, producer, content: PhantomData };
-            for &(parameter, value) in
-                parameters.iter().chain(&[(STABLE_INPUT, 1), (Parameter::ZSTD_c_contentSizeFlag, 0)])
-            {
+            let (input, header_left) = (sys::ZSTD_inBuffer { src: null(), size: 0, pos: 0 }, UNSIZED_FRAME_HEADER_SIZE);
+            let encoder = Self { context, input, history: history.len(), header_left, producer, content: PhantomData };
+            for (parameter, value) in parameters(options, search) {
                 checked(sys::ZSTD_CCtx_setParameter(context.as_ptr(), parameter, value))?;
             }
             checked(sys::ZSTD_CCtx_setPledgedSrcSize(context.as_ptr(), size as u64))?;
-            if let Some(producer) = producer {
-                sys::ZSTD_registerSequenceProducer(context.as_ptr(), producer.as_ptr().cast(), Some(produce));
+            match producer {
+                Some(state) => {
+                    sys::ZSTD_registerSequenceProducer(context.as_ptr(), state.as_ptr().cast(), Some(produce))
+                }
+                None if history.is_empty() => {}
+                None => {
+                    let (start, size) = (history.as_ptr().cast(), history.len());
+                    checked(sys::ZSTD_CCtx_refPrefix_advanced(context.as_ptr(), start, size, RAW_CONTENT))?;
+                }
             }
-            Ok(encoder)
+            encoder
+        };
+        if !history.is_empty() {
+            encoder.forget_recent_distances(history)?;
         }
+        Ok(encoder)
     }
 
-    /// Makes the blocks fit to follow those of another encoder. `start` is the empty start of the content.
-    ///
     /// A block may name one of the last three distances by its rank. A new encoder assumes those that a frame starts
-    /// with, where the decoder will have others, so it has to forget them.
-    pub fn continue_frame(&mut self, start: &'a [u8]) -> Result<()> {
-        assert!(start.is_empty() && self.input.src.is_null());
+    /// with, where the decoder will have others.
+    fn forget_recent_distances(&mut self, history: &'a [u8]) -> Result<()> {
         // Flushing nothing makes zstd set up its state, and writes nothing.
-        self.encode(start, &mut [], Directive::ZSTD_e_flush)?;
+        self.encode(history, &mut [], Directive::ZSTD_e_flush)?;
         // SAFETY: the context is live and has been set up.
         unsafe { ZSTD_invalidateRepCodes(self.context.as_ptr()) };
         Ok(())
@@ -149,21 +162,22 @@ impl<'a> Encoder<'a> {
         }
     }
 
-    /// `content` is all of it so far: each call's starts with the last one's, at the same address.
-    /// Gives the blocks that were put in `output`, and whether all that was asked is done.
+    /// `content` is all of it so far, with the history: each call's starts with the last one's, at the same address.
+    /// Returns the blocks that were put in `output`, and whether the request is complete.
     pub fn encode<'o>(
         &mut self,
         content: &'a [u8],
         output: &'o mut [u8],
         directive: Directive,
     ) -> Result<(&'o [u8], bool)> {
+        let (content_address, content) = (content.as_ptr().addr(), &content[self.history..]);
         assert!(self.input.pos == 0 || (self.input.src == content.as_ptr().cast() && self.input.pos <= content.len()));
         (self.input.src, self.input.size) = (content.as_ptr().cast(), content.len());
         let mut sink = sys::ZSTD_outBuffer { dst: output.as_mut_ptr().cast(), size: output.len(), pos: 0 };
         // SAFETY: the context and the producer are live, and `content` outlives the pointers that they keep.
         let left = checked(unsafe {
             if let Some(mut producer) = self.producer {
-                producer.as_mut().content_address = content.as_ptr().addr();
+                producer.as_mut().content_address = content_address;
             }
             sys::ZSTD_compressStream2(self.context.as_ptr(), &mut sink, &mut self.input, directive)
         })?;
@@ -182,4 +196,44 @@ impl Drop for Encoder<'_> {
             drop(self.producer.map(|producer| Box::from_raw(producer.as_ptr())));
         }
     }
+}
+
+fn parameters(options: Options, search: &MatchSearch) -> Vec<(Parameter, i32)> {
+    const HISTORY_STAYS_IN_WINDOW: Parameter = Parameter::ZSTD_c_experimentalParam3;
+    const LITERAL_COMPRESSION: Parameter = Parameter::ZSTD_c_experimentalParam5;
+    const STABLE_INPUT: Parameter = Parameter::ZSTD_c_experimentalParam9;
+    const SPLIT_AFTER_SEARCH: Parameter = Parameter::ZSTD_c_experimentalParam13;
+    const FIND_REPEATED_OFFSETS: Parameter = Parameter::ZSTD_c_experimentalParam19;
+    const SPLIT_BEFORE_SEARCH: Parameter = Parameter::ZSTD_c_experimentalParam20;
+    const NO_SPLITTING: i32 = 1;
+    const MIN_TABLE_LOG: i32 = 6;
+    const ENABLE: i32 = 1;
+    const DISABLE: i32 = 2;
+    let takes_matches = !matches!(search, MatchSearch::Zstd);
+    let mut parameters = vec![
+        (Parameter::ZSTD_c_compressionLevel, options.level),
+        (Parameter::ZSTD_c_windowLog, WINDOW_LOG as i32),
+        (Parameter::ZSTD_c_enableLongDistanceMatching, if takes_matches { DISABLE } else { ENABLE }),
+        (Parameter::ZSTD_c_contentSizeFlag, 0),
+        (HISTORY_STAYS_IN_WINDOW, 1),
+        (STABLE_INPUT, 1),
+    ];
+    parameters.extend(options.raw_literals.then_some((LITERAL_COMPRESSION, DISABLE)));
+    if takes_matches {
+        parameters.push((FIND_REPEATED_OFFSETS, ENABLE));
+        // zstd would clear tables that it then has no use for.
+        parameters.extend([Parameter::ZSTD_c_hashLog, Parameter::ZSTD_c_chainLog].map(|table| (table, MIN_TABLE_LOG)));
+    }
+    if let MatchSearch::Optimal(_) = search {
+        // With our matches, the strategy only says how much care goes into a block's codes.
+        parameters.push((Parameter::ZSTD_c_strategy, sys::ZSTD_strategy::ZSTD_btultra2 as i32));
+        parameters.extend([(SPLIT_BEFORE_SEARCH, NO_SPLITTING), (SPLIT_AFTER_SEARCH, DISABLE)]);
+    }
+    parameters
+}
+
+/// Lets an archive around the frame still find matches among its literals.
+#[allow(dead_code)]
+pub fn leave_literals_uncompressed(compressor: &mut zstd::bulk::Compressor) -> Result<()> {
+    Ok(compressor.set_parameter(CParameter::LiteralCompressionMode(ParamSwitch::Disable))?)
 }

@@ -1,0 +1,112 @@
+//! What the headers of zstd's frames and blocks (RFC 8878) say about their content, without decoding any of it.
+
+use anyhow::{Result, anyhow};
+use zstd::zstd_safe::{find_frame_compressed_size, get_error_name, get_frame_content_size};
+
+use super::matches::MAX_BLOCK_SIZE;
+
+pub const FRAME_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
+/// The bit of the descriptor which says that the frame ends in a checksum.
+pub const HAS_CHECKSUM: u8 = 1 << 2;
+/// The bit of the descriptor which says that the window is the whole content.
+pub const IS_SINGLE_SEGMENT: u8 = 1 << 5;
+
+/// One whole frame.
+#[derive(Clone, Copy)]
+pub struct Frame<'a>(pub &'a [u8]);
+
+/// The bounds on the size of some content.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SizeBounds {
+    pub min: u64,
+    pub max: u64,
+}
+
+/// The frames at the start of `data`. An error is the last item.
+pub fn frames(mut data: &[u8]) -> impl Iterator<Item = Result<Frame<'_>>> {
+    std::iter::from_fn(move || {
+        (data.starts_with(&FRAME_MAGIC) || Frame(data).is_skippable()).then(|| {
+            let rest = std::mem::take(&mut data);
+            let size = find_frame_compressed_size(rest).map_err(|code| anyhow!(get_error_name(code)))?;
+            data = &rest[size..];
+            Ok(Frame(&rest[..size]))
+        })
+    })
+}
+
+/// Bounds the size that the frames at the start of `data` decompress to, if they are sound.
+pub fn size_bounds(data: &[u8]) -> Result<SizeBounds> {
+    frames(data).try_fold(SizeBounds::default(), |sum, frame| Ok(sum.plus(frame?.size_bounds())))
+}
+
+impl SizeBounds {
+    fn plus(self, other: Self) -> Self {
+        Self { min: self.min.saturating_add(other.min), max: self.max.saturating_add(other.max) }
+    }
+}
+
+impl Frame<'_> {
+    fn is_skippable(self) -> bool {
+        matches!(self.0, [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..])
+    }
+
+    fn descriptor(self) -> u8 {
+        self.0[FRAME_MAGIC.len()]
+    }
+
+    /// Whether a decoder would notice damage to its content.
+    pub fn is_checked(self) -> bool {
+        self.is_skippable() || self.descriptor() & HAS_CHECKSUM != 0
+    }
+
+    /// A stated size raises only the lower bound, since the blocks need not bear it out.
+    fn size_bounds(self) -> SizeBounds {
+        const RLE: usize = 1;
+        const COMPRESSED: usize = 2;
+        let mut bounds = SizeBounds::default();
+        if self.is_skippable() {
+            return bounds;
+        }
+        let mut rest = self.0.get(self.header_size()..).unwrap_or_default();
+        while let Some((&[low, middle, high], body)) = rest.split_first_chunk() {
+            let header = u32::from_le_bytes([low, middle, high, 0]) as usize;
+            let (is_last, kind, size) = (header & 1 != 0, header >> 1 & 3, header >> 3);
+            let (min, max) = if kind == COMPRESSED { (0, MAX_BLOCK_SIZE) } else { (size, size) };
+            bounds = bounds.plus(SizeBounds { min: min as u64, max: max as u64 });
+            rest = body.get(if kind == RLE { 1 } else { size }..).filter(|_| !is_last).unwrap_or_default();
+        }
+        match get_frame_content_size(self.0) {
+            Ok(Some(size)) => SizeBounds { min: bounds.min.max(size), max: bounds.max.min(size) },
+            _ => bounds,
+        }
+    }
+
+    fn header_size(self) -> usize {
+        let descriptor = usize::from(self.descriptor());
+        let single_segment = usize::from(self.descriptor() & IS_SINGLE_SEGMENT != 0);
+        let (dictionary_id, content_size) = ([0, 1, 2, 4][descriptor & 3], [single_segment, 2, 4, 8][descriptor >> 6]);
+        FRAME_MAGIC.len() + 1 + (1 - single_segment) + dictionary_id + content_size
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_bounds_are_close_with_and_without_a_stated_size() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for size in [0, 1, 300, 70_000, 1 << 20] {
+            for letters in [1, 16, 256] {
+                let content = Vec::from_iter((0..size).map(|_| random.u32(..letters) as u8));
+                let stated = zstd::bulk::compress(&content, 1).unwrap();
+                assert_eq!(size_bounds(&stated).unwrap(), SizeBounds { min: size, max: size });
+                let unstated = zstd::encode_all(&content[..], 1).unwrap();
+                let bounds = size_bounds(&[&unstated[..], b"\x50\x2a\x4d\x18\x01\0\0\0!", &stated].concat()).unwrap();
+                assert!(bounds.min <= 2 * size && (2 * size..=2 * size + (128 << 10)).contains(&bounds.max));
+                assert!(letters < 256 || bounds.min == 2 * size);
+                assert!(size_bounds(&unstated[..unstated.len() - 1]).is_err());
+            }
+        }
+    }
+}
