@@ -154,7 +154,7 @@ pub fn read(readers: StreamReaders) -> Result<Vec<Member>> {
         latest_by_depth.truncate(depth);
         latest_by_depth.push(position);
     }
-    ensure!(members.first().is_some_and(|root| root.kind == MemberKind::Directory), "its root is no directory");
+    ensure!(members.first().is_some_and(|root| root.kind == MemberKind::Directory), "its root is not a directory");
     Ok(members)
 }
 
@@ -172,7 +172,7 @@ fn checked_path(members: &[Member], latest_by_depth: &[usize], depth: usize, nam
         bail!(ForeignName(format!("{name:.100?}: {objection}")));
     }
     let parent = &members[latest_by_depth[depth - 1]];
-    ensure!(parent.kind == MemberKind::Directory, "{:?} has files below it but is no directory", parent.path);
+    ensure!(parent.kind == MemberKind::Directory, "{:?} has files below it but is not a directory", parent.path);
     let length = parent.path.as_os_str().len() + name.len();
     ensure!(length < LONGEST_PATH, "a path is longer than the limit of {LONGEST_PATH} bytes");
     let sibling = latest_by_depth.get(depth).and_then(|&sibling| members[sibling].path.file_name());

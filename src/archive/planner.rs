@@ -152,9 +152,9 @@ impl<'a> ElfParts<'a> {
         self.parts(|section, name, range| {
             let at_address = |part| Part { argument: section.address as u64, ..part };
             if section.has_flag(elf::SHF_EXECINSTR) {
-                Some(at_address(Part::new(Transform::Code(stream), whole_rows(range, 4))))
+                Some(at_address(Part::new(Transform::Code(stream), whole_entries(range, 4))))
             } else if name == b".rodata" {
-                Some(at_address(Part::new(Transform::Descriptors, whole_rows(range, 64))))
+                Some(at_address(Part::new(Transform::Descriptors, whole_entries(range, 64))))
             } else if section.kind == elf::SHT_NOTE {
                 let size: usize = transform::notes(&self.elf.file[range.clone()]).map(|(_, size)| size).sum();
                 release(&self.elf.file[range.clone()]);
@@ -174,13 +174,13 @@ impl<'a> ElfParts<'a> {
             } else if name.starts_with(SYCL_SECTION) {
                 Some(Part::new(Transform::Copy(Stream::SpirV), range))
             } else if section.kind == elf::SHT_RELA {
-                Some(Part::new(Transform::Relocations, whole_rows(range, 24)))
+                Some(Part::new(Transform::Relocations, whole_entries(range, 24)))
             } else if matches!(name, b".debug_loc" | b".debug_ranges") {
                 Some(Part::new(Transform::AddressRanges, range))
             } else if name == b".debug_info" {
                 Some(Part::new(Transform::Copy(Stream::DebugInfo), range))
             } else if name == b".eh_frame_hdr" {
-                Some(Part::new(Transform::UnwindIndex, whole_rows(range.start + 12..range.end, 8)))
+                Some(Part::new(Transform::UnwindIndex, whole_entries(range.start + 12..range.end, 8)))
             } else {
                 self.symbol_part(section, range)
             }
@@ -229,6 +229,6 @@ impl<'a> ElfParts<'a> {
     }
 }
 
-fn whole_rows(range: Range<usize>, row_size: usize) -> Range<usize> {
-    range.start..range.end - range.len() % row_size
+fn whole_entries(range: Range<usize>, entry_size: usize) -> Range<usize> {
+    range.start..range.end - range.len() % entry_size
 }

@@ -56,7 +56,7 @@ pub fn take_token<'a>(bytes: &mut &'a [u8]) -> Option<Token<'a>> {
     Some(if is_text { Token::Text(content) } else { Token::Other })
 }
 
-/// Shows `visit` every token of the first value, and gives the bytes after that value.
+/// Shows `visit` every token of the first value, and returns the bytes after that value.
 pub fn walk_value<'a>(mut bytes: &'a [u8], mut visit: impl FnMut(Token<'a>)) -> Option<&'a [u8]> {
     let mut pending = 1u64;
     while pending > 0 {
@@ -77,7 +77,7 @@ pub fn skip_value(bytes: &[u8]) -> Option<&[u8]> {
     walk_value(bytes, |_| ())
 }
 
-/// The bytes of one whole value. Each reader gives `None` for a value of another kind.
+/// The bytes of one whole value. Each reader returns `None` for a value of another kind.
 #[derive(Clone, Copy)]
 pub struct Value<'a>(pub &'a [u8]);
 

@@ -128,7 +128,7 @@ impl ModuleWalk {
         Some(())
     }
 
-    /// Checks that nothing is missing, and gives the architecture by the name that LLVM has for it.
+    /// Checks that nothing is missing, and returns the architecture by the name that LLVM has for it.
     fn finish(&self) -> Result<&'static str> {
         let is_whole = !self.is_in_function && self.needed.is_subset(&self.defined);
         let model = self.addressing_model.filter(|_| is_whole);

@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 use super::SkipReason;
 use super::zip::ZipMember;
 
-/// A file's hash and size, as `RECORD` spells them. Its own row has neither.
+/// A file's hash and size, as `RECORD` spells them. Its own line has neither.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Fingerprint([String; 2]);
 
@@ -43,33 +43,33 @@ pub fn record_to_revise(members: &[ZipMember]) -> Result<usize, SkipReason> {
 
 pub struct WheelRecord {
     /// Each name's line number, and what that line says.
-    rows: HashMap<String, (usize, Fingerprint)>,
+    lines: HashMap<String, (usize, Fingerprint)>,
     has_crlf: bool,
 }
 
 impl WheelRecord {
     pub fn parse(text: &[u8]) -> Result<Self> {
         let mut reader = csv::ReaderBuilder::new().has_headers(false).flexible(true).from_reader(text);
-        let mut rows = HashMap::new();
-        for (line, row) in reader.byte_records().enumerate() {
-            let row = row.context("RECORD is damaged")?;
-            let field = |index| String::from_utf8_lossy(row.get(index).unwrap_or_default()).into_owned();
-            rows.insert(field(0), (line, Fingerprint([field(1), field(2)])));
+        let mut lines = HashMap::new();
+        for (line, record) in reader.byte_records().enumerate() {
+            let record = record.context("RECORD is damaged")?;
+            let field = |index| String::from_utf8_lossy(record.get(index).unwrap_or_default()).into_owned();
+            lines.insert(field(0), (line, Fingerprint([field(1), field(2)])));
         }
-        Ok(Self { rows, has_crlf: text.ends_with(b"\r\n") })
+        Ok(Self { lines, has_crlf: text.ends_with(b"\r\n") })
     }
 
-    /// Whether the file has no row, or a row with another size or hash. A hash that is not SHA-256 is not compared.
+    /// Whether the file has no line, or a line with another size or hash. A hash that is not SHA-256 is not compared.
     pub fn misstates(&self, name: &str, Fingerprint([hash, size]): &Fingerprint) -> bool {
-        self.rows.get(name).is_none_or(|(_, Fingerprint([old_hash, old_size]))| {
+        self.lines.get(name).is_none_or(|(_, Fingerprint([old_hash, old_size]))| {
             let is_other_kind = !old_hash.is_empty() && !old_hash.starts_with("sha256=");
             old_size != size || (old_hash != hash && !is_other_kind)
         })
     }
 
-    /// Returns the text for exactly these files. They keep their order, and those that had no row come last.
+    /// Returns the text for exactly these files. They keep their order, and those that had no line come last.
     pub fn revised(&self, mut files: Vec<(&str, &Fingerprint)>) -> Result<Vec<u8>> {
-        files.sort_by_key(|(name, _)| self.rows.get(*name).map_or(usize::MAX, |&(line, _)| line));
+        files.sort_by_key(|(name, _)| self.lines.get(*name).map_or(usize::MAX, |&(line, _)| line));
         let terminator = if self.has_crlf { csv::Terminator::CRLF } else { csv::Terminator::Any(b'\n') };
         let mut writer = csv::WriterBuilder::new().terminator(terminator).from_writer(Vec::new());
         for (name, Fingerprint([hash, size])) in files {

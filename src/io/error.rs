@@ -44,7 +44,7 @@ pub fn write_failure(error: &anyhow::Error) -> Option<&str> {
     matches!(error.kind, BrokenPipe | FileTooLarge | QuotaExceeded | StorageFull).then_some(&error.cause)
 }
 
-/// Gives the same kind of error, with the file in its message.
+/// Returns the same kind of error, with the file in its message.
 pub(super) fn at_path(error: io::Error, path: &Path) -> io::Error {
     let cause = match error.raw_os_error() {
         _ if sys::files::is_lost_page(&error) => "an input file changed while it was read".to_owned(),

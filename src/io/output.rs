@@ -225,7 +225,7 @@ fn hidden_draft(directory: &Path, mode: u32) -> io::Result<(File, PathBuf, Clean
     Ok((file, path, removal))
 }
 
-/// Gives the path that `path` leads to and the file that is there now. It gives `None` for what must be written in
+/// Returns the path that `path` leads to and the file that is there now. It gives `None` for what must be written in
 /// place: a device, a pipe, or a descriptor such as `/dev/stdout`.
 fn replaceable_file(path: &Path) -> io::Result<Option<(PathBuf, Option<Metadata>)>> {
     if path == Path::new("-") {

@@ -75,7 +75,7 @@ struct WantedEntries<'a> {
 }
 
 impl Extractor<'_> {
-    /// Each piece of code comes with the index of its bundle.
+    /// Each bundle or image comes with the index of its bundle.
     fn write_all<'c, 'f: 'c>(
         &mut self,
         input: &Input,
@@ -122,7 +122,7 @@ impl Extractor<'_> {
 }
 
 impl WantedEntries<'_> {
-    /// Gives the paths with their endings. Nothing of a bundle appears until all of its content has been checked.
+    /// Returns the paths with their endings. Nothing of a bundle appears until all of its content has been checked.
     fn write(&self, input: &Input) -> Result<Vec<PathBuf>> {
         let Self { bundle_index, code, paths } = self;
         let in_bundle = || format!("bundle {bundle_index}");
@@ -183,7 +183,7 @@ impl EntryDraft {
         output.fill(entry.payload).map(|()| Self { output, wholeness })
     }
 
-    /// Gives the path, with the ending that the content gave it.
+    /// Returns the path, with the ending that the content gave it.
     fn publish(self, input: &Input) -> Result<PathBuf> {
         let path = self.output.path().to_owned();
         input.ensure_unchanged()?;

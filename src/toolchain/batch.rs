@@ -122,7 +122,7 @@ impl Batching {
         Ok(stands.then(|| print_held(final_link, count)))
     }
 
-    /// Gives the indices of the words that name objects which may go into a batch.
+    /// Returns the indices of the words that name objects which may go into a batch.
     fn objects_to_batch(&self, revised: &RevisedLine) -> Vec<usize> {
         let line = revised.line();
         let exact = self.exact && !self.needed;

@@ -65,7 +65,7 @@ impl Draft {
         Ok(self)
     }
 
-    /// Gives `check` the draft as the file system has it, while the disk catches up if `sync` is set.
+    /// Returns `check` the draft as the file system has it, while the disk catches up if `sync` is set.
     pub fn read_back(&self, sync: bool, check: impl FnOnce(&Input) -> Result<()>) -> Result<()> {
         let file = self.output.file();
         let written = self.output.read_back()?;

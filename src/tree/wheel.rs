@@ -19,7 +19,7 @@ pub struct Wheel {
 }
 
 impl Wheel {
-    /// Returns `None` for a file that is no wheel. If it is named like one, reading it will say what is wrong with it.
+    /// Returns `None` for a file that is not a wheel. If it is named like one, reading it will say what is wrong with it.
     pub(super) fn open(file: &mut TreeFile) -> Option<Self> {
         let is_called_one = file.names.iter().any(|name| has_wheel_ending(&name.path));
         let may_be_one = || file.is_named() && file.start(4).is_ok_and(|start| start == b"PK\x03\x04");

@@ -44,7 +44,7 @@ fn filters(stream: Stream, dictionary: usize, search: LzmaSearch) -> Result<Filt
     Ok(filters)
 }
 
-/// Lets the reader tell a want of memory from damage.
+/// Lets the reader tell a lack of memory from damage.
 fn to_error(error: xz::Error) -> anyhow::Error {
     if error == xz::Error::Mem { memory::exhausted() } else { error.into() }
 }

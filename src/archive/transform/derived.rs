@@ -7,7 +7,7 @@ use super::super::streams::{Stream, Streams};
 use super::super::wire::StreamWriter;
 use super::hash_tables::{gnu_hash_table, sysv_hash_table};
 use super::part::{Part, Transform};
-use super::symbols::{ROW_SIZE, SymbolRow, SymbolTableRanges};
+use super::symbols::{SYMBOL_SIZE, SymbolRow, SymbolTableRanges};
 
 /// Tries each derivation. Where the result differs from the file, dynamic symbols become a part of ordinary symbols,
 /// and a hash table is dropped from the parts, so that it is stored as plain bytes.
@@ -24,7 +24,7 @@ pub fn keep_derivable(piece: &[u8], mut parts: Vec<Part>) -> Vec<Part> {
             }
             Transform::DynamicSymbols => {
                 let made = dynamic_symbols(piece, &table, part.argument);
-                if !made.is_ok_and(|(rows, strings)| rows == bytes && strings == piece[part.strings.clone()]) {
+                if !made.is_ok_and(|(entries, strings)| entries == bytes && strings == piece[part.strings.clone()]) {
                     part.transform = Transform::Symbols;
                 }
             }
@@ -37,24 +37,24 @@ pub fn keep_derivable(piece: &[u8], mut parts: Vec<Part>) -> Vec<Part> {
     parts
 }
 
-/// `.dynsym` and `.dynstr` as lld makes them: the names of the global symbols in their order, and their rows with the
+/// `.dynsym` and `.dynstr` as lld makes them: the names of the global symbols in their order, and their entries with the
 /// undefined ones first and the rest sorted by GNU hash bucket.
 pub fn dynamic_symbols(piece: &[u8], all: &SymbolTableRanges, buckets: u64) -> Result<(Vec<u8>, Vec<u8>)> {
     let buckets = u32::try_from(buckets).ok().filter(|&buckets| buckets > 0).context("symbols have no buckets")?;
     let globals: Vec<SymbolRow> =
-        all.rows(piece).iter().filter(|row| row.st_bind() != elf::STB_LOCAL).copied().collect();
+        all.entries(piece).iter().filter(|entry| entry.st_bind() != elf::STB_LOCAL).copied().collect();
     let names = all.names(piece, &globals)?;
     ensure!(names.iter().map(|name| name.len()).sum::<usize>() <= piece.len(), "symbols share too many names");
     let mut strings = vec![0];
-    let mut rows = Vec::new();
-    for (mut row, name) in globals.into_iter().zip(names) {
-        row.st_name.set(LE, strings.len() as u32);
+    let mut entries = Vec::new();
+    for (mut entry, name) in globals.into_iter().zip(names) {
+        entry.st_name.set(LE, strings.len() as u32);
         strings.put_terminated(name);
-        rows.push(((row.st_shndx.get(LE) != elf::SHN_UNDEF).then(|| elf::gnu_hash(name) % buckets), row));
+        entries.push(((entry.st_shndx.get(LE) != elf::SHN_UNDEF).then(|| elf::gnu_hash(name) % buckets), entry));
     }
-    rows.sort_by_key(|&(bucket, _)| bucket);
-    let mut bytes = vec![0; ROW_SIZE];
-    rows.iter().for_each(|(_, row)| bytes.extend_from_slice(object::bytes_of(row)));
+    entries.sort_by_key(|&(bucket, _)| bucket);
+    let mut bytes = vec![0; SYMBOL_SIZE];
+    entries.iter().for_each(|(_, entry)| bytes.extend_from_slice(object::bytes_of(entry)));
     Ok((bytes, strings))
 }
 
@@ -71,7 +71,7 @@ pub fn hash_table(piece: &[u8], symbols: &SymbolTableRanges, part: &Part, header
     let header: Vec<u32> = header.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).collect();
     let fits = |count: u32| (1..=part.range.len() / 4).contains(&(count as usize));
     let hashes = |first: u32, hash: fn(&[u8]) -> u32| {
-        let names = symbols.names(piece, symbols.rows(piece).get(first as usize..)?).ok()?;
+        let names = symbols.names(piece, symbols.entries(piece).get(first as usize..)?).ok()?;
         Some(names.into_iter().map(hash).collect::<Vec<u32>>())
     };
     match header[..] {

@@ -149,9 +149,9 @@ fn decode_part(
             symbols::decode(piece, earlier, dictionary, readers)
         }
         Transform::DynamicSymbols => {
-            let (rows, strings) = derived::dynamic_symbols(piece, &earlier.table, part.argument)?;
+            let (entries, strings) = derived::dynamic_symbols(piece, &earlier.table, part.argument)?;
             earlier.table = SymbolTableRanges::of(part);
-            fill(&mut piece[range], &rows)?;
+            fill(&mut piece[range], &entries)?;
             fill(&mut piece[part.strings.clone()], &strings)
         }
         Transform::GnuHash | Transform::SysvHash => {

@@ -1,7 +1,7 @@
 //! A 64-bit ELF symbol table and its strings, as names and small steps.
 //!
-//! A row is its name's token, with a bit that says whether a [`RowStyle`] follows. If none does, it has the style of the
-//! last row with the same word. The strings are written from the names; only what no name covers is stored.
+//! An entry is its name's token, with a bit that says whether a [`RowStyle`] follows. If none does, it has the style of the
+//! last entry with the same word. The strings are written from the names; only what no name covers is stored.
 
 use std::ops::Range;
 
@@ -17,64 +17,65 @@ use super::name_dictionary::{DictionaryReader, DictionaryWriter, Vocabulary};
 use super::part::Part;
 
 pub type SymbolRow = Sym64<LE>;
-pub const ROW_SIZE: usize = size_of::<SymbolRow>();
-/// Rows can share their strings. All names together may be this many times the table's size, which keeps work linear.
+pub const SYMBOL_SIZE: usize = size_of::<SymbolRow>();
+/// Entries can share their strings. All names together may be this many times the table's size, which keeps work linear.
 const MAX_SHARING: usize = 16;
 
 /// Where a symbol table lies in its piece.
 #[derive(Clone, Default)]
 pub struct SymbolTableRanges {
-    rows: Range<usize>,
+    entries: Range<usize>,
     strings: Range<usize>,
 }
 
 impl SymbolTableRanges {
     pub fn of(part: &Part) -> Self {
-        Self { rows: part.range.clone(), strings: part.strings.clone() }
+        Self { entries: part.range.clone(), strings: part.strings.clone() }
     }
 
-    pub fn rows<'a>(&self, piece: &'a [u8]) -> &'a [SymbolRow] {
-        object::slice_from_bytes(&piece[self.rows.clone()], self.rows.len() / ROW_SIZE).map_or(&[], |(rows, _)| rows)
+    pub fn entries<'a>(&self, piece: &'a [u8]) -> &'a [SymbolRow] {
+        object::slice_from_bytes(&piece[self.entries.clone()], self.entries.len() / SYMBOL_SIZE)
+            .map_or(&[], |(entries, _)| entries)
     }
 
-    /// Returns the names of `rows`, which must be rows of this table.
-    pub fn names<'a>(&self, piece: &'a [u8], rows: &[SymbolRow]) -> Result<Vec<&'a [u8]>> {
+    /// Returns the names of `entries`, which must be entries of this table.
+    pub fn names<'a>(&self, piece: &'a [u8], entries: &[SymbolRow]) -> Result<Vec<&'a [u8]>> {
         let (strings, mut allowance) = (&piece[self.strings.clone()], self.allowance());
-        let name_of = |row: &SymbolRow| {
-            let rest = strings.get(row.st_name.get(LE) as usize..)?;
+        let name_of = |entry: &SymbolRow| {
+            let rest = strings.get(entry.st_name.get(LE) as usize..)?;
             let name = &rest[..memchr::memchr(0, rest)?];
             allowance = allowance.checked_sub(name.len())?;
             Some(name)
         };
-        rows.iter().map(name_of).collect::<Option<_>>().context("a symbol has no name")
+        entries.iter().map(name_of).collect::<Option<_>>().context("a symbol has no name")
     }
 
     /// Where its symbols start and end.
     pub fn addresses(&self, piece: &[u8]) -> impl Iterator<Item = u64> {
-        let placed = self.rows(piece).iter().filter(|row| has_address(row));
-        placed.flat_map(|row| [row.st_value.get(LE), end_of(row)])
+        let placed = self.entries(piece).iter().filter(|entry| has_address(entry));
+        placed.flat_map(|entry| [entry.st_value.get(LE), end_of(entry)])
     }
 
     /// Where its functions start, in ascending order.
     pub fn functions(&self, piece: &[u8]) -> Vec<u64> {
-        let functions = self.rows(piece).iter().filter(|row| row.st_type() == elf::STT_FUNC);
-        let mut addresses: Vec<u64> = functions.map(|row| row.st_value.get(LE)).collect();
+        let functions = self.entries(piece).iter().filter(|entry| entry.st_type() == elf::STT_FUNC);
+        let mut addresses: Vec<u64> = functions.map(|entry| entry.st_value.get(LE)).collect();
         addresses.sort_unstable();
         addresses.dedup();
         addresses
     }
 
     fn allowance(&self) -> usize {
-        MAX_SHARING.saturating_mul(self.rows.len() + self.strings.len())
+        MAX_SHARING.saturating_mul(self.entries.len() + self.strings.len())
     }
 }
 
-fn has_address(row: &SymbolRow) -> bool {
-    !matches!(row.st_shndx.get(LE), elf::SHN_UNDEF | elf::SHN_ABS)
+fn has_address(entry: &SymbolRow) -> bool {
+    !matches!(entry.st_shndx.get(LE), elf::SHN_UNDEF | elf::SHN_ABS)
 }
 
-fn end_of(row: &SymbolRow) -> u64 {
-    row.st_value.get(LE).wrapping_add(row.st_size.get(LE))
+fn end_of(entry: &SymbolRow) -> u64 {
+    entry.st_value.get(LE).wrapping_add(entry.st_size.get(LE))
 }
 
 /// `st_info`, `st_other`, `st_shndx`, and a byte with one mode from each group below.
@@ -83,7 +84,7 @@ type RowStyle = [u8; 5];
 const NAME_MODE: u8 = 3;
 /// The name follows the last one that was written to the strings.
 const NAME_NEXT: u8 = 0;
-/// The row shares the string of the last row with this word.
+/// The entry shares the string of the last entry with this word.
 const NAME_AGAIN: u8 = 1;
 const NAME_ELSEWHERE: u8 = 2;
 
@@ -100,9 +101,9 @@ const SIZE_NUMBER: u8 = 1 << 4;
 /// The symbol ends at a mark.
 const SIZE_LABEL: u8 = 2 << 4;
 
-/// What the encoder and the decoder both remember of the rows so far.
+/// What the encoder and the decoder both remember of the entries so far.
 #[derive(Default)]
-struct RowHistory {
+struct SymbolHistory {
     /// This holds the last style and `st_name` of each word.
     words: HashMap<usize, (RowStyle, u32)>,
     last_style: RowStyle,
@@ -111,8 +112,8 @@ struct RowHistory {
     address: u64,
 }
 
-impl RowHistory {
-    fn last_row_with(&mut self, word: usize) -> &mut (RowStyle, u32) {
+impl SymbolHistory {
+    fn last_entry_with(&mut self, word: usize) -> &mut (RowStyle, u32) {
         self.words.entry(word).or_insert((self.last_style, 0))
     }
 }
@@ -145,12 +146,12 @@ pub fn encode(
     dictionary: &mut DictionaryWriter,
     streams: &mut Streams,
 ) -> Result<()> {
-    let rows = earlier.table.rows(piece);
-    let (mut history, mut coverage) = (RowHistory::default(), Coverage::default());
-    for (row, name) in rows.iter().zip(earlier.table.names(piece, rows)?) {
+    let entries = earlier.table.entries(piece);
+    let (mut history, mut coverage) = (SymbolHistory::default(), Coverage::default());
+    for (entry, name) in entries.iter().zip(earlier.table.names(piece, entries)?) {
         let (token, word) = dictionary.write(Vocabulary::Symbols, name, streams);
-        let (old_style, old_offset) = *history.last_row_with(word);
-        let (offset, value, size) = (row.st_name.get(LE), row.st_value.get(LE), row.st_size.get(LE));
+        let (old_style, old_offset) = *history.last_entry_with(word);
+        let (offset, value, size) = (entry.st_name.get(LE), entry.st_value.get(LE), entry.st_size.get(LE));
         let name_mode = if u64::from(offset) == history.next_name {
             NAME_NEXT
         } else if offset == old_offset && offset != 0 {
@@ -169,31 +170,31 @@ pub fn encode(
             streams[Stream::Addresses].put_step(std::mem::replace(&mut history.label, label), label);
             Some(())
         };
-        let value_mode = if !has_address(row) {
+        let value_mode = if !has_address(entry) {
             streams[Stream::Constants].put_number(value);
             VALUE_CONSTANT
         } else if step_to_label(value, streams).is_some() {
             VALUE_LABEL
         } else {
-            streams[Stream::Addresses].put_step(std::mem::replace(&mut history.address, end_of(row)), value);
+            streams[Stream::Addresses].put_step(std::mem::replace(&mut history.address, end_of(entry)), value);
             VALUE_ADDRESS
         };
         let size_mode = if size == 0 {
             SIZE_ZERO
-        } else if value_mode == VALUE_LABEL && step_to_label(end_of(row), streams).is_some() {
+        } else if value_mode == VALUE_LABEL && step_to_label(end_of(entry), streams).is_some() {
             SIZE_LABEL
         } else {
             streams[Stream::Addresses].put_number(size);
             SIZE_NUMBER
         };
 
-        let [low, high] = row.st_shndx.get(LE).to_le_bytes();
-        let style = [row.st_info, row.st_other, low, high, name_mode | value_mode | size_mode];
+        let [low, high] = entry.st_shndx.get(LE).to_le_bytes();
+        let style = [entry.st_info, entry.st_other, low, high, name_mode | value_mode | size_mode];
         streams[Stream::Symbols].put_number(token << 1 | u64::from(style != old_style));
         if style != old_style {
             streams[Stream::Symbols].extend(style);
         }
-        *history.last_row_with(word) = (style, offset);
+        *history.last_entry_with(word) = (style, offset);
         history.last_style = style;
     }
     let strings = &piece[earlier.table.strings.clone()];
@@ -208,14 +209,14 @@ pub fn decode(
     readers: &mut StreamReaders,
 ) -> Result<()> {
     let table = &earlier.table;
-    ensure!(table.rows.len().is_multiple_of(ROW_SIZE), "a symbol table is not whole rows");
-    let (mut history, mut coverage) = (RowHistory::default(), Coverage::default());
+    ensure!(table.entries.len().is_multiple_of(SYMBOL_SIZE), "a symbol table ends in the middle of an entry");
+    let (mut history, mut coverage) = (SymbolHistory::default(), Coverage::default());
     let mut allowance = table.allowance();
-    for start in table.rows.clone().step_by(ROW_SIZE) {
+    for start in table.entries.clone().step_by(SYMBOL_SIZE) {
         let token = readers[Stream::Symbols].number()?;
         let name = dictionary.read(Vocabulary::Symbols, token >> 1, readers)?;
         let next_name = history.next_name;
-        let (style, offset) = history.last_row_with(name.word_number);
+        let (style, offset) = history.last_entry_with(name.word_number);
         if token & 1 == 1 {
             *style = readers[Stream::Symbols].array()?;
         }
@@ -258,7 +259,7 @@ pub fn decode(
         if modes & VALUE_MODE == VALUE_ADDRESS {
             history.address = value.wrapping_add(size);
         }
-        let row = SymbolRow {
+        let entry = SymbolRow {
             st_name: U32::new(LE, offset),
             st_info,
             st_other,
@@ -266,7 +267,7 @@ pub fn decode(
             st_value: U64::new(LE, value),
             st_size: U64::new(LE, size),
         };
-        piece[start..start + ROW_SIZE].copy_from_slice(object::bytes_of(&row));
+        piece[start..start + SYMBOL_SIZE].copy_from_slice(object::bytes_of(&entry));
     }
     let strings = &mut piece[table.strings.clone()];
     for gap in coverage.gaps(strings.len()) {

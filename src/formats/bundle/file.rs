@@ -23,7 +23,7 @@ pub enum Layout {
 }
 
 pub struct BundleFile<'a> {
-    /// A file that is no bundle counts as one with no entries.
+    /// A file that is not a bundle counts as one with no entries.
     pub bundles: Vec<Bundle<'a>>,
     /// Each entry with the index of its bundle, in the order in which LLVM visits them.
     entries: Vec<(usize, EntryRow)>,

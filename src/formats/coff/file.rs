@@ -74,7 +74,7 @@ pub struct CoffSection<'a> {
     pub addresses: Range<usize>,
     pub(super) header: &'a ImageSectionHeader,
     /// Where `header` is in the file.
-    pub(super) row: usize,
+    pub(super) header_offset: usize,
 }
 
 impl CoffSection<'_> {
@@ -130,15 +130,16 @@ impl<'a> Coff<'a> {
             symbols,
             strings,
         };
-        let rows = (table_start as usize..).step_by(size_of::<ImageSectionHeader>()).zip(section_table.iter());
-        coff.sections = rows.map(|(row, header)| coff.section(row, header)).collect::<Result<_>>()?;
+        let headers = (table_start as usize..).step_by(size_of::<ImageSectionHeader>()).zip(section_table.iter());
+        coff.sections =
+            headers.map(|(header_offset, header)| coff.section(header_offset, header)).collect::<Result<_>>()?;
         // Packers let a few sections overlap. Without a bound, each search of the sections could take hours.
         let total: u64 = coff.sections.iter().map(|section| section.bytes.len() as u64).sum();
         ensure!(total <= MAX_OVERLAP * file.len() as u64, "its sections overlap");
         Ok(coff)
     }
 
-    fn section(&self, row: usize, header: &'a ImageSectionHeader) -> Result<CoffSection<'a>> {
+    fn section(&self, header_offset: usize, header: &'a ImageSectionHeader) -> Result<CoffSection<'a>> {
         let name = match self.section_name(header, LONGEST_NAME) {
             Err(_) if self.is_linked() => header.raw_name(),
             name => name?,
@@ -151,7 +152,15 @@ impl<'a> Coff<'a> {
         let (content, stored) = (range(stored_size.min(memory_size)), range(stored_size));
         ensure!(content.end <= self.file.len(), "section {} runs past the end of the file", name.escape_ascii());
         let bytes = &self.file[content.clone()];
-        Ok(CoffSection { name, bytes, content, stored, addresses: address..address + memory_size, header, row })
+        Ok(CoffSection {
+            name,
+            bytes,
+            content,
+            stored,
+            addresses: address..address + memory_size,
+            header,
+            header_offset,
+        })
     }
 
     pub(super) fn section_name(&self, header: &'a ImageSectionHeader, longest: usize) -> Result<&'a [u8]> {

@@ -59,18 +59,18 @@ impl<'a> PeImage<'a> {
         self.file_header - SIGNATURE.len() + offset_of!(ImageNtHeaders64, optional_header.size_of_initialized_data)
     }
 
-    /// The rows that lead a debugger to the PDB and the like, each with its place in the file.
-    pub fn debug_rows(
+    /// The entries that lead a debugger to the PDB and the like, each with its place in the file.
+    pub fn debug_entries(
         &self,
         file: &'a [u8],
         sections: &SectionTable<'a>,
     ) -> Result<Vec<(usize, &'a ImageDebugDirectory)>> {
         let Some(directory) = self.directories.get(pe::IMAGE_DIRECTORY_ENTRY_DEBUG) else { return Ok(Vec::new()) };
         let bytes = directory.data(file, sections).ok();
-        let rows = bytes.and_then(|bytes| object::slice_from_all_bytes::<ImageDebugDirectory>(bytes).ok());
-        let rows = rows.context("its debug directory is malformed")?;
-        let start = rows.as_ptr().addr() - file.as_ptr().addr();
-        Ok((start..).step_by(size_of::<ImageDebugDirectory>()).zip(rows).collect())
+        let entries = bytes.and_then(|bytes| object::slice_from_all_bytes::<ImageDebugDirectory>(bytes).ok());
+        let entries = entries.context("its debug directory is malformed")?;
+        let start = entries.as_ptr().addr() - file.as_ptr().addr();
+        Ok((start..).step_by(size_of::<ImageDebugDirectory>()).zip(entries).collect())
     }
 }
 

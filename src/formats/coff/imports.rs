@@ -17,10 +17,10 @@ pub fn dependencies(coff: &Coff) -> Result<Dependencies> {
     let names = || -> object::Result<Vec<u32>> {
         let mut names = Vec::new();
         if let Some(table) = directories.import_table(file, sections)? {
-            table.descriptors()?.try_for_each(|row| row.map(|row| names.push(row.name.get(LE))))?;
+            table.descriptors()?.try_for_each(|entry| entry.map(|entry| names.push(entry.name.get(LE))))?;
         }
         if let Some(table) = directories.delay_load_import_table(file, sections)? {
-            table.descriptors()?.try_for_each(|row| row.map(|row| names.push(row.dll_name_rva.get(LE))))?;
+            table.descriptors()?.try_for_each(|entry| entry.map(|entry| names.push(entry.dll_name_rva.get(LE))))?;
         }
         Ok(names)
     };

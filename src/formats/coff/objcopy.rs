@@ -64,7 +64,7 @@ pub fn with_sections<'a>(
     let names = symbols.iter().map(|symbol| counted(symbol_name(coff, symbol)?)).collect::<Result<Vec<_>>>()?;
     let strings = LongNames::new(sections.iter().map(|section| section.name), names.iter().copied())?;
     let is_big = sections.len() > MAX_ORDINARY_SECTIONS;
-    let mut table = NewSymbolTable { coff, new_numbers, is_big, rows: Vec::new() };
+    let mut table = NewSymbolTable { coff, new_numbers, is_big, records: Vec::new() };
     let last_referable = symbols.iter().rposition(|symbol| symbol.class != pe::IMAGE_SYM_CLASS_FILE);
     for (position, (symbol, name)) in symbols.iter().zip(names).enumerate() {
         table.push(symbol, strings.for_symbol(name), Some(position) > last_referable);
@@ -77,16 +77,16 @@ pub fn with_sections<'a>(
         section.header.name = strings.for_section(section.name);
         headers.push(push_section(section, body_start, &mut body)?);
     }
-    let symbol_count = to_u32((table.rows.len() / table.row_size()) as u64)?;
+    let symbol_count = to_u32((table.records.len() / table.record_size()) as u64)?;
     let mut object = Joined::of(file_header(coff, headers.len(), to_u32(body_start + body.size())?, symbol_count)?);
     object.push(bytes_of_slice(&headers).to_vec());
     object.push(body);
-    object.push(table.rows);
+    object.push(table.records);
     object.push(strings.bytes);
     Ok(object)
 }
 
-/// Adds a section's bytes and relocations to `body`, and gives the header that says where they are.
+/// Adds a section's bytes and relocations to `body`, and returns the header that says where they are.
 fn push_section<'a>(
     section: PlannedSection<'_, 'a>,
     body_start: u64,
@@ -168,11 +168,11 @@ struct NewSymbolTable<'c, 'a> {
     /// The new number of each old section that stays.
     new_numbers: Vec<Option<i32>>,
     is_big: bool,
-    rows: Vec<u8>,
+    records: Vec<u8>,
 }
 
 impl NewSymbolTable<'_, '_> {
-    fn row_size(&self) -> usize {
+    fn record_size(&self) -> usize {
         if self.is_big { pe::IMAGE_SIZEOF_SYMBOL_EX } else { pe::IMAGE_SIZEOF_SYMBOL }
     }
 
@@ -184,19 +184,19 @@ impl NewSymbolTable<'_, '_> {
 
     /// `is_at_end` says that no symbol follows whose number matters.
     fn push(&mut self, symbol: &CoffSymbol, name: [u8; SHORT_NAME], is_at_end: bool) {
-        let (old_size, size) = (self.coff.symbol_size(), self.row_size());
+        let (old_size, size) = (self.coff.symbol_size(), self.record_size());
         let (number, mut count) = (self.renumbered(symbol.section_number), symbol.auxiliary.len() / old_size);
         let mut auxiliary = Vec::new();
         if symbol.class == pe::IMAGE_SYM_CLASS_FILE {
-            // A file's name runs on through its rows.
+            // A file's name runs on through its records.
             let end = symbol.auxiliary.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
             auxiliary.extend(&symbol.auxiliary[..end]);
             if is_at_end && end > 0 {
                 count = end.div_ceil(size).min(u8::MAX.into());
             }
         } else {
-            for row in symbol.auxiliary.chunks(old_size) {
-                auxiliary.extend(&row[..pe::IMAGE_SIZEOF_SYMBOL]);
+            for record in symbol.auxiliary.chunks(old_size) {
+                auxiliary.extend(&record[..pe::IMAGE_SIZEOF_SYMBOL]);
                 auxiliary.resize(auxiliary.len().next_multiple_of(size), 0);
             }
         }
@@ -204,17 +204,17 @@ impl NewSymbolTable<'_, '_> {
         if symbol.class == pe::IMAGE_SYM_CLASS_STATIC && count == 1 && number > 0 {
             self.renumber_definition(&mut auxiliary, number);
         }
-        self.rows.extend(name);
-        self.rows.extend(symbol.value.to_le_bytes());
-        self.rows.extend(&number.to_le_bytes()[..if self.is_big { 4 } else { 2 }]);
-        self.rows.extend(symbol.kind.to_le_bytes());
-        self.rows.extend([symbol.class, count as u8]);
-        self.rows.extend(auxiliary);
+        self.records.extend(name);
+        self.records.extend(symbol.value.to_le_bytes());
+        self.records.extend(&number.to_le_bytes()[..if self.is_big { 4 } else { 2 }]);
+        self.records.extend(symbol.kind.to_le_bytes());
+        self.records.extend([symbol.class, count as u8]);
+        self.records.extend(auxiliary);
     }
 
     /// A section's definition names the section that it is kept or dropped with, or else itself.
-    fn renumber_definition(&self, row: &mut [u8], own_number: i32) {
-        let Ok((definition, _)) = object::from_bytes_mut::<pe::ImageAuxSymbolSection>(row) else { return };
+    fn renumber_definition(&self, record: &mut [u8], own_number: i32) {
+        let Ok((definition, _)) = object::from_bytes_mut::<pe::ImageAuxSymbolSection>(record) else { return };
         let high = if self.coff.is_big { definition.high_number.get(LE) } else { 0 };
         let number = match definition.selection {
             pe::IMAGE_COMDAT_SELECT_ASSOCIATIVE => {

@@ -60,8 +60,8 @@ fn ensure_regular_image<'a>(coff: &Coff<'a>, image: &PeImage<'a>, mut end: usize
             && coff.sections.is_sorted_by(|a, b| a.addresses.end <= b.addresses.start),
         "its sections are not laid out as its header says"
     );
-    for (_, row) in image.debug_rows(coff.file, &coff.section_table)? {
-        end = end.max(row.pointer_to_raw_data.get(LE) as usize + row.size_of_data.get(LE) as usize);
+    for (_, entry) in image.debug_entries(coff.file, &coff.section_table)? {
+        end = end.max(entry.pointer_to_raw_data.get(LE) as usize + entry.size_of_data.get(LE) as usize);
     }
     // An installer finds its payload by an offset, which a rewrite would change.
     ensure!(coff.file.get(end..).is_none_or(is_zero), "other data has been appended to it");

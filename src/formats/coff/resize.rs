@@ -37,13 +37,21 @@ pub fn resize<'a>(coff: &Coff<'a>, mut edits: Edits<'a>, new_sections: Vec<NewCo
             None => {
                 let flags = section.header.characteristics.get(LE) & !pe::IMAGE_SCN_ALIGN_MASK;
                 let flags = flags | (alignment.ilog2() + 1) << ALIGNMENT_SHIFT;
-                set_field(&mut edits, section.row + offset_of!(ImageSectionHeader, characteristics), flags.into())?;
+                set_field(
+                    &mut edits,
+                    section.header_offset + offset_of!(ImageSectionHeader, characteristics),
+                    flags.into(),
+                )?;
                 for (_, definition) in definitions.iter().filter(|(owner, _)| *owner == index) {
                     update_definition(coff, *definition, &content, &mut edits)?;
                 }
             }
         }
-        set_field(&mut edits, section.row + offset_of!(ImageSectionHeader, size_of_raw_data), content.size())?;
+        set_field(
+            &mut edits,
+            section.header_offset + offset_of!(ImageSectionHeader, size_of_raw_data),
+            content.size(),
+        )?;
         growths.push((section.stored.end, content.size() as i64 - section.stored.len() as i64));
         edits.replace(section.stored.clone(), content);
     }
@@ -68,7 +76,7 @@ pub fn layout_fields(coff: &Coff, resized: &[usize]) -> Result<Vec<Range<usize>>
         offset_of!(ImageSectionHeader, size_of_raw_data),
         offset_of!(ImageSectionHeader, characteristics),
     ];
-    fields.extend(resized.iter().flat_map(|&index| in_header.map(|field| coff.sections[index].row + field)));
+    fields.extend(resized.iter().flat_map(|&index| in_header.map(|field| coff.sections[index].header_offset + field)));
     for (_, definition) in section_definitions(coff)?.into_iter().filter(|(owner, _)| resized.contains(owner)) {
         fields.extend([definition, definition + offset_of!(ImageAuxSymbolSection, check_sum)]);
     }
@@ -83,10 +91,10 @@ fn offset_fields(coff: &Coff) -> Result<Vec<usize>> {
         offset_of!(ImageSectionHeader, pointer_to_linenumbers),
     ];
     let mut fields = vec![coff.symbols_field];
-    fields.extend(coff.sections.iter().flat_map(|section| in_header.map(|field| section.row + field)));
+    fields.extend(coff.sections.iter().flat_map(|section| in_header.map(|field| section.header_offset + field)));
     if let Some(image) = &coff.image {
-        let rows = image.debug_rows(coff.file, &coff.section_table)?.into_iter();
-        fields.extend(rows.map(|(row, _)| row + offset_of!(ImageDebugDirectory, pointer_to_raw_data)));
+        let entries = image.debug_entries(coff.file, &coff.section_table)?.into_iter();
+        fields.extend(entries.map(|(entry, _)| entry + offset_of!(ImageDebugDirectory, pointer_to_raw_data)));
     }
     Ok(fields)
 }
@@ -94,7 +102,7 @@ fn offset_fields(coff: &Coff) -> Result<Vec<usize>> {
 /// For each section of an object, its index and the offset of the auxiliary symbol that repeats its size and checksum.
 fn section_definitions(coff: &Coff) -> Result<Vec<(usize, usize)>> {
     let symbols = coff.symbols()?.into_iter().filter(|symbol| symbol.names_section() && !coff.is_linked());
-    Ok(symbols.filter_map(|symbol| Some((symbol.section()?, symbol.row + coff.symbol_size()))).collect())
+    Ok(symbols.filter_map(|symbol| Some((symbol.section()?, symbol.offset + coff.symbol_size()))).collect())
 }
 
 fn update_definition(coff: &Coff, definition: usize, content: &Joined, edits: &mut Edits) -> Result<()> {
@@ -115,7 +123,7 @@ fn fit_into_image(image: &PeImage, section: &CoffSection, content: &mut Joined, 
     let name = section.display_name();
     ensure!(size <= room, "section {name} has room for {room} bytes, and its new code needs {size}");
     if size > section.addresses.len() as u64 {
-        set_field(edits, section.row + offset_of!(ImageSectionHeader, virtual_size), size)?;
+        set_field(edits, section.header_offset + offset_of!(ImageSectionHeader, virtual_size), size)?;
     }
     content.pad_to(size.next_multiple_of(image.file_alignment as u64));
     Ok(())

@@ -2,10 +2,10 @@
 //!
 //! ```text
 //! 8 bytes of name, or 4 zeros and its offset among the strings
-//! u32 value, i16 section counted from 1 (i32 in a big object), u16 type, u8 class, u8 count of auxiliary rows
+//! u32 value, i16 section counted from 1 (i32 in a big object), u16 type, u8 class, u8 count of auxiliary records
 //! ```
 //!
-//! Auxiliary rows follow their symbol, and count in the numbering. A section's repeats its size and checksum.
+//! Auxiliary records follow their symbol, and count in the numbering. A section's repeats its size and checksum.
 
 use anyhow::{Context, Result, ensure};
 use object::pe::{self, ImageSymbol, ImageSymbolEx};
@@ -18,7 +18,7 @@ pub struct CoffSymbol<'a> {
     /// The number by which relocations know it.
     pub(super) index: usize,
     /// Where it is in the file.
-    pub(super) row: usize,
+    pub(super) offset: usize,
     pub(super) name: &'a [u8; 8],
     pub value: u32,
     pub(super) section_number: i32,
@@ -38,7 +38,7 @@ impl CoffSymbol<'_> {
 
     /// Where its value is in the file.
     pub fn value_field(&self) -> usize {
-        self.row + self.name.len()
+        self.offset + self.name.len()
     }
 }
 
@@ -54,13 +54,13 @@ impl<'a> Coff<'a> {
     fn symbols_as<R: RawSymbol>(&self) -> Result<Vec<CoffSymbol<'a>>> {
         let (mut rest, mut symbols) = (&self.file[self.symbols.clone()], Vec::new());
         while let Ok((raw, after)) = object::from_bytes::<R>(rest) {
-            let row = self.symbols.end - rest.len();
-            let index = (row - self.symbols.start) / size_of::<R>();
+            let offset = self.symbols.end - rest.len();
+            let index = (offset - self.symbols.start) / size_of::<R>();
             let split = after.split_at_checked(usize::from(raw.number_of_aux_symbols()) * size_of::<R>());
             let (auxiliary, next) = split.with_context(|| format!("symbol {index} runs past the end of its table"))?;
             let (name, value, section_number) = (raw.raw_name(), raw.value(), raw.section_number());
             let (kind, class) = (raw.typ(), raw.storage_class());
-            let symbol = CoffSymbol { index, row, name, value, section_number, kind, class, auxiliary };
+            let symbol = CoffSymbol { index, offset, name, value, section_number, kind, class, auxiliary };
             let has_section = symbol.section().is_none_or(|section| section < self.sections.len());
             ensure!(has_section, "symbol {index} is in section {section_number}, and there is none");
             symbols.push(symbol);

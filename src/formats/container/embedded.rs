@@ -82,7 +82,7 @@ impl<'a> FoundCode<'a> {
         let (mut found, mut bytes_read, mut last_end) = (FoundCode::nothing(), 0, 0);
         for (step @ &(data, start), _) in steps.iter().zip(has_magic).filter(|&(_, has_magic)| has_magic) {
             for (at, parse) in magics(data.bytes, start) {
-                // A magic inside the last piece of code is part of that code.
+                // A magic inside the last bundle or image is part of that code.
                 if data.offset + at < last_end {
                     continue;
                 }

@@ -115,7 +115,7 @@ type ImagePlace = (usize, Range<usize>);
 pub struct RevisedTables<'t>(Vec<(&'t ImageTable, Vec<ImagePlace>)>);
 
 impl RevisedTables<'_> {
-    /// Sets the counts, and gives the new target in the section for each slot.
+    /// Sets the counts, and returns the new target in the section for each slot.
     pub fn apply(&self, places: &[RevisedRange], edits: &mut Edits) -> HashMap<usize, usize> {
         let mut targets = HashMap::new();
         for (table, images) in &self.0 {

@@ -26,7 +26,7 @@ pub struct PackedCode<'a> {
     pub content: Joined<'a>,
     /// What its start must be a multiple of.
     pub alignment: usize,
-    /// Where each piece of code now lies in `content`.
+    /// Where each bundle or image now lies in `content`.
     pub places: Vec<RevisedRange>,
 }
 
@@ -44,7 +44,7 @@ impl RevisedRange {
 }
 
 impl<'a> PackedCode<'a> {
-    /// Lays out each piece of code, or its replacement if it has one.
+    /// Lays out each bundle or image, or its replacement if it has one.
     pub fn of(code: &'a [DeviceCode], new: &mut [Option<Replacement<'a>>], largest_alignment: usize) -> Self {
         let (mut content, mut alignment, mut places) = (Joined::default(), 1, Vec::new());
         for (code, replacement) in code.iter().zip(new) {

@@ -59,11 +59,11 @@ pub fn is_all_binaries(bytes: &[u8]) -> bool {
     recognises(bytes) && scan(bytes, 0, &mut Vec::new()).is_ok()
 }
 
-/// The binary at the start of `bytes`, with a row for each image.
+/// The binary at the start of `bytes`, with an entry for each image.
 pub fn parse(bytes: &[u8]) -> Result<Bundle<'_>> {
     let binary = ParsedBinary::read(bytes)?;
-    let rows = binary.entries.iter().filter(|entry| !entry.is_metadata()).map(|entry| binary.row(entry));
-    Ok(Bundle::plain(binary.bytes, rows.collect::<Result<_>>()?))
+    let records = binary.entries.iter().filter(|entry| !entry.is_metadata()).map(|entry| binary.header(entry));
+    Ok(Bundle::plain(binary.bytes, records.collect::<Result<_>>()?))
 }
 
 struct OffloadBinary;
@@ -76,9 +76,9 @@ impl Form for OffloadBinary {
     /// Metadata stays as long as any image does, since it may describe them all.
     fn subset<'c>(&self, code: &'c DeviceCode, kept: &[usize]) -> Result<Option<Replacement<'c>>> {
         let binary = ParsedBinary::read(code.stored)?;
-        let mut rows = 0..;
+        let mut indices = 0..;
         let stays = |entry: &&ImageEntry| {
-            entry.is_metadata() || rows.next().is_some_and(|row| kept.binary_search(&row).is_ok())
+            entry.is_metadata() || indices.next().is_some_and(|index| kept.binary_search(&index).is_ok())
         };
         let entries = Vec::from_iter(binary.entries.iter().filter(stays));
         if entries.len() == binary.entries.len() {
@@ -103,7 +103,7 @@ impl Form for OffloadBinary {
 struct ParsedBinary<'a> {
     bytes: &'a [u8],
     entries: Vec<ImageEntry<'a>>,
-    /// The size of a row in a table of strings.
+    /// The size of a record in a table of strings.
     string_size: usize,
 }
 
@@ -133,23 +133,23 @@ impl<'a> ParsedBinary<'a> {
         ensure!(count <= MAX_ENTRIES, "an offload binary claims {count} entries; the limit is {MAX_ENTRIES}");
         let table = span(bytes, word(bytes, 16)?, count * ENTRY_SIZE).context(CUT_SHORT)?;
         let mut string_bytes_left = bytes.len();
-        let entries = table.chunks(ENTRY_SIZE as usize).map(|row| {
-            let count = word(row, 16)?;
+        let entries = table.chunks(ENTRY_SIZE as usize).map(|record| {
+            let count = word(record, 16)?;
             ensure!(count <= STRING_LIMIT as u64, "an offload binary has more than {STRING_LIMIT} strings");
-            let strings = span(bytes, word(row, 8)?, count * string_size as u64).context(CUT_SHORT)?;
+            let strings = span(bytes, word(record, 8)?, count * string_size as u64).context(CUT_SHORT)?;
             string_bytes_left = string_bytes_left.checked_sub(strings.len()).context(CUT_SHORT)?;
             Ok(ImageEntry {
-                first_word: word(row, 0)?,
+                first_word: word(record, 0)?,
                 strings,
-                image_offset: word(row, 24)?,
-                image_size: word(row, 32)?,
+                image_offset: word(record, 24)?,
+                image_size: word(record, 32)?,
             })
         });
         Ok(Self { bytes, entries: entries.collect::<Result<_>>()?, string_size })
     }
 
     /// Spells the ID as the bundler would.
-    fn row(&self, entry: &ImageEntry) -> Result<EntryRow> {
+    fn header(&self, entry: &ImageEntry) -> Result<EntryRow> {
         let kind = match (entry.first_word >> 16) as u16 {
             1 => "openmp",
             2 => "cuda",
@@ -159,8 +159,8 @@ impl<'a> ParsedBinary<'a> {
         };
         let text_of = |key: &str| {
             let is_key =
-                |row: &&[u8]| word_at(row, 0).and_then(|key| self.terminated_string(key)) == Some(key.as_bytes());
-            let value = entry.strings.chunks(self.string_size).find(is_key).and_then(|row| self.value(row));
+                |record: &&[u8]| word_at(record, 0).and_then(|key| self.terminated_string(key)) == Some(key.as_bytes());
+            let value = entry.strings.chunks(self.string_size).find(is_key).and_then(|record| self.value(record));
             value.filter(|value| value.len() <= STRING_LIMIT).and_then(|value| str::from_utf8(value).ok())
         };
         let (triple, arch) = (text_of("triple").unwrap_or_default(), text_of("arch").unwrap_or_default());
@@ -179,9 +179,9 @@ impl<'a> ParsedBinary<'a> {
         memchr::memchr(0, &rest[..rest.len().min(STRING_LIMIT)]).map(|end| &rest[..end])
     }
 
-    fn value(&self, row: &[u8]) -> Option<&'a [u8]> {
-        let offset = word_at(row, 8)?;
-        word_at(row, 16).map_or_else(|| self.terminated_string(offset), |size| span(self.bytes, offset, size))
+    fn value(&self, record: &[u8]) -> Option<&'a [u8]> {
+        let offset = word_at(record, 8)?;
+        word_at(record, 16).map_or_else(|| self.terminated_string(offset), |size| span(self.bytes, offset, size))
     }
 
     /// The same binary with new images. Returns `None` unless all else comes before the images, as LLVM writes it.
@@ -201,11 +201,11 @@ impl<'a> ParsedBinary<'a> {
         }
         let mut binary = self.bytes[..old[0].0].to_vec();
         let mut images = images.iter().copied();
-        for (row, entry) in table.step_by(ENTRY_SIZE as usize).zip(&self.entries) {
+        for (record, entry) in table.step_by(ENTRY_SIZE as usize).zip(&self.entries) {
             // Metadata has no image, but its offset must still lie inside the binary.
             let image = if entry.is_metadata() { &[] } else { images.next().unwrap_or_default() };
             let place = [binary.size(), image.size()].map(u64::to_le_bytes);
-            binary[row + 24..][..16].copy_from_slice(place.as_flattened());
+            binary[record + 24..][..16].copy_from_slice(place.as_flattened());
             binary.extend(image);
             binary.resize(binary.len().next_multiple_of(ALIGNMENT as usize), 0);
         }
@@ -216,18 +216,18 @@ impl<'a> ParsedBinary<'a> {
 
     /// A binary with only these entries. This is never needed for version 1, which has a single entry.
     fn with_only(&self, entries: &[&ImageEntry]) -> Result<Joined<'a>> {
-        let rows_start = HEADER_SIZE + entries.len() as u64 * ENTRY_SIZE;
-        let texts_start = rows_start + entries.iter().map(|entry| entry.strings.size()).sum::<u64>();
-        let (mut rows, mut texts) = (Vec::new(), DistinctParts::default());
-        for row in entries.iter().flat_map(|entry| entry.strings.chunks(self.string_size)) {
-            let strings = self.terminated_string(word(row, 0)?).zip(self.value(row));
+        let records_start = HEADER_SIZE + entries.len() as u64 * ENTRY_SIZE;
+        let texts_start = records_start + entries.iter().map(|entry| entry.strings.size()).sum::<u64>();
+        let (mut records, mut texts) = (Vec::new(), DistinctParts::default());
+        for record in entries.iter().flat_map(|entry| entry.strings.chunks(self.string_size)) {
+            let strings = self.terminated_string(word(record, 0)?).zip(self.value(record));
             let (key, value) = strings.context("a string of an offload binary is cut short or too long")?;
             let offsets = [key, value].map(|text| texts_start + texts.add(text, |size| size + 1));
-            rows.extend([offsets[0], offsets[1], value.size()]);
+            records.extend([offsets[0], offsets[1], value.size()]);
         }
 
         let images_start = (texts_start + texts.bytes.size()).next_multiple_of(ALIGNMENT);
-        let (mut table, mut images, mut strings_offset) = (Vec::new(), DistinctParts::default(), rows_start);
+        let (mut table, mut images, mut strings_offset) = (Vec::new(), DistinctParts::default(), records_start);
         for entry in entries {
             let image = span(self.bytes, entry.image_offset, entry.image_size).unwrap_or_default();
             let offset = images_start + images.add(image, |size| size.next_multiple_of(ALIGNMENT));
@@ -239,7 +239,7 @@ impl<'a> ParsedBinary<'a> {
         let size = images_start + images.bytes.size();
         ensure!(size <= 2 * self.bytes.size(), "the parts of an offload binary overlap");
         let header = [word(self.bytes, 0)?, size, HEADER_SIZE, entries.len() as u64];
-        let words = header.into_iter().chain(table).chain(rows);
+        let words = header.into_iter().chain(table).chain(records);
         let mut binary = Joined::of(Vec::from_iter(words.flat_map(u64::to_le_bytes)));
         binary.push(texts.bytes);
         binary.pad_to(images_start);
@@ -257,7 +257,7 @@ struct DistinctParts<'a> {
 }
 
 impl<'a> DistinctParts<'a> {
-    /// Gives the part's offset. `padded` gives the size that it takes with the zeros after it.
+    /// Returns the part's offset. `padded` gives the size that it takes with the zeros after it.
     fn add(&mut self, part: &'a [u8], padded: fn(u64) -> u64) -> u64 {
         *self.offsets.entry((part.as_ptr().addr(), part.len())).or_insert_with(|| {
             let offset = self.bytes.size();

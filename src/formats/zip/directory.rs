@@ -65,7 +65,7 @@ impl CentralDirectory {
         Ok(directory)
     }
 
-    /// Gives each member's index and the bytes from its local header up to the next, in the order of the file.
+    /// Returns each member's index and the bytes from its local header up to the next, in the order of the file.
     pub(super) fn records(&self) -> Vec<(usize, Range<usize>)> {
         let mut starts = Vec::from_iter(self.members.iter().map(|member| member.local_offset).enumerate());
         starts.sort_by_key(|&(_, start)| start);
@@ -85,13 +85,13 @@ fn name_of(header: &ZipFileHeaderRecord) -> Result<String> {
     Ok(name.iter().map(|&byte| upper(byte).unwrap_or(byte.into())).collect())
 }
 
-/// Gives one spelling for all names that unpack to the same path, on a system that takes either slash.
+/// Returns one spelling for all names that unpack to the same path, on a system that takes either slash.
 fn normalised_name(name: &str) -> Result<String> {
     let parts = Vec::from_iter(name.split(['/', '\\']).filter(|part| !["", "."].contains(part)));
     let has_drive = matches!(name.as_bytes(), [letter, b':', ..] if letter.is_ascii_alphabetic());
     let is_absolute = has_drive || name.starts_with(['/', '\\']);
     ensure!(!is_absolute && !parts.contains(&".."), "the name {name:?} leads outside");
-    ensure!(!name.contains('\0') && (!parts.is_empty() || name.ends_with('/')), "{name:?} is no name for a file");
+    ensure!(!name.contains('\0') && (!parts.is_empty() || name.ends_with('/')), "{name:?} is not a valid file name");
     Ok(parts.join("/"))
 }
 
@@ -133,7 +133,7 @@ impl ZipMember {
         self.data.len() as u64
     }
 
-    /// Gives up to `size` of its first bytes, without checking the CRC.
+    /// Returns up to `size` of its first bytes, without checking the CRC.
     pub fn start(&self, file: &[u8], size: usize) -> Result<Vec<u8>> {
         let (data, mut start) = (&file[self.data.clone()], Vec::with_capacity(size));
         let content: &mut dyn Read = if self.is_deflated { &mut DeflateDecoder::new(data) } else { &mut { data } };
@@ -141,7 +141,7 @@ impl ZipMember {
         Ok(start)
     }
 
-    /// Gives all of its content, and checks its size and CRC.
+    /// Returns all of its content, and checks its size and CRC.
     pub fn read(&self, file: &[u8]) -> Result<Vec<u8>> {
         let (data, mut content) = (&file[self.data.clone()], memory::try_zeroed(self.size as usize)?);
         memory::prefer_huge_pages(content.as_ptr(), content.len());

@@ -90,7 +90,7 @@ impl CentralDirectory {
     }
 }
 
-/// Gives a header new fields. `old` includes its name, extra fields and comment. Only a central one has an `offset`.
+/// Returns a header new fields. `old` includes its name, extra fields and comment. Only a central one has an `offset`.
 fn header(old: &[u8], layout: &HeaderFields, data_fields: DataFields, offset: Option<u64>) -> Result<Vec<u8>> {
     let (signature, fields) = old[..layout.size].split_at(layout.version);
     let length = |at: usize| usize::from(u16::from_le_bytes([fields[at], fields[at + 1]]));

@@ -79,7 +79,7 @@ pub fn unbundle_archive(request: &Unbundling, check_conflicts: bool) -> Result<B
     Ok(report)
 }
 
-/// The entries of one member that serve any target. A member that is no bundle has none.
+/// The entries of one member that serve any target. A member that is not a bundle has none.
 fn extract<'a>(
     member: &Path,
     data: &'a [u8],

@@ -47,7 +47,7 @@ impl<'a> Unpacked<'a> {
         self.set_attributes_of(|kind| matches!(kind, MemberKind::File { .. }))
     }
 
-    /// Gives the new directories their modes and times, which must come after every change within them.
+    /// Returns the new directories their modes and times, which must come after every change within them.
     pub fn close_directories(self) -> Result<()> {
         self.set_attributes_of(|kind| *kind == MemberKind::Directory)
     }

@@ -27,7 +27,7 @@ pub fn compressed_archive(file: &[u8]) -> Option<Archive<'_>> {
 
 /// Fails for an archive that [`remake`] would lay out in another way.
 pub fn write_content(file: &[u8], content: &mut dyn Write) -> Result<()> {
-    let archive = compressed_archive(file).context("it is no compressed kpack archive")?;
+    let archive = compressed_archive(file).context("it is not a compressed kpack archive")?;
     let (size_field, data_size) = (archive.field("zstd_size")?, (archive.index_offset as u64).checked_sub(DATA_START));
     ensure!(
         file.starts_with(MAGIC_AND_VERSION)
@@ -49,7 +49,7 @@ pub fn write_content(file: &[u8], content: &mut dyn Write) -> Result<()> {
     let mut records = Vec::from_iter(&archive.records);
     records.dedup_by_key(|record| (record.ordinal, record.size));
     let ordinals = records.iter().map(|record| record.ordinal);
-    ensure!(ordinals.eq(0..archive.payloads.len()), "a payload has no one size");
+    ensure!(ordinals.eq(0..archive.payloads.len()), "its index gives a payload two different sizes, or none");
     for (record, payload) in records.into_iter().zip(&archive.payloads) {
         let frame = &file[payload.clone()];
         add(&Bundle::frame_of_size(frame, String::new(), record.size)?.content(Check::Damage)?)?;

@@ -54,7 +54,7 @@ impl Report {
         self.warnings.extend(causes.into_iter().map(|cause| Problem { location: location.to_owned(), cause }));
     }
 
-    /// Each piece of code comes with the index of its bundle. `prefix` starts the location of each fault.
+    /// Each bundle or image comes with the index of its bundle. `prefix` starts the location of each fault.
     fn add_code(&mut self, prefix: &str, code: &[(usize, &DeviceCode)], runtimes: &FileRuntimes, progress: Progress) {
         let check = |(_, code): &(usize, &DeviceCode)| {
             let faults = code_faults(code, runtimes).unwrap_or_else(|damage| vec![format!("{damage:#}")]);

@@ -194,7 +194,7 @@ pub fn is_lost_page(error: &io::Error) -> bool {
     error.raw_os_error() == Some(libc::EFAULT)
 }
 
-/// Gives Linux's words for an error, on a system that has other words for it.
+/// Returns Linux's words for an error, on a system that has other words for it.
 pub fn usual_wording(_: &io::Error) -> Option<&'static str> {
     None
 }

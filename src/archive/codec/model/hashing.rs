@@ -14,7 +14,7 @@ pub fn hash_u64(value: u64) -> u32 {
     (value.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32
 }
 
-/// Gives the hash of the latest items of a sequence, in the same time for any number of them.
+/// Returns the hash of the latest items of a sequence, in the same time for any number of them.
 pub struct RecentHashes {
     /// This ring holds a rolling hash of the whole sequence as it was after each of the latest items.
     prefixes: [u64; LONGEST_ORDER + 1],

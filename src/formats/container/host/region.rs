@@ -56,7 +56,7 @@ impl KnownPointer {
 pub struct CodePointer<'a> {
     pub pointer: Pointer<'a>,
     pub role: PointerRole,
-    /// This is counted from the region's first piece of code.
+    /// This is counted from the region's first bundle or image.
     pub code_index: usize,
 }
 

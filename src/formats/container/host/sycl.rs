@@ -101,7 +101,7 @@ fn record_around(elf: &Elf, slot: usize) -> Option<usize> {
     })
 }
 
-/// Adds the images of `records` to `code`, and gives the pointers to them.
+/// Adds the images of `records` to `code`, and returns the pointers to them.
 pub fn scan<'a>(
     elf: &Elf<'a>,
     section: &Section,
