@@ -1,11 +1,16 @@
 //! Looking for the device code in one file of a tree.
 
+use std::io::Read;
+
 use anyhow::Result;
 
 use crate::formats::SkipReason;
 use crate::formats::container::{self, FoundCode};
 use crate::io::{AtPath, Input};
 use crate::tree::TreeFile;
+
+/// This much of a gzip or xz file is enough to decompress the bytes that tell the kind of its contents.
+const COMPRESSED_PREFIX_SIZE: usize = 4096;
 
 pub struct Examination<T> {
     /// This is `None` for a file in which no device code was found.
@@ -41,10 +46,8 @@ fn examine<T>(
 ) -> Result<Examination<T>> {
     let start = file.start(container::SNIFF_SIZE)?;
     if file.metadata.is_file() && !container::may_hold_code(&start) {
-        return Ok(Examination {
-            result: None,
-            skip_reason: container::why_unreadable(&start).map(SkipReason::NotExamined),
-        });
+        let reason = container::why_unreadable(&start).filter(|_| !is_compressed_document(file, &start));
+        return Ok(Examination { result: None, skip_reason: reason.map(SkipReason::NotExamined) });
     }
     let input = file.open()?;
     let examined = find(&input).and_then(|found| {
@@ -53,4 +56,20 @@ fn examine<T>(
     });
     // What looks like damage may be a file that is still being written.
     examined.or_else(|error| input.ensure_unchanged().and(Err(error))).at(file.path())
+}
+
+/// Whether this is gzip or xz around something that would not be examined either, such as a changelog or a manual page.
+fn is_compressed_document(file: &TreeFile, start: &[u8]) -> bool {
+    let decoder: for<'a> fn(&'a [u8]) -> Box<dyn Read + 'a> = match start {
+        [0x1f, 0x8b, ..] => |bytes| Box::new(flate2::bufread::MultiGzDecoder::new(bytes)),
+        [0xfd, b'7', b'z', ..] => |bytes| Box::new(liblzma::bufread::XzDecoder::new_multi_decoder(bytes)),
+        _ => return false,
+    };
+    let Ok(prefix) = file.start(COMPRESSED_PREFIX_SIZE) else { return false };
+    let mut contents = Vec::new();
+    // An old tar archive has no magic, but every one has zero bytes in its first header.
+    decoder(&prefix).take(container::SNIFF_SIZE as u64).read_to_end(&mut contents).is_ok()
+        && !contents.contains(&0)
+        && !container::may_hold_code(&contents)
+        && container::why_unreadable(&contents).is_none()
 }

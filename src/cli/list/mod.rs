@@ -75,9 +75,19 @@ fn names_an_archive(path: &Path) -> bool {
     path == Path::new("-") || start().is_ok_and(|start| is_archive(&start))
 }
 
-/// The entries without the empty one for the host, which every HIP bundle has.
+/// Every HIP bundle has an empty entry for the host.
+fn is_placeholder(entry: &ListedEntry) -> bool {
+    entry.size == 0 && entry.target.processor == "host"
+}
+
+/// The entries to print. A placeholder is among them only to stand for a bundle that has nothing else.
 fn shown(entries: &[ListedEntry]) -> Vec<&ListedEntry> {
-    entries.iter().filter(|entry| entry.size > 0 || entry.target.processor != "host").collect()
+    let bundles = entries.chunk_by(|one, next| one.bundle == next.bundle);
+    let shown = bundles.flat_map(|bundle| {
+        let empty = bundle.iter().all(is_placeholder).then_some(&bundle[0]);
+        bundle.iter().filter(|entry| !is_placeholder(entry)).chain(empty)
+    });
+    shown.collect()
 }
 
 impl Listing<'_> {
@@ -116,7 +126,7 @@ impl Listing<'_> {
     /// The totals for each GPU, and for all of them.
     fn totals(&self) -> (BTreeMap<&str, EntryTotals>, EntryTotals) {
         let (mut by_gpu, mut all) = (BTreeMap::<_, EntryTotals>::new(), EntryTotals::default());
-        for entry in self.files.iter().flat_map(|(_, listed)| shown(&listed.entries)) {
+        for entry in self.files.iter().flat_map(|(_, listed)| &listed.entries).filter(|entry| !is_placeholder(entry)) {
             by_gpu.entry(entry.target.processor.as_str()).or_default().add(entry);
             all.add(entry);
         }
@@ -145,7 +155,10 @@ impl Listing<'_> {
 }
 
 fn write_entries(out: &mut impl Write, entries: &[&ListedEntry]) -> fmt::Result {
-    let targets: Vec<_> = entries.iter().map(|entry| entry.target.to_string()).collect();
+    let targets: Vec<_> = entries
+        .iter()
+        .map(|entry| if is_placeholder(entry) { "(empty)".to_owned() } else { entry.target.to_string() })
+        .collect();
     let width = targets.iter().map(String::len).fold("target".len(), usize::max);
     let member_heading = if entries[0].member.is_some() { "  member" } else { "" };
     writeln!(out, "  bundle  {:width$}  {:>9}  {:>9}{member_heading}", "target", "raw", "stored")?;

@@ -12,6 +12,8 @@ use crate::io::quoted;
 use crate::jobs::compress::LoadCosts;
 use crate::jobs::rewrite::{FileReport, Outcome, WheelReport};
 
+const MAX_SIZE_LINES: u64 = 20;
+
 #[derive(Clone, Copy)]
 pub struct Wording {
     /// The verb for a file that was rewritten.
@@ -49,6 +51,7 @@ pub fn of(
     let mut totals =
         RewriteTotals { failed: failures.count(), decompressed_at_start, private_memory, ..RewriteTotals::default() };
     let (mut text, mut repeated, mut objects) = (String::new(), Vec::new(), Vec::new());
+    let mut rewritten = Vec::new();
     for (path, is_named, outcome) in &files {
         totals.add(outcome);
         objects.extend((*is_named || !matches!(outcome, Outcome::NoDeviceCode)).then(|| file_json(path, outcome)));
@@ -62,11 +65,12 @@ pub fn of(
             Outcome::Removed { .. } if wording.dry_run => text += &line_about(path, "removed"),
             Outcome::Removed { .. } => remark("removed".to_owned()),
             Outcome::Rewritten { before, after, skipped_part } => {
-                text += &line_about(path, &size_change(*before, *after));
+                rewritten.push((path.as_path(), *before, *after));
                 skipped_part.iter().for_each(|reason| remark(format!("part skipped: {reason}")));
             }
         }
     }
+    text += &size_lines(&rewritten, wording.verbose);
     if wording.verbose {
         text.extend(repeated.iter().map(|(path, remark)| line_about(path, remark)));
     } else {
@@ -120,6 +124,23 @@ fn flatten_wheels(
         flatten_wheels(std::mem::take(&mut wheel.members), files, wheels, failures);
         wheels.push((path, *wheel));
     }
+}
+
+/// A line for each rewritten file, from its sizes before and after. If there are many, those with a small share of the
+/// change in size get one line together.
+fn size_lines(files: &[(&Path, u64, u64)], verbose: bool) -> String {
+    let change: u64 = files.iter().map(|(_, before, after)| before.abs_diff(*after)).sum();
+    let (own, rest): (Vec<_>, Vec<_>) = files.iter().partition(|(_, before, after)| {
+        verbose || files.len() as u64 <= MAX_SIZE_LINES || before.abs_diff(*after) > change / MAX_SIZE_LINES
+    });
+    let mut text =
+        String::from_iter(own.iter().map(|(path, before, after)| line_about(path, &size_change(*before, *after))));
+    if let Some(&(first, ..)) = rest.first() {
+        let (before, after) = rest.iter().fold((0, 0), |sum, (_, before, after)| (sum.0 + before, sum.1 + after));
+        let line = line_about(first, &format!("{} in all", size_change(before, after)));
+        text += &format!("{}, such as {line}", counted(rest.len(), "file"));
+    }
+    text
 }
 
 fn wheel_sizes(installed: [u64; 2], download: [u64; 2]) -> String {
