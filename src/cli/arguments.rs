@@ -9,12 +9,20 @@ use crate::formats::gpu::Gpu;
 use crate::formats::runtime::Release;
 use crate::jobs::runtimes::Runtimes;
 use crate::settings::Settings;
+use crate::tree::ExcludePattern;
 
 #[derive(Args, Default)]
 pub struct InputPaths {
     /// Files with device code, wheels, or directories of them
     #[arg(required = true, value_name = "PATH")]
     pub paths: Vec<PathBuf>,
+}
+
+#[derive(Args, Default)]
+pub struct Exclusions {
+    /// Skip the files and directories whose paths end in this pattern, such as '*.a' or lib/llvm. May be repeated
+    #[arg(long = "exclude", value_name = "GLOB")]
+    pub patterns: Vec<ExcludePattern>,
 }
 
 #[derive(Args)]

@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use clap::{ArgGroup, Args};
 use serde_json::{Value, json};
 
-use super::arguments::source_date_epoch;
+use super::arguments::{Exclusions, source_date_epoch};
 use super::phrases::{counted, size};
 use super::report::{Failures, ReportStyle, Summary};
 use super::rewrite::{CompressOptions, compress_in_place};
@@ -46,6 +46,8 @@ pub struct Pack {
     /// Store the content of compressed bundles, kpack archives and .dat.zlib catalogues. They unpack to the same content, but not the same bytes
     #[arg(long)]
     expand: bool,
+    #[command(flatten)]
+    exclusions: Exclusions,
     #[command(flatten)]
     style: ReportStyle,
 }
@@ -93,7 +95,8 @@ impl Pack {
         );
         let effort = if self.smallest || settings.smallest { CodecEffort::Smallest } else { CodecEffort::Default };
         let latest_time = source_date_epoch()?.map(|seconds| Timestamp { seconds, nanoseconds: 0 });
-        let options = PackOptions { effort, expand: self.expand, latest_time };
+        let options =
+            PackOptions { effort, expand: self.expand, latest_time, exclusions: self.exclusions.patterns.clone() };
         let packing = Packing::new(&self.dir, &self.output, options)?;
         let bar = self.style.bar(content_size(&packing.members), "packing");
         let packed = packing.run(&|bytes| bar.inc(bytes))?;

@@ -44,6 +44,9 @@ fn examine<T>(
     find: fn(&[u8]) -> Result<FoundCode<'_>>,
     work: impl FnOnce(&Input, &FoundCode) -> Result<T>,
 ) -> Result<Examination<T>> {
+    if file.is_excluded {
+        return Ok(Examination { result: None, skip_reason: None });
+    }
     let start = file.start(container::SNIFF_SIZE)?;
     if file.metadata.is_file() && !container::may_hold_code(&start) {
         let reason = container::why_unreadable(&start).filter(|_| !is_compressed_document(file, &start));

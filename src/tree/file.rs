@@ -31,6 +31,8 @@ pub struct TreeFile {
     pub names: Vec<TreeName>,
     /// A member of a wheel has the wheel's metadata.
     pub metadata: Metadata,
+    /// Whether `--exclude` matches one of its names. A command then leaves it alone, except to copy it.
+    pub is_excluded: bool,
     pub(super) links: Arc<LinksByDirectory>,
     /// This tells which files belong to the same tree. It is set when the walk ends.
     pub(super) walked: Arc<OnceLock<SeenFiles>>,
@@ -55,6 +57,7 @@ impl TreeFile {
         Ok(Self {
             names: vec![name],
             metadata: files::metadata(path).at(path)?,
+            is_excluded: false,
             links: Arc::default(),
             walked: Arc::default(),
             storage: FileLocation::Disk,
@@ -64,7 +67,7 @@ impl TreeFile {
     /// Returns the same file under other names. The old names are not cloned, as a wheel has one for each named member.
     pub fn with_names(&self, names: Vec<TreeName>) -> Self {
         let (links, walked) = (Arc::clone(&self.links), Arc::clone(&self.walked));
-        Self { names, metadata: self.metadata.clone(), links, walked, storage: self.storage.clone() }
+        Self { names, metadata: self.metadata.clone(), links, walked, storage: self.storage.clone(), ..*self }
     }
 
     pub fn path(&self) -> &Path {
@@ -73,7 +76,7 @@ impl TreeFile {
 
     /// Whether the user asked for this very file rather than for a directory or wheel that holds it.
     pub fn is_named(&self) -> bool {
-        self.names.iter().any(|name| name.is_root)
+        !self.is_excluded && self.names.iter().any(|name| name.is_root)
     }
 
     pub fn is_in_wheel(&self) -> bool {

@@ -4,6 +4,7 @@
 //! all at once. A [`Wheel`] counts as a directory; otherwise nothing here knows what the files hold.
 
 mod draft;
+mod exclusions;
 mod file;
 mod hard_links;
 mod neighbours;
@@ -17,6 +18,7 @@ mod wheel;
 mod zip_file;
 
 pub use draft::Draft;
+pub use exclusions::ExcludePattern;
 pub use file::{TreeFile, TreeName};
 pub use hard_links::SeenFiles;
 pub use output_tree::OutputTree;
@@ -24,5 +26,5 @@ pub use provisional::ProvisionalChanges;
 pub use schedule::{Progress, batches, map_files, with_full_progress};
 pub use staged_tree::{Published, StagedNode, StagedTree};
 pub use symlinks::resolve_link;
-pub use walk::{Tree, walk};
+pub use walk::{Tree, walk_without};
 pub use wheel::{Wheel, has_wheel_ending};

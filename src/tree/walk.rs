@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use anyhow::{Result, anyhow};
 use walkdir::WalkDir;
 
+use super::exclusions::{ExcludePattern, is_excluded};
 use super::file::{FileLocation, TreeFile, TreeName};
 use super::hard_links::SeenFiles;
 use super::schedule::{Progress, map_files};
@@ -24,12 +25,23 @@ pub struct Tree {
     pub others: Vec<(TreeName, Metadata)>,
     /// Whether something below one of the roots could not be read.
     pub has_gaps: bool,
+    exclusions: Vec<ExcludePattern>,
 }
 
 impl Tree {
     /// Walks each of `paths`, and tells `note` what cannot be read. It fails only if none of them can.
-    pub fn collect(paths: &[PathBuf], mut note: impl FnMut(anyhow::Error)) -> Result<Self> {
-        let (mut tree, mut seen, links) = (Self::default(), SeenFiles::default(), Arc::default());
+    pub fn collect(paths: &[PathBuf], note: impl FnMut(anyhow::Error)) -> Result<Self> {
+        Self::collect_excluding(paths, &[], note)
+    }
+
+    /// As [`Self::collect`], but marks the files that `exclusions` match.
+    pub fn collect_excluding(
+        paths: &[PathBuf],
+        exclusions: &[ExcludePattern],
+        mut note: impl FnMut(anyhow::Error),
+    ) -> Result<Self> {
+        let mut tree = Self { exclusions: exclusions.to_vec(), ..Self::default() };
+        let (mut seen, links) = (SeenFiles::default(), Arc::default());
         let walked = Arc::<OnceLock<_>>::default();
         // For each of the paths, this has the member of a wheel that it names, if it names one.
         let mut named_members = Vec::new();
@@ -37,7 +49,8 @@ impl Tree {
             let (path, inside) = split_at_wheel(path).map_or((&**path, None), |(wheel, inside)| (wheel, Some(inside)));
             tree.roots.push(path.to_owned());
             named_members.push(inside);
-            for (position, found) in walk(path).enumerate() {
+            let mut is_in_excluded_directory = false;
+            for (position, found) in walk_without(path, &[]).enumerate() {
                 let (path, metadata) = match found {
                     Ok(found) => found,
                     Err(error) if root + 1 == paths.len() && tree.files.is_empty() && tree.others.is_empty() => {
@@ -45,19 +58,25 @@ impl Tree {
                     }
                     Err(error) => {
                         tree.has_gaps |= position > 0;
-                        note(error);
+                        if !is_in_excluded_directory {
+                            note(error);
+                        }
                         continue;
                     }
                 };
                 let name = TreeName { path, root, is_root: position == 0 };
+                let is_excluded = tree.is_excluded(&name);
+                is_in_excluded_directory = is_excluded && metadata.is_dir();
                 if metadata.is_dir() || !(metadata.is_file() || name.is_root) {
                     tree.others.push((name, metadata));
                 } else if let Some(index) = seen.earlier(&metadata, tree.files.len()) {
                     tree.files[index].names.push(name);
+                    tree.files[index].is_excluded |= is_excluded;
                 } else {
                     tree.files.push(TreeFile {
                         names: vec![name],
                         metadata,
+                        is_excluded,
                         links: Arc::clone(&links),
                         walked: Arc::clone(&walked),
                         storage: FileLocation::Disk,
@@ -72,7 +91,8 @@ impl Tree {
 
     /// Replaces each wheel among the files with its chosen members.
     fn open_wheels(&mut self, named_members: &[Option<&Path>], mut note: impl FnMut(anyhow::Error)) {
-        self.files.retain_mut(|file| Wheel::open(file).map(|wheel| self.wheels.push(wheel)).is_none());
+        self.files
+            .retain_mut(|file| file.is_excluded || Wheel::open(file).map(|wheel| self.wheels.push(wheel)).is_none());
         for wheel in &mut self.wheels {
             wheel.is_wholly_chosen = wheel.file.names.iter().any(|name| named_members[name.root].is_none());
             for name in wheel.file.names.clone() {
@@ -81,6 +101,9 @@ impl Tree {
                     missing.at(&name.path.join(inside)).unwrap_or_else(&mut note);
                 }
             }
+            for member in &mut wheel.members {
+                member.is_excluded = is_excluded(&self.exclusions, wheel.file.path(), member.path());
+            }
             let chosen = wheel.members.iter().enumerate().filter(|&(index, _)| wheel.is_chosen(index));
             self.files.extend(chosen.map(|(_, member)| member.clone()));
         }
@@ -88,6 +111,10 @@ impl Tree {
 
     pub fn files_on_disk(&self) -> &[TreeFile] {
         &self.files[..self.files.partition_point(|file| !file.is_in_wheel())]
+    }
+
+    pub fn is_excluded(&self, name: &TreeName) -> bool {
+        is_excluded(&self.exclusions, &self.roots[name.root], &name.path)
     }
 
     /// Every name that the walk found, without the members of wheels.
@@ -123,15 +150,19 @@ impl Tree {
     }
 }
 
-/// Lists `root` and then all that lies below it, depth first and sorted by name.
+/// Lists `root` and then all below it that is not excluded, depth first and sorted by name.
 /// A root that is a symbolic link is followed, and links below it are not.
-pub fn walk(root: &Path) -> impl Iterator<Item = Result<(PathBuf, Metadata)>> {
-    WalkDir::new(root).sort_by_file_name().into_iter().map(move |entry| {
-        let entry = entry.or_else(|error| {
-            let path = error.path().unwrap_or(root).to_owned();
-            Err(error.into_io_error().unwrap_or_else(|| std::io::Error::other("a loop of directories"))).at(&path)
-        })?;
-        let metadata = if entry.depth() == 0 { files::metadata(root) } else { files::symlink_metadata(entry.path()) };
-        metadata.at(entry.path()).map(|metadata| (entry.into_path(), metadata))
-    })
+pub fn walk_without(root: &Path, exclusions: &[ExcludePattern]) -> impl Iterator<Item = Result<(PathBuf, Metadata)>> {
+    let entries = WalkDir::new(root).sort_by_file_name().into_iter();
+    entries.filter_entry(move |entry| entry.depth() == 0 || !is_excluded(exclusions, root, entry.path())).map(
+        move |entry| {
+            let entry = entry.or_else(|error| {
+                let path = error.path().unwrap_or(root).to_owned();
+                Err(error.into_io_error().unwrap_or_else(|| std::io::Error::other("a loop of directories"))).at(&path)
+            })?;
+            let metadata =
+                if entry.depth() == 0 { files::metadata(root) } else { files::symlink_metadata(entry.path()) };
+            metadata.at(entry.path()).map(|metadata| (entry.into_path(), metadata))
+        },
+    )
 }

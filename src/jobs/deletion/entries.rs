@@ -78,11 +78,12 @@ impl<'a> Entries<'a> {
         let others = tree.directories().map(|name| (name, EntryKind::Directory));
         let mut roots = Vec::new();
         for (name, kind) in files.chain(others).chain(tree.links().map(|name| (name, EntryKind::Link))) {
+            let is_selected = !tree.is_excluded(name) && !matches!(kind, EntryKind::File(file, _) if file.is_excluded);
             if name.is_root && links[name.root] {
                 let real = paths.of(&name.path)?;
                 roots.push((real.clone(), false));
                 // With a slash at its end, the path names the link's target.
-                add(real, EntryKind::Link, Some(name).filter(|name| name.path.is_symlink()));
+                add(real, EntryKind::Link, Some(name).filter(|name| is_selected && name.path.is_symlink()));
                 continue;
             }
             let is_root_directory = name.is_root && matches!(kind, EntryKind::Directory);
@@ -92,14 +93,14 @@ impl<'a> Entries<'a> {
                 paths.of(&name.path)?
             };
             roots.extend(name.is_root.then(|| (real.clone(), is_root_directory)));
-            add(real, kind, Some(name).filter(|_| !opaque[name.root]));
+            add(real, kind, Some(name).filter(|_| is_selected && !opaque[name.root]));
         }
 
         let chosen: HashMap<_, _> = tree.files.iter().zip(summaries).map(|(file, code)| (file.path(), code)).collect();
         for wheel in &tree.wheels {
             let real = files::canonicalize(wheel.file.path()).at(wheel.file.path())?;
             for (member, header) in wheel.members.iter().zip(&wheel.zip.directory.members) {
-                let summary = chosen.get(member.path());
+                let summary = chosen.get(member.path()).filter(|_| !member.is_excluded);
                 if !header.is_directory() {
                     let kind = EntryKind::File(member, summary.and_then(|summary| summary.as_ref()));
                     add(real.join(&header.name), kind, summary.map(|_| &member.names[0]));

@@ -15,7 +15,7 @@ use crate::base::memory;
 use crate::formats::container;
 use crate::io::{AtPath, FileStamp, Input, Output, quoted};
 use crate::sys::files::{self, Metadata};
-use crate::tree::TreeFile;
+use crate::tree::{ExcludePattern, TreeFile};
 
 pub struct PackOptions {
     pub effort: CodecEffort,
@@ -23,6 +23,7 @@ pub struct PackOptions {
     pub expand: bool,
     /// Later times are recorded as this one.
     pub latest_time: Option<Timestamp>,
+    pub exclusions: Vec<ExcludePattern>,
 }
 
 /// A tree that has been listed but not yet read.
@@ -56,7 +57,8 @@ pub struct CompressedCounts {
 impl<'a> Packing<'a> {
     /// `archive` may be `-`.
     pub fn new(root: &'a Path, archive: &'a Path, options: PackOptions) -> Result<Self> {
-        let (members, stamps) = members::list(root, metadata_of_archive(archive).ok().as_ref(), options.latest_time)?;
+        let (members, stamps) =
+            members::list(root, metadata_of_archive(archive).ok().as_ref(), options.latest_time, &options.exclusions)?;
         Ok(Self { root, archive, options, members, stamps })
     }
 

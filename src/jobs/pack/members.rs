@@ -8,7 +8,7 @@ use anyhow::{Result, bail, ensure};
 use crate::archive::{Member, MemberKind, Timestamp};
 use crate::io::{AtPath, FileStamp, quoted};
 use crate::sys::files::{self, Metadata, identity};
-use crate::tree::{SeenFiles, walk};
+use crate::tree::{ExcludePattern, SeenFiles, walk_without};
 
 /// Returns the members, and a stamp for each that will show a later change.
 /// It leaves out the file `archive`, which may lie in the tree, and records no time later than `latest`.
@@ -16,11 +16,12 @@ pub fn list(
     root: &Path,
     archive: Option<&Metadata>,
     latest: Option<Timestamp>,
+    exclusions: &[ExcludePattern],
 ) -> Result<(Vec<Member>, Vec<FileStamp>)> {
     ensure!(fs::metadata(root).at(root)?.is_dir(), "{}: not a directory", quoted(root));
     let archive = archive.filter(|archive| archive.is_file()).map(identity);
     let (mut members, mut stamps, mut first_names) = (Vec::new(), Vec::new(), SeenFiles::default());
-    for found in walk(root) {
+    for found in walk_without(root, exclusions) {
         let (path, metadata) = found?;
         if Some(identity(&metadata)) == archive {
             continue;

@@ -14,7 +14,7 @@ use crate::tree::{Tree, TreeFile, TreeName};
 
 /// Returns the GPUs that catalogues are named for.
 pub fn gpus_named(tree: &Tree) -> Vec<Gpu> {
-    let files = tree.files.iter().flat_map(|file| &file.names);
+    let files = tree.files.iter().filter(|file| !file.is_excluded).flat_map(|file| &file.names);
     let names = files.chain(tree.links()).map(|name| file_name(&name.path));
     names.filter(|name| is_catalogue(name)).filter_map(gpu_of_file).collect()
 }
