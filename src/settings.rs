@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::formats::runtime::Release;
 
@@ -28,9 +28,9 @@ pub enum Role {
     Linker,
 }
 
-/// The real tool that our caller meant to run. We know it when the preloaded library or `divert` put us in its place.
+/// The real tool that our caller asked to run. We know it when the preloaded library or `divert` put us in its place.
 #[derive(Clone, Debug)]
-pub struct MeantTool {
+pub struct InterceptedTool {
     pub role: Role,
     pub path: PathBuf,
     /// The caller's `argv[0]`. Tools put it in their messages, and lld chooses its flavor by it.
@@ -52,7 +52,7 @@ pub struct Settings {
     pub host_compress: bool,
     /// The directory of the `fatlink run` that this process is part of.
     pub run_directory: Option<PathBuf>,
-    pub meant: Option<MeantTool>,
+    pub intercepted: Option<InterceptedTool>,
     /// A message for each variable with an invalid value. Help and `doctor` work in spite of these.
     pub errors: Vec<String>,
 }
@@ -71,7 +71,7 @@ impl Default for Settings {
             oneapi: None,
             host_compress: true,
             run_directory: None,
-            meant: None,
+            intercepted: None,
             errors: Vec::new(),
         }
     }
@@ -117,12 +117,12 @@ pub const VARIABLES: &[Variable] = &[
     },
     Variable {
         name: "FATLINK_SMALLEST",
-        help: "1: spend time for size. Device links and compress also drop local symbols",
+        help: "1: use the highest compression level (slow). Device links and compress also drop local symbols",
         apply: |settings, value| switch(value).map(|on| settings.smallest = on),
     },
     Variable {
         name: "FATLINK_ROCM",
-        help: "The oldest ROCm release that must load the output, where a file cannot tell",
+        help: "The oldest ROCm release that must load the output, for files that do not show it",
         apply: |settings, value| release(value).map(|release| settings.rocm = release),
     },
     Variable {
@@ -132,23 +132,30 @@ pub const VARIABLES: &[Variable] = &[
     },
     Variable {
         name: "FATLINK_HOST_COMPRESS",
-        help: "0: leave a host link's bundles plain",
+        help: "0: do not compress the output of a host link",
         apply: |settings, value| switch(value).map(|on| settings.host_compress = on),
     },
 ];
 
 impl Settings {
-    /// An empty variable counts as unset. So does an invalid one, which [`Settings::ensure_valid`] then reports.
-    pub fn from_env() -> Self {
+    /// Applies the settings that are stored in the program, and then the environment. An empty variable counts as
+    /// unset. So does an invalid one, which [`Settings::ensure_valid`] then reports.
+    pub fn resolve(stored: impl IntoIterator<Item = (String, String)>) -> Self {
         let mut settings = Self { run_directory: std::env::var_os(RUN_DIR).map(PathBuf::from), ..Self::default() };
-        for variable in VARIABLES {
-            if let Some(value) = std::env::var_os(variable.name).filter(|value| !value.is_empty())
-                && let Err(error) = (variable.apply)(&mut settings, &value)
-            {
-                settings.errors.push(format!("{}={}: {error:#}", variable.name, value.display()));
+        let stored = stored.into_iter().map(|(name, value)| (name, OsString::from(value)));
+        let from_env =
+            VARIABLES.iter().filter_map(|variable| Some((variable.name.to_owned(), std::env::var_os(variable.name)?)));
+        for (name, value) in stored.chain(from_env).filter(|(_, value)| !value.is_empty()) {
+            if let Err(error) = settings.set(&name, &value) {
+                settings.errors.push(format!("{name}={}: {error:#}", value.display()));
             }
         }
         settings
+    }
+
+    pub fn set(&mut self, name: &str, value: &OsStr) -> Result<()> {
+        let variable = VARIABLES.iter().find(|variable| variable.name == name);
+        (variable.context("no such setting; `fatlink --help` lists them")?.apply)(self, value)
     }
 
     pub fn ensure_valid(&self) -> Result<()> {

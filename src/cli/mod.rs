@@ -27,7 +27,8 @@ use self::invocation::Invocation;
 use crate::io::signals;
 use crate::settings::{Role, Settings};
 use crate::toolchain::process::end_like;
-use crate::toolchain::{self, BUNDLER, Caller, WantedTool, preload};
+use crate::toolchain::stored::StoredData;
+use crate::toolchain::{self, BUNDLER, Caller, WantedTool, divert, preload};
 
 /// Runs the program on this process's arguments and environment.
 pub fn main() -> ExitCode {
@@ -53,11 +54,14 @@ pub fn main() -> ExitCode {
 
 fn run(invocation: &mut Invocation) -> Result<ExitCode> {
     crate::sys::files::ensure_no_unseen_chroot()?;
-    let intercepted = preload::take_meant_tool();
-    let intercepted_role = intercepted.as_ref().map(|meant| meant.role);
-    let settings = Settings { meant: toolchain::real_meant_tool(intercepted), ..Settings::from_env() };
+    let intercepted = preload::take_intercepted_tool();
+    let intercepted_role = intercepted.as_ref().map(|tool| tool.role);
+    // A diverted tool keeps its stored settings when `run` has started us in its place.
+    let of_diverted_tool = intercepted.as_ref().and_then(|tool| divert::settings_behind(&tool.path));
+    let stored = of_diverted_tool.into_iter().flatten().chain(StoredData::of_this_program().settings);
+    let settings = Settings { intercepted: toolchain::real_intercepted_tool(intercepted), ..Settings::resolve(stored) };
     crate::io::machine::lend(settings.threads);
-    let role = intercepted_role.or(settings.meant.as_ref().map(|meant| meant.role));
+    let role = intercepted_role.or(settings.intercepted.as_ref().map(|tool| tool.role));
     if intercepted_role.is_none() && role == Some(Role::Linker) && invocation.asks_for_another_flavor_of_lld() {
         let real = Settings { ld: None, ..settings };
         return WantedTool::device_linker(&real).find(&Caller::default())?.exec(&invocation.args).map(end_like);

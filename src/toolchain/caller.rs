@@ -2,6 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::{env, fs};
 
 use object::elf;
@@ -9,8 +10,9 @@ use object::elf;
 use super::link_line::LinkLine;
 use super::{response_files, sniff};
 use crate::formats::response_file::Quoting;
+use crate::io::ScratchDir;
 use crate::sys::conventions::program_name;
-use crate::sys::process::{parent_command_line, parent_program};
+use crate::sys::process::{parent_command_line, parent_program, set_program_name};
 use crate::sys::text::{from_bytes, path_from_bytes, to_bytes};
 
 /// What the parent process says about the toolchain in use. Empty when the parent is no compiler driver.
@@ -51,8 +53,7 @@ impl Caller {
     }
 
     fn clang(program: &Path, command_line: &[u8]) -> Self {
-        let words: Vec<OsString> =
-            command_line.split(|&byte| byte == 0).map(|word| from_bytes(word).into_owned()).collect();
+        let words = split_command_line(command_line);
         let called_as = Path::new(&words[0]);
         let mut caller = Self {
             home: program.parent().map(Path::to_path_buf),
@@ -91,13 +92,39 @@ impl Caller {
     }
 }
 
+/// If clang started us through `--ld-path`, asks it which linker it would have started without that option. Only clang
+/// knows its built-in defaults, such as ROCm's choice of lld.
+pub fn linker_behind_ld_path() -> Option<PathBuf> {
+    let program = parent_program().ok().filter(|program| is_clang(program))?;
+    let command_line = split_command_line(&parent_command_line().ok()?);
+    let (called_as, arguments) = command_line.split_first()?;
+    let mut arguments = expand(arguments);
+    arguments.remove(arguments.iter().rposition(|argument| to_bytes(argument).starts_with(b"--ld-path="))?);
+
+    let scratch = ScratchDir::new().ok()?;
+    let file = scratch.path().join("arguments");
+    fs::write(&file, response_files::join(&arguments)).ok()?;
+    let mut clang = Command::new(program);
+    set_program_name(&mut clang, called_as);
+    let jobs = clang.arg("-###").arg(response_files::argument(&file)).output().ok()?.stderr;
+    let link = jobs.rsplit(|&byte| byte == b'\n').find(|line| line.starts_with(b" \""))?;
+    response_files::split(link, Quoting::Gnu).ok()?.into_iter().next().map(PathBuf::from)
+}
+
+/// Splits arguments that are each ended by a zero byte.
+fn split_command_line(command_line: &[u8]) -> Vec<OsString> {
+    let arguments = command_line.strip_suffix(b"\0").unwrap_or(command_line).split(|&byte| byte == 0);
+    arguments.map(|argument| from_bytes(argument).into_owned()).collect()
+}
+
+/// Expands clang's response files. clang has emptied one that is a pipe, and opening it could wait for ever.
+fn expand(arguments: &[OsString]) -> Vec<OsString> {
+    let readable = arguments.iter().filter(|argument| !response_files::is_pipe(argument));
+    response_files::expand(&Vec::from_iter(readable.cloned())).unwrap_or_default()
+}
+
 /// All of clang's options: those of each `--config` file, then `arguments`, with response files expanded.
 fn all_options(arguments: &[OsString], clang: &Path) -> Vec<OsString> {
-    // clang has emptied a response file that is a pipe, and opening it could wait for ever.
-    let expand = |words: &[OsString]| {
-        response_files::expand(&Vec::from_iter(words.iter().filter(|word| !response_files::is_pipe(word)).cloned()))
-            .unwrap_or_default()
-    };
     let arguments = expand(arguments);
     let joined = arguments.iter().filter_map(|word| to_bytes(word).strip_prefix(b"--config=").map(path_from_bytes));
     let separate =

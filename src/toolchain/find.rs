@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail};
 use super::caller::Caller;
 use super::identity::{is_fatlink, program_file};
 use super::{BUNDLER, LLD, LinkerFamily, ROCM_TOOL_FOLDERS, divert};
-use crate::settings::{MeantTool, Role, Settings};
+use crate::settings::{InterceptedTool, Role, Settings};
 use crate::sys::conventions::{DEFAULT_ROCM, ROCM_VARIABLES, program_name};
 use crate::sys::process::is_program;
 
@@ -31,7 +31,7 @@ pub struct WantedTool<'a> {
     /// The name of the variable that overrides the search.
     variable: &'static str,
     override_path: Option<&'a Path>,
-    meant: Option<&'a MeantTool>,
+    intercepted: Option<&'a InterceptedTool>,
     /// The LLVM release that wrote the link's bitcode. An older lld could not read it.
     pub oldest_release: Option<u32>,
 }
@@ -40,7 +40,7 @@ pub struct WantedTool<'a> {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ToolOrigin {
     Override(&'static str),
-    Meant,
+    Intercepted,
     Toolchain,
     RocmPath,
     Path,
@@ -59,14 +59,14 @@ pub struct RealTool {
 
 impl<'a> WantedTool<'a> {
     pub fn bundler(settings: &'a Settings) -> Self {
-        let (override_path, meant) = (settings.bundler.as_deref(), meant_as(Role::Bundler, settings));
-        Self { name: BUNDLER.as_ref(), variable: "FATLINK_BUNDLER", override_path, meant, oldest_release: None }
+        let (override_path, intercepted) = (settings.bundler.as_deref(), intercepted_as(Role::Bundler, settings));
+        Self { name: BUNDLER.as_ref(), variable: "FATLINK_BUNDLER", override_path, intercepted, oldest_release: None }
     }
 
     /// The linker that goes by `name`, such as `ld.lld`.
     pub fn linker(name: &'a (impl AsRef<OsStr> + ?Sized), settings: &'a Settings) -> Self {
-        let (override_path, meant) = (settings.ld.as_deref(), meant_as(Role::Linker, settings));
-        Self { name: name.as_ref(), variable: "FATLINK_LD", override_path, meant, oldest_release: None }
+        let (override_path, intercepted) = (settings.ld.as_deref(), intercepted_as(Role::Linker, settings));
+        Self { name: name.as_ref(), variable: "FATLINK_LD", override_path, intercepted, oldest_release: None }
     }
 
     /// The lld for device code. `FATLINK_LD` is ignored if its name is that of a linker for host code only.
@@ -80,8 +80,9 @@ impl<'a> WantedTool<'a> {
         if let Some(override_path) = self.override_path {
             return self.overridden(override_path);
         }
-        if let Some(MeantTool { path, called_as, .. }) = self.meant {
-            return Ok(RealTool { path: path.clone(), origin: ToolOrigin::Meant, called_as: called_as.clone() });
+        if let Some(InterceptedTool { path, called_as, .. }) = self.intercepted {
+            let path = divert::real_or_identical(path)?;
+            return Ok(RealTool { path, origin: ToolOrigin::Intercepted, called_as: called_as.clone() });
         }
         let mut too_old = None;
         for tool in self.candidates(caller) {
@@ -150,8 +151,7 @@ impl<'a> WantedTool<'a> {
 impl RealTool {
     /// The first line of `--version`.
     pub fn banner(&self) -> Option<String> {
-        let (variable, chain) = self.loop_guard();
-        let asked = duct::cmd(&self.path, ["--version"]).env(variable, chain).stdin_null().stderr_null();
+        let asked = self.expression(&["--version"]).stderr_null();
         Some(asked.read().ok()?.lines().next()?.to_owned())
     }
 
@@ -175,7 +175,7 @@ impl fmt::Display for ToolOrigin {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Override(variable) => write!(out, "named by {variable}"),
-            Self::Meant => out.write_str("named by the caller"),
+            Self::Intercepted => out.write_str("named by the caller"),
             Self::Toolchain => out.write_str("in the compiler's own search path"),
             Self::RocmPath => write!(out, "under {}", ROCM_VARIABLES.join(" or ")),
             Self::Path => out.write_str("on PATH"),
@@ -201,8 +201,8 @@ fn real_tools_among(origin: ToolOrigin, paths: impl Iterator<Item = PathBuf>) ->
     programs.map(move |path| RealTool { path, origin, called_as: None })
 }
 
-fn meant_as(role: Role, settings: &Settings) -> Option<&MeantTool> {
-    settings.meant.as_ref().filter(|meant| meant.role == role)
+fn intercepted_as(role: Role, settings: &Settings) -> Option<&InterceptedTool> {
+    settings.intercepted.as_ref().filter(|tool| tool.role == role)
 }
 
 /// Debian's `NAME-22`, `NAME-19` and so on, newest first. Listing `/usr/bin` would add a fifth to a small link.
@@ -222,8 +222,8 @@ fn is_real(path: &Path) -> bool {
 }
 
 /// The real tool in whose place this process was started, if the preloaded library or `divert` says which that is.
-pub fn real_meant_tool(intercepted: Option<MeantTool>) -> Option<MeantTool> {
-    let Some(meant) = intercepted else { return divert::kept_beside_us() };
-    // What the caller meant may itself be fatlink: a diverted tool, or the link of a shim.
-    Some(MeantTool { path: divert::real_behind(meant.path), ..meant }).filter(|meant| !is_fatlink(&meant.path))
+pub fn real_intercepted_tool(intercepted: Option<InterceptedTool>) -> Option<InterceptedTool> {
+    let Some(tool) = intercepted else { return divert::kept_beside_us() };
+    // The file that the caller named may itself be fatlink: a diverted tool, or the link of a shim.
+    Some(InterceptedTool { path: divert::real_behind(tool.path), ..tool }).filter(|tool| !is_fatlink(&tool.path))
 }

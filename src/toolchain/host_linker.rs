@@ -1,9 +1,11 @@
 //! Choosing the real linker for a host link, or for a question such as `--version`.
 
 use std::ffi::OsString;
+use std::path;
 
+use super::identity::is_fatlink;
 use super::link_line::LinkLine;
-use super::{Caller, HOST_LINKERS, LLD, WantedTool, sniff};
+use super::{Caller, HOST_LINKERS, LLD, WantedTool, caller, sniff};
 use crate::settings::Settings;
 
 /// The linker to look for, and the compiler driver whose search to follow.
@@ -16,10 +18,15 @@ pub struct HostLinker {
 impl HostLinker {
     /// The linker whose name we were called by, or else the one that the line was written for.
     pub fn choose(called_as: &str, line: &LinkLine, settings: &Settings) -> Self {
-        if settings.meant.is_some() {
+        if settings.intercepted.is_some() {
             return Self { name: called_as.into(), oldest_release: None, caller: Caller::default() };
         }
         let caller = Caller::of_host_link(line);
+        let clangs_choice = (!names_a_linker(called_as)).then(caller::linker_behind_ld_path).flatten();
+        if let Some(path) = clangs_choice.filter(|path| path.is_file() && !is_fatlink(path)) {
+            // An absolute path stays as it is when it is joined to the directories of the search.
+            return Self { name: path::absolute(&path).unwrap_or(path).into(), oldest_release: None, caller };
+        }
         // We match an lld to the line's bitcode, unless a driver has chosen the linker or a plugin will read the
         // bitcode.
         let must_match_bitcode = may_be_lld(called_as) && !caller.is_driver && !line.has(&["plugin"]);

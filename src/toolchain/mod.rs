@@ -1,6 +1,7 @@
 //! Finding, running and batching the real tools, and the ways of putting fatlink in their place.
 
 pub mod batch;
+pub mod bazel;
 mod caller;
 pub mod device_link;
 pub mod divert;
@@ -15,9 +16,10 @@ pub mod response_files;
 pub mod revised_line;
 pub mod shim;
 pub mod sniff;
+pub mod stored;
 
 pub use caller::Caller;
-pub use find::{RealTool, WantedTool, real_meant_tool};
+pub use find::{RealTool, WantedTool, real_intercepted_tool};
 pub use linker_options::LinkerFamily;
 
 pub const BUNDLER: &str = "clang-offload-bundler";

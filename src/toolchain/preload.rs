@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::identity;
 use crate::io::{AtPath, Output, quoted};
-use crate::settings::{MeantTool, RUN_DIR, Role, VARIABLES};
+use crate::settings::{InterceptedTool, RUN_DIR, Role, VARIABLES};
 use crate::sys::preload::{self, LIBRARY};
 use crate::sys::text::{path_from_bytes, to_bytes};
 
@@ -97,14 +97,14 @@ impl Preload {
 }
 
 /// The tool in whose place the library started us. Call this before there are threads.
-pub fn take_meant_tool() -> Option<MeantTool> {
+pub fn take_intercepted_tool() -> Option<InterceptedTool> {
     let (variable, role, path) =
         INTERCEPTED_TOOL_VARIABLES.into_iter().find_map(|(name, role)| Some((name, role, env::var_os(name)?)))?;
     // SAFETY: no other thread exists yet. The variable is removed, since our own children must not see it.
     unsafe { env::remove_var(variable) };
     // Without a slash, the path would be looked up on PATH.
     let path = if to_bytes(&path).contains(&b'/') { path.into() } else { Path::new(".").join(path) };
-    Some(MeantTool { role, path, called_as: env::args_os().next() })
+    Some(InterceptedTool { role, path, called_as: env::args_os().next() })
 }
 
 /// The programs below which a run may have missed calls, in order of their paths and without repeats.

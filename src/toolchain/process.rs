@@ -51,22 +51,21 @@ impl RealTool {
     /// Runs the tool and keeps what it prints, both streams in `stdout`. Several may run at once, so no signal is
     /// relayed.
     pub(super) fn capture(&self, arguments: &[impl AsRef<OsStr>]) -> Result<process::Output> {
+        let captured = self.expression(arguments).stderr_to_stdout().stdout_capture().unchecked();
+        captured.run().with_context(|| self.cannot_run())
+    }
+
+    /// The tool with no standard input, for a caller that reads its output.
+    pub(super) fn expression(&self, arguments: &[impl AsRef<OsStr>]) -> duct::Expression {
         let ((variable, chain), called_as) = (self.loop_guard(), self.called_as.clone());
-        duct::cmd(&self.path, arguments.iter().map(AsRef::as_ref))
-            .env(variable, chain)
-            .stdin_null()
-            .stderr_to_stdout()
-            .stdout_capture()
-            .unchecked()
-            .before_spawn(move |command| {
-                if let Some(name) = &called_as {
-                    set_program_name(command, name);
-                }
-                tie_to_this_process(command);
-                Ok(())
-            })
-            .run()
-            .with_context(|| self.cannot_run())
+        let tool = duct::cmd(&self.path, arguments.iter().map(AsRef::as_ref)).env(variable, chain).stdin_null();
+        tool.before_spawn(move |command| {
+            if let Some(name) = &called_as {
+                set_program_name(command, name);
+            }
+            tie_to_this_process(command);
+            Ok(())
+        })
     }
 
     fn command(&self, arguments: &[impl AsRef<OsStr>]) -> Command {

@@ -9,13 +9,13 @@ use serde_json::{Map, Value, json};
 
 use crate::cli::report::{Failures, Summary};
 use crate::settings::{Settings, VARIABLES};
-use crate::toolchain::divert::{DiversionState, ToolNames};
+use crate::toolchain::divert::{self, DiversionState, ToolNames};
 use crate::toolchain::preload::Preload;
 use crate::toolchain::{BUNDLER, Caller, HOST_LINKERS, RealTool, WantedTool, identity, shim};
 
 pub fn run(settings: &Settings, failures: &mut Failures) -> Result<Summary> {
     let (version, own_path) = (env!("CARGO_PKG_VERSION"), identity::own_path()?);
-    let (mut text, mut variables, mut rows) = (String::new(), Map::new(), Vec::new());
+    let (mut text, mut variables, mut entries) = (String::new(), Map::new(), Vec::new());
     let out = &mut text;
     writeln!(out, "fatlink {version} at {}", own_path.display())?;
     for variable in VARIABLES {
@@ -26,7 +26,7 @@ pub fn run(settings: &Settings, failures: &mut Failures) -> Result<Summary> {
     }
     settings.errors.iter().for_each(|error| failures.add(anyhow!("{error}")));
     if let Some(directory) = &settings.run_directory {
-        writeln!(out, "Calls are taken where they are made, by way of {}", directory.display())?;
+        writeln!(out, "The preloaded library intercepts calls, and logs them in {}", directory.display())?;
     }
     for variable in ["COMPILER_PATH", "PATH"] {
         match shim::first_in(variable) {
@@ -42,7 +42,7 @@ pub fn run(settings: &Settings, failures: &mut Failures) -> Result<Summary> {
     tools.extend(HOST_LINKERS.iter().map(|name| (WantedTool::linker(name, settings), "host links that ask for it")));
     for (wanted, purpose) in tools {
         writeln!(out, "\n{}, for {purpose}", wanted.name.display())?;
-        let mut row = match wanted.find(&Caller::default()) {
+        let mut entry = match wanted.find(&Caller::default()) {
             Ok(tool) => describe(out, &wanted, &tool)?,
             Err(error) => {
                 let missing = format!("{error:#}");
@@ -53,13 +53,13 @@ pub fn run(settings: &Settings, failures: &mut Failures) -> Result<Summary> {
                 json!({"missing": missing})
             }
         };
-        row["name"] = wanted.name.to_string_lossy().into();
-        rows.push(row);
+        entry["name"] = wanted.name.to_string_lossy().into();
+        entries.push(entry);
     }
     writeln!(out, "\nA call from clang or gcc goes to the {BUNDLER} or linker of that compiler first.")?;
     let ways = if Preload::IS_POSSIBLE { "`fatlink run` and `fatlink divert`" } else { "`fatlink divert`" };
-    writeln!(out, "Under {ways}, each call goes to the very file that its caller meant.")?;
-    let json = json!({"version": version, "path": own_path.to_string_lossy(), "settings": variables, "tools": rows});
+    writeln!(out, "Under {ways}, each call is forwarded to the file that its caller named.")?;
+    let json = json!({"version": version, "path": own_path.to_string_lossy(), "settings": variables, "tools": entries});
     Ok(Summary { text, json })
 }
 
@@ -79,8 +79,12 @@ fn describe(out: &mut impl Write, wanted: &WantedTool, chosen: &RealTool) -> Res
 fn describe_diversion(out: &mut impl Write, tool: &RealTool) -> fmt::Result {
     let Some(names) = ToolNames::behind(&tool.path) else { return Ok(()) };
     match names.state() {
-        Ok(DiversionState::Diverted) => writeln!(out, "        diverted: {} is fatlink", names.tool.display()),
-        Ok(DiversionState::Upgraded) => {
+        Ok(DiversionState::Diverted) => writeln!(out, "        diverted: {} is fatlink", names.tool.display())
+            .and_then(|()| {
+                let stored = divert::settings_behind(&names.tool).unwrap_or_default();
+                stored.iter().try_for_each(|(name, value)| writeln!(out, "        stored: {name}={value}"))
+            }),
+        Ok(DiversionState::Replaced) => {
             writeln!(out, "        was diverted and has been replaced; run `fatlink divert` again")
         }
         _ => Ok(()),

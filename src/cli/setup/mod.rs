@@ -2,6 +2,7 @@
 
 mod code_objects;
 mod doctor;
+mod install;
 mod report;
 mod run;
 mod run_directory;
@@ -13,14 +14,11 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use serde_json::json;
 
 use super::log::RUN_LOG;
-use super::report::{ReportStyle, Summary};
-use crate::io::quoted;
+use super::report::ReportStyle;
 use crate::settings::{RUN_DIR, Settings};
 use crate::sys::conventions::shell_assignment;
-use crate::toolchain::divert::{self, DiversionState};
 use crate::toolchain::preload::Preload;
 use crate::toolchain::shim::{self, Assignment, Shim};
 
@@ -43,17 +41,10 @@ pub enum SetupCommand {
         #[arg(value_name = "DIR")]
         directory: PathBuf,
     },
-    /// Put fatlink in place of the bundler and ld.lld in a toolchain's directory, and keep the real ones beside it
-    Divert {
-        /// The directory that holds them, such as /opt/rocm/llvm/bin
-        #[arg(value_name = "DIR")]
-        directory: PathBuf,
-        /// Give the real tools their names back
-        #[arg(long)]
-        undo: bool,
-        #[command(flatten)]
-        style: ReportStyle,
-    },
+    /// Put fatlink in place of the bundler and the linkers in a directory, and keep the real ones beside it
+    Divert(install::DivertCommand),
+    /// Put fatlink into a Bazel workspace, for sandboxed builds and remote execution
+    Bazel(install::BazelCommand),
     /// Show which real tools calls would be forwarded to, and why
     Doctor {
         #[command(flatten)]
@@ -66,7 +57,8 @@ impl SetupCommand {
         match self {
             Self::Run { shim, style, command } => run::run(&command, shim.as_deref(), style, settings),
             Self::Shim { directory } => print_shim(&directory, settings),
-            Self::Divert { directory, undo, style } => style.report(|_| divert(&directory, undo)),
+            Self::Divert(command) => command.run(),
+            Self::Bazel(command) => command.run(),
             Self::Doctor { style } => style.report(|failures| doctor::run(settings, failures)),
         }
     }
@@ -105,23 +97,4 @@ fn print_shim(directory: &Path, settings: &Settings) -> Result<ExitCode> {
     }
     io::stdout().write_all(&lines)?;
     Ok(ExitCode::SUCCESS)
-}
-
-fn divert(directory: &Path, undo: bool) -> Result<Summary> {
-    let (mut text, mut rows) = (String::new(), Vec::new());
-    for (names, found) in if undo { divert::undo(directory) } else { divert::divert(directory) }? {
-        let outcome = match (found, undo) {
-            (DiversionState::Absent, _) => "is not installed".to_owned(),
-            (DiversionState::LeadsToFatlink, _) => {
-                "leads to fatlink, with no real tool beside it, and was left alone".to_owned()
-            }
-            (_, false) => format!("is fatlink; the real tool is {}", quoted(&names.kept)),
-            (DiversionState::Real, true) => "was not diverted".to_owned(),
-            (DiversionState::Diverted, true) => "is the real tool again".to_owned(),
-            (DiversionState::Upgraded, true) => "had been replaced, and stays; the older tool was removed".to_owned(),
-        };
-        text += &format!("{} {outcome}\n", quoted(&names.tool));
-        rows.push(json!({"tool": names.tool.to_string_lossy(), "outcome": outcome}));
-    }
-    Ok(Summary { text, json: json!({"tools": rows}) })
 }

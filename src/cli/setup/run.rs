@@ -21,7 +21,7 @@ use crate::toolchain::process::{end_like, run_relaying_signals};
 use crate::toolchain::shim::{self, Assignment, Shim};
 
 const BAZEL_ADVICE: &str = "Bazel ran without fatlink, since it would cache fatlink's outputs under the keys of a stock \
-    build. To use fatlink with Bazel, follow the Bazel section of docs/cmake-and-ci.md";
+    build. Run `fatlink bazel` in the workspace instead";
 
 pub fn run(
     command: &[OsString],
