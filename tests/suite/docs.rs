@@ -11,6 +11,11 @@ use crate::support::{FATLINK, Run, Scratch, example, llvm, project};
 /// CI runs these itself, through `scripts/test-install` and the test of the demo, or they take half an hour.
 const RUN_ELSEWHERE: [&str; 5] = ["cargo install", "scripts/demo", "scripts/test", "scripts/package", "scripts/bench"];
 
+/// With this variable set, a test of generated text first writes that text.
+fn updates_docs() -> bool {
+    std::env::var_os("FATLINK_UPDATE_DOCS").is_some()
+}
+
 fn pages() -> Vec<(PathBuf, String)> {
     let paths = project("docs").read_dir().unwrap().map(|entry| entry.unwrap().path()).chain([project("README.md")]);
     let pages = paths.filter(|path| path.extension().unwrap() == "md");
@@ -115,8 +120,11 @@ fn manual_pages_and_completions_are_installed() {
 fn the_wheels_manual_pages_are_those_of_the_program() {
     let scratch = Scratch::new();
     scratch.fatlink("manuals prefix").succeeds();
-    // On a difference, run `fatlink manuals DIR` and copy the pages from there.
-    scratch.command("diff").arg("-r").arg(project("packaging/data/data/share/man")).arg("prefix/share/man").succeeds();
+    let committed = project("packaging/data/data/share/man");
+    if updates_docs() {
+        scratch.command("cp").words("-r prefix/share/man/.").arg(&committed).succeeds();
+    }
+    scratch.command("diff").arg("-r").arg(committed).arg("prefix/share/man").succeeds();
 }
 
 #[test]
