@@ -6,6 +6,7 @@
 #[cfg(feature = "cli")]
 pub mod arena;
 pub mod memory;
+pub mod progress;
 mod release;
 mod sink;
 mod source;

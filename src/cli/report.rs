@@ -82,7 +82,9 @@ impl ReportStyle {
     fn bar_from(self, template: &str, total: u64, doing: &'static str) -> ProgressBar {
         let bar = if self.quiet { ProgressBar::hidden() } else { ProgressBar::new(total) };
         let style = ProgressStyle::with_template(template).expect("the templates above are valid");
-        bar.with_style(style).with_message(doing).with_finish(ProgressFinish::AndClear)
+        let bar = bar.with_style(style).with_message(doing).with_finish(ProgressFinish::AndClear);
+        bar.tick();
+        bar
     }
 }
 

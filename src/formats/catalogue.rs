@@ -11,6 +11,7 @@ use std::io::Read;
 use anyhow::{Context, Result, ensure};
 use flate2::bufread::ZlibDecoder;
 
+use super::compressed::limits;
 use super::msgpack::{self, Token};
 
 /// All of hipBLASLt's catalogues for one GPU come to about half of this.
@@ -23,16 +24,17 @@ pub const ZSTD_MAGIC: [u8; 4] = zstd::zstd_safe::MAGICNUMBER.to_le_bytes();
 ///
 /// The kind is told by content, since a link or a copy may have any name.
 pub fn content(file: &[u8]) -> Result<Cow<'_, [u8]>> {
-    let decoder: Box<dyn Read> = if file.starts_with(&ZSTD_MAGIC) {
+    let mut decoder: Box<dyn Read> = if file.starts_with(&ZSTD_MAGIC) {
+        limits::ensure_zstd_within(file, MAX_DECOMPRESSED_SIZE)?;
         Box::new(zstd::Decoder::with_buffer(file)?)
     } else if is_zlib(file) {
+        limits::ensure_zlib_within(file, MAX_DECOMPRESSED_SIZE)?;
         Box::new(ZlibDecoder::new(file))
     } else {
         return Ok(Cow::Borrowed(file));
     };
     let mut content = Vec::new();
-    decoder.take(MAX_DECOMPRESSED_SIZE + 1).read_to_end(&mut content).context("cannot decompress it")?;
-    ensure!(content.len() as u64 <= MAX_DECOMPRESSED_SIZE, "it decompresses to over {MAX_DECOMPRESSED_SIZE} bytes");
+    decoder.read_to_end(&mut content).context("cannot decompress it")?;
     Ok(Cow::Owned(content))
 }
 

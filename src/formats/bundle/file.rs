@@ -9,6 +9,7 @@ use super::llvm_order::llvm_order;
 use super::model::{Bundle, Compression, is_bundle};
 use super::{object, text};
 use crate::base::Source;
+use crate::formats::compressed::limits::FileTotal;
 use crate::formats::compressed::{self, Check, CompressedBundle};
 use crate::formats::next_nonzero;
 
@@ -116,11 +117,12 @@ impl<'a> BundleFile<'a> {
 /// Each bundle in `data` with its offset. Only zeros may lie before, between and after them.
 pub fn walk<'a>(data: &'a [u8], parse: fn(&'a [u8]) -> Result<Bundle<'a>>) -> Result<Vec<(usize, Bundle<'a>)>> {
     let mut found = Vec::new();
-    let mut end = 0;
+    let (mut end, mut total) = (0, FileTotal::default());
     // Payloads can hold either magic, so only the recorded sizes tell where the next bundle is.
     while let Some(start) = next_nonzero(data, end) {
         ensure!(is_bundle(&data[start..]), "the bytes at {start:#x} are neither a bundle nor padding");
         let bundle = parse(&data[start..])?;
+        bundle.add_to(&mut total)?;
         end = start + bundle.stored.len();
         found.push((start, bundle));
     }

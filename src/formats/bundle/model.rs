@@ -10,6 +10,7 @@ use zstd::zstd_safe::DCtx;
 use super::binary::EntryTable;
 use super::entry::{Entry, EntryRow, MAGIC};
 use crate::base::{STEP, Source, memory, release};
+use crate::formats::compressed::limits::{self, FileTotal};
 use crate::formats::compressed::{self, Check, CompressedBundle};
 
 /// A runtime decompresses a frame whole, and the largest real ones are a few hundred megabytes.
@@ -59,7 +60,7 @@ impl<'a> Bundle<'a> {
 
     /// As [`Self::frame`], where the size is stated outside the frame.
     pub fn frame_of_size(stored: &'a [u8], id: String, raw_size: u64) -> Result<Self> {
-        ensure!(raw_size <= LARGEST_FRAME, "a compressed image claims over {LARGEST_FRAME} bytes");
+        limits::ensure_at_most("a compressed image", raw_size, LARGEST_FRAME)?;
         let entries = vec![EntryRow { id, offset: 0, size: raw_size }];
         Ok(Self { compression: Compression::Frame, raw_size, ..Self::plain(stored, entries) })
     }
@@ -80,6 +81,11 @@ impl<'a> Bundle<'a> {
         let (stored, raw_size) = (&data[..compressed.header.total_size as usize], compressed.header.raw_size);
         let table = EntryTable::read(compressed.reader()?, raw_size)?;
         Ok(Self { compression: Compression::Bundle(compressed), raw_size, ..Self::plain(stored, table.rows) })
+    }
+
+    /// Counts the bundle against the limits on what its file may decompress to.
+    pub fn add_to(&self, total: &mut FileTotal) -> Result<()> {
+        if self.is_compressed() { total.add(self.stored.len() as u64, self.raw_size) } else { Ok(()) }
     }
 
     pub fn is_compressed(&self) -> bool {

@@ -23,6 +23,7 @@ use super::matches::{MAX_BLOCK_SIZE, SearchResult, WINDOW_LOG};
 use super::options::Options;
 use super::search::{LOOKAHEAD, MatchSearch, SAMPLE_SIZE};
 use super::shared_buffer::SharedBuffer;
+use crate::base::progress::Callback;
 use crate::base::{Sink, threads};
 
 /// At most this much of a magic can lie in earlier output, with its end in the next.
@@ -61,12 +62,13 @@ impl<'a, S: Sink> FrameWriter<'a, S> {
     }
 
     /// Adds the buffer to the frame's content, except for its first `history` bytes, which end the last part.
-    pub fn write(&mut self, content: &SharedBuffer, history: usize) -> Result<()> {
+    pub fn write(&mut self, content: &SharedBuffer, history: usize, on_progress: Callback) -> Result<()> {
         let (position, before) = (self.sink.stream_position()?, self.state.clone());
         let mut forced_ends = ForcedBlockEnds::default();
         for attempt in 0..MAX_ATTEMPTS {
             let mut next_ends = None;
-            self.encode_part(content, history, &forced_ends, |output, range| {
+            let on_progress = if attempt == 0 { on_progress } else { &|_| () };
+            self.encode_part(content, history, &forced_ends, on_progress, |output, range| {
                 let ends = next_ends.get_or_insert_with(|| forced_ends.clone());
                 content.up_to(range.end).map(|content| ends.add(output, content, range.start, attempt))
             })?;
@@ -98,6 +100,7 @@ impl<'a, S: Sink> FrameWriter<'a, S> {
         content: &SharedBuffer,
         history: usize,
         forced_ends: &ForcedBlockEnds,
+        on_progress: Callback,
         mut on_magic: impl FnMut(&[u8], Range<usize>) -> Result<()> + Send,
     ) -> Result<()> {
         let size = content.size();
@@ -144,6 +147,7 @@ impl<'a, S: Sink> FrameWriter<'a, S> {
             // A thread that is free, or done with the MD5, codes one step while the next is searched.
             let (next, encoded) = threads::join(|| search(start + step), || encode(start, found));
             found = encoded.and(next)?;
+            on_progress(step.min(size - start) as u64);
         }
         Ok(())
     }

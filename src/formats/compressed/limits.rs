@@ -1,6 +1,12 @@
 //! The limits on what a file may decompress to. A few megabytes of zstd can stand for more than any disk holds.
 
+use std::io::{self, Read};
+
 use anyhow::{Result, ensure};
+use flate2::bufread::ZlibDecoder;
+
+use super::frames::size_bounds;
+use super::read::zstd_reader;
 
 const GIB: u64 = 1 << 30;
 /// RCCL's bundle for nine GPUs, the largest in ROCm 7.2, has 1.1 GiB.
@@ -23,6 +29,31 @@ pub fn ensure_at_most(subject: &'static str, size: u64, limit: u64) -> Result<()
     Ok(())
 }
 
+/// Fails with [`TooLarge`] if zstd frames decompress to over `limit`, whether or not they say so. It keeps no content.
+pub fn ensure_zstd_within(frames: &[u8], limit: u64) -> Result<()> {
+    match size_bounds(frames) {
+        Ok(bounds) if bounds.min > limit || bounds.max <= limit => ensure_at_most("its content", bounds.min, limit),
+        _ => ensure_ends_within(zstd_reader(frames)?, limit),
+    }
+}
+
+/// As [`ensure_zstd_within`], for a zlib stream.
+pub fn ensure_zlib_within(stream: &[u8], limit: u64) -> Result<()> {
+    /// Deflate needs two bits for its longest match, of 258 bytes.
+    const MAX_DEFLATE_RATIO: u64 = 1032;
+    if stream.len() as u64 <= limit / MAX_DEFLATE_RATIO {
+        Ok(())
+    } else {
+        ensure_ends_within(ZlibDecoder::new(stream), limit)
+    }
+}
+
+/// Damage is left for the caller to find and report.
+fn ensure_ends_within(content: impl Read, limit: u64) -> Result<()> {
+    let mut content = io::BufReader::with_capacity(128 << 10, content).take(limit + 1);
+    ensure_at_most("its content", io::copy(&mut content, &mut io::sink()).unwrap_or(0), limit)
+}
+
 /// The sizes of the compressed code that has been found in one file so far.
 #[derive(Default)]
 pub struct FileTotal {
@@ -38,5 +69,32 @@ impl FileTotal {
         self.decompressed = self.decompressed.saturating_add(decompressed);
         let limit = MAX_SIZE_AT_ANY_RATIO.saturating_add(self.compressed.saturating_mul(MAX_RATIO));
         ensure_at_most("its device code", self.decompressed, limit)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    #[test]
+    fn a_stream_is_refused_from_one_byte_past_the_limit() {
+        let content = b"abc".repeat(200_000);
+        let mut zlib = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::best());
+        zlib.write_all(&content).unwrap();
+        let zlib = zlib.finish().unwrap();
+        let frames = [zstd::bulk::compress(&content, 1).unwrap(), zstd::encode_all(&content[..], 1).unwrap()];
+        for (limit, is_within) in [(1000, false), (599_999, false), (600_000, true), (GIB, true)] {
+            assert_eq!(ensure_zlib_within(&zlib, limit).is_ok(), is_within);
+            assert!(frames.iter().all(|frame| ensure_zstd_within(frame, limit).is_ok() == is_within));
+        }
+    }
+
+    #[test]
+    fn a_large_file_at_a_real_ratio_is_within_the_limits() {
+        let mut total = FileTotal::default();
+        (0..100).for_each(|_| total.add(10 << 20, 2 * GIB).unwrap());
+        assert!(total.add(GIB, 17 * GIB).unwrap_err().is::<TooLarge>());
     }
 }

@@ -31,9 +31,9 @@ mod write;
 
 use zstd::zstd_safe::zstd_sys::ZSTD_EndDirective as Directive;
 
-#[expect(unused_imports)]
 pub use backend::leave_literals_uncompressed;
 pub use error::zstd_error;
+pub use frames::size_bounds;
 pub use header::{Format, Header, MAGIC, Method};
 pub use options::{DEFAULT_LEVEL, Options, SMALLEST_LEVEL};
 pub use read::{Check, CompressedBundle};

@@ -62,7 +62,7 @@ impl<'a> CompressedBundle<'a> {
     pub fn reader(&self) -> Result<impl Read + Send + 'a> {
         let reader = match self.header.method {
             Method::Zlib => Decompressor::Zlib(ZlibDecoder::new(self.body)),
-            Method::Zstd => Decompressor::Zstd { decoder: Decoder::new()?, rest: self.body, in_frame: false },
+            Method::Zstd => zstd_reader(self.body)?,
         };
         Ok(reader.take(self.header.raw_size.saturating_add(1)))
     }
@@ -175,7 +175,12 @@ fn unrecorded_size(header: Header, data: &[u8]) -> Result<usize> {
     }
 }
 
-enum Decompressor<'a> {
+/// Reads the content of consecutive zstd frames.
+pub(super) fn zstd_reader(frames: &[u8]) -> Result<Decompressor<'_>> {
+    Ok(Decompressor::Zstd { decoder: Decoder::new()?, rest: frames, in_frame: false })
+}
+
+pub(super) enum Decompressor<'a> {
     Zlib(ZlibDecoder<&'a [u8]>),
     Zstd { decoder: Decoder, rest: &'a [u8], in_frame: bool },
 }

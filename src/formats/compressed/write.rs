@@ -13,7 +13,7 @@ use super::matches::WINDOW_LOG;
 use super::options::Options;
 use super::search::useful_threads;
 use super::shared_buffer::{SharedBuffer, steps};
-use crate::base::{Sink, Source, release, threads};
+use crate::base::{Sink, Source, progress, release, threads};
 
 /// Tests lower these, to reach with kilobytes what otherwise takes gigabytes.
 #[derive(Clone, Copy)]
@@ -95,7 +95,7 @@ fn write_frame(
 ) -> Result<u64> {
     let raw_size = content.size();
     let mut frame = FrameWriter::new(sink, raw_size, options)?;
-    threads::parallel_up_to(useful_threads(raw_size, options), || {
+    let mut write_parts = |on_progress: progress::Callback| {
         let (buffer_size, mut range) = (if HAS_EXTENDED_ENCODER { limits.buffer } else { raw_size }, 0..0);
         loop {
             let history = limits.history.min(range.end);
@@ -107,15 +107,17 @@ fn write_frame(
                     steps(history..buffer.size())
                         .try_for_each(|step| buffer.up_to(step.end).map(|bytes| hash(&bytes[step])))
                 },
-                || frame.write(&buffer, history),
+                || frame.write(&buffer, history, on_progress),
             );
             written.and(hashed)?;
             release(buffer.up_to(buffer.size())?);
             if range.end == raw_size {
-                break;
+                return anyhow::Ok(());
             }
         }
-        anyhow::Ok(())
+    };
+    progress::with_callback(|callback| {
+        threads::parallel_up_to(useful_threads(raw_size, options), || write_parts(callback))
     })?;
     frame.finish()
 }

@@ -8,7 +8,6 @@ use std::sync::LazyLock;
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind, Input, MatchKind};
 use anyhow::{Context, Result, ensure};
-use zstd::zstd_safe::decompress_bound;
 
 use super::bare_code_object::{self, BareCodeObject};
 use super::bare_image::{self, BareImage};
@@ -154,7 +153,7 @@ fn compressed_bundle<'a>(data: &'a [u8], bytes_read: &mut usize) -> Result<Embed
     let header = compressed.header;
     let body = &data[header.format.header_size()..header.total_size as usize];
     *bytes_read += body.len() + DECOMPRESSED_BLOCK;
-    let has_frames = || decompress_bound(body).is_ok_and(|bound| bound >= header.raw_size);
+    let has_frames = || compressed::size_bounds(body).is_ok_and(|bounds| bounds.max >= header.raw_size);
     ensure!(header.method != compressed::Method::Zstd || has_frames(), "its frames do not fill it");
     read_table(compressed.reader()?, header.raw_size, bytes_read)?;
     let bundle = Bundle::parse(data)?;

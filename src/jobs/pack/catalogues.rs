@@ -1,6 +1,6 @@
 //! `--expand` for hipBLASLt's catalogues, each of which is one zlib stream.
 
-use std::io::{Read, Write};
+use std::io::Write;
 
 use anyhow::{Result, ensure};
 use flate2::Compression;
@@ -9,18 +9,18 @@ use flate2::write::ZlibEncoder;
 
 use crate::base::{STEP, release};
 use crate::formats::catalogue::MAX_DECOMPRESSED_SIZE;
+use crate::formats::compressed::limits;
 
 pub const ENDING: &[u8] = b".dat.zlib";
 /// zlib's default, and the level that hipBLASLt uses.
 pub const LEVELS: [i32; 2] = [6, 9];
 
 pub fn write_content(file: &[u8], content: &mut dyn Write) -> Result<()> {
+    // A catalogue past the limit is stored as it is, like a damaged one.
+    ensure!(limits::ensure_zlib_within(file, MAX_DECOMPRESSED_SIZE).is_ok(), "it is too large");
     let mut decoder = ZlibDecoder::new(file);
-    let size = std::io::copy(&mut (&mut decoder).take(MAX_DECOMPRESSED_SIZE + 1), content)?;
-    ensure!(
-        size <= MAX_DECOMPRESSED_SIZE && decoder.into_inner().is_empty(),
-        "it is too large, or not one zlib stream"
-    );
+    std::io::copy(&mut decoder, content)?;
+    ensure!(decoder.into_inner().is_empty(), "it is not one zlib stream");
     Ok(())
 }
 

@@ -7,28 +7,37 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 use super::{catalogues, payloads};
 use crate::archive::{Expansion, Packaging};
 use crate::base::{STEP, Source, memory};
+use crate::formats::compressed::limits::TooLarge;
 use crate::formats::compressed::{self, Check, CompressedBundle, DEFAULT_LEVEL, Format, SMALLEST_LEVEL};
-use crate::formats::container::kpack;
+use crate::formats::container::{self, kpack};
 use crate::io::{AtPath, Input, Output, ScratchDir};
 use crate::sys::text::to_bytes;
 
 const ZSTD_LEVELS: [i32; 3] = [DEFAULT_LEVEL, 9, SMALLEST_LEVEL];
 const QUICK_LEVELS: usize = 2;
 
-/// Tells a compressed kpack archive or catalogue, which may still turn out to be damaged.
+/// Recognises a compressed kpack archive or catalogue, which may still turn out to be damaged.
 pub fn packaging_of(path: &Path, file: &[u8]) -> Option<Packaging> {
     let is_catalogue = to_bytes(path).ends_with(catalogues::ENDING);
     payloads::compressed_archive(file).map(|_| Packaging::Kpack).or(is_catalogue.then_some(Packaging::Zlib))
 }
 
-/// Whether [`packaging_of`] could give anything for a file that starts in this way.
+/// Whether [`packaging_of`] could return anything for a file that starts in this way.
 pub fn may_be_packaged(path: &Path, start: &[u8]) -> bool {
     to_bytes(path).ends_with(catalogues::ENDING) || kpack::recognises(start)
+}
+
+/// Refuses a file that is past a limit on its decompressed size. A damaged file is packed like any other bytes.
+pub fn ensure_within_limits<T>(found: &Result<T>) -> Result<()> {
+    match found {
+        Err(error) if error.is::<TooLarge>() => bail!("{error:#}; pack it without --expand"),
+        _ => Ok(()),
+    }
 }
 
 /// Keeps one content at a time on disk, since it can be larger than memory.
@@ -82,6 +91,7 @@ impl RecompressionBuffers {
 
     /// Returns `None` for a file that is damaged, or that could not be made again.
     pub fn expand_file(&self, packaging: Packaging, file: &[u8]) -> Result<Option<(Expansion, Input)>> {
+        ensure_within_limits(&container::find(file))?;
         let write = if packaging == Packaging::Kpack { payloads::write_content } else { catalogues::write_content };
         self.expand(packaging, file.size(), |content| write(file, content))
     }
@@ -117,7 +127,7 @@ impl RecompressionBuffers {
         Ok(compressed)
     }
 
-    /// Compresses at the first of the levels that gives at most `size` bytes, or else at the last.
+    /// Compresses at the first of the levels that produces at most `size` bytes, or else at the last.
     fn compress(&self, packaging: Packaging, levels: &[i32], size: u64) -> Result<Input> {
         let content = Input::open(&self.content)?;
         for &level in levels {

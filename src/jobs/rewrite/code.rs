@@ -5,7 +5,7 @@ use anyhow::{Context, Result, ensure};
 use super::file::FileRewrite;
 use super::outcome::Outcome;
 use crate::base::threads::map_largest_first;
-use crate::base::{Joined, Source, release};
+use crate::base::{Joined, Source, progress, release};
 use crate::formats::SkipReason;
 use crate::formats::container::{self, DeviceCode, Expected, FoundCode, Replacement};
 use crate::io::Input;
@@ -45,10 +45,11 @@ impl FileRewrite<'_> {
         let replace = |&(index, code): &(usize, &'c DeviceCode)| {
             let result = match &code.read_only {
                 Some(reason @ SkipReason::InKpackArchives) => Ok(Err(reason.clone())),
-                _ => SkipReason::catch(replace(code)),
+                _ => SkipReason::catch(progress::observe(code.raw_size, code.stored.size(), self.progress, || {
+                    replace(code)
+                })),
             };
             release(code.stored);
-            (self.progress)(code.stored.size());
             result.with_context(|| format!("bundle {index}"))
         };
         let (mut replacements, mut skip_reason) = (Vec::new(), None);

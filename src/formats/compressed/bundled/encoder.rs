@@ -233,7 +233,6 @@ fn parameters(options: Options, search: &MatchSearch) -> Vec<(Parameter, i32)> {
 }
 
 /// Lets an archive around the frame still find matches among its literals.
-#[allow(dead_code)]
 pub fn leave_literals_uncompressed(compressor: &mut zstd::bulk::Compressor) -> Result<()> {
     Ok(compressor.set_parameter(CParameter::LiteralCompressionMode(ParamSwitch::Disable))?)
 }

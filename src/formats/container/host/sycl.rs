@@ -15,7 +15,6 @@ mod ocloc;
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
-use zstd::zstd_safe::{CParameter, ParamSwitch};
 
 use self::ocloc::OclocMember;
 use super::region::{COMPRESSED_FORMAT, KnownPointer, PointerRole, UNSTATED_FORMAT};
@@ -23,7 +22,8 @@ use crate::base::Source;
 use crate::base::memory::ok_unless_exhausted;
 use crate::formats::SkipReason;
 use crate::formats::bundle::{Bundle, EntryRow};
-use crate::formats::compressed::{Check, SMALLEST_LEVEL};
+use crate::formats::compressed::limits::FileTotal;
+use crate::formats::compressed::{Check, SMALLEST_LEVEL, leave_literals_uncompressed};
 use crate::formats::container::code::{DeviceCode, Effort, Form, Replacement};
 use crate::formats::elf::pointers::References;
 use crate::formats::elf::{Elf, Section};
@@ -109,12 +109,14 @@ pub fn scan<'a>(
     records: SyclRecords,
     code: &mut Vec<DeviceCode<'a>>,
 ) -> Result<Vec<KnownPointer>> {
+    let mut total = FileTotal::default();
     for (range, format) in records.images {
         let stored = &elf.bytes(section)[range.clone()];
         let mut bundle = match format {
             COMPRESSED_FORMAT => Bundle::frame(stored, id.to_owned())?,
             _ => Bundle::single(stored, id.to_owned()),
         };
+        bundle.add_to(&mut total)?;
         if let Some(entries) = entries_by_gpu(&bundle, id)? {
             bundle.entries = entries;
         }
@@ -213,7 +215,7 @@ fn frame(image: &[u8], effort: Effort) -> Result<Replacement<'static>> {
     let mut compressor = zstd::bulk::Compressor::new(if effort.smallest { SMALLEST_LEVEL } else { LEVEL })?;
     compressor.include_checksum(true)?;
     if effort.for_download {
-        compressor.set_parameter(CParameter::LiteralCompressionMode(ParamSwitch::Disable))?;
+        leave_literals_uncompressed(&mut compressor)?;
     }
     Replacement::compressed(compressor.compress(image)?, image)
 }
