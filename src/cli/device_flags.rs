@@ -15,7 +15,7 @@ const CODE_GENERATION_OPTIONS: [&str; 7] = ["mcpu=", "-mattr=", "-amdgpu-", "O0"
 /// The request that a line makes, or the reason to forward it.
 pub fn request(line: &LinkLine, smallest: bool) -> Result<LinkRequest, String> {
     let (mut inputs, mut kind, mut build_id) = (Vec::new(), None, None);
-    let mut keep_locals = !smallest || device_link::needs_locals(line);
+    let (mut discards_locals, mut icf) = (false, None);
     let mut choose = |asked| if *kind.get_or_insert(asked) == asked { Ok(()) } else { Err("both -r and -shared") };
     for argument in &line.arguments {
         let (name, value, words) = match argument {
@@ -34,7 +34,8 @@ pub fn request(line: &LinkLine, smallest: bool) -> Result<LinkRequest, String> {
             ("r" | "relocatable", None) => choose(OutputKind::Relocatable)?,
             ("o" | "output", Some(path)) if !path.is_empty() => {}
             ("build-id", _) => build_id = parse_build_id(value).ok_or_else(unknown)?,
-            ("x" | "discard-all", None) => keep_locals = false,
+            ("x" | "discard-all", None) => discards_locals = true,
+            ("icf", Some(mode)) if words.len() == 1 && (mode == "all" || mode == "none") => icf = Some(mode == "all"),
             // This changes nothing: a relocation against an undefined symbol always fails, and an unused symbol never
             // does.
             ("no-undefined", None) => {}
@@ -47,7 +48,22 @@ pub fn request(line: &LinkLine, smallest: bool) -> Result<LinkRequest, String> {
         return Err("a link with no inputs".into());
     }
     let kind = kind.ok_or("a link with neither -shared nor -r")?;
-    Ok(LinkRequest { inputs, output: line.output().into(), options: LinkOptions { kind, build_id, keep_locals } })
+    if kind == OutputKind::Relocatable && icf == Some(true) {
+        return Err("both -r and --icf=all".into());
+    }
+    let is_smallest = smallest && !device_link::needs_locals(line);
+    let defaults = if is_smallest { LinkOptions::smallest(kind) } else { LinkOptions::new(kind) };
+    let keep_locals = defaults.keep_locals && !discards_locals;
+    let options = LinkOptions { build_id, keep_locals, fold: icf.unwrap_or(defaults.fold), ..defaults };
+    Ok(LinkRequest { inputs, output: line.output().into(), options })
+}
+
+/// Whether kernels may move after lld has linked this line. That would make a map wrong, and change the build ID.
+pub fn allows_folding(line: &LinkLine) -> bool {
+    let last = |option| line.values(&[option]).last().map(OsStr::as_encoded_bytes);
+    last("icf").is_none_or(|mode| mode != b"none")
+        && last("build-id").is_none_or(|kind| !kind.starts_with(b"0x"))
+        && !line.has(&["M", "Map", "print-map"])
 }
 
 fn only_steers_code_generation(option: &str) -> bool {

@@ -56,11 +56,12 @@ pub fn compressor(seed: &[u8]) {
 /// A kernel object or a linked code object. What the linker accepts, it turns into a file that can be read.
 pub fn kernel(file: &[u8]) {
     let _ = code_object::read_metadata(file);
-    if let Ok(Some(stripped)) = code_object::without_local_symbols(file) {
-        assert!(stripped.len() < file.len());
+    if let Ok(Some(smaller)) = code_object::smallest(file, true) {
+        assert!(smaller.len() <= file.len());
     }
-    if let Ok(Some(stripped)) = code_object::without_debug_info(file) {
-        let _ = code_object::without_local_symbols(&stripped);
+    if let Ok(Some(stripped)) = code_object::with_separate_debug_info(file) {
+        let _ = code_object::smallest(&stripped, true);
+        let _ = code_object::DebugFile::of(file).map(|debug_file| debug_file.content.read_all());
     }
     let other = include_bytes!("../../tests/samples/kernel/generated.o");
     for kind in [OutputKind::Shared, OutputKind::Relocatable] {
@@ -73,9 +74,10 @@ pub fn kernel(file: &[u8]) {
 /// Reads the output in steps of `step` bytes.
 fn link(files: &[&[u8]], kind: OutputKind, step: usize) -> Result<Vec<u8>> {
     let pool = NamePool::default();
-    let objects = files.iter().map(|file| KernelObject::parse(file, "file".into(), true, &mut pool.workspace()));
+    let options =
+        LinkOptions { build_id: Some(BuildId::Xxh3), fold: kind == OutputKind::Shared, ..LinkOptions::new(kind) };
+    let objects = files.iter().map(|file| KernelObject::parse(file, "file".into(), &options, &mut pool.workspace()));
     let objects = objects.collect::<Result<_>>()?;
-    let options = LinkOptions { kind, build_id: Some(BuildId::Xxh3), keep_locals: true };
     let image = linker::link(objects, &pool.finish(), &options)?;
     let mut output = vec![0xff; image.size() as usize];
     for (index, chunk) in output.chunks_mut(step).enumerate() {

@@ -2,17 +2,18 @@
 
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, bail, ensure};
 
+use super::debug_directory::DebugDirectory;
 use super::rewrite::{Destination, FileReport, FileRewrite, Outcome, RewriteRequest, rewrite_all};
 use super::runtimes::{FileRuntimes, Runtimes};
 use super::{examine, self_inflating, tensile};
 use crate::base::Source;
 use crate::base::threads::lock;
 use crate::formats::SkipReason;
-use crate::formats::compressed::{Check, Format};
+use crate::formats::compressed::Format;
 use crate::formats::container::{CodeSpace, DeviceCode, Effort, FoundCode, Replacement};
 use crate::formats::runtime::{Platform, Storage, Support, Verdict};
 use crate::io::Input;
@@ -27,13 +28,15 @@ pub struct CompressionRules {
     pub wrap: bool,
     /// Store SYCL images as one stream, which their file decompresses when it is loaded.
     pub self_inflating: bool,
+    /// Where the DWARF goes that `effort` drops.
+    pub debug_directory: Option<Arc<DebugDirectory>>,
     pub runtimes: Runtimes,
 }
 
 impl CompressionRules {
     pub fn from_settings(settings: &Settings) -> Self {
         let effort = Effort { smallest: settings.smallest, ..Effort::default() };
-        Self { effort, wrap: false, self_inflating: false, runtimes: Runtimes::from_settings(settings) }
+        Self { effort, runtimes: Runtimes::from_settings(settings), ..Self::default() }
     }
 }
 
@@ -130,13 +133,19 @@ impl<'a> FileCompression<'a> {
             _ => {}
         }
         let compresses = self.compresses(code);
-        if effort.strip_debug && (compresses != Ok(true) || code.is_compressed()) && code.has_debug_info()? {
-            return self.without_dwarf(code).map(Some);
+        if effort.strip_debug
+            && (compresses != Ok(true) || code.is_compressed())
+            && let Some(new) = self.without_dwarf(code)?
+        {
+            return Ok(Some(new));
         }
         if !compresses? {
             return Ok(None);
         }
         self.rewrite.ensure_writable()?;
+        if self.rules.debug_directory.is_some() && !code.is_compressed() {
+            code.for_each_with_dwarf(|code_object| self.keep_dwarf(code_object))?;
+        }
         match code.form.compress(code, effort)? {
             Some(new) if new.bytes.size() < code.stored.size() || needs_repair(code, &self.runtimes) => Ok(Some(new)),
             Some(_) if !code.is_compressed() => bail!(SkipReason::Incompressible),
@@ -169,13 +178,18 @@ impl<'a> FileCompression<'a> {
     }
 
     /// Drops the DWARF of code that stays plain or stays compressed. That needs no newer runtime.
-    fn without_dwarf(&self, code: &DeviceCode) -> Result<Replacement<'static>> {
-        self.rewrite.ensure_writable()?;
-        let content = code.content(Check::Damage)?;
-        let payloads = code.payloads(&content, self.rules.effort)?;
-        let payloads = Vec::from_iter(payloads.iter().map(|payload| &payload[..]));
+    fn without_dwarf(&self, code: &DeviceCode) -> Result<Option<Replacement<'static>>> {
+        let payloads = code.payloads_without_dwarf(self.rules.effort, |code_object| self.keep_dwarf(code_object))?;
+        let Some(payloads) = payloads else { return Ok(None) };
+        let payloads = Vec::from_iter(payloads.iter().map(Vec::as_slice));
         let new = code.form.with_payloads(code, &payloads, self.rules.effort)?;
-        Ok(new.ok_or(SkipReason::UnsupportedCode("this kind of device code keeps its DWARF"))?)
+        Ok(Some(new.ok_or(SkipReason::UnsupportedCode("this kind of device code keeps its DWARF"))?))
+    }
+
+    /// Writes a code object's debug file, if the user asked for those.
+    fn keep_dwarf(&self, code_object: &[u8]) -> Result<()> {
+        self.rewrite.ensure_writable()?;
+        self.rules.debug_directory.as_ref().map_or(Ok(()), |directory| directory.add(code_object))
     }
 
     /// Whether the file is worth writing for this code's replacement, even if it gets no smaller.

@@ -3,6 +3,7 @@
 pub mod build;
 pub mod bundler;
 pub mod compress;
+pub mod debug_directory;
 pub mod decompress;
 pub mod extract;
 pub mod host_link;

@@ -67,19 +67,23 @@ impl LinkerCall<'_, '_> {
         let wanted = device_link::wanted(self.line, settings);
         let lld = self.stand_in.real_tool(&wanted, &Caller::of_this_process(), reason)?;
 
-        let drops_locals = settings.smallest && settings.mode != Mode::Forward && !device_link::needs_locals(self.line);
-        let with_our_flags = |words: &[OsString]| [words, drops_locals.then(|| "-x".into()).as_slice()].concat();
-        if !device_link::is_large(self.line, settings) {
-            return self.stand_in.hand_over(&lld, &with_our_flags(self.given));
+        let is_smallest = settings.smallest && settings.mode != Mode::Forward && !device_link::needs_locals(self.line);
+        let with_our_flags = |given: &[OsString]| [given, is_smallest.then(|| "-x".into()).as_slice()].concat();
+        let given = with_our_flags(self.given);
+        let status = if device_link::is_large(self.line, settings) {
+            let expanded = with_our_flags(self.line.words);
+            let line = LinkLine::parse_for(&expanded, Some(LinkerFamily::Lld));
+            let (status, batches) = device_link::run(&lld, &line, &given, settings)?;
+            self.stand_in.log_line.batches = batches;
+            status
+        } else if is_smallest {
+            lld.run(&given)?
+        } else {
+            return self.stand_in.hand_over(&lld, &given);
+        };
+        if is_smallest && status.success() {
+            link::shrink_output(self.line.output(), device_flags::allows_folding(self.line))?;
         }
-        let words = with_our_flags(self.line.words);
-        let (status, batches) = device_link::run(
-            &lld,
-            &LinkLine::parse_for(&words, Some(LinkerFamily::Lld)),
-            &with_our_flags(self.given),
-            settings,
-        )?;
-        self.stand_in.log_line.batches = batches;
         Ok(status)
     }
 

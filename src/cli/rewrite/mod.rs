@@ -5,6 +5,7 @@ mod summary;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
@@ -13,11 +14,12 @@ use serde_json::json;
 
 use self::summary::Wording;
 use super::arguments::{GpuList, InputPaths, ReleaseOptions, gpu_list, source_date_epoch};
-use super::phrases::line_about;
+use super::phrases::{counted, line_about, size};
 use super::report::{Failures, ReportStyle, Summary};
 use crate::formats::container::Effort;
 use crate::formats::gpu::Gpu;
 use crate::jobs::compress::{CompressionRules, LoadCosts, compress};
+use crate::jobs::debug_directory::DebugDirectory;
 use crate::jobs::decompress::decompress;
 use crate::jobs::prune::{PruneResult, PrunedCopy, prune, prune_each};
 use crate::jobs::replace::{EntryChoice, replace};
@@ -102,7 +104,7 @@ pub struct OutputOptions {
 
 #[derive(Args)]
 pub struct CompressOptions {
-    /// Use the highest compression level (slow), drop local symbols, and recompress compressed code [env: FATLINK_SMALLEST]
+    /// Use the highest compression level (slow), drop local symbols, fold identical kernels, and recompress compressed code [env: FATLINK_SMALLEST]
     #[arg(long)]
     smallest: bool,
     /// Leave the result in a form that a tarball or wheel compresses better
@@ -111,6 +113,9 @@ pub struct CompressOptions {
     /// Drop the DWARF of device code, also where it is compressed already or stays plain
     #[arg(long)]
     strip_debug: bool,
+    /// Keep the DWARF that --strip-debug drops in DIR/.build-id, where debuggers find it
+    #[arg(long, value_name = "DIR", requires = "strip_debug")]
+    debug_dir: Option<PathBuf>,
     /// Store SYCL images as one stream, which the file decompresses into private memory when it is loaded, on any runtime
     #[arg(long, conflicts_with = "strip_debug")]
     self_inflating: bool,
@@ -122,20 +127,21 @@ pub struct CompressOptions {
 }
 
 impl CompressOptions {
-    fn resolve(self, settings: &Settings) -> CompressionRules {
-        let Self { smallest, for_download, strip_debug, self_inflating, wrap, releases } = self;
-        let effort = Effort { smallest: smallest || settings.smallest, for_download, strip_debug };
-        CompressionRules { effort, wrap, self_inflating, runtimes: releases.resolve(settings) }
+    fn resolve(self, settings: &Settings, dry_run: bool) -> CompressionRules {
+        let Self { smallest, for_download, strip_debug, debug_dir, self_inflating, wrap, releases } = self;
+        let separate_debug = debug_dir.is_some();
+        let debug_directory = debug_dir.map(|path| Arc::new(DebugDirectory::new(path, dry_run)));
+        let effort = Effort { smallest: smallest || settings.smallest, for_download, strip_debug, separate_debug };
+        CompressionRules { effort, wrap, self_inflating, debug_directory, runtimes: releases.resolve(settings) }
     }
 }
 
 impl RewriteCommand {
     pub fn run(self, settings: &Settings) -> Result<ExitCode> {
         match self {
-            Self::Compress { rewriting, options } => rewriting
-                .output_options
-                .style
-                .report(|failures| rewriting.compress(&options.resolve(settings), failures)),
+            Self::Compress { rewriting, options } => rewriting.output_options.style.report(|failures| {
+                rewriting.compress(&options.resolve(settings, rewriting.output_options.dry_run), failures)
+            }),
             Self::Decompress { rewriting } => rewriting.output_options.style.report(|failures| {
                 let reports = rewriting.run("decompressing", failures, decompress)?;
                 Ok(rewriting.summary(reports, "decompressed", failures))
@@ -173,7 +179,16 @@ impl RewriteOptions {
             let wheels = WheelOptions { smallest: compression.effort.smallest, ..request.wheels };
             compress(&RewriteRequest { wheels, downloads: downloads.as_ref(), ..*request }, compression)
         })?;
-        Ok(summary::of(reports, self.wording("compressed"), costs, downloads.map(Downloads::sizes), failures))
+        let mut summary =
+            summary::of(reports, self.wording("compressed"), costs, downloads.map(Downloads::sizes), failures);
+        if let Some(directory) = &compression.debug_directory {
+            let (count, bytes) = directory.totals();
+            let verb = if self.output_options.dry_run { "would be kept" } else { "kept" };
+            summary.text +=
+                &line_about(&directory.path, &format!("{} {verb}, {}", counted(count, "debug file"), size(bytes)));
+            summary.json["totals"]["debug_files"] = json!({"count": count, "size": bytes});
+        }
+        Ok(summary)
     }
 
     fn prune_each(
@@ -249,5 +264,5 @@ pub fn compress_in_place(
         output_options: OutputOptions { style, ..OutputOptions::default() },
         allow_larger_download: false,
     }
-    .compress(&options.resolve(settings), failures)
+    .compress(&options.resolve(settings, false), failures)
 }

@@ -3,7 +3,9 @@
 use anyhow::{Result, ensure};
 use object::elf;
 
+use super::debug_file::{DebugFile, find_or_add_build_id};
 use super::file::{is_linked, read};
+use super::fold::has_tensile_layout;
 use crate::base::Source;
 use crate::formats::elf::{Elf, EmptySections, Revision, Section};
 use crate::formats::overlap;
@@ -19,11 +21,26 @@ pub fn has_debug_info(file: &[u8]) -> Result<bool> {
 
 /// The same code object without its DWARF: every segment is as it was, and every symbol keeps its number.
 pub fn without_debug_info(file: &[u8]) -> Result<Option<Vec<u8>>> {
+    has_debug_info(file)?.then(|| strip(file, |_| Ok(()))).transpose()
+}
+
+/// As [`without_debug_info`], for a code object whose [`DebugFile`] is kept. The result has that file's build ID.
+pub fn with_separate_debug_info(file: &[u8]) -> Result<Option<Vec<u8>>> {
     if !has_debug_info(file)? {
         return Ok(None);
     }
+    let stripped = strip(file, |revision| find_or_add_build_id(revision).map(drop))?;
+    if !has_tensile_layout(&read(&stripped)?) {
+        return Ok(Some(stripped));
+    }
+    // Folding would move kernels away from the addresses in the debug file. It leaves a file with this section alone.
+    let link = DebugFile::of(file)?.debug_link()?;
+    strip(file, |revision| revision.add(".gnu_debuglink", 0, 4, link).map(drop)).map(Some)
+}
+
+fn strip(file: &[u8], add_sections: impl FnOnce(&mut Revision) -> Result<()>) -> Result<Vec<u8>> {
     let elf = read(file)?;
-    let (removed, kept): (Vec<_>, Vec<_>) =
+    let (removed, mut kept): (Vec<_>, Vec<_>) =
         (0..elf.sections.len()).partition(|&index| is_debug_info(&elf, &elf.sections[index]));
     let loaded = elf.sections.iter().filter(|section| section.has_flag(elf::SHF_ALLOC));
     let fixed_end = loaded.map(|section| section.range().end).fold(elf.segments_end(), usize::max);
@@ -31,7 +48,7 @@ pub fn without_debug_info(file: &[u8]) -> Result<Option<Vec<u8>>> {
     ensure!(total_size <= file.len(), "damaged: its sections overlap");
 
     let mut revision = Revision::of(&elf);
-    // Only a linker script puts DWARF among what is loaded, where its room must stay.
+    // Only a linker script puts DWARF among what is loaded, where its space must stay.
     for range in removed.iter().map(|&index| elf.sections[index].range()).filter(|range| !range.is_empty()) {
         if range.end <= fixed_end {
             revision.edits.replace(range.clone(), vec![0; range.len()]);
@@ -49,11 +66,16 @@ pub fn without_debug_info(file: &[u8]) -> Result<Option<Vec<u8>>> {
         }
         *revision.names_mut()? = names;
     }
+    add_sections(&mut revision)?;
+    let has_new_sections = revision.sections.len() > elf.sections.len();
+    kept.extend(elf.sections.len()..revision.sections.len());
     revision.reorder(kept)?;
-    let moving = revision.in_file_order(|_, section| !section.has_flag(elf::SHF_ALLOC) && section.offset >= fixed_end);
+    let moving = revision.in_file_order(|index, section| {
+        !section.has_flag(elf::SHF_ALLOC) && section.offset >= fixed_end || has_new_sections && index == elf.names_index
+    });
     let stripped = revision.finish(fixed_end, &moving, EmptySections::Packed)?;
     ensure!(stripped.size() <= 2 * file.size(), "damaged: its sections are not aligned as they claim");
-    stripped.read_all().map(Some)
+    stripped.read_all()
 }
 
 /// A link with `--emit-relocs` keeps the relocations of DWARF too.

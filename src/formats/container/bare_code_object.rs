@@ -18,6 +18,9 @@ pub use code_object::is_code_object as recognises;
 
 pub fn open(file: &[u8]) -> Result<FoundCode<'_>> {
     code_object::ensure_whole(file)?;
+    if code_object::is_debug_file(file) {
+        return Ok(FoundCode::nothing());
+    }
     Ok(FoundCode::new(vec![DeviceCode::new(&BareCodeObject, 0, Bundle::single(file, id(file)))], LooseFile))
 }
 

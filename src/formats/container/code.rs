@@ -66,28 +66,10 @@ impl<'a> DeviceCode<'a> {
         Ok(digest.0.digest128())
     }
 
-    /// Whether [`Effort::strip_debug`] would drop anything. This reads its content.
-    pub fn has_debug_info(&self) -> Result<bool> {
-        let content = self.content(Check::Damage)?;
-        self.entries_in(&content).try_fold(false, |has_any, entry| {
-            Ok(has_any || code_object::has_debug_info(entry.payload).with_context(|| format!("entry {}", entry.id))?)
-        })
-    }
-
-    /// Each entry's code, given the content, without its DWARF and its local symbols if they are to go.
+    /// Each entry's code, given the content, as [`Effort::shrink`] leaves it.
     pub fn payloads<'c>(&'c self, content: &'c [u8], effort: Effort) -> Result<Vec<Cow<'c, [u8]>>> {
-        let stripped = |mut payload: Cow<'c, [u8]>| {
-            if effort.strip_debug {
-                payload = code_object::without_debug_info(&payload)?.map_or(payload, Cow::Owned);
-            }
-            let is_linked = || code_object::is_linked(&payload).unwrap_or(false);
-            if effort.smallest && is_linked() && !code_object::needs_local_symbols(&payload)? {
-                payload = code_object::without_local_symbols(&payload)?.map_or(payload, Cow::Owned);
-            }
-            anyhow::Ok(payload)
-        };
         let entries = self.entries_in(content);
-        entries.map(|entry| stripped(entry.payload.into()).with_context(|| format!("entry {}", entry.id))).collect()
+        entries.map(|entry| effort.shrink(entry.payload).with_context(|| format!("entry {}", entry.id))).collect()
     }
 
     /// Compresses with the least effort that leaves it smaller than it is now, since a linked file has no more room.
@@ -117,12 +99,28 @@ impl<'a> Deref for DeviceCode<'a> {
 /// The choices that a user has about compressing.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Effort {
-    /// Spend time for size, and drop local symbols.
+    /// Use the highest level, drop local symbols and fold identical kernels.
     pub smallest: bool,
     /// Leave the frames in a form that an archive around the file can compress further.
     pub for_download: bool,
     /// Drop the DWARF of linked code objects.
     pub strip_debug: bool,
+    /// The dropped DWARF is kept in debug files, which the stripped code must identify.
+    pub separate_debug: bool,
+}
+
+impl Effort {
+    /// An entry's code without what these choices drop.
+    pub(super) fn shrink(self, payload: &[u8]) -> Result<Cow<'_, [u8]>> {
+        let stripped = match (self.strip_debug, self.separate_debug) {
+            (false, _) => None,
+            (true, false) => code_object::without_debug_info(payload)?,
+            (true, true) => code_object::with_separate_debug_info(payload)?,
+        };
+        let payload = stripped.map_or(Cow::Borrowed(payload), Cow::Owned);
+        let smallest = if self.smallest { code_object::smallest(&payload, true)? } else { None };
+        Ok(smallest.map_or(payload, Cow::Owned))
+    }
 }
 
 /// A kind of thing that a runtime is handed, such as a bundle or a SYCL image, wherever it lies. The default methods

@@ -10,6 +10,7 @@ mod bundle_file;
 mod carriers;
 mod code;
 mod coff;
+mod dwarf;
 mod each_entry;
 mod embedded;
 mod found;

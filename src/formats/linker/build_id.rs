@@ -1,6 +1,6 @@
 //! The note that identifies a linked file.
 
-use object::elf;
+use crate::formats::code_object::build_id;
 
 /// How to fill the note. The sizes and the hashes are lld's.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,7 +17,7 @@ pub enum BuildId {
 impl BuildId {
     /// The ID is the digest of the joined digests of the file's chunks, each this long.
     pub const CHUNK_SIZE: usize = 1 << 20;
-    pub(super) const NOTE_HEADER_SIZE: u64 = 16;
+    pub(super) const NOTE_HEADER_SIZE: u64 = build_id::HEADER_SIZE as u64;
 
     pub fn digest(&self, bytes: &[u8]) -> Vec<u8> {
         match self {
@@ -29,8 +29,6 @@ impl BuildId {
 
     /// The whole note, with zeros in place of the ID.
     pub(super) fn blank_note(&self) -> Vec<u8> {
-        let size = self.digest(&[]).len();
-        let header = [4, size as u32, elf::NT_GNU_BUILD_ID].map(u32::to_le_bytes);
-        [header.as_flattened(), b"GNU\0", &vec![0; size]].concat()
+        build_id::note(&vec![0; self.digest(&[]).len()])
     }
 }

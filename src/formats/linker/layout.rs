@@ -1,4 +1,4 @@
-//! Gives an output's sections their offsets and addresses, and writes the headers.
+//! Assigns offsets and addresses to an output's sections, and writes the headers.
 
 use bytes::Bytes;
 use object::elf::{self, FileHeader64, ProgramHeader64, SectionHeader64};
@@ -122,12 +122,12 @@ impl OutputLayout {
         place
     }
 
-    /// Adds `.symtab`: a null row, then each run of `locals`, then `globals`.
-    pub fn add_symbols(&mut self, mut locals: Vec<Bytes>, globals: Bytes) {
+    /// Adds `.symtab`: a null entry, then each run of `locals`, then `globals`. `names` is their string table.
+    pub fn add_symbols(&mut self, mut locals: Vec<Bytes>, globals: Bytes, names: &'static str) {
         locals.insert(0, encoded(&[SymbolRow::default()]));
         let section = OutputSection {
             entry_size: SYMBOL_SIZE,
-            link: ".strtab",
+            link: names,
             info: (total_size(&locals) / SYMBOL_SIZE) as u32,
             ..OutputSection::new(".symtab", elf::SHT_SYMTAB, 0, 8, 0)
         };
@@ -197,7 +197,7 @@ impl OutputLayout {
     }
 }
 
-/// ELF rows as the file holds them.
+/// ELF table entries as the file holds them.
 pub(super) fn encoded(rows: &[impl Pod]) -> Bytes {
     Bytes::copy_from_slice(object::bytes_of_slice(rows))
 }

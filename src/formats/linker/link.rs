@@ -1,5 +1,6 @@
 //! What both kinds of link share: joining the inputs' sections and moving their symbols.
 
+use std::collections::HashMap;
 use std::mem::take;
 
 use anyhow::{Context, Result, anyhow};
@@ -27,6 +28,23 @@ pub struct LinkOptions {
     pub build_id: Option<BuildId>,
     /// Whether local symbols stay. `-x` drops them.
     pub keep_locals: bool,
+    /// Whether objects with identical code share one copy of it, as with `--icf=all`.
+    pub fold: bool,
+    /// Whether `.symtab` is a copy of `.dynsym` that uses the names in `.dynstr`. It then has no locals.
+    pub share_names: bool,
+}
+
+impl LinkOptions {
+    /// What lld does by default.
+    pub fn new(kind: OutputKind) -> Self {
+        Self { kind, build_id: None, keep_locals: true, fold: false, share_names: false }
+    }
+
+    /// What `--smallest` does. Folding and sharing apply only to a final link.
+    pub fn smallest(kind: OutputKind) -> Self {
+        let is_final = kind == OutputKind::Shared;
+        Self { keep_locals: false, fold: is_final, share_names: is_final, ..Self::new(kind) }
+    }
 }
 
 /// The output section that joins the inputs' sections of one kind.
@@ -51,13 +69,17 @@ pub(super) struct Link<'names> {
 }
 
 impl<'names> Link<'names> {
-    pub fn new(objects: Vec<KernelObject>, names: &'names PooledNames) -> Result<Self> {
+    pub fn new(mut objects: Vec<KernelObject>, names: &'names PooledNames) -> Result<Self> {
         let globals = Globals::resolve(&objects, names)?;
         let target = common_target(&objects)?;
         let mut kinds = Vec::new();
         let mut merged = [MergedSection::default(); SectionKind::ALL.len()];
         let mut starts = vec![[0; SectionKind::ALL.len()]; objects.len()];
+        let originals = fold(&mut objects);
         for (index, object) in objects.iter().enumerate() {
+            if let Some(original) = originals[index] {
+                starts[index][SectionKind::Text as usize] = starts[original][SectionKind::Text as usize];
+            }
             for section in &object.sections {
                 let output = &mut merged[section.kind as usize];
                 if output.align == 0 {
@@ -94,8 +116,8 @@ impl<'names> Link<'names> {
         self.place(kind).address + self.starts[object][kind as usize]
     }
 
-    /// Gives some of an object's symbols their output section and value.
-    fn move_rows(&self, object: usize, rows: &mut [SymbolRow]) {
+    /// Sets, in some of an object's symbols, the output section and value.
+    fn move_symbols(&self, object: usize, rows: &mut [SymbolRow]) {
         let moves = SectionKind::ALL.map(|kind| (self.place(kind).index, self.address(object, kind)));
         for row in rows {
             if let Some((section, shift)) = SectionKind::of(row).map(|kind| moves[kind as usize]) {
@@ -107,21 +129,21 @@ impl<'names> Link<'names> {
 
     /// One of an object's symbols, with its output section and value.
     pub fn moved(&self, object: usize, mut row: SymbolRow) -> SymbolRow {
-        self.move_rows(object, std::slice::from_mut(&mut row));
+        self.move_symbols(object, std::slice::from_mut(&mut row));
         row
     }
 
-    /// Takes an object's locals, as rows for the output.
+    /// Takes an object's locals, as entries for the output.
     pub fn take_locals(&mut self, object: usize, strings: &mut StringTable) -> Bytes {
         let mut bytes = take(&mut self.objects[object].locals);
-        let rows = object::slice_from_all_bytes_mut(&mut bytes).expect("only whole rows are added");
-        self.move_rows(object, rows);
+        let rows = object::slice_from_all_bytes_mut(&mut bytes).expect("only whole entries are added");
+        self.move_symbols(object, rows);
         strings.name_rows(rows);
         bytes.freeze()
     }
 
-    /// The globals in link order, as rows for the output.
-    pub fn global_rows(&self, strings: &mut StringTable) -> Bytes {
+    /// The globals in link order, as entries for the output.
+    pub fn global_symbols(&self, strings: &mut StringTable) -> Bytes {
         let mut rows: Vec<_> = self.globals.all.iter().map(|global| self.moved(global.object, global.row)).collect();
         strings.name_rows(&mut rows);
         encoded(&rows)
@@ -141,6 +163,23 @@ impl<'names> Link<'names> {
             }
         }
     }
+}
+
+/// Removes the code of each object that repeats an earlier one's, and returns that earlier object for each.
+fn fold(objects: &mut [KernelObject]) -> Vec<Option<usize>> {
+    let (count, mut first_with_code) = (objects.len(), HashMap::new());
+    let fold_one = |index: usize| {
+        let original = *first_with_code.entry(objects[index].code_digest?).or_insert(index);
+        if original == index {
+            return None;
+        }
+        let align = objects[index].section_mut(SectionKind::Text)?.align;
+        objects[index].sections.retain(|section| section.kind != SectionKind::Text);
+        let kept = objects[original].section_mut(SectionKind::Text).expect("only code has a digest");
+        kept.align = kept.align.max(align);
+        Some(original)
+    };
+    (0..count).map(fold_one).collect()
 }
 
 fn common_target(objects: &[KernelObject]) -> Result<Target> {

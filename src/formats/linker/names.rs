@@ -1,7 +1,7 @@
 //! Symbol names, each stored once.
 //!
 //! Kernels repeat the same few thousand local names. Giving each one place in `.strtab` also makes
-//! the rows of `.symtab` repeat, which is what lets them compress.
+//! the entries of `.symtab` repeat, which is what lets them compress.
 
 use std::hash::BuildHasher;
 use std::sync::Mutex;
@@ -19,7 +19,7 @@ use crate::formats::code_object::supported_if;
 pub(super) type NameId = u32;
 
 /// A name longer than this belongs to one kernel, so a thread gains nothing by remembering them.
-const LONGEST_CACHED: usize = 64;
+const MAX_CACHED_LENGTH: usize = 64;
 
 /// The names of all the objects in a link.
 #[derive(Default)]
@@ -63,7 +63,7 @@ impl ParseWorkspace<'_> {
             return id;
         }
         let id = self.add_to_pool(hash, name);
-        if name.len() <= LONGEST_CACHED {
+        if name.len() <= MAX_CACHED_LENGTH {
             self.cached.insert_unique(hash, (name.into(), id), |(name, _)| hasher.hash_one(&**name));
         }
         id
@@ -116,7 +116,7 @@ impl<'names> StringTable<'names> {
         self.offsets[id as usize]
     }
 
-    /// Turns each row's `st_name` from a number in the pool into an offset in this table.
+    /// Turns each symbol's `st_name` from a number in the pool into an offset in this table.
     pub fn name_rows(&mut self, rows: &mut [SymbolRow]) {
         for row in rows {
             row.st_name.set(LE, self.offset_of(row.st_name.get(LE)));

@@ -81,7 +81,7 @@ pub(super) struct Relocation {
 
 /// A relocatable object that is made of the known kinds of section alone.
 ///
-/// Its symbols stay ELF rows, so that a link can rewrite them in place. Until then `st_name` is a
+/// Its symbols stay ELF entries, so that a link can rewrite them in place. Until then `st_name` is a
 /// number in the name pool, and `st_shndx` is a [`SectionKind::symbol_index`].
 pub struct KernelObject {
     /// The name that error messages give the object.
@@ -89,14 +89,16 @@ pub struct KernelObject {
     pub(super) target: Target,
     pub(super) sections: Vec<InputSection>,
     pub(super) relocations: Vec<Relocation>,
-    /// These bytes are rows of [`SymbolRow`].
+    /// These bytes are entries of [`SymbolRow`].
     pub(super) locals: BytesMut,
     pub(super) globals: Vec<SymbolRow>,
+    /// The hash of `.text`, if the link may fold it into an identical one.
+    pub(super) code_digest: Option<blake3::Hash>,
 }
 
 impl KernelObject {
     pub(super) fn locals(&self) -> &[SymbolRow] {
-        object::slice_from_all_bytes(&self.locals).expect("only whole rows are added")
+        object::slice_from_all_bytes(&self.locals).expect("only whole entries are added")
     }
 
     pub(super) fn section_mut(&mut self, kind: SectionKind) -> Option<&mut InputSection> {

@@ -7,7 +7,7 @@ use object::{LittleEndian, bytes_of};
 
 use super::names::{NameId, ParseWorkspace};
 use super::object::{InputSection, KernelObject, R_AMDGPU_REL64, Referent, Relocation, SectionKind};
-use super::{LE, SymbolRow};
+use super::{LE, LinkOptions, SymbolRow};
 use crate::base::arena::Arena;
 use crate::formats::code_object::{self, NameReader, Target, Unsupported, supported_if};
 use crate::formats::elf::{Elf, Section};
@@ -18,8 +18,8 @@ const MAX_ALIGNMENT: u64 = 4096;
 type Rela = Rela64<LittleEndian>;
 
 impl KernelObject {
-    /// Without `keep_locals`, only the local symbols that a relocation uses are read.
-    pub fn parse(file: &[u8], label: String, keep_locals: bool, workspace: &mut ParseWorkspace) -> Result<Self> {
+    /// If the options drop local symbols, only those that a relocation uses are read.
+    pub fn parse(file: &[u8], label: String, options: &LinkOptions, workspace: &mut ParseWorkspace) -> Result<Self> {
         if let Some(kind) = other_input_kind(file) {
             bail!(Unsupported(kind.into()));
         }
@@ -33,15 +33,30 @@ impl KernelObject {
         reader.strings(elf.names_index)?;
         let sections = reader.sections(&mut workspace.arena)?;
         let (locals, globals, mut names) = reader.symbol_table()?;
-        let (kept, referents) = reader.locals(locals, keep_locals, &mut names, workspace)?;
-        Ok(Self {
+        let (kept, referents) = reader.locals(locals, options.keep_locals, &mut names, workspace)?;
+        let mut object = Self {
             label,
             target,
             sections,
             locals: kept,
             globals: reader.globals(globals, &mut names, workspace)?,
             relocations: reader.relocations(locals.len(), globals.len(), &referents)?,
-        })
+            code_digest: None,
+        };
+        object.code_digest = object.foldable_code(file).filter(|_| options.fold).map(blake3::hash);
+        Ok(object)
+    }
+
+    /// Code with no relocation cannot refer to anything outside itself. Data in `.text`, such as a descriptor, must keep
+    /// an address of its own.
+    fn foldable_code<'file>(&self, file: &'file [u8]) -> Option<&'file [u8]> {
+        let text = self.sections.iter().find(|section| section.kind == SectionKind::Text)?;
+        let is_data = |symbol: &SymbolRow| {
+            SectionKind::of(symbol) == Some(SectionKind::Text) && symbol.st_type() == elf::STT_OBJECT
+        };
+        let has_relocations = text.contents.is_some();
+        (!has_relocations && !self.globals.iter().any(is_data))
+            .then(|| &file[text.offset as usize..][..text.size as usize])
     }
 }
 
@@ -68,7 +83,7 @@ struct ObjectReader<'file> {
     relocations: Vec<(SectionKind, &'file Rela)>,
 }
 
-/// For each local symbol that a relocation uses, its row number and what it became.
+/// For each local symbol that a relocation uses, its index and what it became.
 type Referents = Vec<(usize, Referent)>;
 
 impl<'file> ObjectReader<'file> {
@@ -116,7 +131,7 @@ impl<'file> ObjectReader<'file> {
         Ok(found)
     }
 
-    /// Gives `None` for a section that no link copies.
+    /// Returns `None` for a section that no link copies.
     fn classify(&mut self, section: &'file Section<'file>) -> Result<Option<SectionKind>> {
         let shape = (section.name, section.kind, section.flags);
         let has_shape = |kind: &SectionKind| {
@@ -141,7 +156,7 @@ impl<'file> ObjectReader<'file> {
         self.kinds.get(index).copied().flatten()
     }
 
-    /// The local rows with the null one, the global rows, and their names.
+    /// The local symbols with the null one, the global symbols, and their names.
     fn symbol_table(&self) -> Result<(&'file [SymbolRow], &'file [SymbolRow], NameReader<'file>)> {
         let symtab = self.symtab.ok_or_else(|| Unsupported("no symbol table".into()))?;
         let rows: &[SymbolRow] = self.elf.rows(symtab).context("damaged symbol table")?;
@@ -233,7 +248,7 @@ impl<'file> ObjectReader<'file> {
     }
 }
 
-/// The row in the form that a [`KernelObject`] keeps.
+/// The symbol in the form that a [`KernelObject`] keeps.
 fn pooled(row: &SymbolRow, name: NameId, kind: Option<SectionKind>) -> SymbolRow {
     let mut row = *row;
     row.st_name.set(LE, name);

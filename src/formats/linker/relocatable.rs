@@ -35,7 +35,7 @@ pub(super) fn write(mut link: Link, options: &LinkOptions) -> Result<LinkedImage
     for (site, table) in tables {
         layout.put(table.offset, Extent::Held(relocations(&link, site, &locals).into()));
     }
-    layout.add_symbols(locals.runs, link.global_rows(&mut strings));
+    layout.add_symbols(locals.runs, link.global_symbols(&mut strings), ".strtab");
     Ok(layout.finish(link.target, &[], strings.finish()?))
 }
 

@@ -8,6 +8,7 @@
 //! | None       | `.comment`, `.symtab`, `.shstrtab`, `.strtab`                                   |
 
 use anyhow::{Result, ensure};
+use bytes::Bytes;
 use object::elf::{self, PF_R, PF_W, PF_X, SHF_ALLOC, SHF_WRITE};
 use object::{U16, U32, U64};
 
@@ -75,13 +76,28 @@ pub(super) fn write(mut link: Link, options: &LinkOptions) -> Result<LinkedImage
     let is_plain = |global: &Global| global.is_defined() || global.row.st_other == elf::STV_DEFAULT;
     supported_if!(link.globals.all.iter().all(is_plain), "a protected symbol that nothing defines or uses");
     link.put_contents(&mut layout);
-    tables.put_symbols(&link, &mut layout);
+    let exported = tables.put_symbols(&link, &mut layout);
 
     let mut strings = StringTable::new(link.names);
-    // With their names first, the globals have the very rows that they have in `.dynsym`, and so compress.
-    let globals = link.global_rows(&mut strings);
+    if options.share_names {
+        layout.add_symbols(Vec::new(), exported, ".dynstr");
+    } else {
+        add_symbol_table(&mut link, &mut layout, &mut strings, dynamic, options);
+    }
+    Ok(layout.finish(link.target, &bounds.segments(room_for_segments), strings.finish()?))
+}
+
+fn add_symbol_table(
+    link: &mut Link,
+    layout: &mut OutputLayout,
+    strings: &mut StringTable,
+    dynamic: Placement,
+    options: &LinkOptions,
+) {
+    // With their names first, the globals have the same entries as in `.dynsym`, and so compress.
+    let globals = link.global_symbols(strings);
     let with_locals = if options.keep_locals { link.objects.len() } else { 0 };
-    let mut locals: Vec<_> = (0..with_locals).map(|object| link.take_locals(object, &mut strings)).collect();
+    let mut locals: Vec<_> = (0..with_locals).map(|object| link.take_locals(object, strings)).collect();
     locals.push(encoded(&[SymbolRow {
         st_name: U32::new(LE, strings.append("_DYNAMIC\0".into())),
         st_info: elf::STT_NOTYPE,
@@ -90,8 +106,7 @@ pub(super) fn write(mut link: Link, options: &LinkOptions) -> Result<LinkedImage
         st_value: U64::new(LE, dynamic.address),
         st_size: U64::new(LE, 0),
     }]));
-    layout.add_symbols(locals, globals);
-    Ok(layout.finish(link.target, &bounds.segments(room_for_segments), strings.finish()?))
+    layout.add_symbols(locals, globals, ".strtab");
 }
 
 /// `.dynsym` and the sections that serve it.
@@ -145,15 +160,16 @@ impl LookupTables {
         layout.add_bytes(OutputSection { entry_size: 16, link: ".dynstr", ..section }, bytes.collect())
     }
 
-    /// Fills `.dynsym`, once every section has its address.
-    fn put_symbols(&self, link: &Link, layout: &mut OutputLayout) {
+    /// Fills `.dynsym`, once every section has its address. Returns its entries after the null one.
+    fn put_symbols(&self, link: &Link, layout: &mut OutputLayout) -> Bytes {
         let rows =
             link.globals.all.iter().zip(&self.name_offsets).map(|(global, &name)| SymbolRow {
                 st_name: U32::new(LE, name),
                 ..link.moved(global.object, global.row)
             });
-        let rows = self.order.sorted(&rows.collect::<Vec<_>>());
-        layout.put(self.symbols.offset + SYMBOL_SIZE, Extent::Held(encoded(&rows)));
+        let symbols = encoded(&self.order.sorted(&rows.collect::<Vec<_>>()));
+        layout.put(self.symbols.offset + SYMBOL_SIZE, Extent::Held(symbols.clone()));
+        symbols
     }
 }
 

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 pub use self::listing::object_paths;
 use super::link::inputs::{self, InputFile, LinkedFile, ScannedInputs};
-use super::link::{link_objects, write_in_chunks};
+use super::link::{link_objects, shrink_output, write_in_chunks};
 use crate::base::{Joined, Source};
 use crate::formats::bundle::binary::{self, HOST_ID, PAGE};
 use crate::formats::code_object::{self, MetadataNote, Target, Unsupported};
@@ -32,7 +32,7 @@ pub struct FatBinary<'a> {
 struct AssembledKernel {
     target_id: String,
     notes: Vec<MetadataNote>,
-    keep_locals: bool,
+    options: LinkOptions,
     /// The error says why the real linker is needed.
     object: Result<KernelObject>,
 }
@@ -65,7 +65,7 @@ impl<'a> FatBinary<'a> {
         self.bundle.size()
     }
 
-    /// Gives the file's size. `on_bytes` is told of each stretch of the plain bundle that is done.
+    /// Returns the file's size. `on_bytes` is told of each stretch of the plain bundle that is done.
     pub fn write(
         &self,
         path: &Path,
@@ -90,12 +90,15 @@ impl AssembledKernel {
         let target_id =
             target.id().with_context(|| format!("made for {}, whose name fatlink does not know", target.describe()))?;
         ensure!(target.code_object_version() >= 4, "made for {}, but a bundle needs v4 or later", target.describe());
-        let keep_locals = !settings.smallest || target.keeps_local_functions();
-        let object = match KernelObject::parse(bytes, quoted(path), keep_locals, workspace) {
+        let options = match settings.smallest && !target.keeps_local_functions() {
+            true => LinkOptions::smallest(OutputKind::Shared),
+            false => LinkOptions::new(OutputKind::Shared),
+        };
+        let object = match KernelObject::parse(bytes, quoted(path), &options, workspace) {
             Err(error) if error.is::<Unsupported>() => Err(error.context(quoted(path))),
             parsed => Ok(parsed?),
         };
-        Ok(Self { target_id, notes: code_object::read_metadata(bytes)?, keep_locals, object })
+        Ok(Self { target_id, notes: code_object::read_metadata(bytes)?, options, object })
     }
 }
 
@@ -143,16 +146,15 @@ fn check_notes(group: &TargetGroup) -> Result<()> {
 }
 
 fn link<'a>(group: TargetGroup<'a>, names: &PooledNames, settings: &Settings) -> Result<EntryPayload<'a>> {
-    let keep_locals = group.iter().any(|(_, kernel)| kernel.keep_locals);
+    let options = group[0].1.options.clone();
     let (files, objects): (Vec<_>, Vec<_>) = group.into_iter().map(|(file, kernel)| (file, kernel.object)).unzip();
-    let options = LinkOptions { kind: OutputKind::Shared, build_id: None, keep_locals };
     let attempt = match settings.mode {
         Mode::Forward => Err(Unsupported("FATLINK_MODE=forward".into()).into()),
         _ => objects.into_iter().collect::<Result<_>>().and_then(|objects| link_objects(objects, names, &options)),
     };
     match attempt {
         Ok(image) => Ok(EntryPayload::Native(LinkedFile { image, files })),
-        Err(reason) if reason.is::<Unsupported>() => link_with_lld(&files, keep_locals, settings)
+        Err(reason) if reason.is::<Unsupported>() => link_with_lld(&files, options.keep_locals, settings)
             .map(EntryPayload::FromLld)
             .with_context(|| format!("the real ld.lld is needed ({reason:#})")),
         Err(error) => Err(error),
@@ -163,14 +165,18 @@ fn link_with_lld(files: &[InputFile], keep_locals: bool, settings: &Settings) ->
     ensure!(settings.mode != Mode::Native, "FATLINK_MODE=native forbids starting it");
     let scratch = ScratchDir::new()?;
     let output = scratch.path().join("linked");
-    let mut words: Vec<OsString> = vec!["--no-undefined".into(), "-shared".into(), "-o".into(), output.clone().into()];
-    words.extend((!keep_locals).then(|| "-x".into()));
+    let mut arguments: Vec<OsString> =
+        vec!["--no-undefined".into(), "-shared".into(), "-o".into(), output.clone().into()];
+    arguments.extend((!keep_locals).then(|| "-x".into()));
     // With `./` in front, no file name can pass for an option or a response file.
-    words.extend(files.iter().map(|file| Path::new(".").join(file.path).into()));
-    let line = LinkLine::parse(&words);
+    arguments.extend(files.iter().map(|file| Path::new(".").join(file.path).into()));
+    let line = LinkLine::parse(&arguments);
     let lld = device_link::wanted(&line, settings).find(&Caller::default())?;
-    let (status, _) = device_link::run(&lld, &line, &words, settings)?;
+    let (status, _) = device_link::run(&lld, &line, &arguments, settings)?;
     ensure!(status.success(), "it failed ({status})");
+    if !keep_locals {
+        shrink_output(&output, true)?;
+    }
     Input::open(&output)
 }
 

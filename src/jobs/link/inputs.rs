@@ -19,7 +19,7 @@ use crate::sys::files::{self, FileExt};
 const OBJECTS_PER_THREAD: usize = 16;
 
 /// A larger file is mapped, so that the first pass touches none of its code.
-const LARGEST_READ: u64 = 256 << 10;
+const MAX_READ_SIZE: u64 = 256 << 10;
 
 /// An input file, and how it was when it was first read.
 pub struct InputFile<'a> {
@@ -35,7 +35,7 @@ pub struct ScannedInputs<'a, T> {
     pub names: PooledNames,
 }
 
-/// The first pass, which gives each file's bytes to `read`. If any fails, the error is that of the first in order.
+/// The first pass, which passes each file's bytes to `read`. If any fails, the error is that of the first in order.
 pub fn scan<T: Send>(
     paths: &[PathBuf],
     read: impl Fn(&[u8], &Path, &mut ParseWorkspace) -> Result<T> + Sync,
@@ -43,7 +43,7 @@ pub fn scan<T: Send>(
     let pool = NamePool::default();
     let read_file = |(workspace, buffer): &mut (ParseWorkspace, Vec<u8>), path| {
         let (input, file) = InputFile::open(path)?;
-        let found = if input.size > LARGEST_READ {
+        let found = if input.size > MAX_READ_SIZE {
             read(&Input::load(file, path)?, path, workspace)?
         } else {
             let size = input.size as usize;

@@ -2,16 +2,16 @@
 
 pub(super) mod inputs;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use rayon::prelude::*;
 
 use self::inputs::{LinkedFile, ScannedInputs};
 use crate::base::{Source, threads};
-use crate::formats::code_object::Unsupported;
+use crate::formats::code_object::{self, Unsupported};
 use crate::formats::linker::{self, BuildId, KernelObject, LinkOptions, LinkedImage, OutputKind, PooledNames};
-use crate::io::{AtPath, Output, quoted};
+use crate::io::{AtPath, Input, Output, is_standard_output, quoted};
 use crate::sys::files::FileExt;
 
 #[derive(Debug)]
@@ -36,14 +36,28 @@ pub fn link(request: &LinkRequest) -> Result<LinkOutcome> {
         other => other?,
     };
     write(&linked, request)?;
+    // The kernels of an object that `-r` has joined can be told apart only in the linked file.
+    let options = &request.options;
+    if options.fold && options.share_names && !matches!(options.build_id, Some(BuildId::Given(_))) {
+        shrink_output(&request.output, true)?;
+    }
     let input_bytes = linked.files.iter().map(|file| file.size).sum();
     Ok(LinkOutcome::Linked { input_bytes, output_bytes: linked.size() })
 }
 
+/// Applies [`code_object::smallest`] to a file that was just linked. A pipe or a device is left alone.
+pub fn shrink_output(path: &Path, fold: bool) -> Result<()> {
+    if is_standard_output(path) || !path.is_file() {
+        return Ok(());
+    }
+    // A file that is too unusual to examine is still the link's correct result.
+    let Ok(Some(smaller)) = code_object::smallest(&Input::open(path)?, fold) else { return Ok(()) };
+    Output::write_whole(path, &smaller)
+}
+
 fn plan(request: &LinkRequest) -> Result<LinkedFile<'_>> {
-    let keep_locals = request.options.keep_locals;
     let ScannedInputs { files, found, names } = inputs::scan(&request.inputs, |bytes, path, workspace| {
-        KernelObject::parse(bytes, quoted(path), keep_locals, workspace)
+        KernelObject::parse(bytes, quoted(path), &request.options, workspace)
     })?;
     Ok(LinkedFile { image: link_objects(found, &names, &request.options)?, files })
 }

@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use super::compare::{assert_equivalent, assert_same_bytes};
+use super::compare::{assert_equivalent, assert_same_bytes, assert_smallest_of};
 use super::{DEVICE, assemble, kernel_source, kernels, kernels_in_metadata, lld, unbundle};
 use crate::generator::{GFX90A, GFX942, GFX1030, Gpu, Library};
 use crate::support::{FATLINK, LLVM_VERSIONS, Run, Scratch, comgr_unbundle, llvm};
@@ -71,7 +71,7 @@ fn levels_and_smallest_trade_time_for_size() {
     });
     assert!(sizes.is_sorted_by(|a, b| a > b), "{sizes:?}");
     lld(&scratch, "-shared -x -o theirs").args(objects).succeeds();
-    assert_equivalent(&unbundle(&scratch, 22, "out.co", "gfx90a"), &scratch.read("theirs"));
+    assert_smallest_of(&unbundle(&scratch, 22, "out.co", "gfx90a"), &scratch.read("theirs"));
     let piped = scratch.fatlink("build kernels -o -").env("FATLINK_SMALLEST", "1").succeeds();
     assert_same_bytes("standard output", &piped.stdout_bytes, &scratch.read("out.co"));
 }
@@ -169,7 +169,8 @@ fn a_group_with_compiled_objects_is_linked_by_lld() {
     for (mode, flags, gpu, object) in [("auto", "", "gfx1100", "./-k.o"), ("forward", "-x", "gfx90a", "a.o")] {
         build().env("FATLINK_MODE", mode).env("FATLINK_SMALLEST", flags.replace("-x", "1")).succeeds();
         lld(&scratch, "-shared -o theirs").words(flags).arg(object).succeeds();
-        assert_same_bytes(gpu, &unbundle(&scratch, 22, "out.co", gpu), &scratch.read("theirs"));
+        let (ours, theirs) = (unbundle(&scratch, 22, "out.co", gpu), scratch.read("theirs"));
+        if flags.is_empty() { assert_same_bytes(gpu, &ours, &theirs) } else { assert_smallest_of(&ours, &theirs) }
     }
 }
 

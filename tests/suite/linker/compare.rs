@@ -1,11 +1,11 @@
-//! Holds one of our outputs against lld's. The accepted differences are all here:
+//! Compares one of our outputs with lld's. The accepted differences are all here:
 //!
 //! - `.strtab` has each name once, so it is smaller, and `st_name` and `e_shoff` differ.
 //! - `.comment` names fatlink, which moves the sections after it.
 //! - The build ID is a hash of the file, and so of those differences.
 //! - In a relocatable output the sections may lie at other offsets.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::ops::Range;
 
 use object::LittleEndian as LE;
@@ -20,7 +20,7 @@ pub struct Elf<'a> {
     sections: SectionTable<'a, FileHeader64<LE>>,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Symbol {
     pub name: String,
     pub is_local: bool,
@@ -90,6 +90,17 @@ impl<'a> Elf<'a> {
 pub fn assert_same_bytes(what: &str, ours: &[u8], theirs: &[u8]) {
     let difference = ours.iter().zip(theirs).position(|(a, b)| a != b);
     assert_eq!((difference, ours.len()), (None, theirs.len()), "first difference and length of {what}");
+}
+
+/// `ours` loads as `theirs` does, and has only its global symbols, whose names it stores once.
+#[track_caller]
+pub fn assert_smallest_of(ours: &[u8], theirs: &[u8]) {
+    let (ours, theirs) = (Elf::parse(ours), Elf::parse(theirs));
+    assert_eq!(ours.section_names(), theirs.section_names());
+    assert_same_bytes("the loaded bytes", &ours.loaded_bytes(), &theirs.loaded_bytes());
+    let globals = theirs.symbols().into_iter().filter(|symbol| !symbol.is_local);
+    assert_eq!(BTreeSet::from_iter(ours.symbols()), globals.collect());
+    assert_eq!(ours.contents(".strtab"), [0]);
 }
 
 #[track_caller]

@@ -84,12 +84,10 @@ fn dropping_locals_keeps_all_else() {
     for name in ["assembled", "compiled"] {
         let (file, stripped) = (scratch.read(name), smallest(name));
         let (before, after) = (Elf::parse(&file), Elf::parse(&stripped));
-        assert_same_bytes(name, &after.loaded_bytes(), &before.loaded_bytes());
-        assert_eq!(after.section_names(), before.section_names());
+        super::compare::assert_smallest_of(&stripped, &file);
         for section in before.section_names().into_iter().filter(|name| ![".symtab", ".strtab"].contains(name)) {
             assert_same_bytes(section, after.contents(section), before.contents(section));
         }
-        assert_eq!(after.symbols(), before.symbols().into_iter().filter(|symbol| !symbol.is_local).collect::<Vec<_>>());
         scratch.write("stripped", &stripped);
         assert_same_bytes("a second time", &smallest("stripped"), &stripped);
         assert_eq!(scratch.command(llvm(22, "llvm-readelf")).words("--all stripped").succeeds().stderr, "");

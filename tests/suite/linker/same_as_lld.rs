@@ -213,8 +213,26 @@ fn smallest_drops_local_symbols() {
     let scratch = Scratch::new();
     let inputs = kernels(&scratch, 0..5);
     native(&scratch, "-shared -o ours").env("FATLINK_SMALLEST", "1").args(&inputs).succeeds();
-    lld(&scratch, "-shared -x -o theirs").args(&inputs).succeeds();
-    assert_equivalent(&scratch.read("ours"), &scratch.read("theirs"));
+    lld(&scratch, "-shared -o theirs").args(&inputs).succeeds();
+    super::compare::assert_smallest_of(&scratch.read("ours"), &scratch.read("theirs"));
+}
+
+#[test]
+fn icf_folds_what_lld_folds() {
+    let scratch = Scratch::new();
+    let other = |name| kernel_source(name).replace(", 16\nLoop", ", 17\nLoop");
+    let aligned = kernel_source("e").replace(".p2align 8", ".p2align 10");
+    let sources = [other("a"), kernel_source("b"), other("c"), kernel_source("d"), aligned];
+    let inputs = ["a.o", "b.o", "c.o", "d.o", "e.o"];
+    inputs.iter().zip(sources).for_each(|(name, source)| assemble(&scratch, name, "", &source));
+    let sizes = ["--icf=all", "-icf=all -x --build-id", "--icf=all --icf=none"].map(|flags| {
+        link_like_lld(&scratch, &format!("-shared {flags}"), &inputs);
+        Elf::parse(&scratch.read("ours")).contents(".text").len()
+    });
+    assert!(sizes[0] == sizes[1] && sizes[0] < sizes[2], "{sizes:?}");
+    for flags in ["-shared --icf=safe", "-shared --icf all", "-r --icf=all"] {
+        native(&scratch, flags).args(inputs).fails_with("--icf");
+    }
 }
 
 #[test]

@@ -139,8 +139,10 @@ fn smallest_drops_local_symbols_and_nothing_else() {
     let symbols = |flags: &str| scratch.command(llvm(22, "llvm-nm")).words(flags).succeeds().stdout;
     assert_eq!(symbols("after.co"), symbols("--extern-only before.co"));
     assert_ne!(symbols("after.co"), symbols("before.co"));
-    let loaded =
-        |file| scratch.command(llvm(22, "llvm-objcopy")).words("-O binary").arg(file).arg("-").succeeds().stdout_bytes;
+    let loaded = |file| {
+        let mut readelf = scratch.command(llvm(22, "llvm-readelf"));
+        readelf.words("--segments -x .note -x .dynsym -x .dynstr -x .rodata -x .text -x .dynamic").arg(file).succeeds()
+    };
     assert!(loaded("after.co") == loaded("before.co"));
 }
 
