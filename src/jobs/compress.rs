@@ -13,6 +13,7 @@ use super::{examine, self_inflating, tensile};
 use crate::base::Source;
 use crate::base::threads::lock;
 use crate::formats::SkipReason;
+use crate::formats::bundle::Bundle;
 use crate::formats::compressed::Format;
 use crate::formats::container::{CodeSpace, DeviceCode, Effort, FoundCode, Replacement};
 use crate::formats::runtime::{Platform, Storage, Support, Verdict};
@@ -105,6 +106,7 @@ impl<'a> FileCompression<'a> {
     }
 
     fn write(&self, input: &Input, found: &FoundCode, note_costs: impl FnOnce(LoadCosts)) -> Result<Outcome> {
+        self.hash_plain_bundles(found);
         let mut new = self.rewrite.replace_code(found, |code| self.replacement(code))?;
         let replaced = Vec::from_iter(found.code.iter().zip(&new.expected).filter_map(|(code, new)| new.map(|_| code)));
         // Code may have lost its DWARF and still be plain.
@@ -122,6 +124,19 @@ impl<'a> FileCompression<'a> {
             .filter(|code| code.form.storage(code).is_bundle() && self.runtimes.of(code).may_inflate_at_start());
         note_costs(LoadCosts { decompressed_at_start: at_start.map(|code| code.raw_size).sum(), private_memory });
         self.rewrite.write_code(input, found, new)
+    }
+
+    /// MD5 is a large share of the default level's work, and is much faster for many bundles at once.
+    fn hash_plain_bundles(&self, found: &FoundCode) {
+        if self.rules.effort.smallest || self.rules.effort.strip_debug {
+            return;
+        }
+        let is_chosen =
+            |code: &&DeviceCode| code.form.storage(code) == Storage::PlainBundle && self.compresses(code) == Ok(true);
+        let bundles = Vec::from_iter(found.code.iter().filter(is_chosen).map(|code| &**code));
+        if bundles.len() > 1 && self.rewrite.ensure_writable().is_ok() {
+            Bundle::hash_together(&bundles);
+        }
     }
 
     fn replacement<'c>(&self, code: &'c DeviceCode) -> Result<Option<Replacement<'c>>> {

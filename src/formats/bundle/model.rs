@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::cell::Cell;
 use std::io::{self, BufReader, Write};
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use zstd::zstd_safe::DCtx;
@@ -11,7 +12,7 @@ use super::binary::EntryTable;
 use super::entry::{Entry, EntryRow, MAGIC};
 use crate::base::{STEP, Source, memory, release};
 use crate::formats::compressed::limits::{self, FileTotal};
-use crate::formats::compressed::{self, Check, CompressedBundle};
+use crate::formats::compressed::{self, Check, CompressedBundle, HeaderHash};
 
 /// A runtime decompresses a frame whole, and the largest real ones are a few hundred megabytes.
 pub const LARGEST_FRAME: u64 = 4 << 30;
@@ -39,12 +40,17 @@ pub struct Bundle<'a> {
     pub entries: Vec<EntryRow>,
     /// The content, where all of it had to be decompressed to find the entries.
     pub(super) decompressed: Option<Vec<u8>>,
+    /// Whether the content has passed [`Check::Damage`], which can take longer than decompressing it.
+    pub(super) is_checked: OnceLock<()>,
+    /// The hash that a compressed bundle of `stored` needs, if [`Self::hash_together`] has computed it.
+    pub hash: OnceLock<HeaderHash>,
 }
 
 impl<'a> Bundle<'a> {
     /// The entries must lie within `stored`.
     pub fn plain(stored: &'a [u8], entries: Vec<EntryRow>) -> Self {
-        Self { stored, compression: Compression::None, raw_size: stored.len() as u64, entries, decompressed: None }
+        let (raw_size, (decompressed, is_checked, hash)) = (stored.len() as u64, Default::default());
+        Self { stored, compression: Compression::None, raw_size, entries, decompressed, is_checked, hash }
     }
 
     pub fn single(stored: &'a [u8], id: String) -> Self {
@@ -68,7 +74,13 @@ impl<'a> Bundle<'a> {
     /// Content that was decompressed from `stored`, and checked. The entries must lie within it.
     pub fn decompressed(stored: &'a [u8], content: Vec<u8>, entries: Vec<EntryRow>) -> Self {
         let raw_size = content.len() as u64;
-        Self { stored, compression: Compression::Frame, raw_size, entries, decompressed: Some(content) }
+        Self {
+            stored,
+            compression: Compression::Frame,
+            raw_size,
+            decompressed: Some(content),
+            ..Self::plain(stored, entries)
+        }
     }
 
     /// The binary bundle at the start of `data`, plain or compressed. Only its table is read or decompressed.
@@ -111,7 +123,9 @@ impl<'a> Bundle<'a> {
             (Compression::None, _) => Ok(self.stored.into()),
             (Compression::Frame, Some(content)) => Ok(content.into()),
             (_, Some(content)) if check == Check::Damage => Ok(content.into()),
-            (Compression::Bundle(compressed), _) => compressed.decompress(check).map(Cow::Owned),
+            (Compression::Bundle(compressed), _) => {
+                self.checked(check, |check| compressed.decompress(check)).map(Cow::Owned)
+            }
             (Compression::Frame, _) => self.decompress_frame().map(Cow::Owned),
         }
     }
@@ -119,7 +133,13 @@ impl<'a> Bundle<'a> {
     /// The same bundle with its content in memory, for a caller that will ask for that again and again.
     pub fn with_content(&self) -> Result<Self> {
         let decompressed = Some(self.content(Check::Damage)?.into_owned());
-        Ok(Self { entries: self.entries.clone(), decompressed, ..*self })
+        Ok(Self {
+            entries: self.entries.clone(),
+            decompressed,
+            is_checked: OnceLock::new(),
+            hash: OnceLock::new(),
+            ..*self
+        })
     }
 
     /// The entries, given the content.
@@ -130,11 +150,25 @@ impl<'a> Bundle<'a> {
     /// Hands over the content a little at a time, each part with its offset. Only success means that it was sound.
     pub fn stream(&self, check: Check, mut consume: impl FnMut(u64, &[u8]) -> Result<()> + Send) -> Result<()> {
         if let Some(compressed) = self.compressed().filter(|_| self.decompressed.is_none()) {
-            return compressed.stream(check, consume).inspect(|()| release(self.stored));
+            return self.checked(check, |check| compressed.stream(check, consume)).inspect(|()| release(self.stored));
         }
         let content = self.content(Check::Damage)?;
         let mut chunks = (0..).step_by(STEP).zip(content.chunks(STEP));
         chunks.try_for_each(|(offset, chunk)| consume(offset, chunk).inspect(|()| release(chunk)))
+    }
+
+    /// Calls `read` with as much of `check` as is still needed.
+    fn checked<T>(&self, check: Check, read: impl FnOnce(Check) -> Result<T>) -> Result<T> {
+        let is_done = check == Check::Damage && self.is_checked.get().is_some();
+        read(if is_done { Check::Done } else { check }).inspect(|_| _ = self.is_checked.set(()))
+    }
+
+    /// Prepares plain bundles that will be compressed as they are. Hashing several at once is several times as fast.
+    pub fn hash_together(bundles: &[&Self]) {
+        let hashes = compressed::hash_together(&Vec::from_iter(bundles.iter().map(|bundle| bundle.stored)));
+        for (bundle, hash) in bundles.iter().zip(hashes) {
+            hash.inspect(|&hash| _ = bundle.hash.set(hash));
+        }
     }
 
     fn decompress_frame(&self) -> Result<Vec<u8>> {

@@ -1,9 +1,11 @@
 //! The compressed bundle's header.
 
 use anyhow::{Context, Result, bail};
-use fast_md5::Md5;
 
 pub const MAGIC: &[u8; 4] = b"CCOB";
+
+/// The first bytes of the content's MD5.
+pub type HeaderHash = [u8; 8];
 
 /// ROCm 6.2 and 6.3 read only format 2, which every later reader takes too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,7 +46,7 @@ pub struct Header {
     pub method: Method,
     pub total_size: u64,
     pub raw_size: u64,
-    pub hash: [u8; 8],
+    pub hash: HeaderHash,
 }
 
 impl Header {
@@ -85,7 +87,6 @@ impl Header {
     }
 }
 
-pub(super) fn header_hash(md5: Md5) -> [u8; 8] {
-    let digest = md5.finalize();
+pub(super) fn truncated(digest: [u8; 16]) -> HeaderHash {
     std::array::from_fn(|index| digest[index])
 }

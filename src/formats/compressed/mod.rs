@@ -17,11 +17,13 @@ mod backend;
 mod error;
 mod frame_writer;
 mod frames;
+mod hashes;
 mod header;
 pub mod limits;
 mod magic;
 mod matcher;
 mod matches;
+mod md5_lanes;
 mod optimal;
 mod options;
 mod read;
@@ -34,10 +36,11 @@ use zstd::zstd_safe::zstd_sys::ZSTD_EndDirective as Directive;
 pub use backend::leave_literals_uncompressed;
 pub use error::zstd_error;
 pub use frames::size_bounds;
-pub use header::{Format, Header, MAGIC, Method};
+pub use hashes::hash_together;
+pub use header::{Format, Header, HeaderHash, MAGIC, Method};
 pub use options::{DEFAULT_LEVEL, Options, SMALLEST_LEVEL};
 pub use read::{Check, CompressedBundle};
-pub use write::{compress, compress_to_frame, compress_to_vec};
+pub use write::{compress, compress_to_frame, compress_to_vec, compress_with_hash};
 
 /// LLVM reads any window that the format allows. Only the part that a frame fills is ever touched.
 const MAX_WINDOW_LOG: u32 = 31;

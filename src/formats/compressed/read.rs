@@ -8,7 +8,7 @@ use flate2::bufread::ZlibDecoder;
 
 use super::backend::{Decoder, decompress_into};
 use super::frames::{Frame, frames, size_bounds};
-use super::header::{Format, Header, Method, header_hash};
+use super::header::{Format, Header, Method, truncated};
 use super::limits::FileTotal;
 use crate::base::{STEP, memory, release, threads};
 
@@ -20,6 +20,8 @@ const UNREADABLE: &str = "Could not decompress embedded file contents";
 /// How much of the content's integrity to check.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Check {
+    /// The same bytes have passed a check before.
+    Done,
     /// zstd's checksums are checked, or the much slower MD5 where a frame has none.
     Damage,
     /// The MD5 is checked in any case.
@@ -146,13 +148,13 @@ impl<'a> CompressedBundle<'a> {
     }
 
     fn md5_for(&self, check: Check) -> Option<Md5> {
-        (check == Check::Hash || !self.has_checksums()).then(Md5::new)
+        (check == Check::Hash || check == Check::Damage && !self.has_checksums()).then(Md5::new)
     }
 
     fn ensure_as_recorded(&self, size: u64, md5: Option<Md5>) -> Result<()> {
         let Header { raw_size, hash, .. } = self.header;
         ensure!(size == raw_size, "the content has {size} bytes, but the header claims {raw_size}");
-        let has_same_hash = md5.is_none_or(|md5| header_hash(md5) == hash);
+        let has_same_hash = md5.is_none_or(|md5| truncated(md5.finalize()) == hash);
         ensure!(has_same_hash, "the content does not have the hash in the header: the bundle is damaged");
         Ok(())
     }

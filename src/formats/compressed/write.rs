@@ -8,7 +8,7 @@ use zstd::zstd_safe::get_frame_content_size;
 
 use super::backend::HAS_EXTENDED_ENCODER;
 use super::frame_writer::FrameWriter;
-use super::header::{Format, Header, Method, header_hash};
+use super::header::{Format, Header, HeaderHash, Method, truncated};
 use super::matches::WINDOW_LOG;
 use super::options::Options;
 use super::search::useful_threads;
@@ -32,12 +32,17 @@ const LIMITS: Limits = Limits { buffer: 512 << 20, history: 1 << WINDOW_LOG, for
 ///
 /// `content` is read in order. Parts of it are read again if it is larger than 512 MiB.
 pub fn compress(content: &(impl Source + ?Sized), options: Options, sink: &mut impl Sink) -> Result<Header> {
-    compress_within(LIMITS, &content, options, sink)
+    compress_within(LIMITS, &content, None, options, sink)
 }
 
 pub fn compress_to_vec(content: &(impl Source + ?Sized), options: Options) -> Result<Vec<u8>> {
+    compress_with_hash(&content, None, options)
+}
+
+/// As [`compress_to_vec`], and faster if the content's `hash` is known.
+pub fn compress_with_hash(content: &dyn Source, hash: Option<HeaderHash>, options: Options) -> Result<Vec<u8>> {
     let mut cursor = Cursor::new(Vec::new());
-    compress(content, options, &mut cursor)?;
+    compress_within(LIMITS, content, hash, options, &mut cursor)?;
     Ok(cursor.into_inner())
 }
 
@@ -52,17 +57,23 @@ pub fn compress_to_frame(content: &[u8], level: i32) -> Result<Vec<u8>> {
     Ok(frame)
 }
 
-fn compress_within(limits: Limits, content: &dyn Source, options: Options, sink: &mut impl Sink) -> Result<Header> {
+fn compress_within(
+    limits: Limits,
+    content: &dyn Source,
+    hash: Option<HeaderHash>,
+    options: Options,
+    sink: &mut impl Sink,
+) -> Result<Header> {
     let format_for = |size: u64| {
         let fitting = if size > limits.format_2 { Format::V3 } else { Format::V2 };
         ensure!(options.format.is_none_or(|asked| asked >= fitting), "Uncompressed size exceeds version 2 limit");
         Ok(options.format.unwrap_or(fitting))
     };
     let format = format_for(content.size())?;
-    let mut header = write_behind_header(limits, content, format, options, sink)?;
+    let mut header = write_behind_header(limits, content, hash, format, options, sink)?;
     // Content that does not compress grows a little. Format 3 has a longer header, so the frame has to move.
     if format_for(header.total_size)? > format {
-        header = write_behind_header(limits, content, Format::V3, options, sink)?;
+        header = write_behind_header(limits, content, hash, Format::V3, options, sink)?;
     }
     sink.rewind()?;
     sink.write_all(&header.to_bytes())?;
@@ -75,14 +86,20 @@ fn compress_within(limits: Limits, content: &dyn Source, options: Options, sink:
 fn write_behind_header(
     limits: Limits,
     content: &dyn Source,
+    hash: Option<HeaderHash>,
     format: Format,
     options: Options,
     sink: &mut impl Sink,
 ) -> Result<Header> {
     sink.seek(SeekFrom::Start(format.header_size() as u64))?;
     let mut md5 = Md5::new();
-    let total_size = write_frame(limits, content, options, sink, |bytes| md5.update(bytes))?;
-    Ok(Header { format, method: Method::Zstd, total_size, raw_size: content.size(), hash: header_hash(md5) })
+    let total_size = write_frame(limits, content, options, sink, |bytes| {
+        if hash.is_none() {
+            md5.update(bytes);
+        }
+    })?;
+    let hash = hash.unwrap_or_else(|| truncated(md5.finalize()));
+    Ok(Header { format, method: Method::Zstd, total_size, raw_size: content.size(), hash })
 }
 
 /// Returns the position of the frame's end. `hash` gets all of the content in order, on a thread of its own.
@@ -132,7 +149,8 @@ mod tests {
     /// Also checks that the compressed bundle is one frame, without the magic, from which zstd gets `content` back.
     fn header_of_sound_container(limits: Limits, content: &Vec<u8>, level: i32) -> Header {
         let mut sink = Cursor::new(Vec::new());
-        let header = compress_within(limits, content, Options { level, ..Options::default() }, &mut sink).unwrap();
+        let header =
+            compress_within(limits, content, None, Options { level, ..Options::default() }, &mut sink).unwrap();
         let container = sink.into_inner();
         let frame = &container[header.format.header_size()..];
         assert_eq!(header.total_size, container.len() as u64);

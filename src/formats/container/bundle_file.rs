@@ -76,7 +76,10 @@ impl Form for BinaryBundle {
         let has_same_ids = code.ids().eq(&ids);
         let new = match has_same_ids && payloads.iter().all(|payload| matches!(payload, Cow::Borrowed(_))) {
             true if code.is_compressed() => compress(&content, effort)?,
-            true => Replacement::compressed_from(compressed_bytes(&content, effort)?, Expected::OldBundleCompressed),
+            true => {
+                let stored = compressed::compress_with_hash(&content, code.hash.get().copied(), options(effort))?;
+                Replacement::compressed_from(stored, Expected::OldBundleCompressed)
+            }
             false => compress(&layout(code, &ids, payloads), effort)?,
         };
         // If the new bundle is no smaller, the old data under the shorter header of format 2 still fits a linked file.
@@ -122,13 +125,12 @@ pub fn storage_once_compressed(code: &DeviceCode) -> Storage {
 }
 
 pub fn compress(plain: &impl Source, effort: Effort) -> Result<Replacement<'static>> {
-    Replacement::compressed(compressed_bytes(plain, effort)?, plain)
+    Replacement::compressed(compressed::compress_to_vec(plain, options(effort))?, plain)
 }
 
-fn compressed_bytes(plain: &impl Source, effort: Effort) -> Result<Vec<u8>> {
+fn options(effort: Effort) -> compressed::Options {
     let level = if effort.smallest { SMALLEST_LEVEL } else { DEFAULT_LEVEL };
-    let options = compressed::Options { level, format: None, raw_literals: effort.for_download };
-    compressed::compress_to_vec(plain, options)
+    compressed::Options { level, format: None, raw_literals: effort.for_download }
 }
 
 /// A plain bundle whose payloads are aligned as those of `old` are, up to a page.

@@ -85,6 +85,12 @@ pub fn find(file: &[u8]) -> Result<FoundCode<'_>> {
         Some(Nested(open)) => open(file, find_directly),
         _ => find_directly(file),
     }
+    .and_then(within_limits)
+}
+
+fn within_limits(found: FoundCode) -> Result<FoundCode> {
+    let mut total = super::compressed::limits::FileTotal::default();
+    found.code.iter().try_for_each(|code| code.add_to(&mut total)).map(|()| found)
 }
 
 /// As [`find`], with the embedded code after the rest. This reads all of the file's data.
@@ -93,7 +99,7 @@ pub fn find_all(file: &[u8]) -> Result<FoundCode<'_>> {
     let embedded = found.embedded()?;
     found.code.extend(embedded.code);
     found.unexamined = found.unexamined.or(embedded.unexamined);
-    Ok(found)
+    within_limits(found)
 }
 
 /// Files are looked into one level deep, so no input can nest without end.

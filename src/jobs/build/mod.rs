@@ -73,10 +73,14 @@ impl<'a> FatBinary<'a> {
         on_bytes: impl Fn(u64) + Send + Sync,
     ) -> Result<u64> {
         let mut output = Output::create(path)?;
-        let content = ProgressSource { source: &self.bundle, on_bytes };
+        let plain_size = self.plain_size();
         let size = match compression {
-            Some(options) => compressed::compress(&content, options, &mut output)?.total_size,
-            None => write_in_chunks(&content, &output, |_| ()).map(|_| content.size())?,
+            Some(options) => {
+                let compress = || compressed::compress(&self.bundle, options, &mut output);
+                crate::base::progress::observe(plain_size, plain_size, &on_bytes, compress)?.total_size
+            }
+            None => write_in_chunks(&ProgressSource { source: &self.bundle, on_bytes }, &output, |_| ())
+                .map(|_| plain_size)?,
         };
         output.commit().map(|()| size)
     }

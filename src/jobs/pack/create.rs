@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 
 use super::copies::Copies;
-use super::expand::{RecompressionBuffers, may_be_packaged, packaging_of};
+use super::expand::{RecompressionBuffers, ensure_within_limits, may_be_packaged, packaging_of};
 use super::members;
 use crate::archive::{
     ArchiveVersion, ArchiveWriter, CodecEffort, Expansion, Member, Packaging, Timestamp, WrittenArchive,
@@ -144,7 +144,11 @@ fn add_file(
     progress: &dyn Fn(u64),
 ) -> Result<()> {
     // A damaged file is packed like any other bytes.
-    let all_code = memory::ok_unless_exhausted(container::find(file))?.map(|found| found.code).unwrap_or_default();
+    let found = container::find(file);
+    if buffers.is_some() {
+        ensure_within_limits(&found)?;
+    }
+    let all_code = memory::ok_unless_exhausted(found)?.map(|found| found.code).unwrap_or_default();
     let mut done = 0;
     for code in all_code {
         let Some(container) = code.compressed().filter(|_| code.form.storage(&code).is_bundle()) else { continue };
