@@ -78,9 +78,12 @@ def hip_library(bench: Bench, count: int) -> None:
 
 def under_run(bench: Bench) -> None:
     """What the preloaded library costs programs that are none of our tools, and a link that it sends to us."""
-    (bench.scratch / "Makefile").write_text("all: $(shell seq 5000)\n%:: ; @cat /dev/null\nMakefile: ;\n")
-    work = "make starts 5,000 short processes, under `run`"
-    bench.compare(work, [bench.fatlink, "run", "--", "make"], ["make"], peer_name="make alone", runs=10)
+    # cat runs without the library, and a shell has to load it.
+    recipes = {"5,000 short processes": "cat /dev/null", "5,000 shells, which each start one": "cat /dev/null; :"}
+    for what, recipe in recipes.items():
+        (bench.scratch / "Makefile").write_text(f"all: $(shell seq 5000)\n%:: ; @{recipe}\nMakefile: ;\n")
+        work = f"make starts {what}, under `run`"
+        bench.compare(work, [bench.fatlink, "run", "--", "make"], ["make"], peer_name="make alone", runs=10)
 
     source = shlex.quote(str(PROJECT / "tests/suite/linker/kernel.s"))
     clang = f"{LLVM}/clang -target amdgcn-amd-amdhsa -mcpu=gfx90a -mcode-object-version=4"

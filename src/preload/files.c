@@ -15,8 +15,11 @@ enum { MAX_DESCRIPTOR_GAP = 8 };
 bool fatlink_can(const char *path, int mode) { return syscall(SYS_faccessat, AT_FDCWD, path, mode) == 0; }
 
 bool fatlink_is_executable(struct launch *launch, const char *path) {
-    return syscall(SYS_STAT_AT, AT_FDCWD, path, &launch->status, 0) == 0 && S_ISREG(launch->status.st_mode) &&
-           launch->status.st_mode & 0111;
+    file_status *status = &launch->status;
+    if (syscall(SYS_STAT_AT, AT_FDCWD, path, status, AT_SYMLINK_NOFOLLOW) < 0) return false;
+    launch->is_link = S_ISLNK(status->st_mode);
+    if (launch->is_link && syscall(SYS_STAT_AT, AT_FDCWD, path, status, 0) < 0) return false;
+    return S_ISREG(status->st_mode) && status->st_mode & 0111;
 }
 
 // Predicts which file execvp will take. The C library still does the search that counts.
@@ -69,7 +72,7 @@ void fatlink_locate(struct launch *launch, int directory, const char *path, bool
     }
     launch->path = path;
     put(launch->resolved, path ? path : "");
-    if (path) follow_links(launch);
+    if (path && launch->is_link) follow_links(launch);
 }
 
 // Closing any descriptor of a file releases the process's POSIX locks on it, and opening one breaks a lease. A caller

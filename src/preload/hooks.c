@@ -150,16 +150,14 @@ HOOK int posix_spawnp(pid_t *child, const char *name, const posix_spawn_file_act
 }
 
 HOOK int system(const char *command) {
-    char *wrapped = fatlink_prepare_shell(configuration, command);
-    int status = NEXT(system)(wrapped ? wrapped : command);
-    fatlink_free(wrapped);
-    return status;
+    struct launch *launch = fatlink_prepare_shell(configuration, command);
+    return finish(launch, NEXT(system)(launch ? launch->replacement : command));
 }
 
 HOOK FILE *popen(const char *command, const char *mode) {
-    char *wrapped = fatlink_prepare_shell(configuration, command);
-    FILE *stream = NEXT(popen)(wrapped ? wrapped : command, mode);
-    fatlink_free(wrapped);
+    struct launch *launch = fatlink_prepare_shell(configuration, command);
+    FILE *stream = NEXT(popen)(launch ? launch->replacement : command, mode);
+    fatlink_free(launch);
     return stream;
 }
 

@@ -144,6 +144,7 @@ static void decide(struct launch *launch, enum launch_flags flags) {
         const char *preloaded = value_of(launch->envp, PRELOAD);
         if (!preloaded || equal(preloaded, field(launch->configuration, LIBRARY))) return set_library(launch, NULL);
     }
+    if (!is_library_usable(launch->configuration)) return set_library(launch, NULL);
 
     if (!is_of_this_run(launch->configuration, launch->envp)) fatlink_restore_settings(launch);
     if (is_our_tool) replace_with_fatlink(launch);
@@ -162,7 +163,7 @@ struct launch *fatlink_prepare(const char *configuration, int directory, const c
         launch->argv = argv;
         launch->replacement = NULL;
         fatlink_copy_environment(launch, envp, launch + 1);
-        if (must_run_without_library(envp) || !is_library_usable(configuration)) {
+        if (must_run_without_library(envp)) {
             set_library(launch, NULL);
         } else {
             fatlink_locate(launch, directory, path, flags & SEARCH_PATH);
@@ -200,27 +201,29 @@ static char *put_quoted(char *to, const char *text) {
     return put(to, "'");
 }
 
-// Returns a command that runs `command` in a second shell, which loads the library.
-static char *with_second_shell(const char *library, const char *command) {
-    char *wrapped = fatlink_allocate(4 * (length(command) + length(library)) + 100);
-    if (!wrapped) return NULL;
+// The result's `replacement` runs `command` in a second shell, which loads the library.
+static struct launch *with_second_shell(const char *library, const char *command) {
+    struct launch *launch = fatlink_allocate(sizeof *launch + 4 * (length(command) + length(library)) + 100);
+    if (!launch) return NULL;
+    char *wrapped = (char *)(launch + 1);
+    launch->replacement = wrapped;
     char *end = put_quoted(put(wrapped, "export LD_PRELOAD=\"${LD_PRELOAD:+$LD_PRELOAD:}\""), library);
     end = put(put_quoted(put(end, "; exec /bin/sh -c "), command), " sh");
-    if (end - wrapped < MAX_ARGUMENT_SIZE) return wrapped;
-    fatlink_free(wrapped);
+    if (end - wrapped < MAX_ARGUMENT_SIZE) return launch;
+    fatlink_free(launch);
     return NULL;
 }
 
-char *fatlink_prepare_shell(const char *configuration, const char *command) {
+struct launch *fatlink_prepare_shell(const char *configuration, const char *command) {
     int saved_errno = errno;
     const char *library = field(configuration, LIBRARY), *preloaded = value_of(environ, PRELOAD);
     bool has_library = preloaded && find(preloaded, library);
-    char *wrapped = NULL;
+    struct launch *launch = NULL;
     if (!is_library_usable(configuration)) {
         if (has_library) remove_library_from_environ(configuration);
     } else if (command && !has_library && !must_run_without_library(environ) && !is_of_another_run(configuration, environ)) {
-        wrapped = with_second_shell(library, command);
+        launch = with_second_shell(library, command);
     }
     errno = saved_errno;
-    return wrapped;
+    return launch;
 }

@@ -74,8 +74,17 @@ enum launch_flags {
     MAY_BE_REDIRECTED = 2,
 };
 
+// A file that an earlier call has read. make starts the same few programs thousands of times.
+struct known_program {
+    uint64_t device, inode, size, changed;
+    enum loading loading;
+};
+
 // One call of an exec or spawn function.
 struct launch {
+    // This outlasts the call. Memory is zero at first, and every allocation starts with a `struct launch`.
+    struct known_program known[16];
+
     const char *configuration;
     char *const *argv;
     const char *path; // The file that will run, or null if there is none.
@@ -88,6 +97,7 @@ struct launch {
     char *free_text; // Where the next changed variable goes.
 
     file_status status, other_status;
+    bool is_link;
     char cache_key[48];
     union {
         ElfW(Ehdr) elf;
@@ -104,10 +114,11 @@ struct launch {
 // it is. Otherwise the caller makes the call with the result's `replacement` and `envp`, and then frees the result.
 struct launch *fatlink_prepare(const char *configuration, int directory, const char *path, char *const *argv,
                                char *const *envp, enum launch_flags flags);
-// For the functions that start a shell with `environ`. Returns a command to run instead, which the caller frees, or null.
-char *fatlink_prepare_shell(const char *configuration, const char *command);
+// For the functions that start a shell with `environ`. If the result is not null, its `replacement` is the command to
+// run instead, and the caller frees it.
+struct launch *fatlink_prepare_shell(const char *configuration, const char *command);
 
-// memory.c. These leave errno as it is.
+// memory.c. These leave errno as it is. Memory that is used again keeps its content.
 
 void *fatlink_allocate(size_t size);
 void fatlink_free(void *memory);
@@ -134,6 +145,7 @@ void fatlink_restore_settings(struct launch *launch);
 bool fatlink_can(const char *path, int mode);
 // Sets `path`, `status`, and `resolved`, which is the end of the path's chain of symbolic links.
 void fatlink_locate(struct launch *launch, int directory, const char *path, bool search_path);
+// Sets `status` and `is_link`.
 bool fatlink_is_executable(struct launch *launch, const char *path);
 
 struct reader {

@@ -100,6 +100,13 @@ enum loading fatlink_loading(struct launch *launch) {
     if (after(file_name(launch->resolved), "qemu-")) return FOREIGN;
     const char *path = launch->path;
     for (int interpreters = 0; interpreters <= MAX_INTERPRETERS; interpreters++) {
+        const file_status *status = &launch->status;
+        struct known_program *known = launch->known + status->st_ino % (sizeof launch->known / sizeof *launch->known);
+        uint64_t changed = status->st_ctim.tv_sec * UINT64_C(1000000000) + status->st_ctim.tv_nsec;
+        if (known->inode == status->st_ino && known->device == status->st_dev && known->changed == changed &&
+            known->size == (uint64_t)status->st_size)
+            return known->loading;
+
         struct reader file = fatlink_open(launch, path);
         char *text = launch->header.text;
         long size = fatlink_read(file, text, MAX_HEADER_BYTES - 1, 0);
@@ -107,6 +114,7 @@ enum loading fatlink_loading(struct launch *launch) {
         bool is_elf = size >= (long)sizeof(Elf32_Ehdr) && after(text, ELFMAG);
         enum loading loading = is_elf ? loading_of_elf(launch, file, size) : LOADS_LIBRARY;
         fatlink_close(file);
+        if (is_elf) *known = (struct known_program){status->st_dev, status->st_ino, status->st_size, changed, loading};
 
         const char *line = after(text, "#!");
         if (!line) return loading;

@@ -14,7 +14,7 @@ use crate::cli::log::kernel_set::KernelSet;
 use crate::cli::log::{Route, RunLogLine, Work};
 use crate::sys::files;
 
-/// Tensile's scratch directory. Its library is beside that.
+/// Tensile's scratch directory. Its library is beside it, or one level further down.
 const TENSILE_SCRATCH: &str = "build_tmp";
 
 /// The search for moved and copied files ends after this many directory entries.
@@ -141,10 +141,11 @@ impl PlainCodeObjects {
             return Self::default();
         }
 
-        // Outputs of the bundler may lie in a temporary directory that other builds share.
+        let likely = history.bundle_output_directories.iter().map(PathBuf::as_path);
+        let likely = likely.chain(candidates.iter().filter_map(|(path, ..)| tensile_output(path)));
+        // Other builds share the temporary directory.
         let temporary = fs::canonicalize(env::temp_dir()).unwrap_or_default();
-        let likely = history.bundle_output_directories.iter().map(PathBuf::as_path).filter(|path| *path != temporary);
-        let likely = likely.chain(candidates.iter().filter_map(|(path, ..)| tensile_output(path))).collect();
+        let likely = likely.filter(|path| *path != temporary).collect();
         let copies = destinations.find(&candidates.iter().map(|&(_, set, _)| set).collect(), likely);
         let is_copy = |path: &PathBuf| !history.bundled_files.contains(path) && !history.unbundled.contains_key(path);
         let in_place = candidates.iter().filter(|(path, set, _)| KernelSet::of_file(path).as_ref() == Some(set));

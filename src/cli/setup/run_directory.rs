@@ -19,6 +19,7 @@ use anyhow::{Context, Result};
 use crate::cli::log::RUN_LOG;
 use crate::io::{AtPath, ScratchDir};
 use crate::sys::conventions::{SPARE_TEMPORARY_DIRECTORIES, cache_directory};
+use crate::sys::files;
 use crate::sys::preload::{is_hidden_from_build, is_own_directory, preloads_in_use, share};
 use crate::sys::text::to_bytes;
 use crate::toolchain::preload::{NOTES, Preload};
@@ -26,6 +27,9 @@ use crate::toolchain::shim::Shim;
 
 /// Marks a directory that a later run may remove.
 const ENDED: &str = "ended";
+
+/// In seconds. A network file system has a clock of its own.
+const MAX_CLOCK_SKEW: i64 = 60;
 
 pub struct RunDirectory {
     /// The directory `run`.
@@ -78,7 +82,10 @@ impl RunDirectory {
         let _ = fs::remove_dir_all(&self.path);
         // These are listed first, since another run may start and end while we look at the processes.
         let left_behind = self.left_by_earlier_runs();
-        let Ok(preloads) = preloads_in_use() else { return };
+        // Only a process that is younger than a directory can use it.
+        let made_at = |path: &Path| files::metadata(path).map_or(0, |found| files::modified(&found).0 - MAX_CLOCK_SKEW);
+        let since = if left_behind.is_empty() { made_at(self.outer.path()) } else { 0 };
+        let Ok(preloads) = preloads_in_use(since) else { return };
         let is_in_use = |directory: &Path| {
             let name = directory.file_name().unwrap_or_default();
             preloads.iter().any(|preload| memchr::memmem::find(preload, to_bytes(&name)).is_some())

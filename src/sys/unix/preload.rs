@@ -42,10 +42,13 @@ pub fn is_own_directory(path: &Path) -> bool {
     fs::symlink_metadata(path).is_ok_and(|found| found.is_dir() && found.uid() == rustix::process::geteuid().as_raw())
 }
 
-/// The values of `LD_PRELOAD` with which the running processes were started, as far as we may see them.
-pub fn preloads_in_use() -> io::Result<Vec<Vec<u8>>> {
+/// The values of `LD_PRELOAD` with which the running processes were started, as far as we may see them. Processes that
+/// are known to be older than `since`, in seconds of Unix time, are skipped.
+pub fn preloads_in_use(since: i64) -> io::Result<Vec<Vec<u8>>> {
     let processes = fs::read_dir("/proc")?.flatten().filter(|entry| entry.file_name().as_bytes()[0].is_ascii_digit());
     let values = processes.filter_map(|process| {
+        // The directory's time is when the kernel first looked it up, which is never before the process started.
+        (process.metadata().ok()?.ctime() >= since).then_some(())?;
         let environment = fs::read(process.path().join("environ")).ok()?;
         environment.split(|&byte| byte == 0).find_map(|variable| variable.strip_prefix(b"LD_PRELOAD=")).map(Vec::from)
     });

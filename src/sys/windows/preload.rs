@@ -23,7 +23,7 @@ pub fn is_own_directory(_: &Path) -> bool {
     false
 }
 
-pub fn preloads_in_use() -> io::Result<Vec<Vec<u8>>> {
+pub fn preloads_in_use(_since: i64) -> io::Result<Vec<Vec<u8>>> {
     Err(ErrorKind::Unsupported.into())
 }
 

@@ -122,11 +122,11 @@ static void long_paths_stay_in_bounds(void) {
 // In a second shell, a command means what it meant in the first.
 static void commands_stay_text(void) {
     unsetenv("LD_PRELOAD");
-    char *wrapped = fatlink_prepare_shell(configuration, "test \"'$0' \\$x `echo \"'\"`\" = \"'sh' \"'$x '\\'");
+    struct launch *launch = fatlink_prepare_shell(configuration, "test \"'$0' \\$x `echo \"'\"`\" = \"'sh' \"'$x '\\'");
     // The library does not exist, so the command sets another variable.
-    memcpy(wrapped, "export XX", 9);
-    assert(system(wrapped) == 0);
-    fatlink_free(wrapped);
+    memcpy((char *)launch->replacement, "export XX", 9);
+    assert(system(launch->replacement) == 0);
+    fatlink_free(launch);
 
     static char quotes[100000];
     assert(!fatlink_prepare_shell(configuration, memset(quotes, '\'', sizeof quotes - 1)));
