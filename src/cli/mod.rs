@@ -15,6 +15,7 @@ mod pack;
 mod phrases;
 mod report;
 mod rewrite;
+mod savings;
 mod setup;
 mod stand_in;
 

@@ -1,12 +1,14 @@
 //! `list`: the entries of a file, from its tables and a search of its data.
 
+pub mod totals;
+
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
 use super::examine::{Examination, with_all_code};
 use super::kpack::{KpackCache, SplitLibrary};
-use crate::formats::container::DeviceCode;
+use crate::formats::container::{CodeSpace, DeviceCode, FoundCode};
 use crate::formats::entry_id::EntryId;
 use crate::formats::gpu::Gpu;
 use crate::tree::TreeFile;
@@ -32,28 +34,33 @@ pub struct ListResult {
     pub entries: Vec<ListedEntry>,
     /// For a split library, this names its kpack archives, or says that they are missing.
     pub kpack_note: Option<String>,
+    /// Whether the file is nothing but device code.
+    pub is_loose: bool,
 }
 
 /// Code in another file of the same tree is left to the listing of that file, so that totals count it once.
 pub fn list(file: &TreeFile, cache: &KpackCache) -> Result<Examination<ListResult>> {
-    with_all_code(file, |_, found| {
-        let own = found.code.iter().enumerate().flat_map(|(bundle, code)| entries_of(bundle, code, None));
-        let mut entries = Vec::from_iter(own);
-        let Some(library) = SplitLibrary::resolve(file, found, cache)? else {
-            return Ok(ListResult { entries, kpack_note: None });
-        };
-        let (not_found, mut paths) = (library.not_found_message(), Vec::new());
-        for archive in library.archives {
-            let archive = archive?;
-            let path = Some(archive.path.as_path());
-            entries.extend(archive.code()?.iter().flat_map(|(bundle, code)| entries_of(*bundle, code, path)));
-            paths.push(archive.path.display().to_string());
-        }
-        entries.sort_by_key(|entry| entry.bundle);
-        let plural = if paths.len() == 1 { "" } else { "s" };
-        let presence = format!("its device code is in the kpack archive{plural} {}", paths.join(", "));
-        Ok(ListResult { entries, kpack_note: not_found.or(Some(presence)) })
-    })
+    with_all_code(file, |_, found| list_found(file, found, cache))
+}
+
+fn list_found(file: &TreeFile, found: &FoundCode, cache: &KpackCache) -> Result<ListResult> {
+    let is_loose = found.code_space() == CodeSpace::WholeFile;
+    let own = found.code.iter().enumerate().flat_map(|(bundle, code)| entries_of(bundle, code, None));
+    let mut entries = Vec::from_iter(own);
+    let Some(library) = SplitLibrary::resolve(file, found, cache)? else {
+        return Ok(ListResult { entries, kpack_note: None, is_loose });
+    };
+    let (not_found, mut paths) = (library.not_found_message(), Vec::new());
+    for archive in library.archives {
+        let archive = archive?;
+        let path = Some(archive.path.as_path());
+        entries.extend(archive.code()?.iter().flat_map(|(bundle, code)| entries_of(*bundle, code, path)));
+        paths.push(archive.path.display().to_string());
+    }
+    entries.sort_by_key(|entry| entry.bundle);
+    let plural = if paths.len() == 1 { "" } else { "s" };
+    let presence = format!("its device code is in the kpack archive{plural} {}", paths.join(", "));
+    Ok(ListResult { entries, kpack_note: not_found.or(Some(presence)), is_loose })
 }
 
 fn entries_of(bundle: usize, code: &DeviceCode, stored_in: Option<&Path>) -> Vec<ListedEntry> {

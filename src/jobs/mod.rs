@@ -13,10 +13,12 @@ pub mod pack;
 pub mod prune;
 mod prune_code;
 mod prune_copies;
+pub mod remaining_savings;
 pub mod replace;
 pub mod verify;
 
 // The modules below are shared by several commands.
+mod compressible;
 pub mod deletion;
 pub mod examine;
 mod gpu_files;
@@ -25,4 +27,5 @@ pub mod kpack;
 pub mod rewrite;
 pub mod runtimes;
 mod self_inflating;
+pub mod space;
 mod tensile;

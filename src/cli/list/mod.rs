@@ -1,38 +1,33 @@
 //! `list`, as a table or as JSON.
 
 mod archive;
+mod totals;
 
-use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 use std::io::{self, Write as _};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use serde::Serialize;
 use serde_json::{Value, json};
 
+use self::totals::{GpuShares, Suggestion};
 use super::phrases::{printable, remarks, size};
 use super::report::{Failures, NO_CODE, ReportStyle, Summary, UnexaminedFiles};
 use crate::archive::{Member, is_archive};
 use crate::jobs::kpack::KpackCache;
+use crate::jobs::list::totals::{Totals, totals};
 use crate::jobs::list::{ListResult, ListedEntry, list};
 use crate::jobs::pack;
+use crate::jobs::runtimes::Runtimes;
 use crate::tree::{Tree, TreeFile};
-
-const BAR_WIDTH: usize = 30;
-
-#[derive(Default, Serialize)]
-struct EntryTotals {
-    entries: usize,
-    size: u64,
-    stored_size: u64,
-}
 
 struct Listing<'a> {
     /// The archives that `fatlink pack` made, with their members.
     archives: Vec<(&'a Path, Vec<Member>)>,
     files: Vec<(&'a TreeFile, ListResult)>,
     unexamined: UnexaminedFiles<'a>,
+    /// Only `--totals` looks at the files without device code.
+    totals: Option<Totals>,
 }
 
 pub fn summary(paths: &[PathBuf], only_totals: bool, style: ReportStyle, failures: &mut Failures) -> Result<Summary> {
@@ -42,12 +37,18 @@ pub fn summary(paths: &[PathBuf], only_totals: bool, style: ReportStyle, failure
     // `--json` prints its array even if none of the paths exists.
     let tree = Tree::collect(&others, |error| failures.add(error));
     let tree = failures.note(tree).unwrap_or_default();
-    let cache = KpackCache::default();
-    let results = tree.files.iter().zip(tree.map(&|_| (), |file, _| list(file, &cache)));
+    let (results, totals) = if only_totals {
+        let (results, totals) = totals(&tree, &Runtimes::default());
+        (results, Some(totals))
+    } else {
+        let cache = KpackCache::default();
+        (tree.map(&|_| (), |file, _| list(file, &cache)), None)
+    };
+    let results = tree.files.iter().zip(results);
     let mut unexamined = UnexaminedFiles::default();
     let files =
         results.filter_map(|(file, result)| Some((file, unexamined.note(file, failures.note(result)?)?))).collect();
-    let listing = Listing { archives, files, unexamined };
+    let listing = Listing { archives, files, unexamined, totals };
     // A listing can be long, so only the form that is printed is made.
     let (mut text, mut json) = (String::new(), Value::Null);
     match (style.json, only_totals) {
@@ -119,24 +120,31 @@ impl Listing<'_> {
 
     fn json_totals(&self) -> Value {
         let archives = Vec::from_iter(self.archives.iter().map(|(path, members)| archive::json_total(path, members)));
-        let (by_gpu, all) = self.totals();
-        json!({"archives": archives, "gpus": by_gpu, "skipped": self.unexamined.json, "totals": all})
+        let shares = self.gpu_shares();
+        json!({
+            "archives": archives,
+            "gpus": shares.0,
+            "kinds": self.totals.as_ref().map(|totals| totals::kinds_json(&totals.inventory)),
+            "skipped": self.unexamined.json,
+            "suggestions": self.suggestions(&shares),
+            "totals": shares.sum(),
+        })
     }
 
-    /// The totals for each GPU, and for all of them.
-    fn totals(&self) -> (BTreeMap<&str, EntryTotals>, EntryTotals) {
-        let (mut by_gpu, mut all) = (BTreeMap::<_, EntryTotals>::new(), EntryTotals::default());
-        for entry in self.files.iter().flat_map(|(_, listed)| &listed.entries).filter(|entry| !is_placeholder(entry)) {
-            by_gpu.entry(entry.target.processor.as_str()).or_default().add(entry);
-            all.add(entry);
-        }
-        (by_gpu, all)
+    fn gpu_shares(&self) -> GpuShares<'_> {
+        let entries = self.files.iter().flat_map(|(_, listed)| &listed.entries).filter(|entry| !is_placeholder(entry));
+        GpuShares::of(entries, self.totals.as_ref().map(|totals| &totals.inventory))
+    }
+
+    fn suggestions(&self, shares: &GpuShares) -> Vec<Suggestion> {
+        let listings = self.files.iter().map(|(_, listed)| listed);
+        self.totals.as_ref().map(|totals| totals::suggestions(totals, shares, listings)).unwrap_or_default()
     }
 
     fn write(&self, out: &mut String, only_totals: bool) -> fmt::Result {
         self.archives.iter().try_for_each(|(path, members)| archive::write(out, path, members, only_totals))?;
         let mut without_code = self.unexamined.remarks.clone();
-        for (file, ListResult { entries, kpack_note }) in &self.files {
+        for (file, ListResult { entries, kpack_note, .. }) in &self.files {
             let entries = shown(entries);
             if let Some(kpack_note) = kpack_note.as_ref().filter(|_| entries.is_empty()) {
                 without_code.push((file.path(), kpack_note.clone()));
@@ -149,8 +157,12 @@ impl Listing<'_> {
             }
         }
         *out += &remarks(&without_code);
-        let (by_gpu, all) = self.totals();
-        if by_gpu.is_empty() { Ok(()) } else { write_totals(out, by_gpu, &all) }
+        let shares = self.gpu_shares();
+        if let Some(Totals { inventory, .. }) = self.totals.as_ref().filter(|_| !shares.0.is_empty()) {
+            totals::write_kinds(out, inventory)?;
+        }
+        shares.write(out)?;
+        totals::write_suggestions(out, &self.suggestions(&shares))
     }
 }
 
@@ -174,28 +186,4 @@ fn write_entries(out: &mut impl Write, entries: &[&ListedEntry]) -> fmt::Result 
         )?;
     }
     writeln!(out)
-}
-
-impl EntryTotals {
-    fn add(&mut self, entry: &ListedEntry) {
-        self.entries += 1;
-        self.size = self.size.saturating_add(entry.size);
-        self.stored_size += entry.stored_size;
-    }
-}
-
-fn write_totals(out: &mut impl Write, totals: BTreeMap<&str, EntryTotals>, all: &EntryTotals) -> fmt::Result {
-    let width = totals.keys().map(|name| name.len()).fold("total".len(), usize::max);
-    let columns = |name: &str, total: &EntryTotals| {
-        format!("{name:width$}  {:>7}  {:>9}  {:>9}", total.entries, size(total.size), size(total.stored_size))
-    };
-    writeln!(out, "{:width$}  entries  {:>9}  {:>9}  share", "GPU", "raw", "stored")?;
-    let mut totals = Vec::from_iter(totals);
-    totals.sort_by_key(|(_, total)| std::cmp::Reverse(total.stored_size));
-    for (name, total) in &totals {
-        let share = total.stored_size as f64 / all.stored_size.max(1) as f64;
-        let bar = "█".repeat((share * BAR_WIDTH as f64).ceil() as usize);
-        writeln!(out, "{}  {:>4.0}%  {bar}", columns(name, total), share * 100.0)?;
-    }
-    writeln!(out, "{}", columns("total", all))
 }

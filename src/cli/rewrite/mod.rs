@@ -13,15 +13,17 @@ use clap::Args;
 use serde_json::json;
 
 use self::summary::Wording;
-use super::arguments::{GpuList, InputPaths, ReleaseOptions, gpu_list, source_date_epoch};
+use super::arguments::{Exclusions, GpuList, InputPaths, ReleaseOptions, gpu_list, source_date_epoch};
 use super::phrases::{counted, line_about, size};
 use super::report::{Failures, ReportStyle, Summary};
+use super::savings;
 use crate::formats::container::Effort;
 use crate::formats::gpu::Gpu;
 use crate::jobs::compress::{CompressionRules, LoadCosts, compress};
 use crate::jobs::debug_directory::DebugDirectory;
 use crate::jobs::decompress::decompress;
 use crate::jobs::prune::{PruneResult, PrunedCopy, prune, prune_each};
+use crate::jobs::remaining_savings::largest_remaining_saving;
 use crate::jobs::replace::{EntryChoice, replace};
 use crate::jobs::rewrite::{Downloads, FileReport, RewriteRequest, WheelOptions};
 use crate::jobs::runtimes::Runtimes;
@@ -80,6 +82,8 @@ pub enum RewriteCommand {
 pub struct RewriteOptions {
     #[command(flatten)]
     paths: InputPaths,
+    #[command(flatten)]
+    exclusions: Exclusions,
     #[command(flatten)]
     output_options: OutputOptions,
     /// Change a wheel even where that makes it larger
@@ -160,6 +164,7 @@ impl RewriteCommand {
                         (EntryChoice { bundle, gpu, allow_missing_kernels }, Runtimes::from_settings(settings));
                     let rewriting = RewriteOptions {
                         paths: InputPaths { paths: vec![file] },
+                        exclusions: Exclusions::default(),
                         output_options,
                         allow_larger_download: true,
                     };
@@ -175,12 +180,23 @@ impl RewriteCommand {
 impl RewriteOptions {
     fn compress(&self, compression: &CompressionRules, failures: &mut Failures) -> Result<Summary> {
         let downloads = (self.output_options.dry_run && !self.output_options.style.quiet).then(Downloads::default);
+        let mut remaining = None;
         let (reports, costs) = self.run("compressing", failures, |request| {
+            if !self.output_options.style.quiet {
+                remaining = largest_remaining_saving(request.tree, compression);
+            }
             let wheels = WheelOptions { smallest: compression.effort.smallest, ..request.wheels };
             compress(&RewriteRequest { wheels, downloads: downloads.as_ref(), ..*request }, compression)
         })?;
         let mut summary =
             summary::of(reports, self.wording("compressed"), costs, downloads.map(Downloads::sizes), failures);
+        if let Some((option, saving)) = remaining {
+            summary.text.insert_str(
+                summary.text.trim_end().rfind('\n').map_or(0, |end| end + 1),
+                &savings::line(option, saving),
+            );
+            summary.json["totals"]["remaining_saving"] = json!({"option": savings::flag(option), "saving": saving});
+        }
         if let Some(directory) = &compression.debug_directory {
             let (count, bytes) = directory.totals();
             let verb = if self.output_options.dry_run { "would be kept" } else { "kept" };
@@ -229,7 +245,7 @@ impl RewriteOptions {
         job: impl FnOnce(&RewriteRequest) -> Result<T>,
     ) -> Result<T> {
         let since_1970 = source_date_epoch()?.map(|seconds| Duration::from_secs(seconds.try_into().unwrap_or(0)));
-        let tree = Tree::collect(&self.paths.paths, |error| failures.add(error))?;
+        let tree = Tree::collect_excluding(&self.paths.paths, &self.exclusions.patterns, |error| failures.add(error))?;
         let bar = self.output_options.style.bar(tree.total_bytes(), doing);
         job(&RewriteRequest {
             tree: &tree,
@@ -261,6 +277,7 @@ pub fn compress_in_place(
 ) -> Result<Summary> {
     RewriteOptions {
         paths: InputPaths { paths },
+        exclusions: Exclusions::default(),
         output_options: OutputOptions { style, ..OutputOptions::default() },
         allow_larger_download: false,
     }

@@ -17,6 +17,6 @@ pub use debug_file::{DebugFile, is_debug_file};
 pub use file::{NameReader, ensure_whole, has_symbol_table, is_code_object, is_linked, kernel_names, read};
 pub use metadata::{MetadataNote, read_metadata};
 pub use smallest::smallest;
-pub use target::{ELFOSABI_AMDGPU_HSA, FeatureSetting, Target};
+pub use target::{ELFOSABI_AMDGPU_HSA, FeatureSetting, Target, needs_local_symbols};
 pub use unsupported::Unsupported;
 pub(crate) use unsupported::supported_if;

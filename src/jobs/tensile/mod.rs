@@ -1,5 +1,6 @@
 //! Tensile library directories, which are recognised by their catalogues.
 
+mod directories;
 mod manifest;
 pub mod names;
 
@@ -7,6 +8,7 @@ use std::collections::HashSet;
 use std::fs;
 use std::path::Path;
 
+pub use self::directories::TensileDirectories;
 pub use self::manifest::{ListedFile, revise_manifests};
 use self::names::{file_name, gpu_of_file, is_catalogue};
 use crate::formats::gpu::Gpu;

@@ -27,7 +27,8 @@ gfx942        1     1.0 kB     1.0 kB    25%  ████████
 total         3     4.0 kB     4.0 kB
 ";
     assert_eq!(scratch.fatlink("list tree").succeeds().stdout, expected);
-    assert!(expected.ends_with(&scratch.fatlink("list --totals tree").succeeds().stdout));
+    let (_, shares) = expected.split_once("\n\n").unwrap();
+    assert!(scratch.fatlink("list --totals tree").succeeds().stdout.contains(shares));
 }
 
 #[test]
