@@ -18,24 +18,24 @@ pub fn request(line: &LinkLine, smallest: bool) -> Result<LinkRequest, String> {
     let (mut discards_locals, mut icf) = (false, None);
     let mut choose = |asked| if *kind.get_or_insert(asked) == asked { Ok(()) } else { Err("both -r and -shared") };
     for argument in &line.arguments {
-        let (name, value, words) = match argument {
+        let (name, value, args) = match argument {
             LinkArgument::Input { path, .. } if path.as_os_str() == "-" => return Err("the option -".into()),
             LinkArgument::Input { path, .. } => {
                 inputs.push(path.to_path_buf());
                 continue;
             }
-            LinkArgument::Option { name, value, words } => (*name, *value, &line.words[words.clone()]),
+            LinkArgument::Option { name, value, args } => (*name, *value, &line.args[args.clone()]),
         };
-        let unknown = || format!("the option {}", words.join(OsStr::new("=")).display());
+        let unknown = || format!("the option {}", args.join(OsStr::new("=")).display());
         match (name, value) {
             // A letter with more joined to it may be a long option that we do not know.
-            ("o" | "m", _) if words.len() == 1 => return Err(unknown()),
+            ("o" | "m", _) if args.len() == 1 => return Err(unknown()),
             ("shared" | "Bshareable", None) => choose(OutputKind::Shared)?,
             ("r" | "relocatable", None) => choose(OutputKind::Relocatable)?,
             ("o" | "output", Some(path)) if !path.is_empty() => {}
             ("build-id", _) => build_id = parse_build_id(value).ok_or_else(unknown)?,
             ("x" | "discard-all", None) => discards_locals = true,
-            ("icf", Some(mode)) if words.len() == 1 && (mode == "all" || mode == "none") => icf = Some(mode == "all"),
+            ("icf", Some(mode)) if args.len() == 1 && (mode == "all" || mode == "none") => icf = Some(mode == "all"),
             // This changes nothing: a relocation against an undefined symbol always fails, and an unused symbol never
             // does.
             ("no-undefined", None) => {}

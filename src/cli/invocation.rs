@@ -105,7 +105,7 @@ fn is_clearly_a_link(line: &LinkLine) -> bool {
         || line.values(&["b", "format"]).any(|format| format == "binary")
         || links_objects && line.has(AMBIGUOUS_LINKER_OPTIONS)
         // This is how CMake and libtool ask a linker for its version.
-        || line.words == ["-v"]
+        || line.args == ["-v"]
 }
 
 fn is_type_option(arg: &OsStr) -> bool {

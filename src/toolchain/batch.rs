@@ -69,7 +69,7 @@ pub fn link(linker: &RealTool, mut revised: RevisedLine, batching: Option<Batchi
         match batching.link(linker, &mut revised) {
             Ok(Some(linked)) => return Ok(linked),
             Err(error) if batching.needed => return Err(error),
-            // A direct link says what is wrong in its own words, and succeeds if only the batches were at fault.
+            // A direct link says what is wrong by itself, and succeeds if only the batches were the problem.
             _ => {}
         }
     }
@@ -92,12 +92,12 @@ impl Batching {
         if objects.len() <= self.size && !self.needed {
             return Ok(None);
         }
-        for words in cut_into_batches(&objects, self.size.min(self.linker.largest_batch())) {
-            let inputs = &line.words[words.clone()];
+        for args in cut_into_batches(&objects, self.size.min(self.linker.largest_batch())) {
+            let inputs = &line.args[args.clone()];
             let output = revised.temporary("batch.o", inputs.iter().map(PathBuf::from).collect())?;
             let list = revised.response_file([&options, inputs, &["-o".into(), output.clone().into()]].concat())?;
             commands.push([line.flavor(), &["-r".into(), list]].concat());
-            batches.push((words, output));
+            batches.push((args, output));
         }
         if batches.is_empty() {
             return Ok(None);
@@ -122,7 +122,7 @@ impl Batching {
         Ok(stands.then(|| print_held(final_link, count)))
     }
 
-    /// Returns the indices of the words that name objects which may go into a batch.
+    /// Returns the indices of the arguments that name objects which may go into a batch.
     fn objects_to_batch(&self, revised: &RevisedLine) -> Vec<usize> {
         let line = revised.line();
         let exact = self.exact && !self.needed;
@@ -187,7 +187,7 @@ struct DefinedSymbols {
     hidden: Vec<(Vec<u8>, bool)>,
 }
 
-/// The inputs that may go into a batch, each with the index of its word.
+/// The inputs that may go into a batch, each with the index of its argument.
 fn plain_objects(revised: &RevisedLine, exact: bool) -> Vec<(usize, DefinedSymbols)> {
     let line = revised.line();
     // Objects between these two options are linked only on demand, like an archive's members.
@@ -235,9 +235,9 @@ fn plain_object(path: &Path, exact: bool) -> Option<DefinedSymbols> {
     Some(DefinedSymbols { has_locals: named().any(|symbol| symbol.is_local()), hidden })
 }
 
-/// Cuts each run of consecutive `words` into batches of about equal length, so that they finish together.
-fn cut_into_batches(words: &[usize], size: usize) -> Vec<Range<usize>> {
-    let runs = words.chunk_by(|earlier, later| earlier + 1 == *later);
+/// Cuts each run of consecutive `args` into batches of about equal length, so that they finish together.
+fn cut_into_batches(args: &[usize], size: usize) -> Vec<Range<usize>> {
+    let runs = args.chunk_by(|earlier, later| earlier + 1 == *later);
     let batches = runs.flat_map(|run| run.chunks(run.len().div_ceil(run.len().div_ceil(size))));
     batches.filter(|batch| batch.len() > 1).map(|batch| batch[0]..batch[0] + batch.len()).collect()
 }
@@ -253,14 +253,14 @@ mod tests {
 
         #[test]
         fn batches_hold_only_plain_objects_in_order(
-            words in prop::collection::btree_set(0..80_usize, 0..80),
+            args in prop::collection::btree_set(0..80_usize, 0..80),
             size in 1..30_usize,
         ) {
-            let batches = cut_into_batches(&Vec::from_iter(words.iter().copied()), size);
+            let batches = cut_into_batches(&Vec::from_iter(args.iter().copied()), size);
             prop_assert!(batches.is_sorted_by(|earlier, later| earlier.end <= later.start));
             for mut batch in batches {
                 prop_assert!((2..=size).contains(&batch.len()));
-                prop_assert!(batch.all(|word| words.contains(&word)));
+                prop_assert!(batch.all(|arg| args.contains(&arg)));
             }
         }
     }

@@ -12,8 +12,8 @@ use super::{response_files, sniff};
 use crate::formats::response_file::Quoting;
 use crate::io::ScratchDir;
 use crate::sys::conventions::program_name;
-use crate::sys::process::{parent_command_line, parent_program, set_program_name};
-use crate::sys::text::{from_bytes, path_from_bytes, to_bytes};
+use crate::sys::process::{grandparent, parent_command_line, parent_program, set_program_name};
+use crate::sys::text::{from_bytes, path_from_bytes, strip_prefix, to_bytes};
 
 /// What the parent process says about the toolchain in use. Empty when the parent is no compiler driver.
 #[derive(Debug, Default, PartialEq)]
@@ -53,26 +53,26 @@ impl Caller {
     }
 
     fn clang(program: &Path, command_line: &[u8]) -> Self {
-        let words = split_command_line(command_line);
-        let called_as = Path::new(&words[0]);
+        let args = split_command_line(command_line);
+        let called_as = Path::new(&args[0]);
         let mut caller = Self {
             home: program.parent().map(Path::to_path_buf),
             target: program_name(called_as).split_once("-clang").map(|(triple, _)| triple.to_owned()),
             is_driver: true,
             ..Self::default()
         };
-        let words = all_options(&words[1..], program);
-        let mut words = words.iter().map(to_bytes);
+        let args = all_options(&args[1..], program);
+        let mut args = args.iter().map(to_bytes);
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        while let Some(word) = words.next() {
-            if word == b"-target" {
-                caller.target = words.next().map(text);
-            } else if let Some(triple) = word.strip_prefix(b"--target=").or(word.strip_prefix(b"--host-triple=")) {
+        while let Some(arg) = args.next() {
+            if arg == b"-target" {
+                caller.target = args.next().map(text);
+            } else if let Some(triple) = arg.strip_prefix(b"--target=").or(arg.strip_prefix(b"--host-triple=")) {
                 caller.target = Some(text(triple));
-            } else if let Some(name) = word.strip_prefix(b"-fuse-ld=") {
+            } else if let Some(name) = arg.strip_prefix(b"-fuse-ld=") {
                 caller.linker = (!name.is_empty() && name != b"ld" && !name.contains(&b'/')).then(|| text(name));
-            } else if let Some(joined) = word.strip_prefix(b"-B") {
-                let directory = if joined.is_empty() { words.next() } else { Some(joined) };
+            } else if let Some(joined) = arg.strip_prefix(b"-B") {
+                let directory = if joined.is_empty() { args.next() } else { Some(joined) };
                 caller.prefixes.extend(directory.map(path_from_bytes));
             }
         }
@@ -95,8 +95,12 @@ impl Caller {
 /// If clang started us through `--ld-path`, asks it which linker it would have started without that option. Only clang
 /// knows its built-in defaults, such as ROCm's choice of lld.
 pub fn linker_behind_ld_path() -> Option<PathBuf> {
-    let program = parent_program().ok().filter(|program| is_clang(program))?;
-    let command_line = split_command_line(&parent_command_line().ok()?);
+    let parent = parent_program().ok().filter(|program| is_clang(program))?;
+    // The new offload driver starts the linker through this wrapper.
+    let is_wrapper = program_name(&parent).contains("linker-wrapper");
+    let (program, command_line) = if is_wrapper { grandparent().ok()? } else { (parent, parent_command_line().ok()?) };
+    is_clang(&program).then_some(())?;
+    let command_line = split_command_line(&command_line);
     let (called_as, arguments) = command_line.split_first()?;
     let mut arguments = expand(arguments);
     arguments.remove(arguments.iter().rposition(|argument| to_bytes(argument).starts_with(b"--ld-path="))?);
@@ -108,7 +112,9 @@ pub fn linker_behind_ld_path() -> Option<PathBuf> {
     set_program_name(&mut clang, called_as);
     let jobs = clang.arg("-###").arg(response_files::argument(&file)).output().ok()?.stderr;
     let link = jobs.rsplit(|&byte| byte == b'\n').find(|line| line.starts_with(b" \""))?;
-    response_files::split(link, Quoting::Gnu).ok()?.into_iter().next().map(PathBuf::from)
+    let link = response_files::split(link, Quoting::Gnu).ok()?;
+    let wrapped = link.iter().find_map(|argument| strip_prefix(argument, "--linker-path="));
+    Some(wrapped.unwrap_or(link.first()?).into())
 }
 
 /// Splits arguments that are each ended by a zero byte.
@@ -126,7 +132,7 @@ fn expand(arguments: &[OsString]) -> Vec<OsString> {
 /// All of clang's options: those of each `--config` file, then `arguments`, with response files expanded.
 fn all_options(arguments: &[OsString], clang: &Path) -> Vec<OsString> {
     let arguments = expand(arguments);
-    let joined = arguments.iter().filter_map(|word| to_bytes(word).strip_prefix(b"--config=").map(path_from_bytes));
+    let joined = arguments.iter().filter_map(|arg| to_bytes(arg).strip_prefix(b"--config=").map(path_from_bytes));
     let separate =
         arguments.array_windows().filter(|[option, _]| option == "--config").map(|[_, name]| PathBuf::from(name));
     let configured = joined.chain(separate).flat_map(|name| {

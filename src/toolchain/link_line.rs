@@ -11,55 +11,55 @@ use crate::sys::text::{strip_prefix, to_bytes};
 
 #[derive(Clone, Debug)]
 pub enum LinkArgument<'a> {
-    /// A file, and the index of its word.
+    /// A file, and the index of its argument.
     Input { index: usize, path: &'a Path },
-    /// An option without its dashes, and the one or two words that spell it.
-    Option { name: &'a str, value: Option<&'a OsStr>, words: Range<usize> },
+    /// An option without its dashes, and the one or two arguments that spell it.
+    Option { name: &'a str, value: Option<&'a OsStr>, args: Range<usize> },
 }
 
 #[derive(Debug)]
 pub struct LinkLine<'a> {
     /// The line, with its response files expanded.
-    pub words: &'a [OsString],
+    pub args: &'a [OsString],
     pub arguments: Vec<LinkArgument<'a>>,
 }
 
 impl<'a> LinkLine<'a> {
     /// Reads the line before it is known which linker will get it.
-    pub fn parse(words: &'a [OsString]) -> Self {
-        Self::parse_for(words, None)
+    pub fn parse(args: &'a [OsString]) -> Self {
+        Self::parse_for(args, None)
     }
 
     /// Parses the line again for its linker, if linkers disagree about one of its options. Only then is `family`
     /// called, since it has to run the linker.
     pub fn reread(&self, family: impl FnOnce() -> Option<LinkerFamily>) -> Option<Self> {
         let is_disputed = |argument: &LinkArgument| {
-            let LinkArgument::Option { words, .. } = argument else { return false };
-            let read = |family| read_option(self.words, words.start, family);
+            let LinkArgument::Option { args, .. } = argument else { return false };
+            let read = |family| read_option(self.args, args.start, family);
             let ours = read(None);
             LinkerFamily::ALL.into_iter().any(|family| read(Some(family)) != ours)
         };
-        self.arguments.iter().any(is_disputed).then(|| Self::parse_for(self.words, family()))
+        self.arguments.iter().any(is_disputed).then(|| Self::parse_for(self.args, family()))
     }
 
-    pub fn parse_for(words: &'a [OsString], family: Option<LinkerFamily>) -> Self {
-        let mut rest = words.iter().enumerate();
-        let mut arguments = Vec::with_capacity(words.len());
-        while let Some((index, word)) = rest.next() {
-            arguments.push(match to_bytes(word) {
+    pub fn parse_for(args: &'a [OsString], family: Option<LinkerFamily>) -> Self {
+        let mut rest = args.iter().enumerate();
+        let mut arguments = Vec::with_capacity(args.len());
+        while let Some((index, arg)) = rest.next() {
+            arguments.push(match to_bytes(arg) {
                 [b'-', _, ..] => {
-                    let OptionReading { name, value } = read_option(words, index, family);
+                    let OptionReading { name, value } = read_option(args, index, family);
                     let value = match value {
                         OptionValue::None => None,
                         OptionValue::Joined(value) => Some(value),
-                        OptionValue::NextWord => rest.next().map(|(_, value)| value.as_os_str()),
+                        OptionValue::NextArgument => rest.next().map(|(_, value)| value.as_os_str()),
                     };
-                    LinkArgument::Option { name, value, words: index..words.len() - rest.len() }
+                    LinkArgument::Option { name, value, args: index..args.len() - rest.len() }
                 }
-                _ => LinkArgument::Input { index, path: Path::new(word) },
+                _ => LinkArgument::Input { index, path: Path::new(arg) },
             });
         }
-        Self { words, arguments }
+        Self { args, arguments }
     }
 
     pub fn inputs(&self) -> impl Iterator<Item = (usize, &'a Path)> {
@@ -114,10 +114,10 @@ impl<'a> LinkLine<'a> {
             && !self.writes_to_standard_output()
     }
 
-    /// lld's `-flavor NAME`, which it takes only as its first words and never from a response file.
+    /// lld's `-flavor NAME`, which it takes only as its first arguments and never from a response file.
     pub fn flavor(&self) -> &'a [OsString] {
-        match self.words {
-            [option, _, ..] if option == "-flavor" => &self.words[..2],
+        match self.args {
+            [option, _, ..] if option == "-flavor" => &self.args[..2],
             _ => &[],
         }
     }
@@ -142,40 +142,40 @@ impl<'a> LinkLine<'a> {
     }
 }
 
-fn read_option(words: &[OsString], index: usize, family: Option<LinkerFamily>) -> OptionReading<'_> {
-    linker_options::read(&words[index], words.get(index + 1).map(OsString::as_os_str), family)
+fn read_option(args: &[OsString], index: usize, family: Option<LinkerFamily>) -> OptionReading<'_> {
+    linker_options::read(&args[index], args.get(index + 1).map(OsString::as_os_str), family)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn words(line: &str) -> Vec<OsString> {
+    fn args(line: &str) -> Vec<OsString> {
         line.split(' ').map(OsString::from).collect()
     }
 
     #[test]
     fn only_a_disputed_line_asks_for_its_linker() {
         let plain =
-            words("-pie -z now -m elf_x86_64 --hash-style=gnu -export-dynamic -dynamic-linker ld.so -o x a.o -lc");
+            args("-pie -z now -m elf_x86_64 --hash-style=gnu -export-dynamic -dynamic-linker ld.so -o x a.o -lc");
         assert!(LinkLine::parse(&plain).reread(|| unreachable!()).is_none());
 
-        let disputed = words("--threads 4 -G 8 a.o");
+        let disputed = args("--threads 4 -G 8 a.o");
         let inputs = |family| LinkLine::parse(&disputed).reread(|| Some(family)).unwrap().inputs().count();
         assert_eq!([LinkerFamily::Gold, LinkerFamily::Lld].map(inputs), [3, 1]);
     }
 
     #[test]
     fn the_value_of_an_option_is_no_input() {
-        let words = words("-flavor gnu -R sym.o a.o --just-symbols sym.o -z now -export-dynamic b.o -Map=m c.o -o out");
-        let inputs: Vec<_> = LinkLine::parse(&words).inputs().map(|(_, path)| path).collect();
+        let args = args("-flavor gnu -R sym.o a.o --just-symbols sym.o -z now -export-dynamic b.o -Map=m c.o -o out");
+        let inputs: Vec<_> = LinkLine::parse(&args).inputs().map(|(_, path)| path).collect();
         assert_eq!(inputs, ["a.o", "b.o", "c.o"].map(Path::new));
     }
 
     #[test]
     fn every_spelling_of_the_output_is_understood() {
         for line in ["-o x=y", "-ox=y", "--output x=y", "--output=x=y", "-o z -o x=y -orphan-handling=warn"] {
-            assert_eq!(LinkLine::parse(&words(line)).output(), Path::new("x=y"), "{line}");
+            assert_eq!(LinkLine::parse(&args(line)).output(), Path::new("x=y"), "{line}");
         }
     }
 }

@@ -1,7 +1,7 @@
-//! Which of a linker's options take the next word as their value.
+//! Which of a linker's options take the next argument as their value.
 //!
 //! GNU ld, gold, lld and mold share one syntax: a long option has one dash or two, and its value follows `=` or is the
-//! next word; a one-letter option's value is joined to it or is the next word. They mostly agree on each option too,
+//! next argument; a one-letter option's value is joined to it or is the next argument. They mostly agree on each option,
 //! so the tables hold the options of all four, and then the few spellings that one of them reads in its own way.
 
 use std::ffi::OsStr;
@@ -110,7 +110,7 @@ const ONLY_WITH_TWO_DASHES: &[(&str, &[LinkerFamily])] = &[
     ("undefined-glob", &LinkerFamily::ALL),
 ];
 
-/// What a word that starts with a dash says.
+/// What an argument that starts with a dash says.
 #[derive(Debug, PartialEq)]
 pub(super) struct OptionReading<'a> {
     /// The option's whole name, without dashes.
@@ -122,15 +122,15 @@ pub(super) struct OptionReading<'a> {
 pub(super) enum OptionValue<'a> {
     None,
     Joined(&'a OsStr),
-    NextWord,
+    NextArgument,
 }
 
 /// Reads an option as a linker of this family does. With no family it is read as lld does, except that an option which
 /// takes no value in some linker takes none here. Mistaking a value for an input is harmless, and losing an input is
 /// not.
-pub(super) fn read<'a>(word: &'a OsStr, next_word: Option<&OsStr>, family: Option<LinkerFamily>) -> OptionReading<'a> {
-    let has_two_dashes = to_bytes(word).starts_with(b"--");
-    let body = strip_prefix(word, if has_two_dashes { "--" } else { "-" }).unwrap_or(word);
+pub(super) fn read<'a>(arg: &'a OsStr, next_arg: Option<&OsStr>, family: Option<LinkerFamily>) -> OptionReading<'a> {
+    let has_two_dashes = to_bytes(arg).starts_with(b"--");
+    let body = strip_prefix(arg, if has_two_dashes { "--" } else { "-" }).unwrap_or(arg);
     let mut parts = text::split(body, b'=', 2);
     let (name, joined) =
         (parts.next().and_then(OsStr::to_str).unwrap_or_default(), parts.next().map(OptionValue::Joined));
@@ -139,25 +139,25 @@ pub(super) fn read<'a>(word: &'a OsStr, next_word: Option<&OsStr>, family: Optio
         (letter, strip_prefix(body, letter).map_or(OptionValue::None, OptionValue::Joined))
     };
     let is_in = |exceptions: &[(&str, &[LinkerFamily])], family: Option<LinkerFamily>| {
-        let row = exceptions.iter().find(|&&(known, _)| known == name);
-        row.is_some_and(|(_, families)| family.is_none_or(|family| families.contains(&family)))
+        let entry = exceptions.iter().find(|&&(known, _)| known == name);
+        entry.is_some_and(|(_, families)| family.is_none_or(|family| families.contains(&family)))
     };
     // To GNU ld, `-G` is a size limit before a number, and `-shared` before anything else.
-    let is_before_number = next_word.is_some_and(|next| to_bytes(next).first().is_some_and(u8::is_ascii_digit));
+    let is_before_number = next_arg.is_some_and(|next| to_bytes(next).first().is_some_and(u8::is_ascii_digit));
     let is_size_limit = name == "G" && family == Some(Gnu) && is_before_number;
     let has_value =
         [GNU_NAMES_WITH_VALUE, OTHER_NAMES_WITH_VALUE].iter().any(|names| names.binary_search(&name).is_ok());
     let (name, value) = match to_bytes(body) {
         _ if is_in(WITHOUT_VALUE, family) && !is_size_limit => (name, joined.unwrap_or(OptionValue::None)),
         _ if has_value && (has_two_dashes || !is_in(ONLY_WITH_TWO_DASHES, family.or(Some(Lld)))) => {
-            (name, joined.unwrap_or(OptionValue::NextWord))
+            (name, joined.unwrap_or(OptionValue::NextArgument))
         }
-        [letter] if !has_two_dashes && LETTERS_WITH_VALUE.contains(letter) => (name, OptionValue::NextWord),
+        [letter] if !has_two_dashes && LETTERS_WITH_VALUE.contains(letter) => (name, OptionValue::NextArgument),
         b"bbinary" => joined_to_letter(),
         // Other letters begin too many long options, such as `-export-dynamic`, and we need none of their values.
         [b'L' | b'T' | b'l' | b'm' | b'o' | b'z', ..] if !has_two_dashes => joined_to_letter(),
         _ => match (family == Some(Gnu) && !has_value).then(|| abbreviated(name, has_two_dashes)).flatten() {
-            Some(whole) => (whole, joined.unwrap_or(OptionValue::NextWord)),
+            Some(whole) => (whole, joined.unwrap_or(OptionValue::NextArgument)),
             // `--r` is not `-r`.
             None if has_two_dashes && name.len() == 1 => ("", OptionValue::None),
             None => (name, joined.unwrap_or(OptionValue::None)),
@@ -193,8 +193,8 @@ mod tests {
         let help = ask(linker, &["--help".into()]);
         // The rest of GNU ld's help is about other systems.
         let help = help.split("\ni386pe").next().unwrap();
-        let words = help.split(|letter: char| !letter.is_ascii_alphanumeric() && !"-_".contains(letter));
-        let names = words.filter(|word| word.starts_with('-')).map(|word| word.trim_start_matches('-'));
+        let args = help.split(|letter: char| !letter.is_ascii_alphanumeric() && !"-_".contains(letter));
+        let names = args.filter(|arg| arg.starts_with('-')).map(|arg| arg.trim_start_matches('-'));
         let names: BTreeSet<_> = names.filter(|name| name.starts_with(char::is_alphabetic)).collect();
         assert!(names.len() > 100, "{linker}: {names:?}");
         let ours = GNU_NAMES_WITH_VALUE.iter().chain(OTHER_NAMES_WITH_VALUE).filter(|name| !names.contains(*name));
@@ -202,8 +202,8 @@ mod tests {
         names.iter().flat_map(|name| [format!("-{name}"), format!("--{name}")]).chain(hidden).collect()
     }
 
-    fn takes_next_word(word: &str, family: LinkerFamily) -> bool {
-        read(word.as_ref(), None, Some(family)).value == OptionValue::NextWord
+    fn takes_next_arg(arg: &str, family: LinkerFamily) -> bool {
+        read(arg.as_ref(), None, Some(family)).value == OptionValue::NextArgument
     }
 
     #[test]
@@ -216,18 +216,18 @@ mod tests {
     fn gnu_ld_gold_and_mold_take_a_value_where_we_do() {
         let mut wrong = Vec::new();
         for (linker, family) in [("ld.bfd", Gnu), ("ld.gold", Gold), ("mold", Mold)] {
-            let is_unknown = |answer: &str, word: &str| {
+            let is_unknown = |answer: &str, arg: &str| {
                 let complaints = ["unrecognized option '#'", "#: unknown option", "command line option: #\n"];
-                complaints.iter().any(|complaint| answer.contains(&complaint.replace('#', word)))
+                complaints.iter().any(|complaint| answer.contains(&complaint.replace('#', arg)))
             };
             let abbreviations = ["--sonam", "-sonam", "--outp", "--version-s", "--rpath-l", "--sh", "--relocat"];
-            for word in spellings(linker).into_iter().chain(abbreviations.map(String::from)) {
-                let answer = ask(linker, &[word.clone(), "--zzz".into()]);
+            for arg in spellings(linker).into_iter().chain(abbreviations.map(String::from)) {
+                let answer = ask(linker, &[arg.clone(), "--zzz".into()]);
                 let takes = !is_unknown(&answer, "--zzz");
                 // Some options are refused, or end the run, whatever follows them.
-                let is_final = || is_unknown(&answer, &word) || answer == ask(linker, std::slice::from_ref(&word));
-                if takes != takes_next_word(&word, family) && !(takes && is_final()) {
-                    wrong.push(format!("{linker} {word}"));
+                let is_final = || is_unknown(&answer, &arg) || answer == ask(linker, std::slice::from_ref(&arg));
+                if takes != takes_next_arg(&arg, family) && !(takes && is_final()) {
+                    wrong.push(format!("{linker} {arg}"));
                 }
             }
         }
@@ -239,17 +239,16 @@ mod tests {
     fn lld_takes_a_value_where_we_do() {
         let mut wrong = Vec::new();
         for linker in ["ld.lld-19", "ld.lld-22"] {
-            let mut words = spellings(linker);
+            let mut args = spellings(linker);
             // lld checks these values before it looks for unknown options.
-            words.retain(|word| !["error-limit", "rsp-quoting", "flavor", "m"].contains(&word.trim_start_matches('-')));
-            for words in words.chunks(9) {
+            args.retain(|arg| !["error-limit", "rsp-quoting", "flavor", "m"].contains(&arg.trim_start_matches('-')));
+            for args in args.chunks(9) {
                 let answer =
-                    ask(linker, &Vec::from_iter(words.iter().flat_map(|word| [word.clone(), format!("--zzz{word}")])));
-                let is_unknown = |word: &str| answer.contains(&format!("unknown argument '{word}'"));
-                let is_misread = |word: &&String| {
-                    !is_unknown(word) && takes_next_word(word, Lld) == is_unknown(&format!("--zzz{word}"))
-                };
-                wrong.extend(words.iter().filter(is_misread).map(|word| format!("{linker} {word}")));
+                    ask(linker, &Vec::from_iter(args.iter().flat_map(|arg| [arg.clone(), format!("--zzz{arg}")])));
+                let is_unknown = |arg: &str| answer.contains(&format!("unknown argument '{arg}'"));
+                let is_misread =
+                    |arg: &&String| !is_unknown(arg) && takes_next_arg(arg, Lld) == is_unknown(&format!("--zzz{arg}"));
+                wrong.extend(args.iter().filter(is_misread).map(|arg| format!("{linker} {arg}")));
             }
         }
         assert_eq!(wrong, [""; 0]);

@@ -34,9 +34,9 @@ impl RealTool {
         if fits_command_line(&command) {
             return start(&mut command).with_context(|| self.cannot_run());
         }
-        let words = Vec::from_iter(arguments.iter().map(AsRef::as_ref));
+        let args = Vec::from_iter(arguments.iter().map(AsRef::as_ref));
         // lld does not look for `-flavor` in a response file.
-        let (flavor, rest) = words.split_at(if words.len() > 1 && words[0] == "-flavor" { 2 } else { 0 });
+        let (flavor, rest) = args.split_at(if args.len() > 1 && args[0] == "-flavor" { 2 } else { 0 });
         let scratch = ScratchDir::new()?;
         let path = scratch.path().join("arguments");
         fs::write(&path, response_files::join(rest)).at(&path)?;

@@ -28,7 +28,7 @@ pub fn expand(args: &[OsString]) -> Result<Vec<OsString>> {
 
 /// The arguments in a response file's bytes.
 pub fn split(text: &[u8], quoting: Quoting) -> Result<Vec<OsString>> {
-    Ok(response_file::split(text, quoting)?.iter().map(|word| from_bytes(word).into_owned()).collect())
+    Ok(response_file::split(text, quoting)?.iter().map(|arg| from_bytes(arg).into_owned()).collect())
 }
 
 /// The bytes of a response file for the tools on this system.
@@ -43,7 +43,7 @@ pub fn argument(path: &Path) -> OsString {
 
 /// Arguments that can be read again, by us or by the real tool: `given`, unless expanding it has emptied a pipe.
 pub fn repeatable<'a>(given: &'a [OsString], expanded: &'a [OsString]) -> &'a [OsString] {
-    if given.iter().any(|word| is_pipe(word)) { expanded } else { given }
+    if given.iter().any(|arg| is_pipe(arg)) { expanded } else { given }
 }
 
 /// Whether `arg` names a response file that can be read only once, as `@<(...)` does.

@@ -30,13 +30,13 @@ pub struct RevisedLine<'a> {
     scratch: Option<ScratchDir>,
     /// The file at index N lies in the scratch directory's folder `N`.
     temporaries: Vec<TemporaryFile>,
-    /// The edits that put a copy in place of an input, by the index of their first word.
+    /// The edits that put a copy in place of an input, by the index of their first argument.
     replacements: BTreeMap<usize, Edit>,
     /// An edit that is made only if the link fails without it.
     on_failure: Option<Edit>,
 }
 
-/// A range of the line's words, and the words that take their place.
+/// A range of the line's arguments, and the arguments that take their place.
 type Edit = (Range<usize>, Vec<OsString>);
 
 struct TemporaryFile {
@@ -75,37 +75,37 @@ impl<'a> RevisedLine<'a> {
         Ok(path)
     }
 
-    /// The `@file` argument that holds `words`.
-    pub(super) fn response_file(&mut self, words: Vec<OsString>) -> Result<OsString> {
-        Ok(response_files::argument(&self.write("arguments", response_files::join(&words))?))
+    /// The `@file` argument that holds `args`.
+    pub(super) fn response_file(&mut self, args: Vec<OsString>) -> Result<OsString> {
+        Ok(response_files::argument(&self.write("arguments", response_files::join(&args))?))
     }
 
-    /// Puts a file in the place of some words that no other edit touches.
-    pub fn replace(&mut self, words: Range<usize>, file: PathBuf) {
-        self.replacements.insert(words.start, (words, vec![file.into()]));
+    /// Puts a file in the place of some arguments that no other edit touches.
+    pub fn replace(&mut self, args: Range<usize>, file: PathBuf) {
+        self.replacements.insert(args.start, (args, vec![file.into()]));
     }
 
     pub(super) fn is_replaced(&self, input_index: usize) -> bool {
         self.replacements.contains_key(&input_index)
     }
 
-    /// Should the link fail, it is tried again with these words at the line's start or end.
-    pub fn add_on_failure(&mut self, words: Vec<OsString>, at_end: bool) {
-        let position = if at_end { self.line.words.len() } else { self.line.flavor().len() };
-        self.on_failure = Some((position..position, words));
+    /// Should the link fail, it is tried again with these arguments at the line's start or end.
+    pub fn add_on_failure(&mut self, args: Vec<OsString>, at_end: bool) {
+        let position = if at_end { self.line.args.len() } else { self.line.flavor().len() };
+        self.on_failure = Some((position..position, args));
     }
 
     /// Whether the linker gets the very arguments that we got.
     pub fn is_as_given(&self) -> bool {
         self.replacements.is_empty()
             && self.on_failure.is_none()
-            && self.given.iter().map(|word| word.len() + 1).sum::<usize>() <= LONGEST_COMMAND_LINE
+            && self.given.iter().map(|arg| arg.len() + 1).sum::<usize>() <= LONGEST_COMMAND_LINE
     }
 
-    /// Links, with each of the `batches` in place of its words for this call only. The caller prints what the result
+    /// Links, with each of the `batches` in place of its inputs for this call only. The caller prints what the result
     /// holds, unless it links again.
     pub(super) fn run(&mut self, linker: &RealTool, batches: Vec<(Range<usize>, PathBuf)>) -> Result<process::Output> {
-        let batches = batches.into_iter().map(|(words, file)| (words, vec![file.into()]));
+        let batches = batches.into_iter().map(|(args, file)| (args, vec![file.into()]));
         let mut edits = Vec::from_iter(self.replacements.values().cloned().chain(batches));
         if edits.is_empty() && self.on_failure.is_none() {
             return self.run_unedited(linker).map(with_nothing_held);
@@ -175,16 +175,16 @@ fn with_nothing_held(status: ExitStatus) -> process::Output {
     process::Output { status, stdout: Vec::new(), stderr: Vec::new() }
 }
 
-/// The revised words, without the flavor.
+/// The revised arguments, without the flavor.
 fn apply(line: &LinkLine, mut edits: Vec<Edit>) -> Vec<OsString> {
-    edits.sort_by_key(|(words, _)| (words.start, words.end));
+    edits.sort_by_key(|(args, _)| (args.start, args.end));
     let (mut revised, mut next) = (Vec::new(), line.flavor().len());
-    for (words, replacement) in edits {
-        revised.extend_from_slice(&line.words[next..words.start]);
+    for (args, replacement) in edits {
+        revised.extend_from_slice(&line.args[next..args.start]);
         revised.extend(replacement);
-        next = words.end;
+        next = args.end;
     }
-    revised.extend_from_slice(&line.words[next..]);
+    revised.extend_from_slice(&line.args[next..]);
     revised
 }
 

@@ -26,9 +26,9 @@ const HOST_LINK: &str = "a host link";
 pub fn run(invocation: &Invocation, settings: &Settings) -> Result<ExitCode> {
     stand_in::serve(Role::Linker, settings, |stand_in| {
         // The real linker will report a bad response file. Until then it counts as an input of no known kind.
-        let words = response_files::expand(&invocation.args).unwrap_or_else(|_| invocation.args.clone());
-        let line = &LinkLine::parse(&words);
-        let given = response_files::repeatable(&invocation.args, &words);
+        let args = response_files::expand(&invocation.args).unwrap_or_else(|_| invocation.args.clone());
+        let line = &LinkLine::parse(&args);
+        let given = response_files::repeatable(&invocation.args, &args);
         LinkerCall { stand_in, name: &invocation.name(), line, given }.serve()
     })
 }
@@ -71,7 +71,7 @@ impl LinkerCall<'_, '_> {
         let with_our_flags = |given: &[OsString]| [given, is_smallest.then(|| "-x".into()).as_slice()].concat();
         let given = with_our_flags(self.given);
         let status = if device_link::is_large(self.line, settings) {
-            let expanded = with_our_flags(self.line.words);
+            let expanded = with_our_flags(self.line.args);
             let line = LinkLine::parse_for(&expanded, Some(LinkerFamily::Lld));
             let (status, batches) = device_link::run(&lld, &line, &given, settings)?;
             self.stand_in.log_line.batches = batches;

@@ -38,7 +38,7 @@ pub struct LinkInput {
     pub path: PathBuf,
     pub size: u64,
     /// The arguments that name it. `None` for a member of a thin archive, or a file that a script names.
-    pub words: Option<Range<usize>>,
+    pub args: Option<Range<usize>>,
 }
 
 impl LinkInputs {
@@ -54,8 +54,8 @@ impl LinkInputs {
         for argument in &line.arguments {
             match argument.clone() {
                 LinkArgument::Input { index, path } => search.add(regular_file(path.into()), Some(index..index + 1), 0),
-                LinkArgument::Option { name: "l" | "library", value: Some(name), words } => {
-                    search.add_library(name, Some(words), 0)
+                LinkArgument::Option { name: "l" | "library", value: Some(name), args } => {
+                    search.add_library(name, Some(args), 0)
                 }
                 LinkArgument::Option { name: "Bstatic" | "static" | "dn" | "non_shared", .. } => {
                     search.static_only = true
@@ -101,13 +101,13 @@ struct InputSearch {
 }
 
 impl InputSearch {
-    fn add(&mut self, found: Option<LinkInput>, words: Option<Range<usize>>, depth: usize) {
+    fn add(&mut self, found: Option<LinkInput>, args: Option<Range<usize>>, depth: usize) {
         let Some(LinkInput { path, size, .. }) = found else { return };
         let names_no_others = is_object(&path) || (is_shared_library(&path) && size > MAX_LIBRARY_SCRIPT_SIZE);
         if !names_no_others && depth < MAX_NESTING && self.opened.insert(path.clone()) {
             self.add_files_named_in(&path, depth + 1);
         }
-        self.files.push(LinkInput { path, size, words });
+        self.files.push(LinkInput { path, size, args });
     }
 
     fn add_files_named_in(&mut self, path: &Path, depth: usize) {
@@ -133,7 +133,7 @@ impl InputSearch {
         }
     }
 
-    fn add_library(&mut self, name: &OsStr, words: Option<Range<usize>>, depth: usize) {
+    fn add_library(&mut self, name: &OsStr, args: Option<Range<usize>>, depth: usize) {
         let name = to_bytes(name);
         let key = (name.to_vec(), self.static_only);
         let found = self.libraries.get(&key).cloned().unwrap_or_else(|| {
@@ -146,7 +146,7 @@ impl InputSearch {
             self.libraries.insert(key, found.clone());
             found
         });
-        self.add(found, words, depth);
+        self.add(found, args, depth);
     }
 
     fn search(&self, names: &[&[u8]]) -> Option<LinkInput> {
@@ -157,7 +157,7 @@ impl InputSearch {
 
 fn regular_file(path: PathBuf) -> Option<LinkInput> {
     let size = fs::metadata(&path).ok().filter(fs::Metadata::is_file)?.len();
-    Some(LinkInput { path, size, words: None })
+    Some(LinkInput { path, size, args: None })
 }
 
 fn is_runtime(library: &[u8], runtimes: &[&str]) -> bool {

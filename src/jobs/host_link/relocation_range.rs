@@ -106,8 +106,8 @@ fn compress_inputs(
 ) -> Result<(u64, Option<String>)> {
     let (mut saved, mut why_plain) = (0, None);
     let mut copies: HashMap<_, PathBuf> = HashMap::new();
-    for LinkInput { path, words, .. } in with_device_code {
-        if words.is_none() {
+    for LinkInput { path, args, .. } in with_device_code {
+        if args.is_none() {
             why_plain.get_or_insert(format!("only a thin archive or a script names {}", quoted(path)));
             continue;
         }
@@ -126,8 +126,8 @@ fn compress_inputs(
         }
     }
     for file in &inputs.files {
-        if let Some((words, copy)) = file.words.clone().zip(copies.get(&file.path)) {
-            revised.replace(words, copy.clone());
+        if let Some((args, copy)) = file.args.clone().zip(copies.get(&file.path)) {
+            revised.replace(args, copy.clone());
         }
     }
     Ok((saved, why_plain))

@@ -38,6 +38,14 @@ pub fn parent_command_line() -> io::Result<Vec<u8>> {
     fs::read(about_parent("cmdline"))
 }
 
+/// The file and the command line of the parent's parent.
+pub fn grandparent() -> io::Result<(PathBuf, Vec<u8>)> {
+    let status = fs::read(about_parent("status"))?;
+    let status = String::from_utf8_lossy(&status);
+    let id = status.lines().find_map(|line| line.strip_prefix("PPid:")).unwrap_or_default().trim();
+    Ok((fs::read_link(format!("/proc/{id}/exe"))?, fs::read(format!("/proc/{id}/cmdline"))?))
+}
+
 fn about_parent(name: &str) -> String {
     format!("/proc/{}/{name}", std::os::unix::process::parent_id())
 }

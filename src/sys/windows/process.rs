@@ -46,6 +46,11 @@ pub fn parent_command_line() -> io::Result<Vec<u8>> {
     Err(io::ErrorKind::Unsupported.into())
 }
 
+/// This fails for the same reason.
+pub fn grandparent() -> io::Result<(PathBuf, Vec<u8>)> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
 pub fn is_program(path: &Path) -> bool {
     path.is_file()
 }
