@@ -1,5 +1,7 @@
 //! The README and `docs/` say what is so.
 
+mod shown_output;
+
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -17,7 +19,11 @@ fn updates_docs() -> bool {
 }
 
 fn pages() -> Vec<(PathBuf, String)> {
-    let paths = project("docs").read_dir().unwrap().map(|entry| entry.unwrap().path()).chain([project("README.md")]);
+    let paths = project("docs")
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .chain(["README.md", "CONTRIBUTING.md"].map(project));
     let pages = paths.filter(|path| path.extension().unwrap() == "md");
     pages.map(|path| (path.clone(), fs::read_to_string(path).unwrap())).collect()
 }
