@@ -55,6 +55,8 @@ class Bench:
     tensile_kernels: Path | None
     # A real Tensile library directory with plain code objects, if the user has one.
     tensile_library: Path | None
+    # Debian's ROCm libraries with all that they depend on, unpacked, if the user has them.
+    rocm: Path | None
     rows: list[Row] = field(default_factory=list)
     # Results that have columns of their own, in Markdown.
     tables: list[str] = field(default_factory=list)

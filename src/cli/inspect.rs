@@ -123,8 +123,10 @@ fn verify(paths: &[PathBuf], runtimes: &Runtimes, style: ReportStyle, failures: 
     let cache = KpackCache::default();
     let results =
         tree.map(&|bytes| bar.inc(bytes), |file, progress| jobs::verify::verify(file, runtimes, &cache, progress));
+    let (data_files, data_errors) = jobs::compressed_data::verify(&tree);
     drop(bar);
 
+    data_errors.into_iter().for_each(|error| failures.add(error));
     let (mut rows, mut checked, mut unexamined) = (Vec::new(), 0, UnexaminedFiles::default());
     for (file, result) in tree.files.iter().zip(results) {
         let Some(findings) = failures.note(result).and_then(|examined| unexamined.note(file, examined)) else {
@@ -151,13 +153,16 @@ fn verify(paths: &[PathBuf], runtimes: &Runtimes, style: ReportStyle, failures: 
     }
     let (files, faults) = (rows.len(), failures.count());
     let found = if faults == 0 { "no faults".to_owned() } else { counted(faults, "fault") };
-    let mut total = format!("{} in {} checked: {found}\n", counted(checked, "code object"), counted(files, "file"));
-    if checked == 0 && faults == 0 {
+    let data =
+        if data_files > 0 { format!(" and {}", counted(data_files, "compressed data file")) } else { String::new() };
+    let mut total =
+        format!("{} in {}{data} checked: {found}\n", counted(checked, "code object"), counted(files, "file"));
+    if checked + data_files == 0 && faults == 0 {
         failures.add(anyhow!("nothing was checked: the paths hold no code that fatlink can read"));
         total.clear();
     }
     Ok(Summary {
         text: remarks(&unexamined.remarks) + &total,
-        json: json!({"files": rows, "skipped": unexamined.json, "totals": {"files": files, "code_objects": checked, "faults": faults}}),
+        json: json!({"files": rows, "skipped": unexamined.json, "totals": {"files": files, "code_objects": checked, "data_files": data_files, "faults": faults}}),
     })
 }

@@ -45,6 +45,16 @@ pub fn visit_names(catalogue: &[u8], visit: impl FnMut(&str)) -> Result<()> {
     visit_plain(&content(catalogue)?, visit)
 }
 
+/// Whether decompressed content starts as a Tensile catalogue or a MIOpen database does. Neither holds device code.
+pub fn starts_like_data(start: &[u8]) -> bool {
+    let mut rest = start;
+    let is_catalogue = matches!(msgpack::take_token(&mut rest), Some(Token::Map(_)))
+        && matches!(msgpack::take_token(&mut rest), Some(Token::Text(_)));
+    let is_in_key = |byte: &&u8| byte.is_ascii_alphanumeric() || b"-_".contains(byte);
+    let key_length = start.iter().take_while(is_in_key).count();
+    is_catalogue || (start.first().is_some_and(u8::is_ascii_digit) && start.get(key_length) == Some(&b'='))
+}
+
 /// Looks for a header that states deflate with a window of 32 KiB, and whose check bits are right.
 fn is_zlib(bytes: &[u8]) -> bool {
     matches!(*bytes, [0x78, flags, ..] if flags & 0x20 == 0 && u16::from_be_bytes([0x78, flags]).is_multiple_of(31))

@@ -9,6 +9,8 @@ pub mod catalogue;
 pub mod code_object;
 pub mod coff;
 pub mod compressed;
+#[cfg(feature = "cli")]
+pub mod compressed_data;
 pub mod container;
 pub mod device_sections;
 #[cfg(feature = "cli")]

@@ -29,6 +29,9 @@ pub enum SkipReason {
     SelfInflating,
     #[error("{0}")]
     CannotSelfInflate(&'static str),
+    /// Changing a data file, or the library that reads it, would leave the two out of step.
+    #[error("{0}")]
+    DataReader(String),
     #[error("{0}")]
     RuntimeUnknown(String),
     /// A runtime that must load the file could not load the result.

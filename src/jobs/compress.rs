@@ -6,8 +6,9 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, bail, ensure};
 
+use super::compressed_data::DataCompression;
 use super::debug_directory::DebugDirectory;
-use super::rewrite::{Destination, FileReport, FileRewrite, Outcome, RewriteRequest, rewrite_all};
+use super::rewrite::{Destination, FileReport, FileRewrite, Outcome, RewriteRequest, rewrite_all, rewrite_in_order};
 use super::runtimes::{FileRuntimes, Runtimes};
 use super::{examine, self_inflating, tensile};
 use crate::base::Source;
@@ -29,6 +30,8 @@ pub struct CompressionRules {
     pub wrap: bool,
     /// Store SYCL images as one stream, which their file decompresses when it is loaded.
     pub self_inflating: bool,
+    /// Compress libraries' data files too, and change the libraries to read them.
+    pub data: bool,
     /// Where the DWARF goes that `effort` drops.
     pub debug_directory: Option<Arc<DebugDirectory>>,
     pub runtimes: Runtimes,
@@ -53,14 +56,20 @@ pub struct LoadCosts {
 pub fn compress(request: &RewriteRequest, rules: &CompressionRules) -> Result<(Vec<FileReport>, LoadCosts)> {
     let (is_conversion, directories) = (is_conversion(request), tensile::directories(request.tree));
     let costs_by_file = Mutex::new(HashMap::new());
-    let reports = rewrite_all(request, &HashSet::new(), &|rewrite| {
+    let compress_code = |rewrite: &FileRewrite| {
         let file = rewrite.file;
         let wraps = rules.wrap || (is_conversion && !file.is_in_wheel()) || tensile::lies_in(file, &directories);
         let note_costs = |costs| _ = lock(&costs_by_file).insert(file.path().to_owned(), costs);
         rewrite.with_code(|input, found| {
             FileCompression::new(rewrite, found, rules, wraps)?.write(input, found, note_costs)
         })
-    })?;
+    };
+    let reports = if rules.data {
+        let data = DataCompression::plan(request.tree, rules.effort.smallest);
+        rewrite_in_order(request, &HashSet::new(), &data, &|rewrite| data.rewrite(rewrite, &compress_code))?
+    } else {
+        rewrite_all(request, &HashSet::new(), &compress_code)?
+    };
     let (costs_by_file, mut total) = (lock(&costs_by_file), LoadCosts::default());
     let files = reports.iter().flat_map(FileReport::files);
     let rewritten = files.filter(|file| matches!(file.result, Ok(Outcome::Rewritten { .. })));

@@ -3,6 +3,7 @@
 pub mod build;
 pub mod bundler;
 pub mod compress;
+pub mod compressed_data;
 pub mod debug_directory;
 pub mod decompress;
 pub mod extract;

@@ -123,6 +123,9 @@ pub struct CompressOptions {
     /// Store SYCL images as one stream, which the file decompresses into private memory when it is loaded, on any runtime
     #[arg(long, conflicts_with = "strip_debug")]
     self_inflating: bool,
+    /// Compress the data files of rocBLAS, hipBLASLt, hipSPARSELt and MIOpen too, and change the libraries to read them
+    #[arg(long)]
+    data: bool,
     /// Compress bare code objects outside Tensile directories too. They are then no longer ELF files
     #[arg(long)]
     wrap: bool,
@@ -132,11 +135,11 @@ pub struct CompressOptions {
 
 impl CompressOptions {
     fn resolve(self, settings: &Settings, dry_run: bool) -> CompressionRules {
-        let Self { smallest, for_download, strip_debug, debug_dir, self_inflating, wrap, releases } = self;
+        let Self { smallest, for_download, strip_debug, debug_dir, self_inflating, data, wrap, releases } = self;
         let separate_debug = debug_dir.is_some();
         let debug_directory = debug_dir.map(|path| Arc::new(DebugDirectory::new(path, dry_run)));
         let effort = Effort { smallest: smallest || settings.smallest, for_download, strip_debug, separate_debug };
-        CompressionRules { effort, wrap, self_inflating, debug_directory, runtimes: releases.resolve(settings) }
+        CompressionRules { effort, wrap, self_inflating, data, debug_directory, runtimes: releases.resolve(settings) }
     }
 }
 

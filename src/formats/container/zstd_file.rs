@@ -13,6 +13,7 @@ use super::loose::LooseFile;
 use super::{bare_code_object, bare_image, bundle_file};
 use crate::base::{STEP, memory};
 use crate::formats::bundle::{Bundle, LARGEST_FRAME};
+use crate::formats::catalogue;
 use crate::formats::compressed::Check;
 
 /// This much of the content tells what it is.
@@ -29,6 +30,9 @@ pub fn open(file: &[u8], open_content: Opener) -> Result<FoundCode<'_>> {
     reader.window_log_max(31)?;
     // A file that is damaged this early is not known to hold device code, and is named as what it is.
     let _ = reader.by_ref().take(SNIFFED_CONTENT).read_to_end(&mut content);
+    if catalogue::starts_like_data(&content) {
+        return Ok(FoundCode::nothing());
+    }
     if ![bundle_file::recognises, bare_code_object::recognises, bare_image::recognises].iter().any(|is| is(&content)) {
         return Ok(FoundCode::unexamined(carriers::ZSTD));
     }

@@ -1,8 +1,9 @@
-//! What a file says about the runtime that will load its device code.
+//! What a file needs from other files, which also tells the runtime that will load its device code.
 
 use anyhow::Result;
 use object::LittleEndian as LE;
-use object::elf;
+use object::SymbolIndex;
+use object::elf::{self, Rela64};
 
 use super::file::Elf;
 
@@ -45,4 +46,32 @@ pub fn dependencies(elf: &Elf) -> Result<Dependencies> {
         found.comments.extend(lines.take(MAX_COMMENTS).map(text));
     }
     Ok(found)
+}
+
+/// A slot of the global offset table that the loader fills with a symbol's address.
+pub struct ImportedSlot<'a> {
+    pub name: &'a [u8],
+    pub address: usize,
+    /// Whether only the PLT reads it.
+    pub is_for_plt: bool,
+}
+
+/// Returns the slots of an x86-64 file, including those for its own symbols that another file may replace.
+pub fn imported_slots<'a>(elf: &Elf<'a>) -> Result<Vec<ImportedSlot<'a>>> {
+    let symbols = elf.object_table()?.symbols(LE, elf.file, elf::SHT_DYNSYM)?;
+    let mut slots = Vec::new();
+    for table in elf.sections.iter().filter(|table| table.kind == elf::SHT_RELA && table.has_flag(elf::SHF_ALLOC)) {
+        for relocation in elf.rows::<Rela64<LE>>(table)? {
+            let kind = relocation.r_type(LE, false);
+            if [elf::R_X86_64_JUMP_SLOT, elf::R_X86_64_GLOB_DAT].contains(&kind) {
+                let symbol = symbols.symbol(SymbolIndex(relocation.r_sym(LE, false) as usize))?;
+                slots.push(ImportedSlot {
+                    name: symbols.symbol_name(LE, symbol)?,
+                    address: relocation.r_offset.get(LE) as usize,
+                    is_for_plt: kind == elf::R_X86_64_JUMP_SLOT,
+                });
+            }
+        }
+    }
+    Ok(slots)
 }

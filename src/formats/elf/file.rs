@@ -28,36 +28,36 @@ pub struct Elf<'a> {
 /// A symbol that is defined in a section.
 #[derive(Clone, Copy)]
 pub struct DefinedSymbol<'a> {
-    /// Where its row is in the file.
-    row_offset: usize,
-    row: &'a SymbolRow,
+    /// Where its entry is in the file.
+    entry_offset: usize,
+    entry: &'a SymbolRow,
     pub section: usize,
 }
 
 impl DefinedSymbol<'_> {
     pub fn value(&self) -> u64 {
-        self.row.st_value.get(LE)
+        self.entry.st_value.get(LE)
     }
 
     pub fn size(&self) -> u64 {
-        self.row.st_size.get(LE)
+        self.entry.st_size.get(LE)
     }
 
     pub fn names_section(&self) -> bool {
-        self.row.st_type() == elf::STT_SECTION
+        self.entry.st_type() == elf::STT_SECTION
     }
 
     pub fn is_local(&self) -> bool {
-        self.row.st_bind() == elf::STB_LOCAL
+        self.entry.st_bind() == elf::STB_LOCAL
     }
 
     /// Where its value is in the file.
     pub fn value_field(&self) -> usize {
-        self.row_offset + offset_of!(SymbolRow, st_value)
+        self.entry_offset + offset_of!(SymbolRow, st_value)
     }
 
     pub fn size_field(&self) -> usize {
-        self.row_offset + offset_of!(SymbolRow, st_size)
+        self.entry_offset + offset_of!(SymbolRow, st_size)
     }
 }
 
@@ -74,24 +74,24 @@ impl<'a> Elf<'a> {
         let (header, endian) = (ElfHeader::from_raw(raw)?, raw.endian()?);
         let table = raw.sections(endian, file)?;
         let mut sections = Vec::with_capacity(table.len());
-        for row in table.iter() {
-            // The first row is no section. In a huge file, it holds the numbers that the header has no room for.
-            let name = if sections.is_empty() { &[] } else { table.section_name(endian, row)? };
-            let section = Section::from_raw(row, endian, name);
+        for entry in table.iter() {
+            // The first entry is no section. In a huge file, it holds the numbers that the header has no room for.
+            let name = if sections.is_empty() { &[] } else { table.section_name(endian, entry)? };
+            let section = Section::from_raw(entry, endian, name);
             let fits = section.offset.checked_add(section.size).is_some_and(|end| end <= file.len());
             ensure!(fits || !section.is_in_file(), "section {} runs past the end of the file", section.display_name());
             sections.push(section);
         }
-        let segment_rows = raw.program_headers(endian, file)?;
+        let program_headers = raw.program_headers(endian, file)?;
         let table_at = |start: usize, size: usize| if size == 0 { 0..0 } else { start..start + size };
         Ok(Self {
             file,
             header,
             names_index: if sections.is_empty() { 0 } else { raw.shstrndx(endian, file)? as usize },
             sections,
-            segments: segment_rows.iter().map(|row| Segment::from_raw(row, endian)).collect(),
+            segments: program_headers.iter().map(|entry| Segment::from_raw(entry, endian)).collect(),
             section_table: table_at(header.section_table, size_of_val(table.iter().as_slice())),
-            segment_table: table_at(header.segment_table, size_of_val(segment_rows)),
+            segment_table: table_at(header.segment_table, size_of_val(program_headers)),
         })
     }
 
@@ -122,7 +122,7 @@ impl<'a> Elf<'a> {
     /// The entries of `.dynamic`, each with its offset in the file.
     pub(super) fn dynamic_entries(&self) -> Result<Vec<(usize, &'a Dyn64<LE>)>> {
         let Some(dynamic) = self.section_of_kind(elf::SHT_DYNAMIC) else { return Ok(Vec::new()) };
-        let entries = self.rows_with_offsets::<Dyn64<LE>>(dynamic)?;
+        let entries = self.entries_with_offsets::<Dyn64<LE>>(dynamic)?;
         Ok(entries.take_while(|(_, entry)| entry.d_tag.get(LE) != elf::DT_NULL).collect())
     }
 
@@ -130,29 +130,29 @@ impl<'a> Elf<'a> {
         &self.file[section.range()]
     }
 
-    /// The rows of a table section.
+    /// The entries of a table section.
     pub fn rows<T: Pod>(&self, section: &Section) -> Result<&'a [T]> {
-        let rows = object::slice_from_all_bytes(self.bytes(section)).ok();
-        rows.with_context(|| format!("section {} ends in the middle of a row", section.display_name()))
+        let entries = object::slice_from_all_bytes(self.bytes(section)).ok();
+        entries.with_context(|| format!("section {} ends in the middle of an entry", section.display_name()))
     }
 
-    /// The rows of a table section, each with its offset in the file.
-    pub fn rows_with_offsets<T: Pod>(
+    /// The entries of a table section, each with its offset in the file.
+    pub fn entries_with_offsets<T: Pod>(
         &self,
         section: &Section,
     ) -> Result<impl Iterator<Item = (usize, &'a T)> + use<'a, T>> {
         Ok((section.offset..).step_by(size_of::<T>()).zip(self.rows(section)?))
     }
 
-    /// One item for each row of a symbol table: `None` for a symbol that no section holds.
+    /// One item for each entry of a symbol table: `None` for a symbol that no section holds.
     pub fn symbols(&self, table_index: usize) -> Result<Vec<Option<DefinedSymbol<'a>>>> {
         let table = self.object_table()?.symbol_table_by_index(LE, self.file, SectionIndex(table_index))?;
         let start = self.sections[table_index].offset;
-        let symbols = table.enumerate().map(|(index, row)| {
-            let row_offset = start + index.0 * size_of_val(row);
-            Ok(table.symbol_section(LE, row, index)?.map(|section| DefinedSymbol {
-                row_offset,
-                row,
+        let symbols = table.enumerate().map(|(index, entry)| {
+            let entry_offset = start + index.0 * size_of_val(entry);
+            Ok(table.symbol_section(LE, entry, index)?.map(|section| DefinedSymbol {
+                entry_offset,
+                entry,
                 section: section.0,
             }))
         });
@@ -167,9 +167,14 @@ impl<'a> Elf<'a> {
 
     /// Where the eight bytes at `address` are in the file.
     pub fn word_offset(&self, address: u64) -> Option<usize> {
+        self.offset_of(address as usize, 8)
+    }
+
+    /// Where the `size` bytes at `address` are in the file.
+    pub fn offset_of(&self, address: usize, size: usize) -> Option<usize> {
         self.segments.iter().filter(|segment| segment.is_load()).find_map(|segment| {
-            let inside = (address as usize).checked_sub(segment.address)?;
-            (inside.checked_add(8)? <= segment.file_size).then_some(segment.offset.checked_add(inside)?)
+            let inside = address.checked_sub(segment.address)?;
+            (inside.checked_add(size)? <= segment.file_size).then_some(segment.offset.checked_add(inside)?)
         })
     }
 

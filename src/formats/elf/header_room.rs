@@ -52,7 +52,7 @@ impl HeaderRoom {
         // An evicted table leaves a gap of its size in the file, so the smallest goes. The first one stays if it can:
         // patchelf moves it, and without it may end up with an empty segment, which strip then breaks.
         let plan = |tables, is_cramped| {
-            Self::sliding_up_to(elf, &following, first_table + tables, headers * Segment::ROW_SIZE, is_cramped)
+            Self::sliding_up_to(elf, &following, first_table + tables, headers * Segment::HEADER_SIZE, is_cramped)
         };
         let waste = |room: &Self| room.evicted.iter().map(|&index| elf.sections[index].size).sum::<usize>();
         let best = |is_cramped| {
@@ -224,9 +224,9 @@ impl HeaderRoom {
                 Some(entry.d_tag.get(LE)) == dynamic_tag(old) && entry.d_val.get(LE) == old.address as u64
             };
             let found = elf.dynamic_entries()?.into_iter().find(|(_, entry)| finds_it(entry));
-            let (row, _) = found
+            let (entry_offset, _) = found
                 .with_context(|| format!("section {} is in the way of a new program header", old.display_name()))?;
-            edits.set_word(row + std::mem::offset_of!(Dyn64<LE>, d_val), sections[index].address as u64);
+            edits.set_word(entry_offset + std::mem::offset_of!(Dyn64<LE>, d_val), sections[index].address as u64);
         }
         Ok(())
     }

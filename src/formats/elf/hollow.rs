@@ -15,9 +15,8 @@ use std::ops::Range;
 use anyhow::{Context, Result, ensure};
 use object::elf;
 
+use super::append::{AddedSection, added_addresses, append, plan_room};
 use super::file::Elf;
-use super::header_room::HeaderRoom;
-use super::movable::dynamic_tag;
 use super::revision::Revision;
 use super::splice::Splices;
 use super::start_up::FirstCode;
@@ -29,21 +28,11 @@ pub(super) const HOLLOW_SECTION: &str = ".fatlink.hollow";
 pub const TAIL_SECTION: &str = ".fatlink.tail";
 pub(super) const STUB_SECTION: &str = ".fatlink.stub";
 pub(super) const STREAM_SECTION: &str = ".fatlink.stream";
-/// The stub and the stream cannot be `SHT_PROGBITS`: elfutils lines a file up with its debug file by the last section
-/// of that type, as `split_debug` explains.
-const ADDED_KIND: u32 = elf::SHT_LOOS + 0x0fa7_0000;
 
 /// The addresses of `section` that can go. At least a byte stays at each end, so that no part is empty.
 pub fn inner_pages(section: &Section) -> Range<usize> {
     let Range { start, end } = section.addresses();
     (start / PAGE_SIZE + 1).saturating_mul(PAGE_SIZE)..end.saturating_sub(1) / PAGE_SIZE * PAGE_SIZE
-}
-
-/// The addresses that the stub and the stream will have.
-pub fn added_addresses(elf: &Elf) -> (usize, usize) {
-    let loads = elf.segments.iter().filter(|load| load.is_load());
-    let stub = loads.map(|load| load.addresses().end).max().unwrap_or(0).next_multiple_of(PAGE_SIZE);
-    (stub, stub + PAGE_SIZE)
 }
 
 /// The file without the inner pages of the `sections`, and with `stub` to run in the place of `first`.
@@ -55,68 +44,14 @@ pub fn hollow_out<'a>(
     stream: Vec<u8>,
 ) -> Result<Joined<'a>> {
     let mut splices = Splices::new(Revision::of(elf));
-    let evicted_before = unload_tables(&mut splices.revision);
-    let spare = splices.revision.segments.iter().filter(|segment| segment.kind == elf::PT_NULL).count();
-    let mut room = HeaderRoom::plan(elf, &elf.sections, (2 * sections.len() + 2).saturating_sub(spare))?;
-    room.evicted.extend(evicted_before);
+    let room = plan_room(&mut splices.revision, 2 * sections.len() + 2)?;
     sections.iter().try_for_each(|&index| split(&mut splices, index))?;
 
-    let revision = &mut splices.revision;
     let (stub_address, stream_address) = added_addresses(elf);
-    let (stub_end, mut end) = (stub_address + stub.len(), stream_address + stream.len());
-    let mut added = Vec::new();
-    for (name, flags, address, content) in
-        [(STUB_SECTION, elf::SHF_EXECINSTR, stub_address, stub), (STREAM_SECTION, 0, stream_address, stream)]
-    {
-        let index = revision.add(name, elf::SHF_ALLOC | flags, PAGE_SIZE, content)?;
-        revision.sections[index] = Section { kind: ADDED_KIND, address, ..revision.sections[index] };
-        added.push(index);
-    }
-    for &index in &room.evicted {
-        let table = &mut revision.sections[index];
-        table.address = end.next_multiple_of(table.alignment.clamp(1, PAGE_SIZE));
-        end = table.addresses().end;
-        added.push(index);
-    }
-    // The first row is no section, and what is not loaded comes last.
-    let mut order = Vec::from_iter(0..revision.sections.len());
-    let place = |section: &Section| if section.has_flag(elf::SHF_ALLOC) { section.address } else { usize::MAX };
-    order[1..].sort_by_key(|&index| place(&revision.sections[index]));
-
-    first.redirect(stub_address, &mut revision.edits);
-    for (index, content) in room.clear(revision, Some(order))? {
-        revision.set_content(index, content);
-    }
-    let load = |flags, Range { start, end }: Range<usize>| Segment {
-        kind: elf::PT_LOAD,
-        flags,
-        offset: start - stub_address,
-        address: start,
-        physical_address: start,
-        file_size: end - start,
-        memory_size: end - start,
-        alignment: PAGE_SIZE,
-    };
-    let loads = [load(elf::PF_R | elf::PF_X, stub_address..stub_end), load(elf::PF_R, stream_address..end)];
-    splices.finish(&added, &loads)
-}
-
-/// A file that was hollow before still has the evicted tables in a last segment. This frees that segment's program
-/// header, and returns the tables' indices.
-fn unload_tables(Revision { elf, segments, .. }: &mut Revision) -> Vec<usize> {
-    let Some(last) = segments.iter_mut().rfind(|load| load.is_load()) else { return Vec::new() };
-    let mut held = Vec::from_iter(0..elf.sections.len());
-    held.retain(|&index| overlap(&elf.sections[index].range(), &last.range()));
-    if last.flags != elf::PF_R
-        || last.file_size != last.memory_size
-        || elf.segments.iter().filter(|other| overlap(&other.range(), &last.range())).count() > 1
-        || last.offset < elf.segment_table.end
-        || held.iter().any(|&index| dynamic_tag(&elf.sections[index]).is_none())
-    {
-        return Vec::new();
-    }
-    *last = Segment::default();
-    held
+    first.redirect(stub_address, &mut splices.revision.edits);
+    let stub = AddedSection { name: STUB_SECTION, is_code: true, address: stub_address, content: stub };
+    let stream = AddedSection { name: STREAM_SECTION, is_code: false, address: stream_address, content: stream };
+    append(splices, &room, vec![stub, stream])
 }
 
 /// Splits a section and its segment in three.

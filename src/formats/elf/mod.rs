@@ -8,9 +8,11 @@
 //! |------------------------|--------------------------------------------------------------------------|
 //! | `resize`               | New content for sections. In a linked file it leaves that to `shorten`   |
 //! | `hollow`, `refill`     | Taking whole pages out of a loaded section, and putting them back        |
+//! | `append`               | Adding sections above all addresses, and removing them                   |
 //!
 //! Those that change a linked file move its offsets with `splice`, and get new program headers from `header_room`.
 
+mod append;
 pub mod code_references;
 mod dependencies;
 mod extent;
@@ -29,10 +31,11 @@ mod split_debug;
 mod start_up;
 mod tables;
 
-pub use dependencies::{Dependencies, dependencies};
+pub use append::{added_addresses, append_code, ensure_same_image, remove_code};
+pub use dependencies::{Dependencies, dependencies, imported_slots};
 pub use extent::extent;
 pub use file::{DefinedSymbol, Elf};
-pub use hollow::{TAIL_SECTION, added_addresses, hollow_out, inner_pages};
+pub use hollow::{TAIL_SECTION, hollow_out, inner_pages};
 pub use movable::may_move;
 pub use refill::{AddedSections, HollowParts, refill};
 pub use resize::{NewSection, resize, start_shift};

@@ -133,7 +133,7 @@ impl<'a> PointerSearch<'_, 'a> {
         types: &PointerTypes,
         symbols: &[Option<DefinedSymbol<'a>>],
     ) -> Result<()> {
-        for (row, relocation) in self.elf.rows_with_offsets::<Rela64<LE>>(table)? {
+        for (entry_offset, relocation) in self.elf.entries_with_offsets::<Rela64<LE>>(table)? {
             let kind = relocation.r_type(LE, false);
             let symbol = symbols.get(relocation.r_sym(LE, false) as usize).copied().flatten();
             let start = match symbol {
@@ -144,7 +144,7 @@ impl<'a> PointerSearch<'_, 'a> {
             };
             let target = self.target(start.wrapping_add_signed(relocation.r_addend.get(LE)));
             let encoding = PointerEncoding::Relocation {
-                addend: row + std::mem::offset_of!(Rela64<LE>, r_addend),
+                addend: entry_offset + std::mem::offset_of!(Rela64<LE>, r_addend),
                 symbol: symbol.filter(|_| kind != types.relative),
             };
             match target {

@@ -5,6 +5,7 @@ use std::ops::Range;
 use anyhow::{Context, Result, ensure};
 use object::elf;
 
+use super::append;
 use super::file::Elf;
 use super::hollow::{HOLLOW_SECTION, STREAM_SECTION, STUB_SECTION, TAIL_SECTION};
 use super::revision::Revision;
@@ -70,12 +71,7 @@ pub fn refill<'a>(
         join(&mut splices, hollow, content)?;
         removed.extend([hollow.middle, hollow.tail]);
     }
-    for index in [added.stub, added.stream] {
-        unload(&mut splices.revision, &elf.sections[index])?;
-    }
-    for index in [added.stub, added.stream] {
-        splices.cut(elf.sections[index].range())?;
-    }
+    append::remove(&mut splices, &[added.stub, added.stream])?;
     let revision = &mut splices.revision;
     FirstCode::find(elf)?.redirect(first_code, &mut revision.edits);
     revision.reorder((0..elf.sections.len()).filter(|index| !removed.contains(index)).collect())?;
@@ -110,18 +106,4 @@ fn join(splices: &mut Splices, hollow: HollowParts, content: Vec<u8>) -> Result<
     (segments[second], segments[third]) = Default::default();
     sections[hollow.head].size = hollow.whole(elf).size;
     splices.replace(gap, content)
-}
-
-/// Takes the section out of the segment that it starts. The segment goes too, unless it has others.
-fn unload(Revision { elf, segments, .. }: &mut Revision, section: &Section) -> Result<()> {
-    let starts_with_it = |load: &Segment| load.loads(&section.range()) && load.offset == section.offset;
-    let at = segments.iter().position(starts_with_it);
-    let at = at.with_context(|| format!("section {} has been moved", section.display_name()))?;
-    let load = &mut segments[at];
-    let others = elf.sections.iter().map(Section::range).filter(|other| other.start > section.offset);
-    match others.filter(|other| load.loads(other)).map(|other| other.start - load.offset).min() {
-        Some(skipped) => *load = load.after(skipped),
-        None => *load = Segment::default(),
-    }
-    Ok(())
 }

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::file::Elf;
 use super::header_room::shift_for_headers;
 use super::revision::{EmptySections, Revision};
-use super::shorten::{self, ShortenedFile};
+use super::shorten::{self, ShortenedSection};
 use super::tables::Section;
 use crate::base::Joined;
 use crate::formats::is_zero;
@@ -14,7 +14,7 @@ pub struct NewSection<'a> {
     pub index: usize,
     pub content: Joined<'a>,
     pub alignment: usize,
-    /// How much earlier it starts than the old one, as [`start_shift`] gives it.
+    /// How much earlier it starts than the old one, as [`start_shift`] returns.
     pub earlier_by: isize,
 }
 
@@ -27,7 +27,7 @@ pub fn resize<'a>(mut revision: Revision<'_, 'a>, new_sections: Vec<NewSection<'
             revision.sections[index].alignment = alignment;
         }
         match is_linked {
-            true => shortened.push(ShortenedFile { index, content, earlier_by }),
+            true => shortened.push(ShortenedSection { index, content, earlier_by }),
             false => revision.set_content(index, content),
         }
     }

@@ -54,7 +54,7 @@ impl<'e, 'a> Revision<'e, 'a> {
         }
     }
 
-    /// Gives a section new content. [`Self::finish`] must then lay it out again.
+    /// Sets the new content of a section. [`Self::finish`] must then lay it out again.
     pub fn set_content(&mut self, index: usize, content: impl Source + 'a) {
         self.contents.insert(index, Joined::of(content));
     }
@@ -109,18 +109,18 @@ impl<'e, 'a> Revision<'e, 'a> {
                 continue;
             }
             let range = self.elf.sections[index].range();
-            let mut rows = self.edits.take(range.clone())?.read_all()?;
+            let mut table = self.edits.take(range.clone())?.read_all()?;
             if holds_symbols {
                 // These are the size of a symbol, and the offset of its `st_shndx`.
                 let (symbol_size, at) = if encoding.word == 8 { (24, 6) } else { (16, 14) };
-                let fields = rows.chunks_exact_mut(symbol_size).map(|symbol| &mut symbol[at..at + 2]);
+                let fields = table.chunks_exact_mut(symbol_size).map(|symbol| &mut symbol[at..at + 2]);
                 let ordinary = fields.filter(|field| encoding.get(field) < SHN_LORESERVE.into());
                 ordinary.for_each(|field| update(field, SHN_ABS));
             } else {
                 // A group starts with its flags, and an index table with the null symbol's slot.
-                rows.chunks_exact_mut(4).skip(1).for_each(|field| update(field, SHN_UNDEF));
+                table.chunks_exact_mut(4).skip(1).for_each(|field| update(field, SHN_UNDEF));
             }
-            self.edits.replace(range, rows);
+            self.edits.replace(range, table);
         }
         self.order = order;
         Ok(())
@@ -128,9 +128,9 @@ impl<'e, 'a> Revision<'e, 'a> {
 
     /// Writes the program headers over `range` of the old file, which will start at `new_offset`.
     pub(super) fn write_segment_table(&mut self, range: Range<usize>, new_offset: usize) {
-        let mut rows = Vec::new();
-        self.segments.iter().for_each(|segment| segment.push_to(&mut rows, self.elf.header.encoding));
-        self.edits.replace(range, rows);
+        let mut table = Vec::new();
+        self.segments.iter().for_each(|segment| segment.push_to(&mut table, self.elf.header.encoding));
+        self.edits.replace(range, table);
         self.segment_table = new_offset;
     }
 

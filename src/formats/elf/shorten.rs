@@ -25,7 +25,7 @@ use super::tables::{PAGE_SIZE, Section, Segment};
 use crate::base::{Joined, Source};
 use crate::formats::{is_zero, overlap};
 
-pub struct ShortenedFile<'a> {
+pub struct ShortenedSection<'a> {
     pub index: usize,
     pub content: Joined<'a>,
     /// How many bytes earlier the new content starts than the old.
@@ -46,7 +46,7 @@ struct Hole<'a> {
 }
 
 impl<'a> Hole<'a> {
-    fn new(elf: &Elf<'a>, new: ShortenedFile<'a>) -> Result<Self> {
+    fn new(elf: &Elf<'a>, new: ShortenedSection<'a>) -> Result<Self> {
         let section = &elf.sections[new.index];
         let name = section.display_name();
         let segment = elf.segments[elf.segment_of(section).with_context(|| format!("section {name} is not loaded"))?];
@@ -82,7 +82,7 @@ impl<'a> Hole<'a> {
         !self.ends_segment && !self.cut().is_empty()
     }
 
-    /// Gives `tables` places at the end of the room, unless that would leave nothing to cut.
+    /// Places `tables` at the end of the room, unless that would leave nothing to cut.
     fn place_tables(&mut self, tables: &[usize], sections: &mut [Section]) -> bool {
         let mut places = Vec::new();
         let mut start = self.room.end;
@@ -115,7 +115,7 @@ impl<'a> Hole<'a> {
     }
 }
 
-pub fn shorten<'a>(mut revision: Revision<'_, 'a>, new_sections: Vec<ShortenedFile<'a>>) -> Result<Joined<'a>> {
+pub fn shorten<'a>(mut revision: Revision<'_, 'a>, new_sections: Vec<ShortenedSection<'a>>) -> Result<Joined<'a>> {
     let elf = revision.elf;
     for new in &new_sections {
         let section = &mut revision.sections[new.index];
@@ -133,7 +133,7 @@ pub fn shorten<'a>(mut revision: Revision<'_, 'a>, new_sections: Vec<ShortenedFi
         if widest.place_tables(&room.evicted, &mut revision.sections) {
             evicted = room.clear(&mut revision, room.order_with_evicted_after(elf, widest.section))?;
             headers_end = room.needed().end;
-            segment_table.end += splits * Segment::ROW_SIZE;
+            segment_table.end += splits * Segment::HEADER_SIZE;
         } else {
             holes.iter_mut().filter(|hole| !hole.ends_segment).for_each(|hole| hole.granularity = usize::MAX);
         }

@@ -25,7 +25,7 @@ impl SizeChanges {
         })
     }
 
-    /// Gives the sections and segments their offsets in the new file.
+    /// Sets the offsets of the sections and segments to those in the new file.
     pub fn apply(&self, Revision { sections, segments, .. }: &mut Revision) {
         for segment in segments.iter_mut() {
             let Range { start, end } = segment.range();
@@ -82,11 +82,11 @@ impl<'e, 'a> Splices<'e, 'a> {
     pub fn finish(self, added: &[usize], loads: &[Segment]) -> Result<Joined<'a>> {
         let Self { mut revision, changes } = self;
         let elf = revision.elf;
-        // The table never shrinks: spare rows stay as `PT_NULL`. Given a gap after it, patchelf ends up with an empty
+        // The table never shrinks: spare headers stay as `PT_NULL`. Given a gap after it, patchelf ends up with an empty
         // segment, which strip breaks.
         revision.segments.retain(|segment| segment.kind != elf::PT_NULL);
-        let rows = elf.segments.len().max(revision.segments.len() + loads.len());
-        let table = elf.segment_table.start..elf.segment_table.start + rows * Segment::ROW_SIZE;
+        let count = elf.segments.len().max(revision.segments.len() + loads.len());
+        let table = elf.segment_table.start..elf.segment_table.start + count * Segment::HEADER_SIZE;
         // Linux before 5.18 takes the offset of a program's headers for their address.
         ensure!(
             changes.moved(table.start) == table.start || !elf.names_interpreter(),
@@ -107,7 +107,7 @@ impl<'e, 'a> Splices<'e, 'a> {
         let after_loads = revision.segments.iter().rposition(|load| load.is_load()).map_or(0, |at| at + 1);
         let placed = loads.iter().map(|&load| Segment { offset: start + load.offset, ..load });
         revision.segments.splice(after_loads..after_loads, placed);
-        revision.segments.resize(rows, Segment::default());
+        revision.segments.resize(count, Segment::default());
         for own in revision.segments.iter_mut().filter(|segment| segment.kind == elf::PT_PHDR) {
             (own.file_size, own.memory_size) = (table.len(), table.len());
         }

@@ -26,10 +26,10 @@ pub fn record_old_layout(revision: &mut Revision) -> Result<Option<usize>> {
     {
         return Ok(None);
     }
-    let row_size = elf.section_table.len() / elf.sections.len();
+    let header_size = elf.section_table.len() / elf.sections.len();
     let mut headers = Joined::of(&elf.file[..elf.header.size]);
     headers.push(&elf.file[elf.segment_table.clone()]);
-    headers.push(&elf.file[elf.section_table.clone()][row_size..]);
+    headers.push(&elf.file[elf.section_table.clone()][header_size..]);
     revision.add(OLD_LAYOUT_SECTION, 0, 8, headers).map(Some)
 }
 

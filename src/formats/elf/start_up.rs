@@ -26,16 +26,16 @@ pub struct FirstCode {
 
 impl FirstCode {
     pub fn find(elf: &Elf) -> Result<Self> {
-        let rows = elf.dynamic_entries()?;
+        let entries = elf.dynamic_entries()?;
         // If a tag is repeated, the loader uses its last entry.
-        let entry = |tag| rows.iter().rfind(|(_, row)| row.d_tag.get(LE) == tag);
-        let value = |tag| entry(tag).map_or(0, |(_, row)| row.d_val.get(LE));
+        let entry = |tag| entries.iter().rfind(|(_, entry)| entry.d_tag.get(LE) == tag);
+        let value = |tag| entry(tag).map_or(0, |(_, entry)| entry.d_val.get(LE));
 
         if elf.header.kind == elf::ET_EXEC || value(elf::DT_FLAGS_1) & u64::from(elf::DF_1_PIE) != 0 {
             return Self::at(elf, offset_of!(FileHeader64<LE>, e_entry));
         }
-        if let Some((row, _)) = entry(elf::DT_INIT).filter(|_| !elf.names_interpreter()) {
-            return Self::at(elf, row + offset_of!(Dyn64<LE>, d_val));
+        if let Some((offset, _)) = entry(elf::DT_INIT).filter(|_| !elf.names_interpreter()) {
+            return Self::at(elf, offset + offset_of!(Dyn64<LE>, d_val));
         }
         ensure!(
             value(elf::DT_INIT_ARRAYSZ) > 0
@@ -46,19 +46,21 @@ impl FirstCode {
     }
 
     fn at(elf: &Elf, field: usize) -> Result<Self> {
-        Ok(Self { address: elf.word(field).context("it is cut short")? as usize, fields: vec![field] })
+        Ok(Self { address: elf.word(field).context("the file is truncated")? as usize, fields: vec![field] })
     }
 
     fn first_constructor(elf: &Elf, array: u64) -> Result<Self> {
         let slot = elf.word_offset(array).context("its constructors lie outside the file")?;
         for table in elf.sections.iter().filter(|table| table.kind == elf::SHT_RELA && table.has_flag(elf::SHF_ALLOC)) {
-            let mut rows = elf.rows_with_offsets::<Rela64<LE>>(table)?;
-            let Some((row, relocation)) = rows.find(|(_, row)| row.r_offset.get(LE) == array) else { continue };
+            let mut entries = elf.entries_with_offsets::<Rela64<LE>>(table)?;
+            let Some((offset, relocation)) = entries.find(|(_, entry)| entry.r_offset.get(LE) == array) else {
+                continue;
+            };
             ensure!(
                 relocation.r_type(LE, false) == elf::R_X86_64_RELATIVE,
                 "its first constructor is one that another library may replace"
             );
-            let mut first = Self::at(elf, row + offset_of!(Rela64<LE>, r_addend))?;
+            let mut first = Self::at(elf, offset + offset_of!(Rela64<LE>, r_addend))?;
             first.fields.extend((elf.word(slot) == Some(first.address as u64)).then_some(slot));
             return Ok(first);
         }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 use object::{Endian, Endianness, elf};
 
-/// A row of a symbol table in a 64-bit little-endian file.
+/// An entry of a symbol table in a 64-bit little-endian file.
 pub type SymbolRow = elf::Sym64<object::LittleEndian>;
 
 /// The smallest page of any CPU that we support.
@@ -160,7 +160,7 @@ pub struct Segment {
 
 impl Segment {
     /// The size of a program header in a 64-bit file.
-    pub(super) const ROW_SIZE: usize = size_of::<elf::ProgramHeader64<Endianness>>();
+    pub(super) const HEADER_SIZE: usize = size_of::<elf::ProgramHeader64<Endianness>>();
 
     pub(super) fn from_raw<Raw: ProgramHeader>(raw: &Raw, endian: Raw::Endian) -> Self {
         Self {

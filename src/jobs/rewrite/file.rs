@@ -45,12 +45,24 @@ pub struct FileRewrite<'a> {
     pub(super) progress: Progress<'a>,
     pub(super) is_signed: OnceLock<bool>,
     pub(super) draft: OnceLock<Draft>,
+    /// Takes the new content in place of the destination.
+    pub(super) intermediate: Option<&'a OnceLock<Vec<u8>>>,
 }
 
 impl<'a> FileRewrite<'a> {
     pub fn new(file: &'a TreeFile, destination: Destination<'a>) -> Self {
         let (is_signed, draft) = Default::default();
-        Self { file, destination, latest_time: None, signed: None, tarball: None, progress: &|_| (), is_signed, draft }
+        Self {
+            file,
+            destination,
+            latest_time: None,
+            signed: None,
+            tarball: None,
+            progress: &|_| (),
+            is_signed,
+            draft,
+            intermediate: None,
+        }
     }
 
     /// Returns the outcome, and whether a new file was put in place.
@@ -62,6 +74,13 @@ impl<'a> FileRewrite<'a> {
             Ok(()) => (outcome, true),
             Err(reason) => (outcome.abandoned(reason), false),
         })
+    }
+
+    /// Runs `change` as a first step, and returns any new content instead of writing it.
+    pub fn in_memory(&self, change: Change) -> Result<(Outcome, Option<Vec<u8>>)> {
+        let (is_signed, draft, content) = (self.is_signed.clone(), OnceLock::new(), OnceLock::new());
+        let (outcome, _) = FileRewrite { is_signed, draft, intermediate: Some(&content), ..*self }.run(change)?;
+        Ok((outcome, content.into_inner()))
     }
 
     /// Fails with a [`SkipReason`] if the file cannot change, whatever its new content. Ask before any slow work.
@@ -95,6 +114,10 @@ impl<'a> FileRewrite<'a> {
     ) -> Result<Outcome> {
         self.ensure_writable()?;
         let outcome = Outcome::Rewritten { before: input.size(), after: bytes.size(), skipped_part };
+        if let Some(intermediate) = self.intermediate {
+            let content = bytes.read_all()?;
+            return check(intermediate.get_or_init(|| content)).map(|()| outcome);
+        }
         self.tarball.map(|tarball| tarball.add(input, &bytes)).transpose()?;
         let (draft, sync) = match self.destination {
             Destination::DryRun { .. } => return Ok(outcome),
@@ -108,11 +131,16 @@ impl<'a> FileRewrite<'a> {
         Ok(outcome)
     }
 
-    /// Replaces a text file that other changes have made wrong, even if its wheel then grows.
-    pub fn write_text(&self, text: &[u8]) -> Result<Outcome> {
+    /// Lets a member of a wheel grow, because changes to other members need its new content.
+    pub fn allow_growth(&self) {
         if let Destination::Wheel(slot) = self.destination {
             slot.allow_growth();
         }
+    }
+
+    /// Replaces a text file that other changes have made wrong, even if its wheel then grows.
+    pub fn write_text(&self, text: &[u8]) -> Result<Outcome> {
+        self.allow_growth();
         self.write(&self.file.open()?, Joined::of(text), None, |_| Ok(())).at(self.file.path())
     }
 }

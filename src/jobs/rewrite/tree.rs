@@ -9,6 +9,7 @@ use anyhow::{Result, ensure};
 
 use super::estimate::{Downloads, Tarball};
 use super::file::{Change, Destination, FileRewrite};
+use super::order::{AnyOrder, Order, stages};
 use super::outcome::{FileReport, Outcome};
 use super::request::RewriteRequest;
 use super::signed::signed_digests;
@@ -26,12 +27,25 @@ use crate::tree::{OutputTree, Progress, TreeFile, TreeName, Wheel, batches, map_
 /// A failure with one file does not stop the others. The outer error is a refusal of the whole request, or a failure
 /// to copy the directories and links around the files.
 pub fn rewrite_all(request: &RewriteRequest, removals: &HashSet<PathBuf>, change: Change) -> Result<Vec<FileReport>> {
+    rewrite_in_order(request, removals, &AnyOrder, change)
+}
+
+/// As [`rewrite_all`], but some files wait for the others.
+pub fn rewrite_in_order(
+    request: &RewriteRequest,
+    removals: &HashSet<PathBuf>,
+    order: &dyn Order,
+    change: Change,
+) -> Result<Vec<FileReport>> {
     let (tree, signed) = (request.tree, signed_digests(request.tree)?);
-    let job = TreeRewrite::start(*request, removals, &signed)?;
-    let mut reports = match request.downloads {
-        Some(downloads) => job.files_with_estimate(change, downloads)?,
-        None => map_files(tree.files_on_disk(), request.progress, |_, file, progress| job.file(file, progress, change)),
-    };
+    let job = TreeRewrite { order, ..TreeRewrite::start(*request, removals, &signed)? };
+    let mut reports = Vec::new();
+    for (_, files) in stages(tree.files_on_disk(), order) {
+        reports.extend(match request.downloads {
+            Some(downloads) => job.files_with_estimate(&files, change, downloads)?,
+            None => map_files(&files, request.progress, |_, file, progress| job.file(file, progress, change)),
+        });
+    }
     // Wheels take turns, since the members of one are enough to occupy every thread and the budget for memory.
     reports.extend(tree.wheels.iter().map(|wheel| job.wheel(wheel, change)));
     job.finish(reports.into_iter().flatten().collect())
@@ -41,6 +55,7 @@ pub fn rewrite_all(request: &RewriteRequest, removals: &HashSet<PathBuf>, change
 pub struct TreeRewrite<'a> {
     pub(super) request: RewriteRequest<'a>,
     pub(super) removals: &'a HashSet<PathBuf>,
+    pub(super) order: &'a dyn Order,
     signed: &'a SignedDigests,
     /// It is `None` in place and in a dry run.
     copy: Option<OutputTree<'a>>,
@@ -57,7 +72,7 @@ impl<'a> TreeRewrite<'a> {
         let copy = request.output.map(|output| OutputTree::plan(request.tree, output, removals)).transpose()?;
         let copy = copy.filter(|_| !request.dry_run);
         copy.iter().try_for_each(OutputTree::make_directories)?;
-        Ok(Self { request, removals, signed, copy })
+        Ok(Self { request, removals, order: &AnyOrder, signed, copy })
     }
 
     /// Applies `change` to the file unless all of its names go, and removes the names that do.
@@ -89,8 +104,13 @@ impl<'a> TreeRewrite<'a> {
     }
 
     /// Neighbouring files go into one tarball, in order, as they would in a package.
-    fn files_with_estimate(&self, change: Change, downloads: &Downloads) -> Result<Vec<Vec<FileReport>>> {
-        let neighbours = batches(self.request.tree.files_on_disk(), TreeFile::size, download::BLOCK as u64);
+    fn files_with_estimate(
+        &self,
+        files: &[TreeFile],
+        change: Change,
+        downloads: &Downloads,
+    ) -> Result<Vec<Vec<FileReport>>> {
+        let neighbours = batches(files, TreeFile::size, download::BLOCK as u64);
         let size = |files: &&[TreeFile]| files.iter().map(TreeFile::size).sum();
         let reports = map_largest_first(&neighbours, size, |files| {
             let tarball = Tarball::default();
@@ -125,6 +145,7 @@ impl<'a> TreeRewrite<'a> {
                 }
                 result.map(|(outcome, _)| outcome)
             });
+            self.order.note_result(file, &result);
             (reports, freed) = (vec![FileReport::new(file, result)], 0);
         }
         reports.extend(going.iter().filter_map(|name| self.remove(name, std::mem::take(&mut freed))));

@@ -1,6 +1,6 @@
 //! Rewriting a wheel: its members as if they were files, then `RECORD`, and then the zip file around them.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 use std::sync::OnceLock;
 
@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::file::{Change, Destination, FileRewrite};
 use super::member::{NewMember, NewMemberSlot};
+use super::order::stages;
 use super::outcome::{FileReport, Outcome, WheelReport};
 use super::spool::Spool;
 use super::tree::TreeRewrite;
@@ -48,10 +49,13 @@ pub(super) fn rewrite_wheel(
     change: Change,
 ) -> Result<Outcome> {
     let work = WheelRewrite::new(job, wheel)?;
-    let members = map_files(&wheel.members, job.request.progress, |index, file, progress| {
-        work.member(job, index, &file.inflated()?, change, progress)
-    });
-    let outcome = work.finish(rewrite, members.into_iter().collect::<Result<_>>()?);
+    let mut members = BTreeMap::new();
+    for (indices, files) in stages(&wheel.members, job.order) {
+        members.extend(indices.iter().copied().zip(map_files(&files, job.request.progress, |at, file, progress| {
+            work.member(job, indices[at], &file.inflated()?, change, progress)
+        })));
+    }
+    let outcome = work.finish(rewrite, members.into_values().collect::<Result<_>>()?);
     wheel.zip.close();
     outcome
 }
@@ -87,7 +91,9 @@ impl<'a> WheelRewrite<'a> {
             // The spool may have lost bytes of other members too.
             Some(Err(error)) if names_a_file(&error) || memory::is_exhausted(&error) => return Err(error),
             Some(Ok(Outcome::NoDeviceCode)) if !file.is_named() => None,
-            result => result.map(|result| FileReport::new(file, result)),
+            result => {
+                result.inspect(|result| job.order.note_result(file, result)).map(|result| FileReport::new(file, result))
+            }
         };
         if let (Some(new), Some(FileReport { result: Ok(_), .. })) = (slot.new.into_inner(), &report) {
             return Ok((MemberRevision::Replaced(new), report));
