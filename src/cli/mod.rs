@@ -61,7 +61,7 @@ fn run(invocation: &mut Invocation) -> Result<ExitCode> {
     let of_diverted_tool = intercepted.as_ref().and_then(|tool| divert::settings_behind(&tool.path));
     let stored = of_diverted_tool.into_iter().flatten().chain(StoredData::of_this_program().settings);
     let settings = Settings { intercepted: toolchain::real_intercepted_tool(intercepted), ..Settings::resolve(stored) };
-    crate::io::machine::lend(settings.threads);
+    crate::io::machine::init_threads_and_memory(settings.threads);
     let role = intercepted_role.or(settings.intercepted.as_ref().map(|tool| tool.role));
     if intercepted_role.is_none() && role == Some(Role::Linker) && invocation.asks_for_another_flavor_of_lld() {
         let real = Settings { ld: None, ..settings };

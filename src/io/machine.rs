@@ -9,7 +9,7 @@ use crate::sys;
 /// Work gets as many threads as the machine, `max_threads` and make's free job slots allow.
 ///
 /// Call this before any file is opened: make names its jobserver by descriptor numbers, which may be stale.
-pub fn lend(max_threads: Option<NonZeroUsize>) {
+pub fn init_threads_and_memory(max_threads: Option<NonZeroUsize>) {
     let (prefer_huge_pages, populate) = (sys::memory::prefer_huge_pages, sys::memory::populate);
     memory::set_hooks(MemoryHooks { prefer_huge_pages, populate });
 

@@ -4,7 +4,7 @@
 
 use std::io::{self, Read};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use super::carriers;
 use super::code::DeviceCode;
@@ -14,7 +14,7 @@ use super::{bare_code_object, bare_image, bundle_file};
 use crate::base::{STEP, memory};
 use crate::formats::bundle::{Bundle, LARGEST_FRAME};
 use crate::formats::catalogue;
-use crate::formats::compressed::Check;
+use crate::formats::compressed::{Check, limits};
 
 /// This much of the content tells what it is.
 const SNIFFED_CONTENT: u64 = 512;
@@ -36,9 +36,12 @@ pub fn open(file: &[u8], open_content: Opener) -> Result<FoundCode<'_>> {
     if ![bundle_file::recognises, bare_code_object::recognises, bare_image::recognises].iter().any(|is| is(&content)) {
         return Ok(FoundCode::unexamined(carriers::ZSTD));
     }
+    limits::ensure_zstd_within(file, LARGEST_FRAME)?;
     decompress_rest(reader, &mut content)?;
 
     let inner = open_content(&content).context("after decompressing it")?.code;
+    let total = inner.iter().map(|code| code.raw_size).fold(0, u64::saturating_add);
+    limits::ensure_at_most("its device code", total, LARGEST_FRAME)?;
     let mut code = Vec::new();
     for (index, decompressed) in inner.iter().enumerate() {
         // Each bundle counts as stored in the same share of the file that it has of the content.
@@ -59,6 +62,5 @@ fn decompress_rest(mut reader: impl Read, content: &mut Vec<u8>) -> Result<()> {
         if count.with_context(|| format!("its zstd data is damaged after {} bytes of content", content.len()))? == 0 {
             return Ok(());
         }
-        ensure!(content.len() as u64 <= LARGEST_FRAME, "it decompresses to over {LARGEST_FRAME} bytes");
     }
 }

@@ -108,7 +108,7 @@ fn extract<'a>(
         payload: bundles.borrowed(entry).map_or_else(|| copies.next().unwrap_or_default().into(), Cow::Borrowed),
     });
     let extracted: Vec<_> = extracted.collect();
-    // Code whose symbols cannot be listed would be left out of a link without a word.
+    // Code whose symbols cannot be listed would silently be left out of a link.
     extracted.iter().try_for_each(|entry| ar_writer::indexed_symbols(&entry.payload).map(drop)).map_err(damaged)?;
     Ok(extracted)
 }

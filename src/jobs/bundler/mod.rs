@@ -1,4 +1,4 @@
-//! What `clang-offload-bundler` does. Messages are LLVM's where it diagnoses the same fault.
+//! What `clang-offload-bundler` does. Messages are LLVM's where it diagnoses the same error.
 
 mod archive;
 mod bundle;
@@ -31,7 +31,7 @@ pub struct BundlerReport {
     pub skipped_objcopy: Option<Vec<String>>,
 }
 
-/// Words a fault in `data` as LLVM does, and adds the name that LLVM leaves out.
+/// Phrases an error in `data` as LLVM does, and adds the name that LLVM leaves out.
 fn damaged(error: anyhow::Error, data: &[u8], role: &str, name: &str) -> anyhow::Error {
     if io::names_a_file(&error) {
         error

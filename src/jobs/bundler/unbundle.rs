@@ -85,7 +85,7 @@ pub fn unbundle(request: &Unbundling, layout: Layout) -> Result<BundlerReport> {
     Ok(report)
 }
 
-/// Gives each entry, in LLVM's order, to the first unanswered request that it serves. Returns those pairs, and the
+/// Assigns each entry, in LLVM's order, to the first unanswered request that it serves. Returns those pairs, and the
 /// requests that are left.
 fn assign<'a>(bundles: &BundleFile, request: &'a Unbundling) -> (Vec<(usize, &'a EntryFile)>, Vec<&'a EntryFile>) {
     // An entry can serve only requests of its own group, so it is not tried against thousands of others.

@@ -6,7 +6,7 @@ use crate::archive::Member;
 use crate::base::{STEP, release};
 
 /// Smaller copies cost little, and the compressors find those that lie close together.
-const SMALLEST_COPY: u64 = 4096;
+const MIN_COPY_SIZE: u64 = 4096;
 
 pub struct Copies {
     files_by_size: HashMap<u64, usize>,
@@ -16,7 +16,7 @@ pub struct Copies {
 impl Copies {
     pub fn among(members: &[Member]) -> Self {
         let mut files_by_size = HashMap::new();
-        for size in members.iter().map(Member::size).filter(|&size| size >= SMALLEST_COPY) {
+        for size in members.iter().map(Member::size).filter(|&size| size >= MIN_COPY_SIZE) {
             *files_by_size.entry(size).or_default() += 1;
         }
         Self { files_by_size, originals: HashMap::new() }

@@ -42,7 +42,7 @@ impl<'a> Unpacked<'a> {
         self.published.subtrees.iter().map(|subtree| self.root.join(&subtree[0].path))
     }
 
-    /// Gives rewritten files their times back, so that an install can be reproduced.
+    /// Restores the times of rewritten files, so that an install can be reproduced.
     pub fn restore_file_times(&self) -> Result<()> {
         self.set_attributes_of(|kind| matches!(kind, MemberKind::File { .. }))
     }

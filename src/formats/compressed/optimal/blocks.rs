@@ -93,7 +93,7 @@ impl BlockCost {
         Self { counts: [0; _], totals: [0; _], cost_without_totals: BLOCK_PRICE.into() }
     }
 
-    /// Adds a stretch, and gives the cost of all so far.
+    /// Adds a stretch, and returns the cost of all so far.
     fn cost_with(&mut self, stretch: &Stretch) -> i64 {
         for &(symbol, more) in &stretch.counts {
             let count = self.counts[symbol];
