@@ -64,6 +64,9 @@ pub fn bundle(request: &Bundling) -> Result<BundlerReport> {
     inputs.iter().filter(|input| input.is_mapped()).try_for_each(Input::ensure_unchanged)?;
     report.container = written?;
     report.output_bytes = report.container.map_or(bundle.size(), |header| header.total_size);
+    // The output may be an input, and some file systems on Windows replace only a file that is closed.
+    drop(bundle);
+    drop(inputs);
     output.commit()?;
     Ok(report)
 }
