@@ -11,7 +11,7 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::imports::{self, Hook, INSTRUCTION_SIZE, Instruction};
+use super::imports::{self, Hook, INSTRUCTION_SIZE, Instruction, distance};
 use crate::base::Joined;
 use crate::formats::elf::{self, Elf, Revision};
 
@@ -26,12 +26,6 @@ struct Patch {
     address: usize,
     old: Instruction,
     new: Instruction,
-}
-
-/// The 32-bit operand that leads from the end of an instruction to `target`.
-pub(super) fn distance(end: usize, target: usize) -> Result<[u8; 4]> {
-    let distance = i32::try_from(target.wrapping_sub(end) as isize).ok();
-    Ok(distance.context("it spans more than 2 GiB of addresses")?.to_le_bytes())
 }
 
 /// Returns the library with the hook.

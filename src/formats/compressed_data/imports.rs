@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use object::elf::SHF_EXECINSTR;
 
 use crate::formats::elf::{Elf, imported_slots};
@@ -98,10 +98,16 @@ fn slot_read_by([opcode, mod_rm, distance @ ..]: Instruction, address: usize) ->
 
 /// Returns the instruction that uses `target` where the one at `address` used its slot's content.
 pub fn redirected(old: Instruction, address: usize, target: usize) -> Result<Instruction> {
-    let distance = |length: usize| super::hook::distance(address.wrapping_add(length), target);
+    let operand = |length: usize| distance(address.wrapping_add(length), target);
     Ok(match old {
-        [0xff, 0x25, ..] => distance(5).map(|[a, b, c, d]| [0xe9, a, b, c, d, 0x90])?,
-        [0xff, ..] => distance(6).map(|[a, b, c, d]| [0x67, 0xe8, a, b, c, d])?,
-        [_, mod_rm, ..] => distance(6).map(|[a, b, c, d]| [0x8d, mod_rm, a, b, c, d])?,
+        [0xff, 0x25, ..] => operand(5).map(|[a, b, c, d]| [0xe9, a, b, c, d, 0x90])?,
+        [0xff, ..] => operand(6).map(|[a, b, c, d]| [0x67, 0xe8, a, b, c, d])?,
+        [_, mod_rm, ..] => operand(6).map(|[a, b, c, d]| [0x8d, mod_rm, a, b, c, d])?,
     })
+}
+
+/// The 32-bit operand that leads from the end of an instruction to `target`.
+pub fn distance(end: usize, target: usize) -> Result<[u8; 4]> {
+    let distance = i32::try_from(target.wrapping_sub(end) as isize).ok();
+    Ok(distance.context("it spans more than 2 GiB of addresses")?.to_le_bytes())
 }

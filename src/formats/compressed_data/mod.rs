@@ -5,6 +5,6 @@
 pub mod frame;
 pub mod hook;
 mod imports;
-mod library;
+mod loader;
 
-pub use library::{Library, ReaderState};
+pub use loader::{Loader, ReaderState};

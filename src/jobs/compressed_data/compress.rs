@@ -112,7 +112,7 @@ fn ensure_changeable(installation: &Installation, reader: &Reader, inputs: &Hash
     let result = match &reader.state {
         Ok(_) if !is_input => bail!("{name}, which reads it, is not among the inputs"),
         Ok(ReaderState::Plain) => {
-            reader.file.open().and_then(|input| installation.library.ensure_hookable(&Elf::parse(&input)?))
+            reader.file.open().and_then(|input| installation.library.loader().ensure_hookable(&Elf::parse(&input)?))
         }
         Ok(_) => Ok(()),
         Err(error) => Err(anyhow!("{error:#}")),

@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use object::elf::{ELFMAG, SHT_DYNAMIC};
 
+use super::library::Library;
 use crate::formats::catalogue::ZSTD_MAGIC;
-use crate::formats::compressed_data::{Library, ReaderState, frame};
+use crate::formats::compressed_data::{ReaderState, frame};
 use crate::formats::elf::Elf;
 use crate::sys::files;
 use crate::tree::{Tree, TreeFile};
@@ -137,7 +138,7 @@ impl Installation {
         let input = file.open()?;
         let elf = Elf::parse(&input)?;
         let is_debug_file = !elf.sections.is_empty() && elf.section_of_kind(SHT_DYNAMIC).is_none();
-        (!is_debug_file).then(|| self.library.state(&elf)).transpose()
+        (!is_debug_file).then(|| self.library.loader().state(&elf)).transpose()
     }
 
     fn add_data(&mut self, directory: &Path, depth: usize, near: &TreeFile) -> Result<()> {

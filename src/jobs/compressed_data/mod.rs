@@ -6,6 +6,7 @@
 mod compress;
 mod decompress;
 mod installation;
+mod library;
 mod verify;
 
 use std::collections::HashSet;

@@ -1,14 +1,8 @@
-//! The libraries whose data files can be compressed: their names, their files, and whether one can take the hook.
+//! The libraries whose data files can be compressed: their names, and where their files lie.
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
-use memchr::memmem;
-use object::elf::{EM_X86_64, ET_DYN};
-
-use super::hook;
-use super::imports::Hook;
-use crate::formats::elf::{self, Elf};
+use crate::formats::compressed_data::Loader;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Library {
@@ -18,25 +12,10 @@ pub enum Library {
     MiOpen,
 }
 
-/// What one copy of a library does with compressed data files.
-#[derive(Clone, Copy, PartialEq)]
-pub enum ReaderState {
-    Plain,
-    Hooked,
-    /// It has code of its own for compressed catalogues.
-    Decompresses,
-}
-
 /// A Tensile catalogue lies this far below its library's data directory at most, as in `rocblas/5/library/gfx942/`.
 const MAX_DEPTH: usize = 3;
 const MIOPEN_DATA: &str = "share/miopen/db";
 const MIOPEN_LIBRARIES: [&str; 3] = ["lib", "lib64", "lib/x86_64-linux-gnu"];
-
-/// hipBLASLt's own support has the first two, a static zlib the third, and nixpkgs' patch the last.
-const DECOMPRESSOR_MARKS: [&str; 4] = [".zlib", "inflateInit", "incorrect header check", "ZSTD_"];
-/// A library that imports none of these can only read a file through libstdc++.
-const OTHER_READERS: [&str; 10] =
-    ["fopen", "fopen64", "fdopen", "read", "__read_chk", "pread", "pread64", "readv", "mmap", "mmap64"];
 
 impl Library {
     const ALL: [Self; 4] = [Self::RocBlas, Self::HipBlasLt, Self::HipSparseLt, Self::MiOpen];
@@ -115,48 +94,11 @@ impl Library {
         })
     }
 
-    pub fn state(self, elf: &Elf) -> Result<ReaderState> {
-        let decompresses = self != Self::MiOpen && DECOMPRESSOR_MARKS.iter().any(|mark| has_string(elf, mark));
-        Ok(match hook::is_present(elf)? {
-            true => ReaderState::Hooked,
-            false if decompresses => ReaderState::Decompresses,
-            false => ReaderState::Plain,
-        })
-    }
-
-    /// Fails with the reason unless the hook can be added, and would see each time that a data file is opened.
-    pub fn ensure_hookable(self, elf: &Elf) -> Result<()> {
-        let header = elf.header;
-        ensure!(
-            header.kind == ET_DYN && header.machine == EM_X86_64 && header.is_64_bit_little_endian(),
-            "it is not a shared library for x86-64"
-        );
-        let (slots, needed) = (elf::imported_slots(elf)?, elf::dependencies(elf)?.libraries);
-        let names = || slots.iter().map(|slot| slot.name);
-        ensure!(
-            names().filter_map(Hook::for_symbol).any(Hook::opens)
-                && needed.iter().any(|name| name.starts_with("libstdc++"))
-                && !needed.iter().any(|name| name.contains("musl") || name == "libc.so"),
-            "it does not open files through a shared libstdc++ on glibc"
-        );
-        // These messages come from the functions that are known to use std::ifstream.
-        let message = if self == Self::MiOpen { "File is unreadable" } else { "(msgpack):" };
-        ensure!(
-            has_string(elf, message) || !names().any(|name| OTHER_READERS.iter().any(|other| other.as_bytes() == name)),
-            "it may read its data files in other ways than through std::ifstream"
-        );
-        let is_loader = |name: &[u8]| memmem::find(name, b"LoadLibraryFile").is_some();
-        ensure!(!names().any(is_loader), "another library may replace the function that reads its catalogues");
-        hook::add(elf).map(drop)
+    pub fn loader(self) -> Loader {
+        if self == Self::MiOpen { Loader::MiOpen } else { Loader::Tensile }
     }
 }
 
 fn without_ending<'p>(path: &'p Path, ending: &str) -> Option<&'p Path> {
     path.ancestors().nth(Path::new(ending).components().count()).filter(|_| path.ends_with(ending))
-}
-
-fn has_string(elf: &Elf, text: &str) -> bool {
-    let holds_strings = |name: &[u8]| name.starts_with(b".rodata") || name == b".dynstr";
-    let mut sections = elf.sections.iter().filter(|section| holds_strings(section.name));
-    sections.any(|section| memmem::find(elf.bytes(section), text.as_bytes()).is_some())
 }
