@@ -136,9 +136,10 @@ impl Failures {
         });
     }
 
-    /// A failure that concerns one part of a file.
+    /// A failure that concerns one part of a file, or all of it if `part` is empty.
     pub fn add_in(&mut self, path: &Path, part: &str, cause: &str) {
-        self.errors.push(Failure { place: format!("{}: {part}", quoted(path)), cause: cause.to_owned() });
+        let place = if part.is_empty() { quoted(path) } else { format!("{}: {part}", quoted(path)) };
+        self.errors.push(Failure { place, cause: cause.to_owned() });
     }
 
     pub fn warn(&mut self, warning: String) {

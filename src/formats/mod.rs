@@ -12,6 +12,8 @@ pub mod compressed;
 #[cfg(feature = "cli")]
 pub mod compressed_data;
 pub mod container;
+#[cfg(feature = "cli")]
+pub mod demangle;
 pub mod device_sections;
 #[cfg(feature = "cli")]
 pub mod download;

@@ -8,6 +8,7 @@ pub mod debug_directory;
 pub mod decompress;
 pub mod extract;
 pub mod host_link;
+pub mod kernels;
 pub mod link;
 pub mod list;
 pub mod pack;

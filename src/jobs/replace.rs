@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use super::examine::{self, Examination};
 use super::rewrite::{FileReport, FileRewrite, NewCode, Outcome, RewriteRequest, rewrite_all};
 use super::runtimes::Runtimes;
-use super::verify::entry_fault;
+use super::verify::entry_problem;
 use crate::formats::bundle::Entry;
 use crate::formats::code_object::{self, Target};
 use crate::formats::compressed::Check;
@@ -174,5 +174,5 @@ fn ensure_fits(old: Entry, new: &[u8]) -> Result<()> {
     let is_named = target.processor() == Some(&id.processor);
     let is_same = Target::read(old.payload).is_ok_and(|old| old.has_processor_of(target));
     ensure!(is_named || is_same, "it holds code for {}", target.describe());
-    entry_fault(Entry { id: old.id, payload: new })?.map_or(Ok(()), |fault| bail!("{fault}"))
+    entry_problem(Entry { id: old.id, payload: new })?.map_or(Ok(()), |fault| bail!("{fault}"))
 }

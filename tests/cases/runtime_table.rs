@@ -73,9 +73,12 @@ fn problems_of(row: &str) -> Vec<String> {
             let [before, after] = [load(hip, gpu, &stock), after].map(|loaded| format!("{loaded:?}"));
             problems.push(format!("{command}\n{hip:?} on {gpu}: {found}, not {expected}\n{before:.300}\n{after:.300}"));
         }
-        let verdict = scratch.fatlink("verify out --rocm").arg(hip.release()).outcome();
-        if verdict.code != Some(if matches!(found, "same" | "gone") { 0 } else { 1 }) {
-            problems.push(format!("{command}\n{hip:?} on {gpu}: {found}, but verify returns {verdict:?}"));
+        for (option, passes) in [(None, matches!(found, "same" | "gone")), (Some(gpu), found == "same")] {
+            let mut verify = scratch.fatlink("verify out --rocm");
+            let verdict = verify.arg(hip.release()).args(option.map(|gpu| format!("--gpu={gpu}"))).outcome();
+            if verdict.code != Some(if passes { 0 } else { 1 }) {
+                problems.push(format!("{command}\n{hip:?} on {gpu}: {found}, but {verify:?} returns {verdict:?}"));
+            }
         }
     }
     problems

@@ -24,6 +24,11 @@ pub struct MetadataNote {
 
 /// One item for each metadata note of a code object, linked or not.
 pub fn read_metadata(file: &[u8]) -> Result<Vec<MetadataNote>> {
+    metadata_notes(file)?.into_iter().map(|map| parse(map).context("damaged kernel metadata")).collect()
+}
+
+/// The MessagePack of each metadata note.
+pub(super) fn metadata_notes(file: &[u8]) -> Result<Vec<&[u8]>> {
     let mut found = Vec::new();
     // Older versions have no such notes, and pad their own in a way that ELF does not allow.
     if Target::read(file).is_ok_and(|target| target.code_object_version() < 3) {
@@ -34,7 +39,7 @@ pub fn read_metadata(file: &[u8]) -> Result<Vec<MetadataNote>> {
         for note in notes.into_iter().flatten() {
             let note = note.context("damaged note")?;
             if note.name() == b"AMDGPU" && note.n_type(LE) == NT_AMDGPU_METADATA {
-                found.push(parse(note.desc()).context("damaged kernel metadata")?);
+                found.push(note.desc());
             }
         }
     }

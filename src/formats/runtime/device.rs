@@ -7,6 +7,8 @@ use std::cmp::Reverse;
 
 use crate::formats::gpu::{Gpu, Processor};
 
+/// The target of SPIR-V that the runtime compiles for whichever AMD GPU it finds.
+pub const SPIRV: &str = "amdgcnspirv";
 const FEATURES: [&str; 2] = ["sramecc", "xnack"];
 
 /// Returns every device that a target covers. A processor that is not in the table stands for itself.
@@ -27,9 +29,32 @@ pub fn devices_of(target: &Gpu) -> Vec<Gpu> {
     all
 }
 
-/// Returns `None` if code for `target` does not run on `device`. The runtime picks the code with the lowest rank.
+/// Returns the devices that a user means by a GPU's name. Settings that the name leaves out have their defaults:
+/// `xnack` is off unless a user turns it on, and `sramecc` is on, except that gfx906 was also sold without it.
+pub fn default_devices(gpu: &Gpu) -> Vec<Gpu> {
+    let is_expected = |device: &Gpu, setting: &String| {
+        gpu.features.contains(setting)
+            || matches!(setting.as_str(), "xnack-" | "sramecc+")
+            || (setting == "sramecc-" && device.processor == "gfx906")
+    };
+    let mut devices = devices_of(gpu);
+    devices.retain(|device| device.features.iter().all(|setting| is_expected(device, setting)));
+    devices
+}
+
+/// Whether code for `target` is for the same vendor's GPUs as `gpu`.
+pub fn is_same_vendor(target: &Gpu, gpu: &Gpu) -> bool {
+    target.processor.starts_with("sm_") == gpu.processor.starts_with("sm_")
+}
+
+/// Returns `None` if code for `target` does not run on `device`. The runtime picks the code with the lowest rank: the
+/// device's own, then generic code, then SPIR-V.
 pub fn rank_on(target: &Gpu, device: &Gpu) -> Option<impl Ord + use<>> {
-    (target.is_specific() && target.may_serve(device)).then(|| (target.is_generic(), Reverse(target.features.len())))
+    let is_spirv = target.processor == SPIRV && is_same_vendor(target, device);
+    // `may_serve` guesses for a processor that is not in the table.
+    let is_certain = target.processor == device.processor || (target.is_known() && device.is_known());
+    (is_spirv || (is_certain && target.may_serve(device)))
+        .then(|| (is_spirv, target.is_generic(), Reverse(target.features.len())))
 }
 
 #[cfg(test)]

@@ -4,10 +4,16 @@
 //! that builds the file is no evidence: a link against ROCm 6.3 gives a library that ROCm 6.1 opens too.
 
 mod device;
+#[cfg(feature = "cli")]
+pub mod loader;
 mod product;
+#[cfg(feature = "cli")]
+pub mod registration;
 mod storage;
+#[cfg(feature = "cli")]
+pub mod tensile;
 
-pub use self::device::{devices_of, rank_on};
+pub use self::device::{SPIRV, default_devices, devices_of, is_same_vendor, rank_on};
 pub use self::product::Release;
 use self::product::{HIP, Product, SYCL};
 pub use self::storage::Storage;
@@ -16,11 +22,13 @@ use super::bundle::MAGIC;
 use super::compressed::Format;
 use super::elf::Dependencies;
 use super::entry_id::EntryId;
+use super::gpu::Gpu;
 
 /// Older releases take the target of an entry of kind `hip` from its code.
 const FIRST_ROCM_TO_READ_IDS: Release = Release(6, 0, 0);
 /// ROCm 6.1 refuses code object v6, and 6.3 loads it. 6.2 was not tried, and gets the benefit of the doubt.
 const FIRST_ROCM_WITH_V6: Release = Release(6, 2, 0);
+const FIRST_ROCM_WITH_SPIRV: Release = Release(6, 4, 0);
 const FIRST_ROCM_WITH_GENERIC_CODE: Release = Release(6, 4, 0);
 const FIRST_ROCM_TO_INFLATE: Release = Release(6, 2, 0);
 /// ROCm 6.2 and 6.3 read no format 3, and ask a compressed bundle only for the very GPU that they run on. AMD's 6.4
@@ -117,6 +125,15 @@ impl Runtime {
     /// Whether this runtime loads code objects of this version.
     pub fn reads_code_object(&self, version: u32) -> Support {
         if version < 6 { Support::Certain } else { self.support("code object v6", FIRST_ROCM_WITH_V6) }
+    }
+
+    /// Whether this runtime loads one entry, given the version of its code object.
+    pub fn reads_entry(&self, target: &Gpu, version: Option<u32>) -> Support {
+        match version {
+            _ if target.is_generic() => self.support("generic code", FIRST_ROCM_WITH_GENERIC_CODE),
+            _ if target.processor == SPIRV => self.support("SPIR-V", FIRST_ROCM_WITH_SPIRV),
+            version => version.map_or(Support::Certain, |version| self.reads_code_object(version)),
+        }
     }
 
     /// Whether ROCm 6 may load the file, which inflates every bundle of a program when it starts.

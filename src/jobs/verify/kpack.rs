@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use super::Report;
+use super::report::Report;
 use crate::formats::container::kpack::gpu_of;
 use crate::formats::gpu::Gpu;
 use crate::formats::runtime::{Runtime, devices_of, rank_on};

@@ -67,3 +67,26 @@ has_local_function() {
     fatlink extract out -o extracted
     [[ $("$LLVM/llvm-nm" extracted/*) == *" t helper"* ]]
 }
+
+# registering GPU,... FLAG...: OUT, a library of registered.hip.
+registering() {
+    /usr/lib/llvm-19/bin/clang++ -x hip -O1 -fPIC -nogpuinc -nogpulib -fhip-new-launch-api -cuid=registered \
+        -mcode-object-version=5 "--offload-arch=$1" -c "$PROJECT/tests/cases/runtimes/registered.hip" "${@:2}"
+    link bfd registered.o
+}
+
+# calling IR: gfx90a.co, whose kernel calls the function `helper` that the IR declares or defines.
+calling() {
+    "$LLVM/llc" -mtriple=amdgcn-amd-amdhsa -mcpu=gfx90a -filetype=obj -o calling.o <<IR
+$1
+define amdgpu_kernel void @kernel() { call void @helper() ret void }
+!llvm.module.flags = !{!0}
+!0 = !{i32 1, !"amdhsa_code_object_version", i32 500}
+IR
+    "$LLVM/ld.lld" -shared calling.o -o gfx90a.co
+}
+
+# registering_bundle BUNDLE: OUT, a library that registers this bundle in place of its own.
+registering_bundle() {
+    registering gfx90a --cuda-host-only -Xclang -fcuda-include-gpubinary -Xclang "$1"
+}

@@ -48,3 +48,11 @@ OUT=unmixed.so link bfd clang-22.o two.o
 OUT=format-3.so link bfd format-3.o "$HIP_6"
 OUT=one.so link bfd one.o
 OUT=clang-22.so link bfd clang-22.o
+
+OUT=registered.so registering gfx90a,gfx1030
+OUT=xnack.so registering gfx90a:xnack+
+OUT=sramecc.so registering gfx906:sramecc-
+OUT=one-gpu.so registering gfx90a
+cp registered.o one-gpu.o
+(mkdir calling && cd calling && calling 'define void @helper() { ret void }' && mv gfx90a.co ../calling.co)
+rm -r calling

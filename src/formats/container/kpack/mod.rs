@@ -56,6 +56,10 @@ impl Archive<'_> {
 }
 
 impl Payload {
+    pub fn offset(&self) -> usize {
+        self.range.start
+    }
+
     pub fn code<'a>(&self, archive: &'a [u8]) -> Result<DeviceCode<'a>> {
         let (stored, id) = (&archive[self.range.clone()], format!("{DEVICE_PREFIX}{}", self.target));
         let bundle = match self.decompressed_size {
