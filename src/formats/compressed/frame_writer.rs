@@ -161,7 +161,7 @@ impl<'a, S: Sink> FrameWriter<'a, S> {
 }
 
 /// The header that zstd itself writes for this much content, unless the size would spell the magic.
-fn frame_header(size: u64) -> Vec<u8> {
+pub fn frame_header(size: u64) -> Vec<u8> {
     const WINDOW: u8 = (WINDOW_LOG as u8 - 10) << 3;
     let (width_code, field) = match size {
         0..0x100 => (0, vec![size as u8]),

@@ -15,6 +15,21 @@ pub const IS_SINGLE_SEGMENT: u8 = 1 << 5;
 #[derive(Clone, Copy)]
 pub struct Frame<'a>(pub &'a [u8]);
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum BlockKind {
+    Raw,
+    Rle,
+    Compressed,
+    Reserved,
+}
+
+pub struct Block<'a> {
+    pub kind: BlockKind,
+    /// The size of its content, or of its body if it is compressed.
+    pub size: usize,
+    pub body: &'a [u8],
+}
+
 /// The bounds on the size of some content.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct SizeBounds {
@@ -45,7 +60,7 @@ impl SizeBounds {
     }
 }
 
-impl Frame<'_> {
+impl<'a> Frame<'a> {
     fn is_skippable(self) -> bool {
         matches!(self.0, [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..])
     }
@@ -61,24 +76,38 @@ impl Frame<'_> {
 
     /// A stated size raises only the lower bound, since the blocks need not bear it out.
     fn size_bounds(self) -> SizeBounds {
-        const RLE: usize = 1;
-        const COMPRESSED: usize = 2;
         let mut bounds = SizeBounds::default();
         if self.is_skippable() {
             return bounds;
         }
-        let mut rest = self.0.get(self.header_size()..).unwrap_or_default();
-        while let Some((&[low, middle, high], body)) = rest.split_first_chunk() {
-            let header = u32::from_le_bytes([low, middle, high, 0]) as usize;
-            let (is_last, kind, size) = (header & 1 != 0, header >> 1 & 3, header >> 3);
-            let (min, max) = if kind == COMPRESSED { (0, MAX_BLOCK_SIZE) } else { (size, size) };
+        for Block { kind, size, .. } in self.blocks() {
+            let (min, max) = if kind == BlockKind::Compressed { (0, MAX_BLOCK_SIZE) } else { (size, size) };
             bounds = bounds.plus(SizeBounds { min: min as u64, max: max as u64 });
-            rest = body.get(if kind == RLE { 1 } else { size }..).filter(|_| !is_last).unwrap_or_default();
         }
         match get_frame_content_size(self.0) {
             Ok(Some(size)) => SizeBounds { min: bounds.min.max(size), max: bounds.max.min(size) },
             _ => bounds,
         }
+    }
+
+    /// Whether its header is the one that we write for content of this size, with a checksum.
+    pub fn has_our_header(self, content_size: u64) -> bool {
+        self.0.starts_with(&super::frame_writer::frame_header(content_size))
+    }
+
+    /// The frame must not be a skippable one.
+    pub fn blocks(self) -> impl Iterator<Item = Block<'a>> {
+        use BlockKind::*;
+        let mut rest = self.0.get(self.header_size()..).unwrap_or_default();
+        std::iter::from_fn(move || {
+            let (&[low, middle, high], after) = rest.split_first_chunk()?;
+            let header = u32::from_le_bytes([low, middle, high, 0]) as usize;
+            let (is_last, kind, size) =
+                (header & 1 != 0, [Raw, Rle, Compressed, Reserved][header >> 1 & 3], header >> 3);
+            let (body, after) = after.split_at_checked(if kind == Rle { 1 } else { size })?;
+            rest = if is_last { &[] } else { after };
+            Some(Block { kind, size, body })
+        })
     }
 
     fn header_size(self) -> usize {

@@ -22,6 +22,7 @@ const SINES: [u32; 64] = [
     0xf429_2244, 0x432a_ff97, 0xab94_23a7, 0xfc93_a039, 0x655b_59c3, 0x8f0c_cc92, 0xffef_f47d, 0x8584_5dd1,
     0x6fa8_7e4f, 0xfe2c_e6e0, 0xa301_4314, 0x4e08_11a1, 0xf753_7e82, 0xbd3a_f235, 0x2ad7_d2bb, 0xeb86_d391,
 ];
+#[cfg(target_arch = "x86_64")]
 const VECTOR_LANES: usize = 8;
 const SCALAR_LANES: usize = 3;
 

@@ -14,6 +14,7 @@ mod anchors;
 #[cfg_attr(all(feature = "bundled-zstd", not(feature = "system-zstd")), path = "bundled/mod.rs")]
 #[cfg_attr(any(not(feature = "bundled-zstd"), feature = "system-zstd"), path = "stable.rs")]
 mod backend;
+mod compare;
 mod error;
 mod frame_writer;
 mod frames;

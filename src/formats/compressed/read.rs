@@ -7,6 +7,7 @@ use fast_md5::Md5;
 use flate2::bufread::ZlibDecoder;
 
 use super::backend::{Decoder, decompress_into};
+use super::compare::is_frame_of;
 use super::frames::{Frame, frames, size_bounds};
 use super::header::{Format, Header, Method, truncated};
 use super::limits::FileTotal;
@@ -130,6 +131,12 @@ impl<'a> CompressedBundle<'a> {
         if !is_one_frame || self.size_within_limits()? != content.len() as u64 {
             return Ok(false);
         }
+        if frames(self.body)
+            .any(|frame| frame.is_ok_and(|frame| frame.0.len() == self.body.len() && is_frame_of(frame, content)))
+        {
+            return Ok(true);
+        }
+        // zstd decides on any other frame, and names the damage.
         let (mut reader, mut buffer) = (self.reader()?, vec![0; PIECE_SIZE.min(content.len() + 1)]);
         for step in content.chunks(STEP) {
             for expected in step.chunks(PIECE_SIZE) {
@@ -249,6 +256,9 @@ mod tests {
             let stored = compress_to_vec(&content, Options::default()).unwrap();
             let bundle = CompressedBundle::parse(&stored).unwrap();
             assert!(bundle.holds(&content).unwrap());
+            for level in [-1, 1, 3, 7, 13].into_iter().filter(|&level| level <= 3 || size < 1 << 20) {
+                assert!(is_frame_of(Frame(&compress_to_frame(&content, level).unwrap()), &content), "level {level}");
+            }
             assert!(!bundle.holds(&content[..size - 1]).unwrap());
             assert!(!bundle.holds(&[&content[..], &[0]].concat()).unwrap());
             assert!(
