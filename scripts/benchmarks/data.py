@@ -15,6 +15,8 @@ INSTALLS = {
 }
 # MIOpen names its databases by these, and the mock GPU has only eight.
 COMPUTE_UNITS = {"gfx90a": 104, "gfx942": 304}
+# Tensile leaves the padding between arguments uninitialised, so malloc must fill it with a constant.
+SHOW_LAUNCHES = ["MOCKGPU_DISPATCHES=1", "GLIBC_TUNABLES=glibc.malloc.tcache_count=0:glibc.malloc.perturb=1"]
 RUNS = 9
 
 
@@ -44,7 +46,7 @@ def compare(bench: Bench, stock: Path, small: Path) -> str:
 
     def call(root: Path, library: str, gpu: str, mode: str) -> str:
         variables = [f"HOME={bench.scratch}", f"MIOPEN_SYSTEM_DB_PATH={root}/usr/share/miopen/db"]
-        variables += [f"MIOPEN_DEVICE_CU={COMPUTE_UNITS.get(gpu, 0)}", *["MOCKGPU_DISPATCHES=1"] * (mode == "spread")]
+        variables += [f"MIOPEN_DEVICE_CU={COMPUTE_UNITS.get(gpu, 0)}", *(SHOW_LAUNCHES if mode == "spread" else [])]
         mock: list[str | Path] = [PROJECT / "tests/mock-gpu/load", stock, gpu, "--"]
         return bench.run(["env", *variables, *mock, "./libraries", root / LIBRARIES / library, mode])
 
