@@ -1,4 +1,4 @@
-//! `compress`: which device code may be compressed for the runtimes that will load it.
+//! `compress`: replacing device code with its compressed form.
 
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
@@ -7,17 +7,18 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Result, bail, ensure};
 
 use super::compressed_data::DataCompression;
+use super::compressible::FileEvidence;
 use super::debug_directory::DebugDirectory;
 use super::rewrite::{Destination, FileReport, FileRewrite, Outcome, RewriteRequest, rewrite_all, rewrite_in_order};
-use super::runtimes::{FileRuntimes, Runtimes};
-use super::{examine, self_inflating, tensile};
+use super::runtimes::Runtimes;
+use super::tensile::TensileDirectories;
+use super::{examine, self_inflating};
 use crate::base::Source;
 use crate::base::threads::lock;
 use crate::formats::SkipReason;
 use crate::formats::bundle::Bundle;
-use crate::formats::compressed::Format;
 use crate::formats::container::{CodeSpace, DeviceCode, Effort, FoundCode, Replacement};
-use crate::formats::runtime::{Platform, Storage, Support, Verdict};
+use crate::formats::runtime::{Platform, Storage};
 use crate::io::Input;
 use crate::settings::Settings;
 use crate::tree::TreeFile;
@@ -49,19 +50,22 @@ impl CompressionRules {
 pub struct LoadCosts {
     /// The bytes that ROCm 6 will decompress whenever a program starts, in the files that it may load.
     pub decompressed_at_start: u64,
+    /// The same for the other files, whose code ROCm 7 decompresses in `dlopen` or when it is first used.
+    pub decompressed_at_load: u64,
     /// The bytes of images that self-inflating files decompress into private memory.
     pub private_memory: u64,
 }
 
 pub fn compress(request: &RewriteRequest, rules: &CompressionRules) -> Result<(Vec<FileReport>, LoadCosts)> {
-    let (is_conversion, directories) = (is_conversion(request), tensile::directories(request.tree));
+    let (is_conversion, directories) = (is_conversion(request), TensileDirectories::of(request.tree));
     let costs_by_file = Mutex::new(HashMap::new());
     let compress_code = |rewrite: &FileRewrite| {
         let file = rewrite.file;
-        let wraps = rules.wrap || (is_conversion && !file.is_in_wheel()) || tensile::lies_in(file, &directories);
+        let wraps = rules.wrap || (is_conversion && !file.is_in_wheel());
         let note_costs = |costs| _ = lock(&costs_by_file).insert(file.path().to_owned(), costs);
         rewrite.with_code(|input, found| {
-            FileCompression::new(rewrite, found, rules, wraps)?.write(input, found, note_costs)
+            let evidence = FileEvidence::in_tree(file, found, &directories, &rules.runtimes, wraps)?;
+            FileCompression { rewrite, rules, evidence }.write(input, found, note_costs)
         })
     };
     let reports = if rules.data {
@@ -75,6 +79,7 @@ pub fn compress(request: &RewriteRequest, rules: &CompressionRules) -> Result<(V
     let rewritten = files.filter(|file| matches!(file.result, Ok(Outcome::Rewritten { .. })));
     for costs in rewritten.filter_map(|file| costs_by_file.get(&file.path)) {
         total.decompressed_at_start += costs.decompressed_at_start;
+        total.decompressed_at_load += costs.decompressed_at_load;
         total.private_memory += costs.private_memory;
     }
     Ok((reports, total))
@@ -88,7 +93,8 @@ pub fn compress_file(path: &Path, copy: Option<&Path>, rules: &CompressionRules)
     let (outcome, _) = FileRewrite::new(&file, destination).run(|rewrite| {
         // Searching a large program for embedded code would only slow the link down.
         let outcome = examine::with_code(&file, |input, found| {
-            FileCompression::new(rewrite, found, rules, false)?.write(input, found, drop)
+            let evidence = FileEvidence::new(found, &rules.runtimes, false)?;
+            FileCompression { rewrite, rules, evidence }.write(input, found, drop)
         });
         Ok(outcome?.unwrap_or(Outcome::NoDeviceCode))
     })?;
@@ -104,16 +110,10 @@ fn is_conversion(RewriteRequest { tree, output, .. }: &RewriteRequest) -> bool {
 struct FileCompression<'a> {
     rewrite: &'a FileRewrite<'a>,
     rules: &'a CompressionRules,
-    runtimes: FileRuntimes,
-    /// Whether a bare code object may go into a bundle: the user asked for that, or only HIP is known to read it.
-    wraps: bool,
+    evidence: FileEvidence,
 }
 
-impl<'a> FileCompression<'a> {
-    fn new(rewrite: &'a FileRewrite, found: &FoundCode, rules: &'a CompressionRules, wraps: bool) -> Result<Self> {
-        Ok(Self { rewrite, rules, runtimes: rules.runtimes.of_file(found)?, wraps })
-    }
-
+impl FileCompression<'_> {
     fn write(&self, input: &Input, found: &FoundCode, note_costs: impl FnOnce(LoadCosts)) -> Result<Outcome> {
         self.hash_plain_bundles(found);
         let mut new = self.rewrite.replace_code(found, |code| self.replacement(code))?;
@@ -129,9 +129,14 @@ impl<'a> FileCompression<'a> {
             found.code.iter().zip(&new.expected).filter(|(code, new)| new.is_some() || code.is_compressed());
         // A bundle file is decompressed only when a program asks for it.
         let registered = compressed.map(|(code, _)| code).filter(|_| found.code_space() != CodeSpace::WholeFile);
-        let at_start = registered
-            .filter(|code| code.form.storage(code).is_bundle() && self.runtimes.of(code).may_inflate_at_start());
-        note_costs(LoadCosts { decompressed_at_start: at_start.map(|code| code.raw_size).sum(), private_memory });
+        let mut costs = LoadCosts { private_memory, ..LoadCosts::default() };
+        for code in registered.filter(|code| code.form.storage(code).is_bundle()) {
+            match self.evidence.runtimes.of(code).may_inflate_at_start() {
+                true => costs.decompressed_at_start += code.raw_size,
+                false => costs.decompressed_at_load += code.raw_size,
+            }
+        }
+        note_costs(costs);
         self.rewrite.write_code(input, found, new)
     }
 
@@ -171,7 +176,7 @@ impl<'a> FileCompression<'a> {
             code.for_each_with_dwarf(|code_object| self.keep_dwarf(code_object))?;
         }
         match code.form.compress(code, effort)? {
-            Some(new) if new.bytes.size() < code.stored.size() || needs_repair(code, &self.runtimes) => Ok(Some(new)),
+            Some(new) if new.bytes.size() < code.stored.size() || self.evidence.needs_repair(code) => Ok(Some(new)),
             Some(_) if !code.is_compressed() => bail!(SkipReason::Incompressible),
             _ => Ok(None),
         }
@@ -179,26 +184,7 @@ impl<'a> FileCompression<'a> {
 
     /// Returns false for code that is compressed well enough already.
     fn compresses(&self, code: &DeviceCode) -> Result<bool, SkipReason> {
-        let needs_repair = needs_repair(code, &self.runtimes);
-        if code.is_compressed() && !code.is_embedded && !self.rules.effort.smallest && !needs_repair {
-            return Ok(false);
-        }
-        code.ensure_replaceable()?;
-        let (old, new) =
-            (code.form.storage(code), code.form.compressed_storage(code).map_err(SkipReason::UnsupportedCode)?);
-        let Verdict { support, flaw } = self.runtimes.judge_as(code, new);
-        match support {
-            _ if needs_repair => Ok(true),
-            Support::Lacking(reason) => Err(SkipReason::RuntimeUnsupported(reason)),
-            // It is compressed already, so its runtime can decompress; and every such runtime reads format 2.
-            _ if code.is_compressed() && old != Storage::CompressedBundle(Format::V1) => Ok(true),
-            Support::Unknown(reason) => Err(SkipReason::RuntimeUnknown(reason)),
-            Support::Certain if let Some(flaw) = flaw.filter(|_| self.runtimes.judge(code).flaw.is_none()) => {
-                Err(SkipReason::RuntimeUnsupported(flaw))
-            }
-            Support::Certain if old == Storage::Bare && new.is_bundle() && !self.wraps => Err(SkipReason::NeedsWrap),
-            Support::Certain => Ok(true),
-        }
+        self.evidence.compresses(code, self.rules.effort.smallest)
     }
 
     /// Drops the DWARF of code that stays plain or stays compressed. That needs no newer runtime.
@@ -218,19 +204,7 @@ impl<'a> FileCompression<'a> {
 
     /// Whether the file is worth writing for this code's replacement, even if it gets no smaller.
     fn is_worth_growth(&self, code: &DeviceCode) -> bool {
-        needs_repair(code, &self.runtimes)
+        self.evidence.needs_repair(code)
             || (self.rules.effort.strip_debug && code.has_debug_info().is_ok_and(|has_any| has_any))
     }
-}
-
-/// Whether a runtime refuses a compressed bundle for its format or its IDs, which writing it again puts right.
-fn needs_repair(code: &DeviceCode, runtimes: &FileRuntimes) -> bool {
-    let (old @ Storage::CompressedBundle(format), Ok(new)) =
-        (code.form.storage(code), code.form.compressed_storage(code))
-    else {
-        return false;
-    };
-    let lacks = |storage| matches!(runtimes.of(code).judge(storage, &[]).support, Support::Lacking(_));
-    (format == Format::V3 && lacks(old) && !lacks(new))
-        || (runtimes.judge(code).flaw.is_some() && runtimes.judge_as(code, new).flaw.is_none())
 }

@@ -1,6 +1,7 @@
 //! A quick estimate, made before `compress` runs, of what its other options would save.
 
 use super::compress::CompressionRules;
+use super::compressed_data::DataCompression;
 use super::compressible::FileEvidence;
 use super::examine::with_code;
 use super::space::{CompressOption, Sampler, SamplingEffort};
@@ -9,6 +10,8 @@ use crate::tree::Tree;
 
 /// A smaller saving is not worth a line in the report.
 const MIN_SAVING: u64 = 1_000_000;
+/// `--smallest` always saves something, so it is named only for this share of the tree or more.
+const MIN_SHARE_OF_SMALLEST: f64 = 0.05;
 /// The number of samples follows the size of the tree, so that they take a small share of the time of compressing.
 const BYTES_PER_SAMPLE: u64 = 48 << 20;
 /// A member of a wheel has to be inflated a second time to be sampled.
@@ -34,8 +37,14 @@ pub fn largest_remaining_saving(tree: &Tree, rules: &CompressionRules) -> Option
             });
         }
     });
-    let given =
-        [(CompressOption::Smallest, rules.effort.smallest), (CompressOption::StripDebug, rules.effort.strip_debug)];
+    let given = [
+        (CompressOption::Smallest, rules.effort.smallest),
+        (CompressOption::StripDebug, rules.effort.strip_debug),
+        (CompressOption::Data, rules.data),
+    ];
     let given = Vec::from_iter(given.into_iter().filter_map(|(option, is_given)| is_given.then_some(option)));
-    sampler.extrapolate().further(&given).first().copied().filter(|&(_, saving)| saving >= MIN_SAVING)
+    let data_size = if rules.data { 0 } else { DataCompression::plan(tree, false).plain_size(tree) };
+    let is_large = |saving: u64| saving as f64 >= tree.total_bytes() as f64 * MIN_SHARE_OF_SMALLEST;
+    let mut all = sampler.extrapolate().with_data(data_size).further(&given).into_iter();
+    all.find(|&(option, saving)| saving >= MIN_SAVING && (option != CompressOption::Smallest || is_large(saving)))
 }

@@ -34,6 +34,7 @@ struct RewriteTotals {
     after: u64,
     #[serde(rename = "inflated_at_start")]
     decompressed_at_start: u64,
+    decompressed_at_load: u64,
     private_memory: u64,
 }
 
@@ -47,9 +48,14 @@ pub fn of(
 ) -> Summary {
     let (mut files, mut wheels) = (Vec::new(), Vec::new());
     flatten_wheels(reports, &mut files, &mut wheels, failures);
-    let LoadCosts { decompressed_at_start, private_memory } = costs;
-    let mut totals =
-        RewriteTotals { failed: failures.count(), decompressed_at_start, private_memory, ..RewriteTotals::default() };
+    let LoadCosts { decompressed_at_start, decompressed_at_load, private_memory } = costs;
+    let mut totals = RewriteTotals {
+        failed: failures.count(),
+        decompressed_at_start,
+        decompressed_at_load,
+        private_memory,
+        ..RewriteTotals::default()
+    };
     let (mut text, mut repeated, mut objects) = (String::new(), Vec::new(), Vec::new());
     let mut rewritten = Vec::new();
     for (path, is_named, outcome) in &files {
@@ -193,6 +199,7 @@ impl RewriteTotals {
             before,
             after,
             decompressed_at_start,
+            decompressed_at_load,
             private_memory,
         } = *self;
         let mut text = String::new();
@@ -201,6 +208,13 @@ impl RewriteTotals {
                 "ROCm 6 will decompress {} each time a program with this code starts, for every GPU; \
                  `fatlink prune` cuts that to the GPUs you keep\n",
                 size(decompressed_at_start)
+            );
+        }
+        if decompressed_at_load > 0 {
+            text += &format!(
+                "ROCm 7 will decompress up to {} in a process: all of a library's code if it is opened after hipInit, \
+                 and otherwise each bundle when it is first used\n",
+                size(decompressed_at_load)
             );
         }
         if private_memory > 0 {

@@ -27,8 +27,10 @@ pub struct DataCompression {
 
 impl DataCompression {
     pub fn plan(tree: &Tree, smallest: bool) -> Self {
-        let (installations, inputs) =
-            (Installations::find(tree), HashSet::from_iter(tree.files.iter().map(FileKey::of)));
+        let (installations, inputs) = (
+            Installations::find(tree),
+            HashSet::from_iter(tree.files.iter().filter(|file| !file.is_excluded).map(FileKey::of)),
+        );
         let (mut skip_reasons, mut to_hook) = (Vec::new(), HashSet::new());
         for one in &installations.all {
             let checks = Vec::from_iter(one.readers.iter().map(|reader| ensure_changeable(one, reader, &inputs)));
@@ -48,6 +50,17 @@ impl DataCompression {
             skip_reasons.push(skip_reason);
         }
         Self { installations, skip_reasons, to_hook, hooked: ChangedFiles::default(), smallest }
+    }
+
+    /// Returns the size of the plain data files that would be compressed.
+    pub fn plain_size(&self, tree: &Tree) -> u64 {
+        let changeable = self.installations.all.iter().zip(&self.skip_reasons).filter(|(_, reason)| reason.is_none());
+        let plain = HashSet::<_>::from_iter(changeable.flat_map(|(one, _)| &one.plain).map(FileKey::of));
+        tree.files
+            .iter()
+            .filter(|file| !file.is_excluded && plain.contains(&FileKey::of(file)))
+            .map(TreeFile::size)
+            .sum()
     }
 
     /// `change` is what the command does to device code.

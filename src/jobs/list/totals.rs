@@ -10,6 +10,7 @@ use super::{ListResult, list_found};
 use crate::base::threads::lock;
 use crate::formats::container::CodeSpace;
 use crate::formats::gpu::Gpu;
+use crate::jobs::compressed_data::DataCompression;
 use crate::jobs::compressible::FileEvidence;
 use crate::jobs::examine::{Examination, with_all_code};
 use crate::jobs::keep::is_spare;
@@ -43,7 +44,7 @@ pub fn totals(tree: &Tree, runtimes: &Runtimes) -> (Vec<Result<Examination<ListR
             list_found(file, found, &cache)
         })
     });
-    let savings = sampler.finish();
+    let savings = sampler.finish().with_data(DataCompression::plan(tree, false).plain_size(tree));
     let inventory = Inventory::of(tree, &lock(&code), &savings);
     (listings, Totals { inventory, savings })
 }

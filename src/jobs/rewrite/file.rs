@@ -67,6 +67,9 @@ impl<'a> FileRewrite<'a> {
 
     /// Returns the outcome, and whether a new file was put in place.
     pub fn run(self, change: impl FnOnce(&Self) -> Result<Outcome>) -> Result<(Outcome, bool)> {
+        if self.file.is_excluded {
+            return Ok((Outcome::NoDeviceCode, false));
+        }
         let outcome = SkipReason::catch(change(&self))?.unwrap_or_else(Outcome::Skipped);
         // The old file is closed by now. Some file systems on Windows could not replace it otherwise.
         let Some(draft) = self.draft.into_inner() else { return Ok((outcome, false)) };

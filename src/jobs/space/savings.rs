@@ -26,10 +26,14 @@ impl CompressOption {
 pub struct Savings {
     pub(super) code: BTreeMap<Treatment, Composition>,
     /// The size of the plain files that `--data` would compress.
-    pub data_size: u64,
+    pub(super) data_size: u64,
 }
 
 impl Savings {
+    pub fn with_data(self, data_size: u64) -> Self {
+        Self { data_size, ..self }
+    }
+
     /// Returns the bytes that `compress` saves with these options.
     pub fn with(&self, options: &[CompressOption]) -> u64 {
         let has = |option| options.contains(&option);

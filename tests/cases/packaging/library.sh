@@ -9,5 +9,15 @@ gcc -shared -Wl,--build-id,-soname,libkernels.so kernels.o -L. -lamdhip64 -o lib
 
 block() { "$PROJECT/tests/cases/packaging/block.sh" "$1"; }
 
+# tensile_library DIRECTORY GPU...
+tensile_library() {
+    local gpu
+    mkdir -p "$1"
+    for gpu in "${@:2}"; do
+        code_object "$gpu" "$1/TensileLibrary_SS_$gpu.co"
+        echo catalogue >"$1/TensileLibrary_lazy_$gpu.dat"
+    done
+}
+
 # is_compressed FILE: it loads, and hands the runtime a compressed bundle.
 is_compressed() { says "registered CCOB" env LD_LIBRARY_PATH="$WORK" LD_PRELOAD="$WORK/$1" true; }
