@@ -176,7 +176,8 @@ impl<'a> LibraryCheck<'a> {
 
         // Without lazy loading, the loader opens all of a GPU's code at the start.
         let kernels = main.kernels.as_deref().unwrap_or_default();
-        if let Some(gpu) = self.gpu.filter(|_| !kernels.is_empty()) {
+        let is_lazy = file_name(self.main.path).contains("_lazy");
+        if let Some(gpu) = self.gpu.filter(|_| !is_lazy && !kernels.is_empty()) {
             let is_for_gpu = |name: &&str| gpu_of_file(name).is_none_or(|own| own.processor == gpu.processor);
             let files = self.code_files(code_names().filter(is_for_gpu).map(str::to_owned))?;
             problems.extend(self.unusable(&format!("TensileLibrary_{}.co", gpu.processor), &files).or_else(|| {
