@@ -90,3 +90,11 @@ IR
 registering_bundle() {
     registering gfx90a --cuda-host-only -Xclang -fcuda-include-gpubinary -Xclang "$1"
 }
+
+# registering_nothing: OUT, a library whose bundle is undefined, as it is in an object built with -fgpu-rdc. The handle
+# is hidden, so the link would fail without a definition.
+registering_nothing() {
+    registering gfx90a -fgpu-rdc --cuda-host-only 2>/dev/null || true
+    "$LLVM/llvm-nm" -uj registered.o | sed -n 's/^__hip_gpubin_handle.*/void *&;/p' | gcc -xc -fPIC -c - -o handle.o
+    link bfd registered.o handle.o
+}
