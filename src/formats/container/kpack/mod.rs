@@ -2,6 +2,7 @@
 //! say where the archives are.
 
 mod archive;
+mod reference;
 mod split;
 mod write;
 
@@ -11,7 +12,8 @@ use anyhow::{Context, Result, ensure};
 
 use self::archive::KpackRecord;
 pub use self::archive::{Archive, Scheme, recognises};
-pub use self::split::{KpackReference, TARGET_PLACEHOLDER, are_all_split, mark_if_split, references};
+pub use self::reference::{KpackReference, TARGET_PLACEHOLDER};
+pub use self::split::{are_all_split, mark_if_split, references};
 use super::code::{DeviceCode, Effort, Form, Replacement};
 use super::found::{CodeSpace, Container, FoundCode, Surroundings};
 use crate::base::Joined;

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 
 use super::archive::MAX_PAYLOADS;
+use super::reference::{KpackReference, Marker};
 use crate::formats::SkipReason;
 use crate::formats::bundle::Bundle;
 use crate::formats::container::code::{DeviceCode, ReadOnly, mark_read_only};
@@ -20,29 +21,6 @@ const SPLIT_MAGIC: &[u8; 4] = b"HIPK";
 const MAX_MARKER_SIZE: usize = 64 << 10;
 /// Each search path costs a look at a directory. AMD's tools write one.
 const MAX_SEARCH_PATHS: usize = 64;
-
-/// Its first occurrence in a search path stands for any target ID.
-pub const TARGET_PLACEHOLDER: &[u8] = b"@GFXARCH@";
-
-/// One bundle of a split library.
-pub struct KpackReference<'a> {
-    pub marker: Arc<Marker<'a>>,
-    number: u32,
-}
-
-pub struct Marker<'a> {
-    /// The library's name in the archives' keys.
-    kernel_name: &'a [u8],
-    /// Tried in order. Relative paths start at the library's real directory.
-    pub search_paths: Vec<&'a [u8]>,
-}
-
-impl KpackReference<'_> {
-    /// The bundle's key in the archives.
-    pub fn key(&self) -> Vec<u8> {
-        [self.marker.kernel_name, format!("#{}", self.number).as_bytes()].concat()
-    }
-}
 
 /// Whether every wrapper leads to the archives. Any bundles that are left in the library are then stale.
 pub fn are_all_split(wrappers: &[u8]) -> bool {
