@@ -13,13 +13,12 @@ use super::order::{AnyOrder, Order, stages};
 use super::outcome::{FileReport, Outcome};
 use super::request::RewriteRequest;
 use super::signed::signed_digests;
-use super::wheel::rewrite_wheel;
 use crate::base::memory;
 use crate::base::threads::map_largest_first;
 use crate::formats::download;
 use crate::formats::security_catalogue::SignedDigests;
 use crate::io::{AtPath, names_a_file};
-use crate::tree::{OutputTree, Progress, TreeFile, TreeName, Wheel, batches, map_files, with_full_progress};
+use crate::tree::{OutputTree, Progress, TreeFile, TreeName, batches, map_files, with_full_progress};
 
 /// Applies `change` to every file but the `removals`, which are deleted or left out of the copy. They may be links and
 /// emptied directories too.
@@ -83,10 +82,6 @@ impl<'a> TreeRewrite<'a> {
         change: impl FnOnce(&FileRewrite) -> Result<Outcome>,
     ) -> Vec<FileReport> {
         self.file_in_tarball(file, progress, None, change)
-    }
-
-    pub fn wheel(&self, wheel: &Wheel, change: Change) -> Vec<FileReport> {
-        self.file(&wheel.file, &|_| (), |rewrite| rewrite_wheel(self, wheel, rewrite, change))
     }
 
     /// Removes the links and directories that go, and completes the copy.

@@ -41,13 +41,14 @@ pub struct WheelRewrite<'a> {
     skip_reason: Option<SkipReason>,
 }
 
-/// Damage to the zip file fails the wheel, and damaged device code only its member.
-pub(super) fn rewrite_wheel(
-    job: &TreeRewrite,
-    wheel: &Wheel,
-    rewrite: &FileRewrite,
-    change: Change,
-) -> Result<Outcome> {
+impl TreeRewrite<'_> {
+    /// Damage to the zip file fails the wheel, and damaged device code only its member.
+    pub fn wheel(&self, wheel: &Wheel, change: Change) -> Vec<FileReport> {
+        self.file(&wheel.file, &|_| (), |rewrite| rewrite_wheel(self, wheel, rewrite, change))
+    }
+}
+
+fn rewrite_wheel(job: &TreeRewrite, wheel: &Wheel, rewrite: &FileRewrite, change: Change) -> Result<Outcome> {
     let work = WheelRewrite::new(job, wheel)?;
     let mut members = BTreeMap::new();
     for (indices, files) in stages(&wheel.members, job.order) {
