@@ -49,6 +49,7 @@ pub struct Settings {
     pub smallest: bool,
     pub rocm: Option<Release>,
     pub oneapi: Option<Release>,
+    pub cuda: Option<Release>,
     pub host_compress: bool,
     /// The directory of the `fatlink run` that this process is part of.
     pub run_directory: Option<PathBuf>,
@@ -69,6 +70,7 @@ impl Default for Settings {
             smallest: false,
             rocm: None,
             oneapi: None,
+            cuda: None,
             host_compress: true,
             run_directory: None,
             intercepted: None,
@@ -129,6 +131,11 @@ pub const VARIABLES: &[Variable] = &[
         name: "FATLINK_ONEAPI",
         help: "The oldest oneAPI release that must load the output, as in 2025.3",
         apply: |settings, value| release(value).map(|release| settings.oneapi = release),
+    },
+    Variable {
+        name: "FATLINK_CUDA",
+        help: "The oldest CUDA release that must load the output. Host links compress CUDA code only if it is set",
+        apply: |settings, value| release(value).map(|release| settings.cuda = release),
     },
     Variable {
         name: "FATLINK_HOST_COMPRESS",

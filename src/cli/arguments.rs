@@ -33,12 +33,20 @@ pub struct ReleaseOptions {
     /// The same for Intel's SYCL runtime, as in 2025.3 [env: FATLINK_ONEAPI]
     #[arg(long, value_name = "VERSION")]
     oneapi: Option<Release>,
+    /// The oldest CUDA release that must load the files, as in 12.4 [env: FATLINK_CUDA]
+    #[arg(long, value_name = "VERSION")]
+    cuda: Option<Release>,
 }
 
 impl ReleaseOptions {
     /// The releases that the options name, or else the settings.
     pub fn resolve(self, settings: &Settings) -> Runtimes {
-        Runtimes { rocm: self.rocm.or(settings.rocm), oneapi: self.oneapi.or(settings.oneapi), linked: Vec::new() }
+        Runtimes {
+            rocm: self.rocm.or(settings.rocm),
+            oneapi: self.oneapi.or(settings.oneapi),
+            cuda: self.cuda.or(settings.cuda),
+            linked: Vec::new(),
+        }
     }
 }
 

@@ -15,6 +15,8 @@ pub enum DeviceSection {
     OffloadBinaries,
     /// One entry of a bundle, or the SYCL images for one target. Its name ends with the entry's ID.
     BundleEntry,
+    /// CUDA fat binaries.
+    FatBinaries,
 }
 
 /// The sections that have a fixed name. A host link past 2 GiB moves each of them behind the host's code and data, so
@@ -23,6 +25,8 @@ pub const NAMED_SECTIONS: &[(&[u8], DeviceSection)] = &[
     (HIP_SECTION, DeviceSection::Bundles),
     (OFFLOAD_SECTIONS[0], DeviceSection::OffloadBinaries),
     (OFFLOAD_SECTIONS[1], DeviceSection::OffloadBinaries),
+    (b".nv_fatbin", DeviceSection::FatBinaries),
+    (b"__nv_relfatbin", DeviceSection::FatBinaries),
 ];
 
 impl DeviceSection {

@@ -1,4 +1,4 @@
-//! The one table of GPUs, and which code runs on which of them.
+//! The table of AMD's GPUs, and which code runs on which GPU. NVIDIA's table is in [`cuda`].
 //!
 //! The facts are those of LLVM's AMDGPU guide. A processor that the table lacks is passed through under its own name.
 
@@ -6,6 +6,8 @@ use std::fmt;
 use std::str::FromStr;
 
 use anyhow::ensure;
+
+use super::cuda;
 
 /// An AMD GPU, or a generic target that stands for a family of them.
 #[derive(Debug, PartialEq, Eq)]
@@ -148,6 +150,13 @@ fn intel_family(name: &str) -> Option<(u32, u32)> {
     Some((architecture, if architecture == 12 { release / 10 } else { 0 }))
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Vendor {
+    Amd,
+    Intel,
+    Nvidia,
+}
+
 /// A processor, and perhaps some of its settings: `gfx90a` or `gfx90a:xnack+`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Gpu {
@@ -179,7 +188,26 @@ impl fmt::Display for Gpu {
 
 impl Gpu {
     pub fn is_known(&self) -> bool {
-        Processor::named(&self.processor).is_some() || self.is_intel()
+        Processor::named(&self.processor).is_some()
+            || self.is_intel()
+            || self.nvidia().is_some_and(cuda::Target::is_known)
+    }
+
+    pub fn nvidia(&self) -> Option<cuda::Target> {
+        cuda::Target::named(&self.processor)
+    }
+
+    pub fn is_ptx(&self) -> bool {
+        self.nvidia().is_some_and(|target| target.kind == cuda::CodeKind::Ptx)
+    }
+
+    /// Returns `None` for a target that is not specific to one vendor's GPUs, such as SPIR-V.
+    pub fn vendor(&self) -> Option<Vendor> {
+        match () {
+            () if self.nvidia().is_some() => Some(Vendor::Nvidia),
+            () if self.is_intel() => Some(Vendor::Intel),
+            () => self.processor.starts_with("gfx").then_some(Vendor::Amd),
+        }
     }
 
     pub fn is_intel(&self) -> bool {
@@ -192,7 +220,16 @@ impl Gpu {
 
     /// Whether this is one processor or family, rather than SPIR-V, the host or something that we cannot place.
     pub fn is_specific(&self) -> bool {
-        self.processor.starts_with("gfx") || self.processor.starts_with("sm_") || self.is_intel()
+        self.nvidia().map_or(self.vendor().is_some(), |target| target.kind.is_loadable())
+    }
+
+    /// The GPU that code for this target was built for, without its settings. PTX and SPIR-V have none.
+    pub fn device(&self) -> Option<Self> {
+        let processor = match self.nvidia() {
+            Some(target) => target.device()?.to_string(),
+            None => self.is_specific().then(|| self.processor.clone())?,
+        };
+        Some(Self { processor, features: Vec::new() })
     }
 
     /// Whether both are the same processor, and neither has a setting that the other rules out.
@@ -211,6 +248,7 @@ impl Gpu {
     pub fn may_serve(&self, gpu: &Self) -> bool {
         let is_covered = match (Processor::named(&self.processor), Processor::named(&gpu.processor)) {
             _ if !self.is_specific() || self.processor == gpu.processor => true,
+            _ if let Some(target) = self.nvidia() => gpu.nvidia().is_some_and(|gpu| target.may_serve(gpu)),
             _ if self.is_intel() => intel_family(&self.processor) == intel_family(&gpu.processor),
             (Some(ours), Some(theirs)) => ours.covers(theirs),
             // A later LLVM may add a processor to a family, or a family to a generation.

@@ -12,6 +12,7 @@ pub mod compressed;
 #[cfg(feature = "cli")]
 pub mod compressed_data;
 pub mod container;
+pub mod cuda;
 #[cfg(feature = "cli")]
 pub mod demangle;
 pub mod device_sections;
@@ -38,6 +39,7 @@ mod x86;
 pub mod zebin;
 #[cfg(feature = "cli")]
 pub mod zip;
+mod zstd_frame;
 
 use std::ops::Range;
 

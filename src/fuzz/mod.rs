@@ -1,6 +1,7 @@
 //! Drives each parser over arbitrary bytes, for the fuzz targets and the tests. An error is fine; a panic is a bug.
 
 mod containers;
+mod cuda;
 mod embedded;
 mod kpack;
 #[cfg(test)]
@@ -13,6 +14,7 @@ use std::path::Path;
 use anyhow::Result;
 
 pub use self::containers::{coff, offload_binary};
+pub use self::cuda::cuda;
 pub use self::embedded::embedded;
 pub use self::kpack::kpack;
 pub use self::wheel::wheel;

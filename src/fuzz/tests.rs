@@ -11,11 +11,12 @@ use super::*;
 use crate::seeded;
 
 type FuzzTarget = (&'static str, fn(&[u8]));
-const TARGETS: [FuzzTarget; 11] = [
+const TARGETS: [FuzzTarget; 12] = [
     ("stream", stream),
     ("bundle", bundle),
     ("kernel", kernel),
     ("kpack", kpack),
+    ("cuda", cuda),
     ("host", host),
     ("embedded", embedded),
     ("coff", coff),

@@ -35,13 +35,20 @@ pub struct CompressionRules {
     pub data: bool,
     /// Where the DWARF goes that `effort` drops.
     pub debug_directory: Option<Arc<DebugDirectory>>,
+    /// Leave CUDA code as it is, whatever its runtime could read.
+    pub skips_cuda: bool,
     pub runtimes: Runtimes,
 }
 
 impl CompressionRules {
     pub fn from_settings(settings: &Settings) -> Self {
         let effort = Effort { smallest: settings.smallest, ..Effort::default() };
-        Self { effort, runtimes: Runtimes::from_settings(settings), ..Self::default() }
+        Self {
+            effort,
+            skips_cuda: settings.cuda.is_none(),
+            runtimes: Runtimes::from_settings(settings),
+            ..Self::default()
+        }
     }
 }
 
@@ -156,6 +163,7 @@ impl FileCompression<'_> {
     fn replacement<'c>(&self, code: &'c DeviceCode) -> Result<Option<Replacement<'c>>> {
         let effort = self.rules.effort;
         match &code.read_only {
+            _ if self.rules.skips_cuda && code.form.platform() == Platform::Cuda => return Ok(None),
             Some(reason) if effort.strip_debug => bail!(reason.clone()),
             Some(SkipReason::SelfInflating) => return Ok(None),
             _ if self.rules.self_inflating && code.form.platform() == Platform::Sycl => return Ok(None),

@@ -40,7 +40,8 @@ impl FileEvidence {
     /// Returns false for code that is compressed well enough already.
     pub fn compresses(&self, code: &DeviceCode, recompress: bool) -> Result<bool, SkipReason> {
         let needs_repair = self.needs_repair(code);
-        if code.is_compressed() && !code.is_embedded && !recompress && !needs_repair {
+        let is_compressed = !code.form.storage(code).is_compressible();
+        if is_compressed && !code.is_embedded && !recompress && !needs_repair {
             return Ok(false);
         }
         code.ensure_replaceable()?;
@@ -51,7 +52,7 @@ impl FileEvidence {
             _ if needs_repair => Ok(true),
             Support::Lacking(reason) => Err(SkipReason::RuntimeUnsupported(reason)),
             // It is compressed already, so its runtime can decompress; and every such runtime reads format 2.
-            _ if code.is_compressed() && old != Storage::CompressedBundle(Format::V1) => Ok(true),
+            _ if is_compressed && code.is_compressed() && old != Storage::CompressedBundle(Format::V1) => Ok(true),
             Support::Unknown(reason) => Err(SkipReason::RuntimeUnknown(reason)),
             Support::Certain if let Some(flaw) = flaw.filter(|_| self.runtimes.judge(code).flaw.is_none()) => {
                 Err(SkipReason::RuntimeUnsupported(flaw))

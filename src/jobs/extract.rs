@@ -13,6 +13,7 @@ use crate::formats::bundle::Entry;
 use crate::formats::code_object;
 use crate::formats::compressed::Check;
 use crate::formats::container::DeviceCode;
+use crate::formats::cuda::{self, CodeKind, cubin};
 use crate::formats::entry_id::EntryId;
 use crate::formats::gpu::Gpu;
 use crate::io::{AtPath, Input, Output};
@@ -171,7 +172,14 @@ struct EntryDraft {
 
 impl EntryDraft {
     fn new(entry: Entry, path: &Path) -> Result<Self> {
-        let path = path.with_added_extension(match entry.payload {
+        let (mut payload, cuda_kind) = (entry.payload, cuda::Target::from_id(entry.id).map(|target| target.kind));
+        if cuda_kind == Some(CodeKind::Ptx) {
+            // The terminator and padding are not part of the text.
+            payload = &payload[..payload.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)];
+        }
+        let path = path.with_added_extension(match payload {
+            _ if cuda_kind == Some(CodeKind::Ptx) => "ptx",
+            _ if cubin::is_cubin(payload) && cuda_kind == Some(CodeKind::Cubin) => "cubin",
             [0x7f, b'E', b'L', b'F', ..] => "co",
             [b'B', b'C', 0xc0, 0xde, ..] => "bc",
             [0x03, 0x02, 0x23, 0x07, ..] => "spv",
@@ -180,7 +188,7 @@ impl EntryDraft {
         let wholeness = code_object::ensure_whole(entry.payload).with_context(|| format!("entry {}", entry.id));
         // The file's content chose this name, so a link or device that has it must not be written through.
         let mut output = Output::create_without_following(&path)?;
-        output.fill(entry.payload).map(|()| Self { output, wholeness })
+        output.fill(payload).map(|()| Self { output, wholeness })
     }
 
     /// Returns the path, with the ending that the content gave it.

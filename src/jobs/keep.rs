@@ -4,18 +4,32 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 
-use crate::formats::bundle::EntryRow;
 use crate::formats::container::kpack::gpu_of;
 use crate::formats::container::{CodeSpace, DeviceCode, FoundCode};
+use crate::formats::cuda;
 use crate::formats::entry_id::EntryId;
-use crate::formats::gpu::Gpu;
+use crate::formats::gpu::{Gpu, Vendor};
 use crate::formats::runtime::Platform;
 use crate::io::quoted;
 use crate::tree::TreeFile;
 
-/// Code for Intel's GPUs is pruned only by a `--keep` that names one of those.
+/// A vendor that `keep` does not name keeps all of its code. A name of no vendor, such as `amdgcnspirv`, counts as AMD's.
+fn is_vendor_named(target: &Gpu, keep: &[Gpu]) -> bool {
+    target.vendor().is_none_or(|vendor| keep.iter().any(|gpu| gpu.vendor().unwrap_or(Vendor::Amd) == vendor))
+}
+
 pub fn serves_any(target: &Gpu, keep: &[Gpu]) -> bool {
-    keep.iter().any(|gpu| target.may_serve(gpu)) || (target.is_intel() && !keep.iter().any(Gpu::is_intel))
+    keep.iter().any(|gpu| target.may_serve(gpu)) || !is_vendor_named(target, keep)
+}
+
+/// Returns, for each entry, whether it stays.
+pub fn needed_entries(code: &DeviceCode, keep: &[Gpu]) -> Vec<bool> {
+    let kept_nvidia = Vec::from_iter(keep.iter().filter_map(Gpu::nvidia));
+    if code.form.platform() == Platform::Cuda && !kept_nvidia.is_empty() {
+        return cuda::needed_entries(&Vec::from_iter(code.ids().filter_map(cuda::Target::from_id)), &kept_nvidia);
+    }
+    // Outside a fat binary, an ID such as `sm_80` does not tell a cubin from PTX, which later GPUs can use too.
+    code.ids().map(|id| EntryId::parse(id).gpu()).map(|gpu| gpu.nvidia().is_some() || !is_spare(&gpu, keep)).collect()
 }
 
 /// Whether code for this target can go. A GPU that we do not know may be a kept one under a newer name.
@@ -36,7 +50,8 @@ pub struct PruningSummary {
     /// The targets of the code that is not embedded.
     pub prunable: Vec<Gpu>,
     embedded: Vec<Gpu>,
-    has_host_code: bool,
+    /// It has host code, or NVIDIA code outside a fat binary.
+    has_permanent_code: bool,
     /// The indices of the bundles that can be pruned, each with its targets.
     bundles: Vec<(usize, Vec<Gpu>)>,
     /// It has code that is not embedded, and none of its code runs on a kept GPU.
@@ -65,20 +80,27 @@ impl PruningSummary {
 
     /// Fills in only what does not depend on `--keep`. [`Self::judged`] does the rest.
     pub fn unjudged(found: &FoundCode) -> Self {
-        let is_for_host = |row: &EntryRow| row.size > 0 && EntryId::parse(&row.id).is_host();
+        let has_permanent_code = |code: &DeviceCode| {
+            let is_permanent = |id: EntryId| id.is_host() || id.gpu().nvidia().is_some();
+            let mut entries = code.entries.iter().filter(|entry| entry.size > 0);
+            code.form.platform() != Platform::Cuda && entries.any(|entry| is_permanent(EntryId::parse(&entry.id)))
+        };
+        // The targets of nvcc's empty fat binary say nothing about the GPUs that its program runs on.
+        let all_code = Vec::from_iter(found.code.iter().enumerate().filter(|(_, code)| !code.is_empty_fat_binary()));
+        let code = || all_code.iter().map(|&(_, code)| code);
         let libraries = found.as_kpack().into_iter().flat_map(|archive| archive.targets_by_library());
         let kpack_libraries =
             libraries.map(|(name, ids)| (name.to_vec(), ids.into_iter().map(gpu_of).collect())).collect();
         // An offload binary is one of several that stand for a program together, and is deleted as a whole.
         let is_bundle =
-            |code: &DeviceCode| code.form.storage(code).is_bundle() || code.form.platform() == Platform::Sycl;
-        let bundles = found.code.iter().enumerate().filter(|(_, code)| code.read_only.is_none() && is_bundle(code));
+            |code: &DeviceCode| code.form.platform() != Platform::Hip || code.form.storage(code).is_bundle();
+        let bundles = all_code.iter().copied().filter(|(_, code)| code.read_only.is_none() && is_bundle(code));
         Self {
             bundles: bundles.map(|(index, code)| (index, targets_of([code].into_iter()))).collect(),
-            targets: targets_of(found.code.iter()),
-            prunable: targets_of(found.code.iter().filter(|code| !code.is_embedded)),
-            embedded: targets_of(found.code.iter().filter(|code| code.is_embedded)),
-            has_host_code: found.code.iter().flat_map(|code| &code.entries).any(is_for_host),
+            targets: targets_of(code()),
+            prunable: targets_of(code().filter(|code| !code.is_embedded)),
+            embedded: targets_of(code().filter(|code| code.is_embedded)),
+            has_permanent_code: code().any(has_permanent_code),
             is_loose: found.code_space() == CodeSpace::WholeFile,
             kpack_libraries,
             is_split: found.code.iter().any(|code| code.reference.is_some()),
@@ -94,14 +116,18 @@ impl PruningSummary {
 
     pub fn judged(self, keep: &[Gpu]) -> Self {
         let Self { targets, prunable, embedded, .. } = &self;
+        let prunable = Vec::from_iter(prunable.iter().filter(|target| is_vendor_named(target, keep)));
         let keeps_nothing = !prunable.is_empty()
             && !prunable.iter().any(|target| serves_any(target, keep))
             && !embedded.iter().any(|target| keep.iter().any(|gpu| surely_serves(target, gpu)));
         let is_all_spare = !targets.is_empty() && targets.iter().all(|target| is_spare(target, keep));
         Self {
             keeps_nothing,
-            is_spare: keeps_nothing && targets.iter().all(Gpu::is_known),
-            may_be_deleted: self.is_loose && is_all_spare && !self.has_host_code && self.kpack_libraries.is_empty(),
+            is_spare: keeps_nothing && targets.iter().all(|target| target.is_known() && is_vendor_named(target, keep)),
+            may_be_deleted: self.is_loose
+                && is_all_spare
+                && !self.has_permanent_code
+                && self.kpack_libraries.is_empty(),
             ..self
         }
     }

@@ -21,7 +21,6 @@ pub struct ListedEntry {
     pub id: String,
     pub target: Gpu,
     pub size: u64,
-    /// The entries of a compressed bundle share its stored size, in proportion to their own sizes.
     pub stored_size: u64,
     pub compressed: bool,
     pub embedded: bool,
@@ -64,24 +63,16 @@ fn list_found(file: &TreeFile, found: &FoundCode, cache: &KpackCache) -> Result<
 }
 
 fn entries_of(bundle: usize, code: &DeviceCode, stored_in: Option<&Path>) -> Vec<ListedEntry> {
-    let total: u128 = code.entries.iter().map(|row| u128::from(row.size)).sum();
-    let (mut raw_so_far, mut stored_so_far) = (0, 0);
-    let entries = code.entries.iter().map(|row| {
-        // Rounding the running total makes the shares add up exactly.
-        raw_so_far += u128::from(row.size);
-        let stored_end = (raw_so_far.saturating_mul(code.stored.len() as u128) / total.max(1)) as u64;
-        let share = stored_end - std::mem::replace(&mut stored_so_far, stored_end);
-        ListedEntry {
-            member: code.member.map(|name| String::from_utf8_lossy(name).into_owned()),
-            bundle,
-            id: row.id.clone(),
-            target: EntryId::parse(&row.id).gpu(),
-            size: row.size,
-            stored_size: if code.is_compressed() { share } else { row.size },
-            compressed: code.is_compressed(),
-            embedded: code.is_embedded,
-            stored_in: stored_in.map(Path::to_owned),
-        }
+    let entries = code.entries.iter().zip(code.entry_storage()).map(|(row, (stored_size, compressed))| ListedEntry {
+        member: code.member.map(|name| String::from_utf8_lossy(name).into_owned()),
+        bundle,
+        id: row.id.clone(),
+        target: EntryId::parse(&row.id).gpu(),
+        size: row.size,
+        stored_size,
+        compressed,
+        embedded: code.is_embedded,
+        stored_in: stored_in.map(Path::to_owned),
     });
     entries.collect()
 }

@@ -52,7 +52,7 @@ pub fn prune_each(
     let mut gpus = gpus.to_vec();
     if gpus.is_empty() {
         let targets = contents.iter().flatten().flat_map(|code| code.prunable.clone()).chain(tensile::gpus_named(tree));
-        gpus.extend(targets.filter(Gpu::is_specific).map(|gpu| Gpu { features: Vec::new(), ..gpu }));
+        gpus.extend(targets.filter_map(|target| target.device()));
         ensure!(!gpus.is_empty(), "none of the files has code for a GPU that could be kept");
     }
     let (mut copies, mut other_changes) = (Vec::new(), Vec::new());

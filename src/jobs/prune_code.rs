@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail, ensure};
 
-use super::keep::{PruningSummary, is_spare, serves_any};
+use super::keep::{PruningSummary, needed_entries, serves_any};
 use super::rewrite::{FileRewrite, OtherChanges, Outcome};
 use crate::formats::SkipReason;
 use crate::formats::container::{DeviceCode, Replacement};
@@ -36,6 +36,9 @@ impl FilePruner<'_> {
                     return subset(code).map(Some);
                 }
                 match code.ids().map(|id| EntryId::parse(id).gpu()).find(|gpu| !serves_any(gpu, self.keep)) {
+                    Some(other) if other.is_known() => {
+                        bail!(SkipReason::UnsupportedCode("NVIDIA code is pruned only in CUDA fat binaries"))
+                    }
                     Some(unknown) => bail!(SkipReason::UnknownGpu(unknown.to_string())),
                     None => Ok(None),
                 }
@@ -55,8 +58,11 @@ impl FilePruner<'_> {
 
     /// The indices of the entries that stay.
     fn kept(&self, code: &DeviceCode) -> Vec<usize> {
-        let stays = |&index: &usize| !is_spare(&EntryId::parse(&code.entries[index].id).gpu(), self.keep);
-        (0..code.entries.len()).filter(stays).collect()
+        needed_entries(code, self.keep)
+            .into_iter()
+            .enumerate()
+            .filter_map(|(index, stays)| stays.then_some(index))
+            .collect()
     }
 
     fn advice(&self, file: &PruningSummary) -> &'static str {

@@ -85,7 +85,7 @@ impl<'a> SharedFile<'a> {
 
     /// The first copy that decompresses a bundle prunes it for the later ones too.
     fn subset<'c>(&self, copy: usize, code: &'c DeviceCode) -> Result<Replacement<'c>> {
-        if code.is_compressed() && !lock(&self.subsets).contains_key(&(copy, code.offset)) {
+        if !code.has_independent_entries() && !lock(&self.subsets).contains_key(&(copy, code.offset)) {
             let decompressed = code.with_content()?;
             for (index, pruner) in self.pruners.iter().enumerate().skip(copy).filter(|(_, it)| it.drops_from(code)) {
                 let subset = pruner.subset(&decompressed)?.into_owned()?;

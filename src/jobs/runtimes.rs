@@ -16,6 +16,7 @@ pub struct Runtimes {
     /// The oldest releases that must load the file, according to the user.
     pub rocm: Option<Release>,
     pub oneapi: Option<Release>,
+    pub cuda: Option<Release>,
     /// The `libamdhip64` and `libsycl` files that it is being linked against. Only their names as libraries count,
     /// since those are all that the output is sure to need.
     pub linked: Vec<PathBuf>,
@@ -25,11 +26,12 @@ pub struct Runtimes {
 pub struct FileRuntimes {
     hip: Runtime,
     sycl: Runtime,
+    cuda: Runtime,
 }
 
 impl Runtimes {
     pub fn from_settings(settings: &Settings) -> Self {
-        Self { rocm: settings.rocm, oneapi: settings.oneapi, linked: Vec::new() }
+        Self { rocm: settings.rocm, oneapi: settings.oneapi, cuda: settings.cuda, linked: Vec::new() }
     }
 
     pub(super) fn of_file(&self, found: &FoundCode) -> Result<FileRuntimes> {
@@ -38,7 +40,11 @@ impl Runtimes {
             let library = Input::open(path)?;
             needs.libraries.extend(Elf::parse(&library).and_then(|elf| elf::dependencies(&elf)).at(path)?.libraries);
         }
-        Ok(FileRuntimes { hip: Runtime::hip(&needs, self.rocm), sycl: Runtime::sycl(&needs, self.oneapi) })
+        Ok(FileRuntimes {
+            hip: Runtime::hip(&needs, self.rocm),
+            sycl: Runtime::sycl(&needs, self.oneapi),
+            cuda: Runtime::cuda(&needs, self.cuda),
+        })
     }
 }
 
@@ -57,6 +63,7 @@ impl FileRuntimes {
         match code.form.platform() {
             Platform::Hip => &self.hip,
             Platform::Sycl => &self.sycl,
+            Platform::Cuda => &self.cuda,
         }
     }
 }

@@ -48,7 +48,7 @@ pub enum RewriteCommand {
     Prune {
         #[command(flatten)]
         rewriting: RewriteOptions,
-        /// The GPUs to keep, such as gfx90a,gfx1100, gfx90a:xnack- or intel_gpu_12_60_7. Semicolons separate them too
+        /// The GPUs to keep, such as gfx90a,gfx1100, gfx90a:xnack-, sm_90 or intel_gpu_12_60_7. Semicolons separate them too
         #[arg(long, required_unless_present = "each", value_name = "NAME,...", value_parser = gpu_list)]
         keep: Vec<GpuList>,
         /// Write one copy for each GPU, as in PATH/gfx942/NAME: for each that is kept, or else each in the files
@@ -139,7 +139,15 @@ impl CompressOptions {
         let separate_debug = debug_dir.is_some();
         let debug_directory = debug_dir.map(|path| Arc::new(DebugDirectory::new(path, dry_run)));
         let effort = Effort { smallest: smallest || settings.smallest, for_download, strip_debug, separate_debug };
-        CompressionRules { effort, wrap, self_inflating, data, debug_directory, runtimes: releases.resolve(settings) }
+        CompressionRules {
+            effort,
+            wrap,
+            self_inflating,
+            data,
+            debug_directory,
+            skips_cuda: false,
+            runtimes: releases.resolve(settings),
+        }
     }
 }
 

@@ -1,18 +1,18 @@
 //! The one model of a bundle: bytes as a file stores them, and entries at places in their content.
 
 use std::borrow::Cow;
-use std::cell::Cell;
 use std::io::{self, BufReader, Write};
 use std::sync::OnceLock;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use zstd::zstd_safe::DCtx;
+use anyhow::{Context, Result, ensure};
 
 use super::binary::EntryTable;
 use super::entry::{Entry, EntryRow, MAGIC};
 use crate::base::{STEP, Source, memory, release};
 use crate::formats::compressed::limits::{self, FileTotal};
 use crate::formats::compressed::{self, Check, CompressedBundle, HeaderHash};
+use crate::formats::cuda::FatBinary;
+use crate::formats::zstd_frame;
 
 /// A runtime decompresses a frame whole, and the largest real ones are a few hundred megabytes.
 pub const LARGEST_FRAME: u64 = 4 << 30;
@@ -29,6 +29,8 @@ pub enum Compression<'a> {
     Bundle(CompressedBundle<'a>),
     /// It is one bare zstd frame, or was compressed in another way and is decompressed already.
     Frame,
+    /// It is a CUDA fat binary, and some of its entries are compressed, each on its own.
+    PerEntry,
 }
 
 /// Anything that stands alone, such as a code object or a SYCL image, is a bundle of one entry.
@@ -83,6 +85,16 @@ impl<'a> Bundle<'a> {
         }
     }
 
+    /// The content of a CUDA fat binary is the same fat binary with plain entries.
+    pub fn of_fat_binary(fat_binary: &FatBinary<'a>) -> Self {
+        let (raw_size, offsets) = fat_binary.decompressed_layout();
+        let places = fat_binary.entries.iter().zip(offsets);
+        let entries = places.map(|(entry, offset)| EntryRow { id: entry.target.id(), offset, size: entry.code_size });
+        let is_compressed = fat_binary.entries.iter().any(|entry| entry.is_compressed());
+        let compression = if is_compressed { Compression::PerEntry } else { Compression::None };
+        Self { compression, raw_size, ..Self::plain(fat_binary.stored, entries.collect()) }
+    }
+
     /// The binary bundle at the start of `data`, plain or compressed. Only its table is read or decompressed.
     pub fn parse(data: &'a [u8]) -> Result<Self> {
         if !data.starts_with(compressed::MAGIC) {
@@ -109,6 +121,31 @@ impl<'a> Bundle<'a> {
         if let Compression::Bundle(compressed) = self.compression { Some(compressed) } else { None }
     }
 
+    /// Whether any one entry can be read or moved without decompressing the others.
+    pub fn has_independent_entries(&self) -> bool {
+        matches!(self.compression, Compression::None | Compression::PerEntry)
+    }
+
+    /// Returns each entry's stored size, and whether it is compressed. Entries that are compressed together share the
+    /// stored size in proportion to their own sizes.
+    pub fn entry_storage(&self) -> Vec<(u64, bool)> {
+        if !self.is_compressed() {
+            return self.entries.iter().map(|entry| (entry.size, false)).collect();
+        }
+        if let (Compression::PerEntry, Ok(parsed)) = (self.compression, FatBinary::parse(self.stored)) {
+            return parsed.entries.iter().map(|entry| (entry.payload.size(), entry.is_compressed())).collect();
+        }
+        let total: u128 = self.entries.iter().map(|entry| u128::from(entry.size)).sum();
+        let (mut raw_so_far, mut stored_so_far) = (0, 0);
+        let share = |entry: &EntryRow| {
+            // Rounding the running total makes the shares add up exactly.
+            raw_so_far += u128::from(entry.size);
+            let stored_end = (raw_so_far.saturating_mul(self.stored.len() as u128) / total.max(1)) as u64;
+            (stored_end - std::mem::replace(&mut stored_so_far, stored_end), true)
+        };
+        self.entries.iter().map(share).collect()
+    }
+
     pub fn ids(&self) -> impl Iterator<Item = &str> {
         self.entries.iter().map(|row| row.id.as_str())
     }
@@ -127,6 +164,7 @@ impl<'a> Bundle<'a> {
                 self.checked(check, |check| compressed.decompress(check)).map(Cow::Owned)
             }
             (Compression::Frame, _) => self.decompress_frame().map(Cow::Owned),
+            (Compression::PerEntry, _) => FatBinary::parse(self.stored)?.decompressed().map(Cow::Owned),
         }
     }
 
@@ -172,16 +210,9 @@ impl<'a> Bundle<'a> {
     }
 
     fn decompress_frame(&self) -> Result<Vec<u8>> {
-        thread_local! {
-            /// Making a context asks the CPU for its features, which in a virtual machine outlasts a small image.
-            static CONTEXT: Cell<Option<DCtx<'static>>> = const { Cell::new(None) };
-        }
         let mut content = Vec::new();
         memory::refusable(|| content.try_reserve_exact(self.raw_size as usize))?;
-        let damaged = |code| anyhow!(compressed::zstd_error(code)).context("a compressed image is damaged");
-        let mut context = CONTEXT.take().or_else(DCtx::try_create).ok_or_else(memory::exhausted)?;
-        context.decompress(&mut content, self.stored).map_err(damaged)?;
-        CONTEXT.set(Some(context));
+        zstd_frame::append_content(self.stored, &mut content).context("a compressed image is damaged")?;
         ensure!(content.len() as u64 == self.raw_size, "a compressed image does not have the size it states");
         Ok(content)
     }

@@ -11,9 +11,9 @@ use super::kpack::KpackReference;
 use crate::base::{Joined, STEP, Source, release};
 use crate::formats::bundle::Bundle;
 use crate::formats::bundle::binary::PAGE;
-use crate::formats::compressed::Check;
+use crate::formats::compressed::{self, Check};
 use crate::formats::runtime::{Platform, Storage};
-use crate::formats::{SkipReason, code_object};
+use crate::formats::{SkipReason, code_object, zstd_frame};
 
 /// One bundle, code object or image.
 pub struct DeviceCode<'a> {
@@ -121,6 +121,12 @@ impl Effort {
         let smallest = if self.smallest { code_object::smallest(&payload, true)? } else { None };
         Ok(smallest.map_or(payload, Cow::Owned))
     }
+
+    /// The options for a SYCL image or a CUDA entry, which is compressed on its own.
+    pub(super) fn frame_options(self) -> compressed::Options {
+        let level = if self.smallest { compressed::SMALLEST_LEVEL } else { zstd_frame::DEFAULT_LEVEL };
+        compressed::Options { level, format: None, raw_literals: self.for_download }
+    }
 }
 
 /// A kind of thing that a runtime is handed, such as a bundle or a SYCL image, wherever it lies. The default methods
@@ -180,6 +186,8 @@ pub struct Replacement<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Expected {
     Digest(u128),
+    /// The digest of the stored bytes, for code whose compressed parts are only moved.
+    StoredDigest(u128),
     /// The bytes of the old, plain bundle, under LLVM's header for a compressed one.
     OldBundleCompressed,
 }
@@ -191,6 +199,11 @@ impl<'a> Replacement<'a> {
 
     pub fn compressed(stored: Vec<u8>, content: &(impl Source + ?Sized)) -> Result<Self> {
         Ok(Self::compressed_from(stored, Expected::Digest(Digest::of(content)?)))
+    }
+
+    /// Takes bytes that are copied from the old code as they are stored, so that checking them needs no decompression.
+    pub(super) fn verbatim(bytes: Joined<'a>, is_compressed: bool) -> Result<Self> {
+        Ok(Self { expected: Expected::StoredDigest(Digest::of(&bytes)?), bytes, is_compressed })
     }
 
     pub(super) fn compressed_from(mut stored: Vec<u8>, expected: Expected) -> Self {
@@ -219,7 +232,7 @@ impl<'a> Replacement<'a> {
 pub(super) struct Digest(pub Xxh3);
 
 impl Digest {
-    fn of(content: &(impl Source + ?Sized)) -> Result<u128> {
+    pub(super) fn of(content: &(impl Source + ?Sized)) -> Result<u128> {
         let mut digest = Self::default();
         content.write_to(&mut digest)?;
         Ok(digest.0.digest128())

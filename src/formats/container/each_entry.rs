@@ -1,11 +1,12 @@
 //! Going through the entries of a bundle without holding all of a large one in memory.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::code::DeviceCode;
 use crate::base::{memory, release};
 use crate::formats::bundle::{Entry, EntryRow};
 use crate::formats::compressed::Check;
+use crate::formats::cuda::FatBinary;
 
 /// Decompressing in chunks takes a window of up to 128 MiB and one entry, so it saves nothing on a smaller bundle.
 const LARGEST_HELD: u64 = 256 << 20;
@@ -18,6 +19,14 @@ impl DeviceCode<'_> {
 
     /// Shows `visit` each entry with its index, in no set order. Only success means that they were sound.
     pub fn for_each_entry(&self, check: Check, mut visit: impl FnMut(usize, Entry) -> Result<()> + Send) -> Result<()> {
+        if self.is_compressed() && self.has_independent_entries() {
+            for (index, (entry, row)) in FatBinary::parse(self.stored)?.entries.iter().zip(&self.entries).enumerate() {
+                let code = entry.code().with_context(|| format!("entry {index} ({})", entry.target))?;
+                visit(index, Entry { id: &row.id, payload: &code })?;
+                release(entry.stored);
+            }
+            return Ok(());
+        }
         if self.is_read_by_entry() {
             let mut gatherer = EntryGatherer::new(&self.entries);
             return self.stream(check, |offset, chunk| gatherer.add(offset, chunk, &mut visit));

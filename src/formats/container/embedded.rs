@@ -12,8 +12,9 @@ use anyhow::{Context, Result, ensure};
 use super::bare_code_object::{self, BareCodeObject};
 use super::bare_image::{self, BareImage};
 use super::bundle_file::BinaryBundle;
-use super::carriers::{self, CUDA_FAT_BINARY, HOLDS_CUDA};
+use super::carriers::HOLDS_CUBIN;
 use super::code::{DeviceCode, Form};
+use super::cuda::CudaFatBinary;
 use super::found::{DataSection, FoundCode};
 use crate::base::memory::ok_unless_exhausted;
 use crate::base::threads::map_largest_first;
@@ -21,7 +22,8 @@ use crate::base::{STEP, release};
 use crate::formats::bundle::binary::EntryTable;
 use crate::formats::bundle::{self, Bundle};
 use crate::formats::compressed::{self, CompressedBundle};
-use crate::formats::{code_object, elf, span, spirv, zebin};
+use crate::formats::cuda::{self, FatBinary, cubin};
+use crate::formats::{code_object, elf, spirv, zebin};
 
 const GAVE_UP: &str = "so much of its data resembles device code that the search for embedded code was given up";
 /// False starts can overlap, so the parsers together may read only this many times the data, and a little more.
@@ -36,8 +38,8 @@ const SEARCHED_PREFIX: usize = 3;
 
 enum EmbeddedFile<'a> {
     Code(&'static dyn Form, Bundle<'a>),
-    /// A fat binary or cubin of this size, which is named but not read.
-    Cuda(usize),
+    /// A cubin of this size, which is named but not read.
+    Cubin(usize),
 }
 
 /// Parses data that starts with a magic. Whether it fails or not, it adds the number of bytes that it read to a count.
@@ -48,7 +50,7 @@ const PARSERS: [(&[u8], MagicParser); 5] = [
     (compressed::MAGIC, compressed_bundle),
     (b"\x7fELF\x02\x01", elf_file),
     (spirv::MAGIC, spirv_module),
-    (CUDA_FAT_BINARY, cuda_fat_binary),
+    (cuda::START, cuda_fat_binary),
 ];
 
 /// Finds the starts of all the magics in one pass. These options select its vector search, and are quick to set up.
@@ -95,8 +97,8 @@ impl<'a> FoundCode<'a> {
                         last_end = code.range().end;
                         found.code.push(code);
                     }
-                    Some(EmbeddedFile::Cuda(size)) => {
-                        (last_end, found.unexamined) = (data.offset + at + size, Some(HOLDS_CUDA))
+                    Some(EmbeddedFile::Cubin(size)) => {
+                        (last_end, found.unexamined) = (data.offset + at + size, Some(HOLDS_CUBIN))
                     }
                     None => {}
                 }
@@ -164,7 +166,7 @@ fn compressed_bundle<'a>(data: &'a [u8], bytes_read: &mut usize) -> Result<Embed
 
 fn elf_file<'a>(data: &'a [u8], bytes_read: &mut usize) -> Result<EmbeddedFile<'a>> {
     let is_for_amd = code_object::is_code_object(data);
-    ensure!(is_for_amd || zebin::is_zebin(data) || carriers::is_cubin(data), "it is not for a GPU");
+    ensure!(is_for_amd || zebin::is_zebin(data) || cubin::is_cubin(data), "it is not for a GPU");
     let file = &data[..elf::extent(data, bytes_read).context("it is not whole")?];
     *bytes_read += file.len();
     Ok(if is_for_amd {
@@ -172,7 +174,7 @@ fn elf_file<'a>(data: &'a [u8], bytes_read: &mut usize) -> Result<EmbeddedFile<'
     } else if zebin::is_zebin(file) {
         EmbeddedFile::Code(&BareImage, Bundle::single(file, bare_image::zebin_id(file)?))
     } else {
-        EmbeddedFile::Cuda(file.len())
+        EmbeddedFile::Cubin(file.len())
     })
 }
 
@@ -184,9 +186,8 @@ fn spirv_module<'a>(data: &'a [u8], bytes_read: &mut usize) -> Result<EmbeddedFi
     Ok(EmbeddedFile::Code(&BareImage, Bundle::single(&data[..size], bare_image::spirv_id(architecture))))
 }
 
-/// The magic is followed by the u64 size of the rest.
-fn cuda_fat_binary<'a>(data: &'a [u8], _: &mut usize) -> Result<EmbeddedFile<'a>> {
-    let (size, rest) = data[CUDA_FAT_BINARY.len()..].split_first_chunk().context("it has no size")?;
-    let body = span(rest, 0, u64::from_le_bytes(*size)).filter(|body| !body.is_empty()).context("it is not whole")?;
-    Ok(EmbeddedFile::Cuda(data.len() - rest.len() + body.len()))
+fn cuda_fat_binary<'a>(data: &'a [u8], bytes_read: &mut usize) -> Result<EmbeddedFile<'a>> {
+    let fat_binary = FatBinary::parse(data).inspect_err(|_| *bytes_read += cuda::MAX_BYTES_PARSED)?;
+    ensure!(!fat_binary.entries.is_empty(), "the fat binary is empty");
+    Ok(EmbeddedFile::Code(&CudaFatBinary, Bundle::of_fat_binary(&fat_binary)))
 }

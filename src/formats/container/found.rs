@@ -7,7 +7,7 @@ use std::ops::Range;
 use anyhow::{Context, Result, ensure};
 
 use super::code::{DeviceCode, Digest, Expected, Replacement};
-use super::{carriers, kpack};
+use super::kpack;
 use crate::base::{Joined, STEP, release, threads};
 use crate::formats::elf::Dependencies;
 
@@ -95,9 +95,7 @@ impl<'a> FoundCode<'a> {
     /// Takes the name and the place in `file` of each section of a host file that is not one for device code.
     pub(super) fn with_data(mut self, file: &'a [u8], sections: Vec<(&[u8], Range<usize>)>) -> Self {
         for (name, range) in sections.into_iter().filter(|(_, range)| !range.is_empty()) {
-            if carriers::CUDA_SECTIONS.contains(&name) {
-                self.unexamined = Some(carriers::HOLDS_CUDA);
-            } else if !name.starts_with(b".debug") && !name.starts_with(b".zdebug") {
+            if !name.starts_with(b".debug") && !name.starts_with(b".zdebug") {
                 self.data.push(DataSection { offset: range.start, bytes: &file[range], member: None });
             }
         }
@@ -139,6 +137,7 @@ impl<'a> FoundCode<'a> {
         let compare = |&((old, expected), new): &((&DeviceCode, &Option<Expected>), &DeviceCode)| {
             let is_same = match expected {
                 Some(Expected::Digest(digest)) => new.digest()? == *digest,
+                Some(Expected::StoredDigest(digest)) => Digest::of(new.stored)? == *digest,
                 Some(Expected::OldBundleCompressed) => {
                     new.compressed().map_or(Ok(false), |new| new.holds(old.stored))?
                 }

@@ -10,6 +10,7 @@ mod bundle_file;
 mod carriers;
 mod code;
 mod coff;
+mod cuda;
 mod dwarf;
 mod each_entry;
 mod embedded;
@@ -50,6 +51,7 @@ const KINDS: &[(Recogniser, ContainerReader)] = &[
     (bundle_file::recognises, Direct(bundle_file::open)),
     (kpack::recognises, Direct(kpack::open)),
     (offload_binary::recognises, Direct(offload_binary::open)),
+    (cuda::recognises, Direct(cuda::open)),
     (bare_code_object::recognises, Direct(bare_code_object::open)),
     (bare_image::recognises, Direct(bare_image::open)),
     (zstd_file::recognises, Nested(zstd_file::open)),

@@ -1,10 +1,11 @@
-//! Which code the HIP runtime picks for a device.
+//! Which code a runtime picks for a device.
 //!
 //! A device reports its processor and a value for each feature that the processor has, as in `gfx90a:sramecc+:xnack-`.
 //! Code runs there if it is for that processor or its generic target, and sets no feature the other way.
 
 use std::cmp::Reverse;
 
+use crate::formats::cuda;
 use crate::formats::gpu::{Gpu, Processor};
 
 /// The target of SPIR-V that the runtime compiles for whichever AMD GPU it finds.
@@ -13,6 +14,10 @@ const FEATURES: [&str; 2] = ["sramecc", "xnack"];
 
 /// Returns every device that a target covers. A processor that is not in the table stands for itself.
 pub fn devices_of(target: &Gpu) -> Vec<Gpu> {
+    if let Some(target) = target.nvidia() {
+        let device = |device: cuda::Target| Gpu { processor: device.to_string(), features: Vec::new() };
+        return target.devices().into_iter().map(device).collect();
+    }
     let Some(named) = Processor::named(&target.processor) else { return vec![target.clone()] };
     let mut all = Vec::new();
     for processor in Processor::all().iter().filter(|processor| named.covers(processor)) {
@@ -44,17 +49,24 @@ pub fn default_devices(gpu: &Gpu) -> Vec<Gpu> {
 
 /// Whether code for `target` is for the same vendor's GPUs as `gpu`.
 pub fn is_same_vendor(target: &Gpu, gpu: &Gpu) -> bool {
-    target.processor.starts_with("sm_") == gpu.processor.starts_with("sm_")
+    target.nvidia().is_some() == gpu.nvidia().is_some()
 }
 
 /// Returns `None` if code for `target` does not run on `device`. The runtime picks the code with the lowest rank: the
-/// device's own, then generic code, then SPIR-V.
+/// device's own, then generic code, then SPIR-V or PTX.
 pub fn rank_on(target: &Gpu, device: &Gpu) -> Option<impl Ord + use<>> {
     let is_spirv = target.processor == SPIRV && is_same_vendor(target, device);
     // `may_serve` guesses for a processor that is not in the table.
-    let is_certain = target.processor == device.processor || (target.is_known() && device.is_known());
-    (is_spirv || (is_certain && target.may_serve(device)))
-        .then(|| (is_spirv, target.is_generic(), Reverse(target.features.len())))
+    let is_certain =
+        target.processor == device.processor || (target.is_known() && (device.is_known() || device.nvidia().is_some()));
+    (is_spirv || (is_certain && target.may_serve(device))).then(|| {
+        (
+            is_spirv || target.is_ptx(),
+            target.is_generic(),
+            Reverse(target.nvidia().map(|it| it.architecture)),
+            Reverse(target.features.len()),
+        )
+    })
 }
 
 #[cfg(test)]

@@ -15,7 +15,7 @@ pub mod tensile;
 
 pub use self::device::{SPIRV, default_devices, devices_of, is_same_vendor, rank_on};
 pub use self::product::Release;
-use self::product::{HIP, Product, SYCL};
+use self::product::{CUDA, HIP, Product, SYCL};
 pub use self::storage::Storage;
 use self::storage::{HIP_TRIPLE, has_environment, lacks_fields};
 use super::bundle::MAGIC;
@@ -38,6 +38,8 @@ const ROCM_7: Release = Release(7, 0, 0);
 const FIRST_SAFE_ONEAPI: Release = Release(2025, 3, 0);
 /// The kpack loader of ROCm 7.14 reads only one archive for a GPU. The first release that tries them all is not known.
 const AFTER_FIRST_KPACK_LOADER: Release = Release(7, 15, 0);
+/// This is the first release whose compiler writes zstd entries, and whose driver and linker read them.
+const FIRST_CUDA_WITH_ZSTD: Release = Release(12, 4, 0);
 /// The HIP runtime shows comgr only this much of a plain bundle.
 const VISIBLE_TABLE: usize = 4096;
 
@@ -46,6 +48,7 @@ const VISIBLE_TABLE: usize = 4096;
 pub enum Platform {
     Hip,
     Sycl,
+    Cuda,
 }
 
 /// Whether every release that must load a file is new enough. A reason reads well after "because".
@@ -85,6 +88,10 @@ impl Runtime {
         Self::new(&SYCL, file, stated)
     }
 
+    pub fn cuda(file: &Dependencies, stated: Option<Release>) -> Self {
+        Self::new(&CUDA, file, stated)
+    }
+
     /// The HIP runtime of a bundle that is in no program yet.
     pub fn rocm(stated: Option<Release>) -> Self {
         Self::hip(&Dependencies::default(), stated)
@@ -104,6 +111,8 @@ impl Runtime {
                 self.support("generic code", FIRST_ROCM_WITH_GENERIC_CODE)
             }
             Storage::Bare | Storage::PlainBundle => Support::Certain,
+            Storage::FatBinary { has_zstd: false, .. } => Support::Certain,
+            Storage::FatBinary { .. } => self.support("zstd-compressed code", FIRST_CUDA_WITH_ZSTD),
             Storage::CompressedImage => self.support("compressed code safely", FIRST_SAFE_ONEAPI),
             Storage::CompressedBundle(Format::V1) => Support::Lacking("no HIP runtime reads format 1".to_owned()),
             Storage::CompressedBundle(format) => {
@@ -179,7 +188,7 @@ impl Runtime {
 
     fn flaw(&self, storage: Storage, ids: &[&str]) -> Option<String> {
         let is_plain = match storage {
-            Storage::Bare | Storage::CompressedImage => return None,
+            Storage::Bare | Storage::CompressedImage | Storage::FatBinary { .. } => return None,
             Storage::PlainBundle => true,
             Storage::CompressedBundle(_) => false,
         };

@@ -1,4 +1,4 @@
-//! The releases of ROCm and oneAPI, and the traces that they leave in a file.
+//! The releases of ROCm, oneAPI and CUDA, and the traces that they leave in a file.
 
 use std::fmt;
 use std::str::FromStr;
@@ -49,7 +49,7 @@ pub struct Product {
     /// What precedes a release in the name of a symbol version, if it has such versions.
     version_prefix: Option<&'static str>,
     /// What precedes a release in the `.comment` of a file that its compiler made.
-    comment_prefix: &'static str,
+    comment_prefix: Option<&'static str>,
 }
 
 pub const HIP: Product = Product {
@@ -58,7 +58,7 @@ pub const HIP: Product = Product {
     library: "libamdhip64",
     major_offset: 0,
     version_prefix: Some("hip_"),
-    comment_prefix: " roc-",
+    comment_prefix: Some(" roc-"),
 };
 
 pub const SYCL: Product = Product {
@@ -68,7 +68,16 @@ pub const SYCL: Product = Product {
     // libsycl.so.7 is 2024, .8 is 2025 and .9 is 2026.
     major_offset: 2017,
     version_prefix: None,
-    comment_prefix: "DPC++/C++ Compiler ",
+    comment_prefix: Some("DPC++/C++ Compiler "),
+};
+
+pub const CUDA: Product = Product {
+    name: "CUDA",
+    option: "--cuda or FATLINK_CUDA",
+    library: "libcudart",
+    major_offset: 0,
+    version_prefix: None,
+    comment_prefix: None,
 };
 
 impl Product {
@@ -79,7 +88,7 @@ impl Product {
 
     /// The newest release whose compiler left a comment in the file.
     pub fn compiler_of(&self, file: &Dependencies) -> Option<Release> {
-        let release_in = |comment: &String| comment.split_once(self.comment_prefix)?.1.split(' ').next()?.parse().ok();
+        let release_in = |comment: &String| comment.split_once(self.comment_prefix?)?.1.split(' ').next()?.parse().ok();
         file.comments.iter().filter_map(release_in).max()
     }
 

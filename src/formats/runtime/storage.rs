@@ -13,11 +13,21 @@ pub enum Storage {
     PlainBundle,
     CompressedBundle(Format),
     CompressedImage,
+    /// A CUDA fat binary, whose entries are compressed one by one.
+    FatBinary {
+        has_zstd: bool,
+        has_plain_or_lz4: bool,
+    },
 }
 
 impl Storage {
     pub fn is_bundle(self) -> bool {
         matches!(self, Self::PlainBundle | Self::CompressedBundle(_))
+    }
+
+    /// Whether it has code that is not compressed in the way that fatlink compresses it.
+    pub fn is_compressible(self) -> bool {
+        matches!(self, Self::Bare | Self::PlainBundle | Self::FatBinary { has_plain_or_lz4: true, .. })
     }
 
     pub fn spellings<'a>(self, stored: impl Iterator<Item = &'a str>) -> Vec<String> {
@@ -31,7 +41,7 @@ impl Storage {
         let is_refused = match self {
             Self::PlainBundle => id.is_hip() && has_environment(stored, &id, "unknown"),
             Self::CompressedBundle(_) => lacks_fields(stored),
-            Self::Bare | Self::CompressedImage => false,
+            Self::Bare | Self::CompressedImage | Self::FatBinary { .. } => false,
         };
         if is_refused { id.to_string() } else { stored.to_owned() }
     }

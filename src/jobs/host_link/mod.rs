@@ -68,7 +68,8 @@ impl<'a> HostLink<'a> {
             });
             range = relocation_range::keep_in_range(linker, line, &inputs, compression.as_ref(), &mut revised)?;
         }
-        let names_a_runtime = inputs.has_runtime || settings.rocm.is_some() || settings.oneapi.is_some();
+        let names_a_runtime =
+            inputs.has_runtime || [settings.rocm, settings.oneapi, settings.cuda].iter().any(Option::is_some);
         Ok(Self {
             linker,
             output: line.output(),

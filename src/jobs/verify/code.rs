@@ -8,6 +8,7 @@ use crate::formats::bundle::Entry;
 use crate::formats::code_object::{self, FeatureSetting, Target};
 use crate::formats::compressed::Check;
 use crate::formats::container::DeviceCode;
+use crate::formats::cuda::{self, cubin};
 use crate::formats::demangle::demangle;
 use crate::formats::entry_id::EntryId;
 use crate::formats::gpu::Processor;
@@ -38,7 +39,13 @@ pub fn check_bundle(code: &DeviceCode, location: String, file: &FileContext) -> 
     let is_bundle = code.form.storage(code).is_bundle() || code.reference.is_some();
     let mut findings = vec![EntryFindings::default(); code.entries.len()];
     let read = code.for_each_entry(Check::Hash, |index, entry| {
-        findings[index] = EntryFindings::of(entry, code.is_embedded, file.needs_linked_code);
+        findings[index] = match cuda::Target::from_id(entry.id).filter(|_| code.form.platform() == Platform::Cuda) {
+            Some(target) => {
+                let problem = cubin::check(entry.payload, target).err().map(|problem| format!("{problem:#}"));
+                EntryFindings { problem, ..EntryFindings::default() }
+            }
+            None => EntryFindings::of(entry, code.is_embedded, file.needs_linked_code),
+        };
         Ok(())
     });
     let (shared, entry_id_flaw) = match read {
@@ -66,9 +73,13 @@ pub fn check_bundle(code: &DeviceCode, location: String, file: &FileContext) -> 
         entries.push(EntrySummary { target, symbols: found.symbols, error, unsupported });
     }
     problems.extend(shared.into_iter().chain(entry_id_flaw).map(|cause| Problem::new(&location, cause)));
+    if code.is_empty_fat_binary() {
+        entries.clear();
+    }
     let selection = match code.form.platform() {
         _ if code.is_embedded => Selection::ByProgram,
         Platform::Hip if is_bundle => Selection::WithinBundle,
+        Platform::Cuda if !entries.is_empty() => Selection::WithinBundle,
         _ => Selection::WithinFile,
     };
     (BundleSummary { location, offset: code.offset, selection, entries, registered: Vec::new() }, problems)

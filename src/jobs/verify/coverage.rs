@@ -68,7 +68,9 @@ impl Cell {
         let unsupported = entry.unsupported.as_ref().filter(|_| self.gaps.is_empty());
         self.gaps
             .extend(entry.error.as_ref().map(|cause| gap(cause, true)).or(unsupported.map(|cause| gap(cause, false))));
-        if entry.target.is_generic() || !entry.target.is_specific() {
+        if entry.target.is_ptx() {
+            self.notes.insert(format!("compiles PTX for {}", entry.target));
+        } else if entry.target.is_generic() || !entry.target.is_specific() {
             self.notes.insert(entry.target.processor.clone());
         }
     }

@@ -1,5 +1,6 @@
 //! Host objects, shared libraries and programs in ELF.
 
+mod cuda;
 mod inflating;
 mod openmp;
 mod region;
@@ -11,13 +12,14 @@ use object::elf::{SHF_ALLOC, SHT_PROGBITS};
 
 use self::inflating::SyclSection;
 pub use self::inflating::{with_stream, without_stream};
-use self::region::{KnownPointer, Region, is_device_section};
+use self::region::{KnownPointer, Region, SectionReferences, is_device_section};
 use super::code::{DeviceCode, Replacement, mark_read_only};
 use super::found::{CodeSpace, Container, FoundCode, Surroundings};
 use super::sections::{self, HIP_SECTION, MAX_SEARCHED_SECTIONS, OFFLOAD_SECTIONS};
 use super::{kpack, offload_binary};
 use crate::base::{Joined, Source};
-use crate::formats::elf::pointers::{self, References};
+use crate::formats::device_sections::DeviceSection;
+use crate::formats::elf::pointers;
 use crate::formats::elf::{self, AddedSections, Dependencies, Elf, ElfHeader, HollowParts, Revision, Section};
 use crate::formats::{SkipReason, bundle};
 
@@ -34,7 +36,8 @@ pub fn open(file: &[u8]) -> Result<FoundCode<'_>> {
     let data = host.elf.sections.iter().filter(|section| section.kind == SHT_PROGBITS && !is_device_section(section));
     let data = data.filter(|section| section.name != elf::TAIL_SECTION.as_bytes());
     let data = Vec::from_iter(data.map(|section| (section.name, section.range())));
-    Ok(FoundCode::new(code, host).with_data(file, data))
+    let unexamined = host.unexamined;
+    Ok(FoundCode { unexamined, ..FoundCode::new(code, host) }.with_data(file, data))
 }
 
 /// Returns the sections in which a linked ELF file registers SYCL images. Any other file has none.
@@ -52,14 +55,16 @@ fn read(file: &[u8]) -> Result<(HostFile<'_>, Vec<DeviceCode<'_>>)> {
     let (offset, wrappers) = wrappers.map_or((0, &[][..]), |section| (section.offset, elf.bytes(section)));
     let marker = elf.section_named(".rocm_kpack_ref").map(|section| elf.bytes(section));
     code.extend(kpack::references(wrappers, offset, marker)?);
-    let regions = scan(&elf, &mut code, kpack::are_all_split(wrappers))?;
+    let (regions, unexamined) = scan(&elf, &mut code, kpack::are_all_split(wrappers))?;
     kpack::mark_if_split(&mut code);
-    Ok((HostFile { elf, regions }, code))
+    Ok((HostFile { elf, regions, unexamined }, code))
 }
 
 struct HostFile<'a> {
     elf: Elf<'a>,
     regions: Vec<Region<'a>>,
+    /// Why its sections of device code may hold more than was found.
+    unexamined: Option<&'static str>,
 }
 
 impl Container for HostFile<'_> {
@@ -94,13 +99,18 @@ impl Container for HostFile<'_> {
     }
 }
 
-/// Adds the device code of `elf` to `code`, and returns the sections in which it can be replaced.
-fn scan<'a>(elf: &Elf<'a>, code: &mut Vec<DeviceCode<'a>>, has_stale_bundles: bool) -> Result<Vec<Region<'a>>> {
+/// Adds the device code of `elf` to `code`, and returns the sections in which it can be replaced, and the reason
+/// if some of a section could not be read.
+fn scan<'a>(
+    elf: &Elf<'a>,
+    code: &mut Vec<DeviceCode<'a>>,
+    has_stale_bundles: bool,
+) -> Result<(Vec<Region<'a>>, Option<&'static str>)> {
     let mut device_sections: Vec<_> =
         elf.sections.iter().enumerate().filter(|(_, section)| is_device_section(section)).collect();
     device_sections.retain(|(_, section)| !has_stale_bundles || section.name != HIP_SECTION);
     if device_sections.is_empty() {
-        return Ok(Vec::new());
+        return Ok((Vec::new(), None));
     }
     device_sections.sort_by_key(|(_, section)| section.range().start);
     let count =
@@ -111,7 +121,7 @@ fn scan<'a>(elf: &Elf<'a>, code: &mut Vec<DeviceCode<'a>>, has_stale_bundles: bo
     let has_too_many = count(|section| OFFLOAD_SECTIONS.contains(&section.name)) > MAX_SEARCHED_SECTIONS;
 
     let irregularity = elf.ensure_regular().err().map(SkipReason::layout);
-    let mut regions = Vec::new();
+    let (mut regions, mut unexamined) = (Vec::new(), None);
     for (index, section) in device_sections {
         let first = code.len();
         let in_section = || format!("section {}", section.display_name());
@@ -126,16 +136,16 @@ fn scan<'a>(elf: &Elf<'a>, code: &mut Vec<DeviceCode<'a>>, has_stale_bundles: bo
             irregularity.clone().map_or(Ok(()), Err)?;
             Region::new(elf, index, code, first, references, known).map_err(SkipReason::layout)
         });
+        if let Err(SkipReason::NotExamined(reason)) = region {
+            unexamined = Some(reason);
+        }
         match region {
             Ok(region) => regions.push(region),
             Err(reason) => mark_read_only(&mut code[first..], reason),
         }
     }
-    Ok(regions)
+    Ok((regions, unexamined))
 }
-
-/// Everything that refers to a section, and those of its pointers whose meaning is known.
-type SectionReferences<'a> = (References<'a>, Vec<KnownPointer>);
 
 /// Fails with a [`SkipReason`] for intact device code that cannot be replaced.
 fn scan_section<'a>(elf: &Elf<'a>, index: usize, code: &mut Vec<DeviceCode<'a>>) -> Result<SectionReferences<'a>> {
@@ -143,6 +153,9 @@ fn scan_section<'a>(elf: &Elf<'a>, index: usize, code: &mut Vec<DeviceCode<'a>>)
     let bytes = elf.bytes(section);
     if section.name == HIP_SECTION {
         return scan_hip(elf, index, code);
+    }
+    if DeviceSection::named(section.name) == Some(DeviceSection::FatBinaries) {
+        return cuda::scan(elf, index, code);
     }
     if OFFLOAD_SECTIONS.contains(&section.name) {
         offload_binary::scan(bytes, section.offset, code)?;

@@ -53,6 +53,9 @@ impl KnownPointer {
     }
 }
 
+/// Everything that refers to a section, and those of its pointers whose meaning is known.
+pub type SectionReferences<'a> = (References<'a>, Vec<KnownPointer>);
+
 pub struct CodePointer<'a> {
     pub pointer: Pointer<'a>,
     pub role: PointerRole,
@@ -64,6 +67,8 @@ pub struct Region<'a> {
     pub section: usize,
     /// These are counted among the code of the whole file.
     pub code_indices: Range<usize>,
+    /// How many of its first bundles must keep their addresses.
+    fixed_count: usize,
     pub pointers: Vec<CodePointer<'a>>,
     pub symbols: Vec<(DefinedSymbol<'a>, SymbolTarget)>,
     /// A section of offload binaries has this in place of `pointers`. Only there can code be removed.
@@ -100,12 +105,20 @@ impl<'a> Region<'a> {
         let known: HashMap<usize, KnownPointer> = known.into_iter().map(|known| (known.slot, known)).collect();
         let mut code_pointers = Vec::new();
         let mut registered = vec![holds_offload_binaries; code.len()];
+        // Whatever refers to read-only fat binaries at the start of the section stays right, since they do not move.
+        let holds_fat_binaries = DeviceSection::named(section.name) == Some(DeviceSection::FatBinaries);
+        let fixed_count = code.iter().take_while(|code| holds_fat_binaries && code.read_only.is_some()).count();
+        let fixed_size = code[..fixed_count].last().map_or(0, |last| last.range().end - section.offset);
+        let is_packed = code[..fixed_count].iter().map(|code| code.stored.len()).sum::<usize>() == fixed_size;
+        ensure!(is_packed, "section {name} has padding before a fat binary that must not move");
+        registered[..fixed_count].fill(true);
         let ends_of_arrays = ends_of_earlier_arrays(elf, section, &references, |slot| known.contains_key(&slot))?;
         for pointer in references.pointers {
             let Some(known) = known.get(&pointer.slot) else {
                 let is_next_section = pointer.target == section.size && is_boundary(elf, section);
                 let is_number = !pointer.is_certain() && index_at(pointer.target).is_none();
-                ensure!(is_next_section || is_number || ends_of_arrays.contains(&pointer.slot), unknown_reference());
+                let stays_right = pointer.target < fixed_size || ends_of_arrays.contains(&pointer.slot);
+                ensure!(is_next_section || is_number || stays_right, unknown_reference());
                 continue;
             };
             let code_index = index_at(known.code_start).with_context(unknown_reference)?;
@@ -128,7 +141,14 @@ impl<'a> Region<'a> {
             };
             symbols.push((symbol, target.with_context(unknown_reference)?));
         }
-        Ok(Self { section: index, code_indices: first..all_code.len(), pointers: code_pointers, symbols, openmp })
+        Ok(Self {
+            section: index,
+            code_indices: first..all_code.len(),
+            fixed_count,
+            pointers: code_pointers,
+            symbols,
+            openmp,
+        })
     }
 
     /// Lays the section out with its replacements, and records in `edits` the new pointers and symbols.
@@ -160,8 +180,10 @@ impl<'a> Region<'a> {
             section.display_name()
         );
 
-        let earlier_by =
-            elf::start_shift(elf, section, packed.content.size() as usize, packed.alignment, is_device_section);
+        let earlier_by = match self.fixed_count {
+            0 => elf::start_shift(elf, section, packed.content.size() as usize, packed.alignment, is_device_section),
+            _ => 0,
+        };
         let new_base = base.saturating_add_signed(-earlier_by as i64);
 
         let mut symbol_values = HashMap::new();
@@ -211,7 +233,7 @@ impl<'a> Region<'a> {
         let section = &elf.sections[self.section];
         let named: HashSet<_> = self.symbols.iter().map(|&(_, target)| target).collect();
         let mut targets = Vec::new();
-        for (index, code) in code.iter().enumerate() {
+        for (index, code) in code.iter().enumerate().skip(self.fixed_count) {
             let start = section.address + (code.offset - section.offset);
             let is_bundle = code.form.storage(code).is_bundle();
             let header_end = start + if is_bundle { HEADER_BYTES_SEARCHED.min(code.stored.len()) } else { 1 };

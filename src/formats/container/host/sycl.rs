@@ -20,23 +20,22 @@ use self::ocloc::OclocMember;
 use super::region::{COMPRESSED_FORMAT, KnownPointer, PointerRole, UNSTATED_FORMAT};
 use crate::base::Source;
 use crate::base::memory::ok_unless_exhausted;
-use crate::formats::SkipReason;
 use crate::formats::bundle::{Bundle, EntryRow};
+use crate::formats::compressed::Check;
 use crate::formats::compressed::limits::FileTotal;
-use crate::formats::compressed::{Check, SMALLEST_LEVEL, leave_literals_uncompressed};
 use crate::formats::container::code::{DeviceCode, Effort, Form, Replacement};
 use crate::formats::elf::pointers::References;
 use crate::formats::elf::{Elf, Section};
 use crate::formats::entry_id::EntryId;
 use crate::formats::runtime::{Platform, Storage};
+use crate::formats::{SkipReason, zstd_frame};
 
 const SYCL_KIND: u8 = 4;
 const FORMAT_FIELD: usize = 3;
 const SPIRV_FORMAT: u8 = 2;
 /// Each record version, and where it has the pointer to the image's start.
 const VERSIONS: [(u8, usize); 2] = [(2, 48), (3, 32)];
-/// Intel's defaults. Images are a few kilobytes each and share no history, so they need a higher level than bundles.
-const LEVEL: i32 = 10;
+/// Intel's default.
 const SMALLEST_COMPRESSED: usize = 512;
 /// Every pointer is tested against each `.tgtimg` section, of which a real file has one.
 const MAX_LISTINGS: usize = 16;
@@ -212,10 +211,5 @@ impl Form for SyclImage {
 
 /// The runtime takes one frame that states its size, with no dictionary.
 fn frame(image: &[u8], effort: Effort) -> Result<Replacement<'static>> {
-    let mut compressor = zstd::bulk::Compressor::new(if effort.smallest { SMALLEST_LEVEL } else { LEVEL })?;
-    compressor.include_checksum(true)?;
-    if effort.for_download {
-        leave_literals_uncompressed(&mut compressor)?;
-    }
-    Replacement::compressed(compressor.compress(image)?, image)
+    Replacement::compressed(zstd_frame::compress(image, effort.frame_options())?, image)
 }
