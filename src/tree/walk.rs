@@ -30,11 +30,7 @@ pub struct Tree {
 
 impl Tree {
     /// Walks each of `paths`, and tells `note` what cannot be read. It fails only if none of them can.
-    pub fn collect(paths: &[PathBuf], note: impl FnMut(anyhow::Error)) -> Result<Self> {
-        Self::collect_excluding(paths, &[], note)
-    }
-
-    /// As [`Self::collect`], but marks the files that `exclusions` match.
+    /// The files that `exclusions` match are listed too, and marked.
     pub fn collect_excluding(
         paths: &[PathBuf],
         exclusions: &[ExcludePattern],

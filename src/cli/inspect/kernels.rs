@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
+use crate::cli::arguments::Exclusions;
 use crate::cli::phrases::{counted, printable, remarks, size};
 use crate::cli::report::{Failures, ReportStyle, Summary, UnexaminedFiles};
 use crate::formats::code_object::KernelResources;
@@ -17,12 +18,14 @@ use crate::tree::Tree;
 
 pub fn summary(
     paths: &[PathBuf],
+    exclusions: &Exclusions,
     gpus: &[Gpu],
     only_totals: bool,
     style: ReportStyle,
     failures: &mut Failures,
 ) -> Result<Summary> {
-    let (tree, cache) = (Tree::collect(paths, |error| failures.add(error))?, KpackCache::default());
+    let (tree, cache) =
+        (Tree::collect_excluding(paths, &exclusions.patterns, |error| failures.add(error))?, KpackCache::default());
     let results = tree.files.iter().zip(tree.map(&|_| (), |file, _| list_kernels(file, gpus, &cache)));
     let mut unexamined = UnexaminedFiles::default();
     let files =

@@ -10,7 +10,7 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use serde_json::json;
 
-use super::arguments::{GpuList, InputPaths, gpu_list};
+use super::arguments::{Exclusions, GpuList, InputPaths, gpu_list};
 use super::list;
 use super::phrases::{counted, line_about, printable, remarks, size};
 use super::report::{Failures, NO_CODE, ReportStyle, Summary, UnexaminedFiles};
@@ -27,7 +27,9 @@ pub enum InspectCommand {
     List {
         #[command(flatten)]
         paths: InputPaths,
-        /// Print only the totals
+        #[command(flatten)]
+        exclusions: Exclusions,
+        /// Print only the totals: what kinds of bytes there are, each GPU's share, and what would save the most
         #[arg(long)]
         totals: bool,
         /// List each AMD kernel with its size, registers, LDS and scratch, and sum them by template
@@ -46,6 +48,8 @@ pub enum InspectCommand {
         /// The directory to write to
         #[arg(short, long, value_name = "DIR")]
         output: PathBuf,
+        #[command(flatten)]
+        exclusions: Exclusions,
         /// Only the code for these targets, as `list` shows them
         #[arg(long, value_name = "NAME,...", value_parser = gpu_list)]
         gpu: Vec<GpuList>,
@@ -59,22 +63,28 @@ pub enum InspectCommand {
 impl InspectCommand {
     pub fn run(self, settings: &Settings) -> Result<ExitCode> {
         match self {
-            Self::List { paths, totals, kernels: true, gpu, style } => {
-                style.report(|failures| kernels::summary(&paths.paths, &gpu.concat(), totals, style, failures))
+            Self::List { paths, exclusions, totals, kernels: true, gpu, style } => style
+                .report(|failures| kernels::summary(&paths.paths, &exclusions, &gpu.concat(), totals, style, failures)),
+            Self::List { paths, exclusions, totals, style, .. } => {
+                style.report(|failures| list::summary(&paths.paths, &exclusions, totals, style, failures))
             }
-            Self::List { paths, totals, style, .. } => {
-                style.report(|failures| list::summary(&paths.paths, totals, style, failures))
-            }
-            Self::Extract { path, output, gpu, style } => {
-                style.report(|failures| extract(path, &output, &gpu.concat(), style, failures))
+            Self::Extract { path, exclusions, output, gpu, style } => {
+                style.report(|failures| extract(path, &exclusions, &output, &gpu.concat(), style, failures))
             }
             Self::Verify(options) => options.style.report(|failures| options.run(settings, failures)),
         }
     }
 }
 
-fn extract(path: PathBuf, output: &Path, gpus: &[Gpu], style: ReportStyle, failures: &mut Failures) -> Result<Summary> {
-    let tree = Tree::collect(std::slice::from_ref(&path), |error| failures.add(error))?;
+fn extract(
+    path: PathBuf,
+    exclusions: &Exclusions,
+    output: &Path,
+    gpus: &[Gpu],
+    style: ReportStyle,
+    failures: &mut Failures,
+) -> Result<Summary> {
+    let tree = Tree::collect_excluding(std::slice::from_ref(&path), &exclusions.patterns, |error| failures.add(error))?;
     let bar = style.bar(tree.total_bytes(), "extracting");
     // Dropping this removes the new directories that a failure has left empty.
     let new_directories = ProvisionalChanges::default();

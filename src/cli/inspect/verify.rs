@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow};
 use serde_json::{Map, Value, json};
 
-use crate::cli::arguments::{GpuList, InputPaths, ReleaseOptions, gpu_list};
+use crate::cli::arguments::{Exclusions, GpuList, InputPaths, ReleaseOptions, gpu_list};
 use crate::cli::phrases::{counted, printable, remarks, size};
 use crate::cli::report::{Failures, ReportStyle, Summary, UnexaminedFiles};
 use crate::formats::gpu::Gpu;
@@ -19,6 +19,8 @@ use crate::tree::Tree;
 pub struct VerifyOptions {
     #[command(flatten)]
     paths: InputPaths,
+    #[command(flatten)]
+    exclusions: Exclusions,
     /// Fail unless every file loads on each of these GPUs, and print a table of files against GPUs
     #[arg(long, value_name = "NAME,...", value_parser = gpu_list)]
     gpu: Vec<GpuList>,
@@ -37,7 +39,7 @@ impl VerifyOptions {
         for gpu in self.gpu.concat() {
             gpus.extend((!gpus.contains(&gpu)).then_some(gpu));
         }
-        let tree = Tree::collect(&self.paths.paths, |error| failures.add(error))?;
+        let tree = Tree::collect_excluding(&self.paths.paths, &self.exclusions.patterns, |error| failures.add(error))?;
         let bar = self.style.bar(tree.total_bytes(), "verifying");
         let Verification { files, catalogues, errors, table } =
             verify(&tree, &runtimes, &gpus, &|bytes| bar.inc(bytes));

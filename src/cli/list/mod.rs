@@ -11,6 +11,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use self::totals::{GpuShares, Suggestion};
+use super::arguments::Exclusions;
 use super::phrases::{printable, remarks, size};
 use super::report::{Failures, NO_CODE, ReportStyle, Summary, UnexaminedFiles};
 use crate::archive::{Member, is_archive};
@@ -30,12 +31,18 @@ struct Listing<'a> {
     totals: Option<Totals>,
 }
 
-pub fn summary(paths: &[PathBuf], only_totals: bool, style: ReportStyle, failures: &mut Failures) -> Result<Summary> {
+pub fn summary(
+    paths: &[PathBuf],
+    exclusions: &Exclusions,
+    only_totals: bool,
+    style: ReportStyle,
+    failures: &mut Failures,
+) -> Result<Summary> {
     let (archives, others): (Vec<_>, Vec<_>) = paths.iter().cloned().partition(|path| names_an_archive(path));
     let archives =
         archives.iter().filter_map(|path| Some((path.as_path(), failures.note(pack::list(path))?))).collect();
     // `--json` prints its array even if none of the paths exists.
-    let tree = Tree::collect(&others, |error| failures.add(error));
+    let tree = Tree::collect_excluding(&others, &exclusions.patterns, |error| failures.add(error));
     let tree = failures.note(tree).unwrap_or_default();
     let (results, totals) = if only_totals {
         let (results, totals) = totals(&tree, &Runtimes::default());

@@ -35,7 +35,7 @@ pub fn verify(tree: &Tree) -> (usize, Vec<anyhow::Error>) {
 
 /// Returns whether the file is a compressed data file.
 fn check_data(file: &TreeFile, installations: &Installations) -> Result<bool> {
-    if !installation::has_data_name(file) || !installation::is_compressed(file)? {
+    if file.is_excluded || !installation::has_data_name(file) || !installation::is_compressed(file)? {
         return Ok(false);
     }
     // A library's own decompressor does not have the hook's limits.

@@ -44,9 +44,14 @@ pub fn libraries<'t>(
     tree: &'t Tree,
     mut note: impl FnMut(anyhow::Error),
 ) -> BTreeMap<&'t Path, Vec<MainCatalogue<'t>>> {
-    let files = tree.files.iter().flat_map(|file| file.names.iter().map(move |name| (&*name.path, Some(file))));
+    let files = tree
+        .files
+        .iter()
+        .filter(|file| !file.is_excluded)
+        .flat_map(|file| file.names.iter().map(move |name| (&*name.path, Some(file))));
     let mut libraries = BTreeMap::<_, Vec<_>>::new();
-    for (path, file) in files.chain(tree.links().map(|name| (&*name.path, None))) {
+    for (path, file) in files.chain(tree.links().filter(|name| !tree.is_excluded(name)).map(|name| (&*name.path, None)))
+    {
         let Some(suffix) = stem(file_name(path)).strip_prefix("TensileLibrary") else { continue };
         let suffix = suffix.strip_prefix("_lazy").unwrap_or(suffix);
         let gpu = suffix.strip_prefix('_').filter(|name| !name.contains('_')).and_then(gpu_named);
