@@ -9,7 +9,7 @@ use std::sync::{Condvar, Mutex, PoisonError};
 use anyhow::{Context, Result, ensure};
 
 use super::codec::{self, Codec, CodecEffort};
-use super::limits::LARGEST_BLOCK;
+use super::limits::MAX_BLOCK_SIZE;
 use super::streams::{PerStream, Stream, StreamLengths, Streams};
 use super::wire::{StreamReader, StreamWriter};
 use crate::base::memory;
@@ -52,7 +52,7 @@ impl ArchiveBlock {
     pub fn decompress<'p>(payload: &'p [u8]) -> Result<Self> {
         let mut reader = StreamReader(payload);
         let content_hash = u64::from_le_bytes(reader.array()?);
-        let (mut segments, mut lengths, mut allowance) = (Vec::new(), StreamLengths::default(), LARGEST_BLOCK);
+        let (mut segments, mut lengths, mut allowance) = (Vec::new(), StreamLengths::default(), MAX_BLOCK_SIZE);
         while !reader.is_empty() {
             ensure!(segments.len() < MAX_SEGMENTS, "a block has more than {MAX_SEGMENTS} segments");
             let stream = *Stream::ALL.get(usize::from(reader.byte()?)).context("unknown stream")?;

@@ -9,12 +9,12 @@ use std::io::{Read, Write};
 use anyhow::{Context, Result, bail, ensure};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::limits::LARGEST_BLOCK;
+use super::limits::MAX_BLOCK_SIZE;
 
 /// As in PNG's, the first and last bytes catch a transfer that treated the file as text.
 pub const MAGIC: &[u8; 12] = b"\x89fatlink\r\n\x1a\n";
 /// No segment is stored larger than it is, which leaves only their headers to allow for.
-const LARGEST_FRAME: usize = LARGEST_BLOCK + (1 << 20);
+const MAX_FRAME_SIZE: usize = MAX_BLOCK_SIZE + (1 << 20);
 
 /// An archive gets the oldest version that can hold it, so that as many releases as possible open it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,7 +42,7 @@ impl<W: Write> ArchiveFrameWriter<W> {
     }
 
     pub fn write(&mut self, payload: &[u8]) -> Result<()> {
-        ensure!(payload.len() <= LARGEST_FRAME, "a block outgrew the format's limit");
+        ensure!(payload.len() <= MAX_FRAME_SIZE, "a block outgrew the format's limit");
         self.checksum = xxh3_64_with_seed(payload, self.checksum);
         for bytes in [&(payload.len() as u32).to_le_bytes(), payload, &self.checksum.to_le_bytes()] {
             self.sink.write_all(bytes)?;
@@ -86,7 +86,7 @@ impl<R: Read> ArchiveFrameReader<R> {
     pub fn next(&mut self) -> Result<Option<Vec<u8>>> {
         let length = u32::from_le_bytes(self.array()?) as usize;
         ensure!(
-            length <= LARGEST_FRAME,
+            length <= MAX_FRAME_SIZE,
             "the archive is damaged: a block claims {length} bytes, which is past the limit"
         );
         let payload = self.read_up_to(length)?;

@@ -14,7 +14,7 @@ use crate::sys::text::{from_bytes, path_from_bytes, to_bytes};
 
 const MAX_MEMBERS: usize = 2_000_000;
 /// This is Linux's own limit.
-const LONGEST_PATH: usize = 4095;
+const MAX_PATH_LENGTH: usize = 4095;
 const MAX_PATH_BYTES: usize = 256 << 20;
 
 const SET_USER: u32 = 0o4000;
@@ -174,7 +174,7 @@ fn checked_path(members: &[Member], latest_by_depth: &[usize], depth: usize, nam
     let parent = &members[latest_by_depth[depth - 1]];
     ensure!(parent.kind == MemberKind::Directory, "{:?} has files below it but is not a directory", parent.path);
     let length = parent.path.as_os_str().len() + name.len();
-    ensure!(length < LONGEST_PATH, "a path is longer than the limit of {LONGEST_PATH} bytes");
+    ensure!(length < MAX_PATH_LENGTH, "a path is longer than the limit of {MAX_PATH_LENGTH} bytes");
     let sibling = latest_by_depth.get(depth).and_then(|&sibling| members[sibling].path.file_name());
     ensure!(sibling.is_none_or(|sibling| sibling < name), "{name:?} is repeated or out of order");
     Ok(parent.path.join(name))
@@ -182,7 +182,7 @@ fn checked_path(members: &[Member], latest_by_depth: &[usize], depth: usize, nam
 
 fn check_link(member: &Member, earlier: &[Member]) -> Result<()> {
     let is_sound = match &member.kind {
-        MemberKind::Symlink { target } => (1..=LONGEST_PATH).contains(&target.as_os_str().len()),
+        MemberKind::Symlink { target } => (1..=MAX_PATH_LENGTH).contains(&target.as_os_str().len()),
         MemberKind::HardLink { original } => earlier
             .get(*original)
             .is_some_and(|original| !matches!(original.kind, MemberKind::Directory | MemberKind::HardLink { .. })),

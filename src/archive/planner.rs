@@ -10,7 +10,7 @@ use std::ops::Range;
 use memchr::memmem;
 use object::elf;
 
-use super::limits::LARGEST_PIECE;
+use super::limits::MAX_PIECE_SIZE;
 use super::streams::Stream;
 use super::transform::{self, MAX_PARTS, Part, Transform};
 use crate::base::release;
@@ -24,7 +24,7 @@ const SYCL_SECTION: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__sycl-";
 /// This bounds the work that one false header can cause.
 const MAX_SECTIONS: u16 = 4096;
 /// A smaller host section gains less than its description costs.
-const SMALLEST_HOST_PART: usize = 256;
+const MIN_HOST_PART_SIZE: usize = 256;
 const SCAN_STEP: usize = 16 << 20;
 
 pub struct PlannedPiece {
@@ -73,10 +73,10 @@ fn occurrences<'a>(content: &'a [u8], needle: &'a [u8]) -> impl Iterator<Item = 
 fn add_catalogue_pieces(content: &[u8], pieces: &mut Vec<PlannedPiece>) {
     let mut start = 0;
     while start < content.len() {
-        let window = &content[start..content.len().min(start + LARGEST_PIECE)];
+        let window = &content[start..content.len().min(start + MAX_PIECE_SIZE)];
         let size = transform::whole_tokens(window);
         release(window);
-        if size < window.len() && size < LARGEST_PIECE / 2 {
+        if size < window.len() && size < MAX_PIECE_SIZE / 2 {
             return;
         }
         pieces
@@ -89,7 +89,7 @@ fn add_catalogue_pieces(content: &[u8], pieces: &mut Vec<PlannedPiece>) {
 fn add_pieces(range: Range<usize>, parts: &[Part], origin: usize, pieces: &mut Vec<PlannedPiece>) {
     let mut start = range.start;
     while start < range.end {
-        let mut end = range.end.min(start + LARGEST_PIECE);
+        let mut end = range.end.min(start + MAX_PIECE_SIZE);
         if end < range.end {
             let straddling = parts.iter().map(extent).filter(|extent| start < extent.start && extent.contains(&end));
             end = straddling.map(|extent| extent.start).min().unwrap_or(end);
@@ -167,7 +167,7 @@ impl<'a> ElfParts<'a> {
 
     fn host_parts(&self) -> Vec<Part> {
         self.parts(|section, name, range| {
-            if range.len() < SMALLEST_HOST_PART {
+            if range.len() < MIN_HOST_PART_SIZE {
                 None
             } else if section.has_flag(elf::SHF_EXECINSTR) && self.elf.header.machine == elf::EM_X86_64 {
                 Some(Part::new(Transform::Copy(Stream::X86), range))

@@ -23,7 +23,7 @@ pub struct BuildCommand {
     /// The fat binary to write
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
-    /// Spend time for size, and drop local symbols [env: FATLINK_SMALLEST]
+    /// Use the highest compression level (slow), and drop local symbols [env: FATLINK_SMALLEST]
     #[arg(long)]
     smallest: bool,
     /// The zstd level [default: 3, or 19 with --smallest]

@@ -40,7 +40,7 @@ pub struct Pack {
     /// The archive to write, or - for standard output
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
-    /// Spend time for size, when unpacking too [env: FATLINK_SMALLEST]
+    /// Use the strongest compression, which is slow to unpack too [env: FATLINK_SMALLEST]
     #[arg(long)]
     smallest: bool,
     /// Store the content of compressed bundles, kpack archives and .dat.zlib catalogues. They unpack to the same content, but not the same bytes

@@ -9,7 +9,7 @@ use std::ops::Range;
 use crate::base::{STEP, release};
 
 /// The longest pattern: a prefix, an opcode and an immediate of eight bytes.
-const LONGEST_PATTERN: usize = 10;
+const MAX_PATTERN_LENGTH: usize = 10;
 
 /// Addresses that code might name.
 pub struct WantedAddresses {
@@ -40,7 +40,7 @@ pub fn refers_to<'a>(
     let search = OperandScan { targets, span, base, any_named: targets.iter().any(|target| target.is_named) };
     sections.any(|(address, code)| {
         (0..code.len()).step_by(STEP).any(|start| {
-            let part = &code[start..code.len().min(start + STEP + LONGEST_PATTERN)];
+            let part = &code[start..code.len().min(start + STEP + MAX_PATTERN_LENGTH)];
             let is_found = search.in_code(part, address + start);
             release(part);
             is_found

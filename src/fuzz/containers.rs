@@ -55,15 +55,15 @@ mod tests {
         let file = sample("coff/library.dll");
         let (old, coff) = (container::find(&file).unwrap(), Coff::parse(&file).unwrap());
         let start = |name: &[u8]| coff.sections.iter().find(|section| section.name == name).unwrap().content.start;
-        let complaint =
+        let mismatch_message =
             |new: Vec<u8>| container::find(&new).unwrap().ensure_made_from(&old, &[]).unwrap_err().to_string();
 
         let mut changed = file.clone();
         changed[start(b".text")] ^= 1;
-        assert_eq!(complaint(changed), "its host code or its tables differ");
+        assert_eq!(mismatch_message(changed), "its host code or its tables differ");
         let mut swapped = file.clone();
         swapped[start(b".hipFatB")..][..48].rotate_left(24);
-        assert_eq!(complaint(swapped), "the pointers to its device code differ");
+        assert_eq!(mismatch_message(swapped), "the pointers to its device code differ");
     }
 
     proptest! {

@@ -62,15 +62,15 @@ fn the_comparison_notices_a_changed_byte_of_code_or_a_swapped_pointer() {
     let old = container::find(&file).unwrap();
     let elf = ::object::read::elf::ElfFile64::<::object::LittleEndian>::parse(&file[..]).unwrap();
     let start = |name| elf.section_by_name(name).unwrap().file_range().unwrap().0 as usize;
-    let complaint =
+    let mismatch_message =
         |changed: Vec<u8>| container::find(&changed).unwrap().ensure_made_from(&old, &[]).unwrap_err().to_string();
 
     let mut changed = file.clone();
     changed[start(".text")] ^= 1;
-    assert_eq!(complaint(changed), "section .text differs");
+    assert_eq!(mismatch_message(changed), "section .text differs");
     let mut swapped = file.clone();
     swapped[start(".hipFatBinSegment")..][..48].rotate_left(24);
-    assert_eq!(complaint(swapped), "the pointers to its device code differ");
+    assert_eq!(mismatch_message(swapped), "the pointers to its device code differ");
 }
 
 proptest! {

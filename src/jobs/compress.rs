@@ -13,8 +13,8 @@ use super::rewrite::{Destination, FileReport, FileRewrite, Outcome, RewriteReque
 use super::runtimes::Runtimes;
 use super::tensile::TensileDirectories;
 use super::{examine, self_inflating};
-use crate::base::Source;
 use crate::base::threads::lock;
+use crate::base::{Source, release};
 use crate::formats::SkipReason;
 use crate::formats::bundle::Bundle;
 use crate::formats::container::{CodeSpace, DeviceCode, Effort, FoundCode, Replacement};
@@ -138,7 +138,7 @@ impl FileCompression<'_> {
         let registered = compressed.map(|(code, _)| code).filter(|_| found.code_space() != CodeSpace::WholeFile);
         let mut costs = LoadCosts { private_memory, ..LoadCosts::default() };
         for code in registered.filter(|code| code.form.storage(code).is_bundle()) {
-            match self.evidence.runtimes.of(code).may_inflate_at_start() {
+            match self.evidence.runtimes.of(code).may_decompress_at_start() {
                 true => costs.decompressed_at_start += code.raw_size,
                 false => costs.decompressed_at_load += code.raw_size,
             }
@@ -152,8 +152,11 @@ impl FileCompression<'_> {
         if self.rules.effort.smallest || self.rules.effort.strip_debug {
             return;
         }
-        let is_chosen =
-            |code: &&DeviceCode| code.form.storage(code) == Storage::PlainBundle && self.compresses(code) == Ok(true);
+        let is_chosen = |code: &&DeviceCode| {
+            let is_chosen = code.form.storage(code) == Storage::PlainBundle && self.compresses(code) == Ok(true);
+            release(code.stored);
+            is_chosen
+        };
         let bundles = Vec::from_iter(found.code.iter().filter(is_chosen).map(|code| &**code));
         if bundles.len() > 1 && self.rewrite.ensure_writable().is_ok() {
             Bundle::hash_together(&bundles);

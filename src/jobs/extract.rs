@@ -21,10 +21,10 @@ use crate::sys::text::{from_bytes, to_bytes};
 use crate::tree::{Progress, ProvisionalChanges, TreeFile};
 
 /// With these, a name is within the 255 bytes that file systems allow.
-const LONGEST_STEM: usize = 150;
-const LONGEST_PART: usize = 40;
+const MAX_STEM_LENGTH: usize = 150;
+const MAX_PART_LENGTH: usize = 40;
 /// A draft is an open file, and systems commonly allow a process 1,024 of those.
-const MOST_DRAFTS: usize = 256;
+const MAX_DRAFTS: usize = 256;
 
 #[derive(Default)]
 pub struct ExtractResult {
@@ -127,7 +127,7 @@ impl WantedEntries<'_> {
     fn write(&self, input: &Input) -> Result<Vec<PathBuf>> {
         let Self { bundle_index, code, paths } = self;
         let in_bundle = || format!("bundle {bundle_index}");
-        let results = if code.is_read_by_entry() && paths.len() <= MOST_DRAFTS / threads::count() {
+        let results = if code.is_read_by_entry() && paths.len() <= MAX_DRAFTS / threads::count() {
             let mut drafts = BTreeMap::new();
             let inflated = code.for_each_entry(Check::Damage, |index, entry| {
                 drafts.extend(paths.get(&index).map(|path| (index, EntryDraft::new(entry, path))));
@@ -148,8 +148,8 @@ impl WantedEntries<'_> {
 
 fn path_for(stem: &Path, index: usize, code: &DeviceCode, target: &str) -> PathBuf {
     let name = to_bytes(stem.file_name().unwrap_or_default());
-    let mut file_name = from_bytes(&name[..name.len().min(LONGEST_STEM)]).into_owned();
-    if name.len() > LONGEST_STEM {
+    let mut file_name = from_bytes(&name[..name.len().min(MAX_STEM_LENGTH)]).into_owned();
+    if name.len() > MAX_STEM_LENGTH {
         file_name.push(format!("-{:08x}", xxhash_rust::xxh3::xxh3_64(name) as u32));
     }
     let member = code.member.map(|member| harmless(member) + ".").unwrap_or_default();
@@ -160,7 +160,7 @@ fn path_for(stem: &Path, index: usize, code: &DeviceCode, target: &str) -> PathB
 /// Text from inside a file, with nothing left that a path or a shell would act on.
 fn harmless(text: &[u8]) -> String {
     let keep = |&byte: &u8| if byte.is_ascii_alphanumeric() || b"+-".contains(&byte) { char::from(byte) } else { '_' };
-    text.iter().take(LONGEST_PART).map(keep).collect()
+    text.iter().take(MAX_PART_LENGTH).map(keep).collect()
 }
 
 /// An entry that is written, but does not have its name yet.

@@ -56,7 +56,7 @@ fn write_wheels(
     let Some(first) = jobs.first() else { return Ok(Vec::new()) };
     let work = WheelRewrite::new(first, wheel)?;
     let by_member = map_files(&wheel.members, progress, |index, file, progress| {
-        let (file, shared) = (file.inflated()?, SharedFile::new(pruners));
+        let (file, shared) = (file.decompressed()?, SharedFile::new(pruners));
         let revise =
             |(copy, job)| work.member(job, index, &file, &|it| shared.prune(copy, it), only_first(copy, progress));
         jobs.iter().enumerate().map(revise).collect()

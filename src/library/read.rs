@@ -5,7 +5,7 @@ use std::fmt;
 
 use super::entry_id::EntryId;
 use super::error::Error;
-use crate::formats::bundle::EntryRow;
+use crate::formats::bundle::EntryHeader;
 use crate::formats::compressed::Check;
 use crate::formats::container::{self, DeviceCode};
 use crate::formats::entry_id;
@@ -57,7 +57,7 @@ pub struct Reference<'file> {
 
 /// The decompressed content of a [`Bundle`]. That of a plain one is borrowed from the file.
 pub struct Content<'bundle> {
-    rows: &'bundle [EntryRow],
+    rows: &'bundle [EntryHeader],
     bytes: Cow<'bundle, [u8]>,
 }
 
@@ -114,7 +114,7 @@ impl fmt::Debug for Bundle<'_> {
 }
 
 impl<'bundle> Entry<'bundle> {
-    fn of(row: &'bundle EntryRow) -> Self {
+    fn of(row: &'bundle EntryHeader) -> Self {
         Self { id: &row.id, size: row.size }
     }
 

@@ -194,7 +194,7 @@ impl ToolDirectory {
         self.change_each(|names, state| names.divert(state, settings))
     }
 
-    /// Gives the real tools their names back.
+    /// Returns the real tools their names back.
     pub fn undo(self) -> Result<Vec<ToolChange>> {
         self.change_each(ToolNames::restore)
     }

@@ -218,7 +218,7 @@ mod tests {
         for (linker, family) in [("ld.bfd", Gnu), ("ld.gold", Gold), ("mold", Mold)] {
             let is_unknown = |answer: &str, arg: &str| {
                 let complaints = ["unrecognized option '#'", "#: unknown option", "command line option: #\n"];
-                complaints.iter().any(|complaint| answer.contains(&complaint.replace('#', arg)))
+                complaints.iter().any(|mismatch_message| answer.contains(&mismatch_message.replace('#', arg)))
             };
             let abbreviations = ["--sonam", "-sonam", "--outp", "--version-s", "--rpath-l", "--sh", "--relocat"];
             for arg in spellings(linker).into_iter().chain(abbreviations.map(String::from)) {

@@ -18,7 +18,7 @@ use memchr::memmem;
 use super::link_line::LinkLine;
 use super::{RealTool, response_files};
 use crate::io::{AtPath, Input, Output, ScratchDir, is_standard_output};
-use crate::sys::conventions::LONGEST_COMMAND_LINE;
+use crate::sys::conventions::MAX_COMMAND_LINE_LENGTH;
 use crate::sys::files;
 use crate::sys::process::was_stopped;
 use crate::sys::text::{path_from_bytes, to_bytes};
@@ -99,7 +99,7 @@ impl<'a> RevisedLine<'a> {
     pub fn is_as_given(&self) -> bool {
         self.replacements.is_empty()
             && self.on_failure.is_none()
-            && self.given.iter().map(|arg| arg.len() + 1).sum::<usize>() <= LONGEST_COMMAND_LINE
+            && self.given.iter().map(|arg| arg.len() + 1).sum::<usize>() <= MAX_COMMAND_LINE_LENGTH
     }
 
     /// Links, with each of the `batches` in place of its inputs for this call only. The caller prints what the result

@@ -107,7 +107,7 @@ impl TreeFile {
     }
 
     pub fn open(&self) -> Result<Input> {
-        match self.inflated()?.storage {
+        match self.decompressed()?.storage {
             FileLocation::Member { decompressed: Some(content), .. } => {
                 Ok(Input::in_memory(self.path(), &self.metadata, content))
             }
@@ -117,7 +117,7 @@ impl TreeFile {
     }
 
     /// Returns the same file. A member of a wheel is decompressed and checked, and stays in memory while the result lives.
-    pub fn inflated(&self) -> Result<Self> {
+    pub fn decompressed(&self) -> Result<Self> {
         let mut file = self.clone();
         if let FileLocation::Member { zip, index, decompressed: decompressed @ None } = &mut file.storage {
             *decompressed = Some(Arc::new(zip.read(*index, self.path())?));

@@ -7,11 +7,11 @@ use super::super::streams::Stream;
 use crate::base::memory;
 
 /// This is the encoder's choice. A decoder allows for a dictionary as large as the segment.
-const LARGEST_DICTIONARY: usize = 48 << 20;
-const SMALLEST_DICTIONARY: usize = 4096;
+const MAX_DICTIONARY_SIZE: usize = 48 << 20;
+const MIN_DICTIONARY_SIZE: usize = 4096;
 
 pub fn memory_to_compress(size: usize) -> usize {
-    size.min(LARGEST_DICTIONARY) * 23 / 2
+    size.min(MAX_DICTIONARY_SIZE) * 23 / 2
 }
 
 /// How the encoder looks for matches.
@@ -25,7 +25,7 @@ pub enum LzmaSearch {
 
 fn filters(stream: Stream, dictionary: usize, search: LzmaSearch) -> Result<Filters> {
     let mut options = LzmaOptions::new_preset(9)?;
-    options.dict_size(dictionary.max(SMALLEST_DICTIONARY) as u32);
+    options.dict_size(dictionary.max(MIN_DICTIONARY_SIZE) as u32);
     // Looking for long matches pays only where there are many.
     options.nice_len(if matches!(stream, Stream::Plain | Stream::DebugInfo) { 64 } else { 128 });
     if search == LzmaSearch::Quick {
@@ -50,7 +50,7 @@ fn to_error(error: xz::Error) -> anyhow::Error {
 }
 
 pub fn compress(stream: Stream, bytes: &[u8], search: LzmaSearch) -> Result<Vec<u8>> {
-    let mut encoder = xz::Stream::new_raw_encoder(&filters(stream, bytes.len().min(LARGEST_DICTIONARY), search)?)
+    let mut encoder = xz::Stream::new_raw_encoder(&filters(stream, bytes.len().min(MAX_DICTIONARY_SIZE), search)?)
         .map_err(to_error)?;
     let mut compressed = Vec::new();
     loop {

@@ -14,9 +14,9 @@ use self::lzma::LzmaSearch;
 use super::streams::Stream;
 use crate::base::memory;
 
-const LARGEST_SEGMENT: usize = 96 << 20;
+const MAX_SEGMENT_SIZE: usize = 96 << 20;
 /// The models keep several times their input in memory.
-const LARGEST_MODELLED: usize = 40 << 20;
+const MAX_MODELLED_SIZE: usize = 40 << 20;
 /// The encoder gives the model of bytes no larger segment, because it is slow.
 const MAX_MODELLED_BYTES: usize = 12 << 20;
 const DENSITY_SAMPLE: usize = 1 << 20;
@@ -44,7 +44,7 @@ impl Codec {
     pub const ALL: [Codec; 6] = [Stored, Zstd, Lzma, DeltaLzma, ByteModel, CodeModel];
 
     pub fn largest_segment(self) -> usize {
-        if matches!(self, ByteModel | CodeModel) { LARGEST_MODELLED } else { LARGEST_SEGMENT }
+        if matches!(self, ByteModel | CodeModel) { MAX_MODELLED_SIZE } else { MAX_SEGMENT_SIZE }
     }
 
     pub fn memory_to_decompress(self, size: usize) -> usize {
@@ -90,7 +90,7 @@ impl Codec {
 /// Cuts a stream into equal segments, which keep words whole.
 pub fn segments(stream: Stream, bytes: &[u8], effort: CodecEffort) -> impl Iterator<Item = &[u8]> {
     let largest =
-        if effort == CodecEffort::Smallest && stream.family().is_some() { LARGEST_MODELLED } else { LARGEST_SEGMENT };
+        if effort == CodecEffort::Smallest && stream.family().is_some() { MAX_MODELLED_SIZE } else { MAX_SEGMENT_SIZE };
     let count = bytes.len().div_ceil(largest).max(1);
     bytes.chunks(bytes.len().div_ceil(count).max(1).next_multiple_of(4))
 }
@@ -101,7 +101,7 @@ pub fn work_to_compress(stream: Stream, size: usize) -> u64 {
 }
 
 pub fn memory_to_compress(size: usize, effort: CodecEffort) -> usize {
-    let model = if effort == CodecEffort::Smallest { model::memory(size.min(LARGEST_MODELLED)) } else { 0 };
+    let model = if effort == CodecEffort::Smallest { model::memory(size.min(MAX_MODELLED_SIZE)) } else { 0 };
     size + lzma::memory_to_compress(size).max(model)
 }
 

@@ -7,7 +7,7 @@ use super::super::streams::{Stream, Streams};
 use super::super::wire::StreamWriter;
 use super::hash_tables::{gnu_hash_table, sysv_hash_table};
 use super::part::{Part, Transform};
-use super::symbols::{SYMBOL_SIZE, SymbolRow, SymbolTableRanges};
+use super::symbols::{SYMBOL_SIZE, SymbolEntry, SymbolTableRanges};
 
 /// Tries each derivation. Where the result differs from the file, dynamic symbols become a part of ordinary symbols,
 /// and a hash table is dropped from the parts, so that it is stored as plain bytes.
@@ -41,7 +41,7 @@ pub fn keep_derivable(piece: &[u8], mut parts: Vec<Part>) -> Vec<Part> {
 /// undefined ones first and the rest sorted by GNU hash bucket.
 pub fn dynamic_symbols(piece: &[u8], all: &SymbolTableRanges, buckets: u64) -> Result<(Vec<u8>, Vec<u8>)> {
     let buckets = u32::try_from(buckets).ok().filter(|&buckets| buckets > 0).context("symbols have no buckets")?;
-    let globals: Vec<SymbolRow> =
+    let globals: Vec<SymbolEntry> =
         all.entries(piece).iter().filter(|entry| entry.st_bind() != elf::STB_LOCAL).copied().collect();
     let names = all.names(piece, &globals)?;
     ensure!(names.iter().map(|name| name.len()).sum::<usize>() <= piece.len(), "symbols share too many names");

@@ -159,7 +159,7 @@ pub fn encode(mut data: &[u8], dictionary: &mut DictionaryWriter, streams: &mut 
 }
 
 /// Small integers often count up by mere chance, so those up to this are not taken for counters.
-const LARGEST_UNCOUNTED: u64 = 8;
+const MAX_UNCOUNTED_SIZE: u64 = 8;
 
 /// Returns whether the decoder can fetch the integer without its token.
 fn move_integer(value: u64, history: &mut TokenHistory, streams: &mut Streams) -> bool {
@@ -170,7 +170,7 @@ fn move_integer(value: u64, history: &mut TokenHistory, streams: &mut Streams) -
             history.first_solution.get_or_insert(value);
         }
         IntegerContext::Elsewhere => {
-            return value > LARGEST_UNCOUNTED && std::mem::replace(history.counter(), value) == value - 1;
+            return value > MAX_UNCOUNTED_SIZE && std::mem::replace(history.counter(), value) == value - 1;
         }
     }
     true
@@ -225,7 +225,7 @@ pub fn decode(mut output: &mut [u8], dictionary: &mut DictionaryReader, readers:
                 let token;
                 (token, readers[Stream::Metadata].0) = before_marker.0.split_at(header + body);
                 output.write_all(token)?;
-                if let Some(value) = unsigned(token).filter(|&value| value > LARGEST_UNCOUNTED) {
+                if let Some(value) = unsigned(token).filter(|&value| value > MAX_UNCOUNTED_SIZE) {
                     *history.counter() = value;
                 }
             }

@@ -22,7 +22,7 @@ pub use self::part::{Part, Transform};
 use self::name_dictionary::{DictionaryReader, DictionaryWriter};
 use self::part::gaps;
 use self::symbols::{EarlierParts, SymbolTableRanges};
-use super::limits::LARGEST_PIECE;
+use super::limits::MAX_PIECE_SIZE;
 use super::streams::{Stream, StreamReaders, Streams};
 use super::wire::StreamWriter;
 use crate::base::memory;
@@ -111,7 +111,7 @@ pub struct TransformDecoder {
 impl TransformDecoder {
     pub fn decode(&mut self, readers: &mut StreamReaders) -> Result<&[u8]> {
         let layout = &mut readers[Stream::Layout];
-        let size = layout.count(LARGEST_PIECE, "bytes in a piece")?;
+        let size = layout.count(MAX_PIECE_SIZE, "bytes in a piece")?;
         let parts = (0..layout.count(MAX_PARTS, "parts in a piece")?).map(|_| Part::read(layout, size));
         let parts: Vec<Part> = parts.collect::<Result<_>>()?;
         if size > self.buffer.len() {

@@ -12,7 +12,7 @@ use foldhash::HashMap;
 use super::super::streams::{Stream, StreamReaders, Streams};
 use super::super::wire::StreamWriter;
 
-const SHORTEST_STEM: usize = 48;
+const MIN_STEM_LENGTH: usize = 48;
 /// This limit on each list bounds the memory that the names of a block take.
 const MAX_WORDS: usize = 2 << 20;
 
@@ -110,9 +110,9 @@ impl DictionaryWriter {
 
 /// Returns a name's stem, which is empty for a short name, and its word.
 fn split(name: &[u8]) -> (&[u8], &[u8]) {
-    let Some(tail) = name.get(SHORTEST_STEM..) else { return (&[], name) };
+    let Some(tail) = name.get(MIN_STEM_LENGTH..) else { return (&[], name) };
     let undotted = &tail[..memchr::memchr(b'.', tail).unwrap_or(tail.len())];
-    name.split_at(SHORTEST_STEM + undotted.strip_suffix(b"_preloaded").unwrap_or(undotted).len())
+    name.split_at(MIN_STEM_LENGTH + undotted.strip_suffix(b"_preloaded").unwrap_or(undotted).len())
 }
 
 /// Where a word or stem lies in the reader's text.

@@ -1,6 +1,6 @@
 //! A 64-bit ELF symbol table and its strings, as names and small steps.
 //!
-//! An entry is its name's token, with a bit that says whether a [`RowStyle`] follows. If none does, it has the style of the
+//! An entry is its name's token, with a bit that says whether a [`SymbolStyle`] follows. If none does, it has the style of the
 //! last entry with the same word. The strings are written from the names; only what no name covers is stored.
 
 use std::ops::Range;
@@ -16,8 +16,8 @@ use super::code::Marks;
 use super::name_dictionary::{DictionaryReader, DictionaryWriter, Vocabulary};
 use super::part::Part;
 
-pub type SymbolRow = Sym64<LE>;
-pub const SYMBOL_SIZE: usize = size_of::<SymbolRow>();
+pub type SymbolEntry = Sym64<LE>;
+pub const SYMBOL_SIZE: usize = size_of::<SymbolEntry>();
 /// Entries can share their strings. All names together may be this many times the table's size, which keeps work linear.
 const MAX_SHARING: usize = 16;
 
@@ -33,15 +33,15 @@ impl SymbolTableRanges {
         Self { entries: part.range.clone(), strings: part.strings.clone() }
     }
 
-    pub fn entries<'a>(&self, piece: &'a [u8]) -> &'a [SymbolRow] {
+    pub fn entries<'a>(&self, piece: &'a [u8]) -> &'a [SymbolEntry] {
         object::slice_from_bytes(&piece[self.entries.clone()], self.entries.len() / SYMBOL_SIZE)
             .map_or(&[], |(entries, _)| entries)
     }
 
     /// Returns the names of `entries`, which must be entries of this table.
-    pub fn names<'a>(&self, piece: &'a [u8], entries: &[SymbolRow]) -> Result<Vec<&'a [u8]>> {
+    pub fn names<'a>(&self, piece: &'a [u8], entries: &[SymbolEntry]) -> Result<Vec<&'a [u8]>> {
         let (strings, mut allowance) = (&piece[self.strings.clone()], self.allowance());
-        let name_of = |entry: &SymbolRow| {
+        let name_of = |entry: &SymbolEntry| {
             let rest = strings.get(entry.st_name.get(LE) as usize..)?;
             let name = &rest[..memchr::memchr(0, rest)?];
             allowance = allowance.checked_sub(name.len())?;
@@ -70,16 +70,16 @@ impl SymbolTableRanges {
     }
 }
 
-fn has_address(entry: &SymbolRow) -> bool {
+fn has_address(entry: &SymbolEntry) -> bool {
     !matches!(entry.st_shndx.get(LE), elf::SHN_UNDEF | elf::SHN_ABS)
 }
 
-fn end_of(entry: &SymbolRow) -> u64 {
+fn end_of(entry: &SymbolEntry) -> u64 {
     entry.st_value.get(LE).wrapping_add(entry.st_size.get(LE))
 }
 
 /// `st_info`, `st_other`, `st_shndx`, and a byte with one mode from each group below.
-type RowStyle = [u8; 5];
+type SymbolStyle = [u8; 5];
 
 const NAME_MODE: u8 = 3;
 /// The name follows the last one that was written to the strings.
@@ -105,15 +105,15 @@ const SIZE_LABEL: u8 = 2 << 4;
 #[derive(Default)]
 struct SymbolHistory {
     /// This holds the last style and `st_name` of each word.
-    words: HashMap<usize, (RowStyle, u32)>,
-    last_style: RowStyle,
+    words: HashMap<usize, (SymbolStyle, u32)>,
+    last_style: SymbolStyle,
     next_name: u64,
     label: u64,
     address: u64,
 }
 
 impl SymbolHistory {
-    fn last_entry_with(&mut self, word: usize) -> &mut (RowStyle, u32) {
+    fn last_entry_with(&mut self, word: usize) -> &mut (SymbolStyle, u32) {
         self.words.entry(word).or_insert((self.last_style, 0))
     }
 }
@@ -259,7 +259,7 @@ pub fn decode(
         if modes & VALUE_MODE == VALUE_ADDRESS {
             history.address = value.wrapping_add(size);
         }
-        let entry = SymbolRow {
+        let entry = SymbolEntry {
             st_name: U32::new(LE, offset),
             st_info,
             st_other,

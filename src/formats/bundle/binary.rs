@@ -11,7 +11,7 @@ use std::num::NonZeroU32;
 
 use anyhow::{Result, bail, ensure};
 
-use super::entry::{EntryRow, MAGIC, stored_id};
+use super::entry::{EntryHeader, MAGIC, stored_id};
 use crate::base::{Joined, Source};
 use crate::formats::entry_id::EntryId;
 
@@ -21,14 +21,14 @@ pub const PAGE: NonZeroU32 = NonZeroU32::new(4096).unwrap();
 pub const HOST_ID: &str = "host-x86_64-unknown-linux-gnu-";
 
 const MAX_ENTRIES: u64 = 1 << 20;
-const LONGEST_ID: u64 = EntryId::LONGEST as u64;
-const LARGEST_TABLE: u64 = 128 << 20;
+const MAX_ID_LENGTH: u64 = EntryId::LONGEST as u64;
+const MAX_TABLE_SIZE: u64 = 128 << 20;
 const COUNT_END: u64 = MAGIC.len() as u64 + 8;
 const ROW_SIZE: u64 = 24;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct EntryTable {
-    pub rows: Vec<EntryRow>,
+    pub rows: Vec<EntryHeader>,
     /// Where the last payload ends.
     pub bundle_size: u64,
 }
@@ -44,9 +44,9 @@ impl EntryTable {
         for index in 0..count {
             let mut integer = || read_array(&mut source).map(u64::from_le_bytes);
             let (offset, size, id_size) = (integer()?, integer()?, integer()?);
-            ensure!((1..=LONGEST_ID).contains(&id_size), "entry {index} of {count} claims an ID of {id_size} bytes");
+            ensure!((1..=MAX_ID_LENGTH).contains(&id_size), "entry {index} of {count} claims an ID of {id_size} bytes");
             table_size += ROW_SIZE + id_size;
-            ensure!(table_size <= LARGEST_TABLE, "the bundle's table is larger than {LARGEST_TABLE} bytes");
+            ensure!(table_size <= MAX_TABLE_SIZE, "the bundle's table is larger than {MAX_TABLE_SIZE} bytes");
             let mut id = vec![0; id_size as usize];
             read_exact(&mut source, &mut id)?;
             let id = stored_id(&id)?.to_owned();
@@ -54,7 +54,7 @@ impl EntryTable {
                 offset.checked_add(size).is_some_and(|end| end <= available),
                 "entry {id} claims {size} bytes at {offset:#x}, past the end of the bundle"
             );
-            rows.push(EntryRow { id, offset, size });
+            rows.push(EntryHeader { id, offset, size });
         }
         if let Some(row) = rows.iter().find(|row| row.size > 0 && row.offset < table_size) {
             bail!("entry {} starts inside the bundle's table", row.id);

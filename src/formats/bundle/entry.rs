@@ -9,7 +9,7 @@ pub const MAGIC: &str = "__CLANG_OFFLOAD_BUNDLE__";
 
 /// An entry's place in the content of its bundle.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct EntryRow {
+pub struct EntryHeader {
     pub id: String,
     pub offset: u64,
     pub size: u64,
@@ -22,7 +22,7 @@ pub struct Entry<'a> {
     pub payload: &'a [u8],
 }
 
-impl EntryRow {
+impl EntryHeader {
     /// The row of an entry whose payload is a part of `content`.
     pub(super) fn of(entry: Entry, content: &[u8]) -> Self {
         let offset = if entry.payload.is_empty() { 0 } else { entry.payload.as_ptr().addr() - content.as_ptr().addr() };

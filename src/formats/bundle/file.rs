@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::entry::{Entry, EntryRow, MAGIC};
+use super::entry::{Entry, EntryHeader, MAGIC};
 use super::llvm_order::llvm_order;
 use super::model::{Bundle, Compression, is_bundle};
 use super::{object, text};
@@ -27,7 +27,7 @@ pub struct BundleFile<'a> {
     /// A file that is not a bundle counts as one with no entries.
     pub bundles: Vec<Bundle<'a>>,
     /// Each entry with the index of its bundle, in the order in which LLVM visits them.
-    entries: Vec<(usize, EntryRow)>,
+    entries: Vec<(usize, EntryHeader)>,
     file: &'a [u8],
     is_object: bool,
 }
@@ -55,7 +55,7 @@ impl<'a> BundleFile<'a> {
             }
             _ => Vec::new(),
         };
-        bundle.entries = entries.into_iter().map(|entry| EntryRow::of(entry, content)).collect();
+        bundle.entries = entries.into_iter().map(|entry| EntryHeader::of(entry, content)).collect();
         let entries = bundle.entries.iter().map(|row| (0, row.clone())).collect();
         Ok(Self { entries, bundles: vec![bundle], file, is_object })
     }
@@ -77,7 +77,7 @@ impl<'a> BundleFile<'a> {
         Some(row.payload_in(plain)).filter(|_| !self.is_host_object(row, plain))
     }
 
-    fn is_host_object(&self, row: &EntryRow, content: &[u8]) -> bool {
+    fn is_host_object(&self, row: &EntryHeader, content: &[u8]) -> bool {
         self.is_object && object::is_placeholder(&Entry { id: &row.id, payload: row.payload_in(content) })
     }
 
@@ -98,7 +98,8 @@ impl<'a> BundleFile<'a> {
         compressed_bundles.try_for_each(|(bundle, mut picks)| {
             bundle.stream(check, |offset, chunk| {
                 let offset_in_chunk = |position: u64| position.saturating_sub(offset).min(chunk.len() as u64) as usize;
-                let part = |row: &EntryRow| &chunk[offset_in_chunk(row.offset)..offset_in_chunk(row.offset + row.size)];
+                let part =
+                    |row: &EntryHeader| &chunk[offset_in_chunk(row.offset)..offset_in_chunk(row.offset + row.size)];
                 Ok(picks.iter_mut().try_for_each(|(row, sink)| sink.write_all(part(row)))?)
             })
         })

@@ -10,7 +10,7 @@ pub mod object;
 mod properties;
 pub mod text;
 
-pub use entry::{Entry, EntryRow, MAGIC};
+pub use entry::{Entry, EntryHeader, MAGIC};
 pub use file::{BundleFile, Layout, walk};
 pub use llvm_order::llvm_order;
-pub use model::{Bundle, LARGEST_FRAME, is_bundle};
+pub use model::{Bundle, MAX_FRAME_SIZE, is_bundle};

@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use anyhow::{Context, Result, ensure};
 
 use super::binary::EntryTable;
-use super::entry::{Entry, EntryRow, MAGIC};
+use super::entry::{Entry, EntryHeader, MAGIC};
 use crate::base::{STEP, Source, memory, release};
 use crate::formats::compressed::limits::{self, FileTotal};
 use crate::formats::compressed::{self, Check, CompressedBundle, HeaderHash};
@@ -15,7 +15,7 @@ use crate::formats::cuda::FatBinary;
 use crate::formats::zstd_frame;
 
 /// A runtime decompresses a frame whole, and the largest real ones are a few hundred megabytes.
-pub const LARGEST_FRAME: u64 = 4 << 30;
+pub const MAX_FRAME_SIZE: u64 = 4 << 30;
 
 /// Whether a plain or compressed binary bundle starts here.
 pub fn is_bundle(data: &[u8]) -> bool {
@@ -39,7 +39,7 @@ pub struct Bundle<'a> {
     pub compression: Compression<'a>,
     /// The size of the content, which is `stored` after decompression.
     pub raw_size: u64,
-    pub entries: Vec<EntryRow>,
+    pub entries: Vec<EntryHeader>,
     /// The content, where all of it had to be decompressed to find the entries.
     pub(super) decompressed: Option<Vec<u8>>,
     /// Whether the content has passed [`Check::Damage`], which can take longer than decompressing it.
@@ -50,13 +50,13 @@ pub struct Bundle<'a> {
 
 impl<'a> Bundle<'a> {
     /// The entries must lie within `stored`.
-    pub fn plain(stored: &'a [u8], entries: Vec<EntryRow>) -> Self {
+    pub fn plain(stored: &'a [u8], entries: Vec<EntryHeader>) -> Self {
         let (raw_size, (decompressed, is_checked, hash)) = (stored.len() as u64, Default::default());
         Self { stored, compression: Compression::None, raw_size, entries, decompressed, is_checked, hash }
     }
 
     pub fn single(stored: &'a [u8], id: String) -> Self {
-        Self::plain(stored, vec![EntryRow { id, offset: 0, size: stored.len() as u64 }])
+        Self::plain(stored, vec![EntryHeader { id, offset: 0, size: stored.len() as u64 }])
     }
 
     /// One entry, compressed as a bare zstd frame that states its size.
@@ -68,13 +68,13 @@ impl<'a> Bundle<'a> {
 
     /// As [`Self::frame`], where the size is stated outside the frame.
     pub fn frame_of_size(stored: &'a [u8], id: String, raw_size: u64) -> Result<Self> {
-        limits::ensure_at_most("a compressed image", raw_size, LARGEST_FRAME)?;
-        let entries = vec![EntryRow { id, offset: 0, size: raw_size }];
+        limits::ensure_at_most("a compressed image", raw_size, MAX_FRAME_SIZE)?;
+        let entries = vec![EntryHeader { id, offset: 0, size: raw_size }];
         Ok(Self { compression: Compression::Frame, raw_size, ..Self::plain(stored, entries) })
     }
 
     /// Content that was decompressed from `stored`, and checked. The entries must lie within it.
-    pub fn decompressed(stored: &'a [u8], content: Vec<u8>, entries: Vec<EntryRow>) -> Self {
+    pub fn decompressed(stored: &'a [u8], content: Vec<u8>, entries: Vec<EntryHeader>) -> Self {
         let raw_size = content.len() as u64;
         Self {
             stored,
@@ -89,7 +89,8 @@ impl<'a> Bundle<'a> {
     pub fn of_fat_binary(fat_binary: &FatBinary<'a>) -> Self {
         let (raw_size, offsets) = fat_binary.decompressed_layout();
         let places = fat_binary.entries.iter().zip(offsets);
-        let entries = places.map(|(entry, offset)| EntryRow { id: entry.target.id(), offset, size: entry.code_size });
+        let entries =
+            places.map(|(entry, offset)| EntryHeader { id: entry.target.id(), offset, size: entry.code_size });
         let is_compressed = fat_binary.entries.iter().any(|entry| entry.is_compressed());
         let compression = if is_compressed { Compression::PerEntry } else { Compression::None };
         Self { compression, raw_size, ..Self::plain(fat_binary.stored, entries.collect()) }
@@ -137,7 +138,7 @@ impl<'a> Bundle<'a> {
         }
         let total: u128 = self.entries.iter().map(|entry| u128::from(entry.size)).sum();
         let (mut raw_so_far, mut stored_so_far) = (0, 0);
-        let share = |entry: &EntryRow| {
+        let share = |entry: &EntryHeader| {
             // Rounding the running total makes the shares add up exactly.
             raw_so_far += u128::from(entry.size);
             let stored_end = (raw_so_far.saturating_mul(self.stored.len() as u128) / total.max(1)) as u64;

@@ -21,7 +21,7 @@ use super::file::read;
 use super::metadata::read_metadata;
 use super::self_contained::Opcodes;
 use super::target::Target;
-use crate::formats::elf::{Elf, Section, SymbolRow};
+use crate::formats::elf::{Elf, Section, SymbolEntry};
 
 const DESCRIPTOR_SIZE: usize = 64;
 /// Where a descriptor holds the distance from itself to its kernel's code.
@@ -112,7 +112,7 @@ impl<'a> Folding<'a> {
         (inside.checked_add(size)? <= kernel.code.len()).then_some(kernel.new_start + inside)
     }
 
-    fn new_value(&self, symbol: &SymbolRow) -> Option<u64> {
+    fn new_value(&self, symbol: &SymbolEntry) -> Option<u64> {
         let (index, value) = (usize::from(symbol.st_shndx.get(LE)), symbol.st_value.get(LE));
         match self.elf.sections.get(index) {
             Some(_) if index == self.text_index => {
@@ -126,7 +126,7 @@ impl<'a> Folding<'a> {
 
     fn can_move_symbols(&self) -> bool {
         self.elf.symbol_tables().all(|index| {
-            let symbols = self.elf.rows::<SymbolRow>(&self.elf.sections[index]);
+            let symbols = self.elf.entries::<SymbolEntry>(&self.elf.sections[index]);
             symbols.is_ok_and(|symbols| symbols.iter().all(|symbol| self.new_value(symbol).is_some()))
         })
     }
@@ -154,7 +154,7 @@ impl<'a> Folding<'a> {
             file.get_mut(field..field + 8)?.copy_from_slice(&distance.to_le_bytes());
         }
         for index in self.elf.symbol_tables() {
-            for symbol in self.table::<SymbolRow>(&mut file, self.elf.sections[index].range())? {
+            for symbol in self.table::<SymbolEntry>(&mut file, self.elf.sections[index].range())? {
                 symbol.st_value.set(LE, self.new_value(symbol)?);
             }
         }
@@ -234,7 +234,7 @@ pub(super) fn has_tensile_layout(elf: &Elf) -> bool {
         false => segment.addresses().end <= text.address || segment.address >= text.addresses().end,
     } && segment.alignment <= PAGE_SIZE);
     let has_known_tags = |dynamic| {
-        let entries = elf.rows::<Dyn64<LE>>(dynamic);
+        let entries = elf.entries::<Dyn64<LE>>(dynamic);
         entries.is_ok_and(|entries| entries.iter().all(|entry| DYNAMIC_TAGS.contains(&entry.d_tag.get(LE))))
     };
     let has_entry_point = elf.word(std::mem::offset_of!(FileHeader64<LE>, e_entry)) != Some(0);
@@ -252,7 +252,7 @@ pub(super) fn has_tensile_layout(elf: &Elf) -> bool {
 /// Whether each 64 bytes of the section have an exported symbol whose name ends in `.kd`.
 fn holds_only_descriptors(elf: &Elf, section: &Section) -> Option<bool> {
     let table = elf.object_table().ok()?.symbols(LE, elf.file, elf::SHT_DYNSYM).ok()?;
-    let is_descriptor = |symbol: &&SymbolRow| {
+    let is_descriptor = |symbol: &&SymbolEntry| {
         symbol.st_size.get(LE) == DESCRIPTOR_SIZE as u64
             && table.symbol_name(LE, symbol).is_ok_and(|name| name.ends_with(b".kd"))
     };

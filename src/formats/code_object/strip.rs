@@ -11,7 +11,7 @@ use object::{LittleEndian as LE, bytes_of, bytes_of_slice, elf};
 
 use super::file::{NameReader, read};
 use crate::base::Source;
-use crate::formats::elf::{Elf, EmptySections, Revision, Section, SymbolRow};
+use crate::formats::elf::{Elf, EmptySections, Revision, Section, SymbolEntry};
 
 /// The same code object without local symbols: every segment and every other section is as it was.
 ///
@@ -43,10 +43,10 @@ pub fn with_smallest_symbol_table(file: &[u8]) -> Result<Option<Vec<u8>>> {
         return Ok(None);
     }
 
-    let globals = elf.rows(symtab).ok().and_then(|rows| rows.get(symtab.info..)).context("damaged symbol table")?;
+    let globals = elf.entries(symtab).ok().and_then(|rows| rows.get(symtab.info..)).context("damaged symbol table")?;
     let old_names = || NameReader::new(elf.bytes(strtab), file.len());
     let (symbols, names, link) = match equal_dynamic_symbols(&elf, globals, old_names()) {
-        Some(dynsym) => (elf.rows(dynsym)?.to_vec(), vec![0], dynsym.link),
+        Some(dynsym) => (elf.entries(dynsym)?.to_vec(), vec![0], dynsym.link),
         None => repack(globals, old_names()).map(|(symbols, names)| (symbols, names, symtab.link))?,
     };
     let max_content = file.len() + names.len();
@@ -64,25 +64,26 @@ pub fn with_smallest_symbol_table(file: &[u8]) -> Result<Option<Vec<u8>>> {
 /// `.dynsym`, if it holds exactly these symbols.
 fn equal_dynamic_symbols<'e, 'a>(
     elf: &'e Elf<'a>,
-    globals: &[SymbolRow],
+    globals: &[SymbolEntry],
     names: NameReader,
 ) -> Option<&'e Section<'a>> {
     let dynsym = elf.section_of_kind(elf::SHT_DYNSYM).filter(|dynsym| dynsym.info == 1)?;
     let dynstr = elf.sections.get(dynsym.link).filter(|dynstr| dynstr.kind == elf::SHT_STRTAB)?;
-    let exported = elf.rows::<SymbolRow>(dynsym).ok()?.get(1..).filter(|exported| exported.len() == globals.len())?;
+    let exported =
+        elf.entries::<SymbolEntry>(dynsym).ok()?.get(1..).filter(|exported| exported.len() == globals.len())?;
     let exported = by_name(exported, NameReader::new(elf.bytes(dynstr), elf.file.len()))?;
     (exported.len() == globals.len() && exported == by_name(globals, names)?).then_some(dynsym)
 }
 
 /// Maps each name to the symbol's other fields.
-fn by_name<'a>(symbols: &'a [SymbolRow], mut names: NameReader<'a>) -> Option<HashMap<&'a [u8], &'a [u8]>> {
-    let entry = |symbol: &'a SymbolRow| Some((names.read(symbol.st_name.get(LE)).ok()?, &bytes_of(symbol)[4..]));
+fn by_name<'a>(symbols: &'a [SymbolEntry], mut names: NameReader<'a>) -> Option<HashMap<&'a [u8], &'a [u8]>> {
+    let entry = |symbol: &'a SymbolEntry| Some((names.read(symbol.st_name.get(LE)).ok()?, &bytes_of(symbol)[4..]));
     symbols.iter().map(entry).collect()
 }
 
 /// A symbol table and a string table that hold `globals` alone.
-fn repack(globals: &[SymbolRow], mut old_names: NameReader) -> Result<(Vec<SymbolRow>, Vec<u8>)> {
-    let mut symbols = [&[SymbolRow::default()], globals].concat();
+fn repack(globals: &[SymbolEntry], mut old_names: NameReader) -> Result<(Vec<SymbolEntry>, Vec<u8>)> {
+    let mut symbols = [&[SymbolEntry::default()], globals].concat();
     let mut names = vec![0];
     for symbol in &mut symbols[1..] {
         let name = old_names.read(symbol.st_name.get(LE))?;

@@ -20,7 +20,7 @@ const MACHINES: [u16; 6] = [
     pe::IMAGE_FILE_MACHINE_I386,
 ];
 /// No reader here needs more of a section's name, and a table could repeat one huge name many times.
-const LONGEST_NAME: usize = 8192;
+const MAX_NAME_LENGTH: usize = 8192;
 /// Together, the sections may be this many times as large as the file.
 const MAX_OVERLAP: u64 = 4;
 
@@ -140,7 +140,7 @@ impl<'a> Coff<'a> {
     }
 
     fn section(&self, header_offset: usize, header: &'a ImageSectionHeader) -> Result<CoffSection<'a>> {
-        let name = match self.section_name(header, LONGEST_NAME) {
+        let name = match self.section_name(header, MAX_NAME_LENGTH) {
             Err(_) if self.is_linked() => header.raw_name(),
             name => name?,
         };

@@ -8,7 +8,7 @@ use super::image::PeImage;
 use crate::formats::elf::Dependencies;
 
 /// Windows allows no longer name for a file.
-const LONGEST_NAME: usize = 255;
+const MAX_NAME_LENGTH: usize = 255;
 
 /// The DLLs that an image imports, at once or on first use.
 pub fn dependencies(coff: &Coff) -> Result<Dependencies> {
@@ -27,7 +27,7 @@ pub fn dependencies(coff: &Coff) -> Result<Dependencies> {
     let text = |address: u32| {
         let (section, offset) = coff.locate(address as usize)?;
         let name = coff.sections[section].bytes.get(offset..)?.iter().take_while(|&&byte| byte != 0);
-        Some(name.take(LONGEST_NAME).map(|&byte| char::from(byte)).collect())
+        Some(name.take(MAX_NAME_LENGTH).map(|&byte| char::from(byte)).collect())
     };
     let libraries = names().ok().and_then(|names| names.into_iter().map(text).collect());
     Ok(Dependencies { libraries: libraries.context("its table of imports is malformed")?, ..Dependencies::default() })

@@ -40,7 +40,7 @@ impl Form for BareCodeObject {
             Ok(target) if target.id().is_some() && target.code_object_version() >= 4 => {
                 Ok(bundle_file::storage_once_compressed(code))
             }
-            _ => Err("its ELF header does not give a target ID that fatlink knows"),
+            _ => Err("its ELF header does not state a target ID that fatlink knows"),
         }
     }
 

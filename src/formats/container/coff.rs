@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use object::pe;
 
 use super::code::{DeviceCode, Replacement, mark_read_only};
-use super::found::{CodeSpace, Container, FoundCode, Surroundings};
+use super::found::{CodeSpace, Container, FoundCode, HostDigests};
 use super::image_table::ImageTables;
 use super::loose::PackedCode;
 use super::sections::{self, HEADER_BYTES_SEARCHED, HIP_SECTION, OFFLOAD_SECTIONS};
@@ -62,7 +62,7 @@ impl Container for CoffFile<'_> {
     }
 
     /// Adds the whole file, except the sections of device code and the fields that must change with them.
-    fn add_surroundings(&self, all: &mut Surroundings) -> Result<()> {
+    fn add_host_digests(&self, all: &mut HostDigests) -> Result<()> {
         let Self { coff, regions } = self;
         let resized = Vec::from_iter(regions.iter().map(|region| region.section));
         let mut skipped = if regions.is_empty() { Vec::new() } else { coff::layout_fields(coff, &resized)? };

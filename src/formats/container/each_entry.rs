@@ -4,17 +4,17 @@ use anyhow::{Context, Result};
 
 use super::code::DeviceCode;
 use crate::base::{memory, release};
-use crate::formats::bundle::{Entry, EntryRow};
+use crate::formats::bundle::{Entry, EntryHeader};
 use crate::formats::compressed::Check;
 use crate::formats::cuda::FatBinary;
 
 /// Decompressing in chunks takes a window of up to 128 MiB and one entry, so it saves nothing on a smaller bundle.
-const LARGEST_HELD: u64 = 256 << 20;
+const MAX_HELD_SIZE: u64 = 256 << 20;
 
 impl DeviceCode<'_> {
     /// Whether [`Self::for_each_entry`] takes much less memory than its whole content does.
     pub fn is_read_by_entry(&self) -> bool {
-        self.compressed().is_some() && self.raw_size > LARGEST_HELD && self.entries.len() > 1
+        self.compressed().is_some() && self.raw_size > MAX_HELD_SIZE && self.entries.len() > 1
     }
 
     /// Shows `visit` each entry with its index, in no set order. Only success means that they were sound.
@@ -40,13 +40,13 @@ impl DeviceCode<'_> {
 /// Makes whole entries out of consecutive chunks of a bundle's content. The entries may overlap.
 struct EntryGatherer<'a> {
     /// The entries that are not whole yet, with their indices. The one that starts first is last.
-    waiting: Vec<(usize, &'a EntryRow)>,
+    waiting: Vec<(usize, &'a EntryHeader)>,
     /// The content from the start of that entry up to the latest chunk's end.
     buffer: Vec<u8>,
 }
 
 impl<'a> EntryGatherer<'a> {
-    fn new(rows: &'a [EntryRow]) -> Self {
+    fn new(rows: &'a [EntryHeader]) -> Self {
         let mut waiting = Vec::from_iter(rows.iter().enumerate());
         waiting.sort_by_key(|&(index, row)| std::cmp::Reverse((row.offset, index)));
         Self { waiting, buffer: Vec::new() }
@@ -81,7 +81,7 @@ mod tests {
             chunk_size in 1..250usize,
         ) {
             let content = Vec::from_iter(0..200);
-            let rows = Vec::from_iter(places.iter().map(|&(offset, size)| EntryRow { id: String::new(), offset, size }));
+            let rows = Vec::from_iter(places.iter().map(|&(offset, size)| EntryHeader { id: String::new(), offset, size }));
             let (mut gatherer, mut seen) = (EntryGatherer::new(&rows), Vec::new());
             for (offset, chunk) in (0..).step_by(chunk_size).zip(content.chunks(chunk_size)) {
                 let visit = |index, entry: Entry| {

@@ -30,7 +30,7 @@ const GAVE_UP: &str = "so much of its data resembles device code that the search
 const READS_PER_BYTE: usize = 4;
 const FREE_READS: usize = 16 << 20;
 /// The table of a real bundle has only a few dozen rows.
-const LARGEST_TABLE: u64 = 1 << 20;
+const MAX_TABLE_SIZE: u64 = 1 << 20;
 /// To read anything of a compressed bundle is to decompress one of zstd's blocks.
 const DECOMPRESSED_BLOCK: usize = 128 << 10;
 /// The vector search takes a third longer for four bytes of each magic than for three.
@@ -134,9 +134,9 @@ fn magics(bytes: &[u8], start: usize) -> impl Iterator<Item = (usize, MagicParse
 }
 
 fn read_table(source: impl Read, available: u64, bytes_read: &mut usize) -> Result<EntryTable> {
-    let mut source = source.take(LARGEST_TABLE);
+    let mut source = source.take(MAX_TABLE_SIZE);
     let table = EntryTable::read(&mut source, available);
-    *bytes_read += (LARGEST_TABLE - source.limit()) as usize;
+    *bytes_read += (MAX_TABLE_SIZE - source.limit()) as usize;
     // The magic alone, as a string with zeros after it, would pass for a bundle.
     ensure!(table.as_ref().map_or(true, |table| table.rows.iter().any(|row| row.size > 0)), "the bundle is empty");
     table

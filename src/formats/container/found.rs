@@ -23,7 +23,7 @@ pub trait Container: Send + Sync {
     fn replace<'s>(&'s self, code: &'s [DeviceCode], new: &mut [Option<Replacement<'s>>]) -> Result<Joined<'s>>;
 
     /// Adds everything but the device code that a rewrite must leave as it is.
-    fn add_surroundings(&self, _digests: &mut Surroundings) -> Result<()> {
+    fn add_host_digests(&self, _digests: &mut HostDigests) -> Result<()> {
         Ok(())
     }
 
@@ -127,8 +127,8 @@ impl<'a> FoundCode<'a> {
         let removal = Some(Replacement::removal()?.expected);
         let removed = expectations.iter().filter(|&&expected| expected == removal).count();
         ensure!(self.code.len() + removed == old.code.len(), "the number of bundles differs");
-        let (Surroundings(old_parts), Surroundings(new_parts)) =
-            (Surroundings::of(old.container.as_deref())?, Surroundings::of(self.container.as_deref())?);
+        let (HostDigests(old_parts), HostDigests(new_parts)) =
+            (HostDigests::of(old.container.as_deref())?, HostDigests::of(self.container.as_deref())?);
         ensure!(old_parts.len() == new_parts.len(), "the number of its parts differs");
         for (old, new) in old_parts.iter().zip(&new_parts) {
             ensure!(old == new, "{}", old.0);
@@ -154,12 +154,12 @@ impl<'a> FoundCode<'a> {
 
 /// A digest for each part of a file, beside what an error says if that part differs.
 #[derive(Default, Hash)]
-pub struct Surroundings(Vec<(String, u64)>);
+pub struct HostDigests(Vec<(String, u64)>);
 
-impl Surroundings {
+impl HostDigests {
     pub(super) fn of(container: Option<&(dyn Container + '_)>) -> Result<Self> {
         let mut digests = Self::default();
-        container.map_or(Ok(()), |container| container.add_surroundings(&mut digests))?;
+        container.map_or(Ok(()), |container| container.add_host_digests(&mut digests))?;
         Ok(digests)
     }
 

@@ -18,7 +18,7 @@ use super::code::{DeviceCode, Replacement};
 use super::loose::RevisedRange;
 use super::offload_binary;
 use crate::base::Source;
-use crate::formats::bundle::EntryRow;
+use crate::formats::bundle::EntryHeader;
 use crate::formats::edits::Edits;
 use crate::formats::word_at;
 
@@ -154,6 +154,6 @@ impl ImageRecord {
     }
 }
 
-fn range_of(row: &EntryRow) -> Range<usize> {
+fn range_of(row: &EntryHeader) -> Range<usize> {
     row.offset as usize..(row.offset + row.size) as usize
 }

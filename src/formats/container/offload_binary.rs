@@ -17,7 +17,7 @@ use super::code::{DeviceCode, Effort, Form, Replacement};
 use super::found::FoundCode;
 use super::loose::LooseFile;
 use crate::base::{Joined, Source};
-use crate::formats::bundle::{Bundle, EntryRow};
+use crate::formats::bundle::{Bundle, EntryHeader};
 use crate::formats::runtime::Storage;
 use crate::formats::{is_zero, next_nonzero, span, word_at};
 
@@ -149,7 +149,7 @@ impl<'a> ParsedBinary<'a> {
     }
 
     /// Spells the ID as the bundler would.
-    fn header(&self, entry: &ImageEntry) -> Result<EntryRow> {
+    fn header(&self, entry: &ImageEntry) -> Result<EntryHeader> {
         let kind = match (entry.first_word >> 16) as u16 {
             1 => "openmp",
             2 => "cuda",
@@ -171,7 +171,7 @@ impl<'a> ParsedBinary<'a> {
 
         let (offset, size) = (if entry.image_size == 0 { 0 } else { entry.image_offset }, entry.image_size);
         ensure!(span(self.bytes, offset, size).is_some(), "entry {id} runs past the end of its offload binary");
-        Ok(EntryRow { id, offset, size })
+        Ok(EntryHeader { id, offset, size })
     }
 
     fn terminated_string(&self, offset: u64) -> Option<&'a [u8]> {

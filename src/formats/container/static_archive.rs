@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use object::read::archive::{ArchiveFile, ArchiveKind};
 
 use super::code::{DeviceCode, Replacement, mark_read_only};
-use super::found::{CodeSpace, Container, DataSection, FoundCode, Opener, Surroundings};
+use super::found::{CodeSpace, Container, DataSection, FoundCode, HostDigests, Opener};
 use crate::base::{Joined, Source};
 use crate::formats::SkipReason;
 use crate::formats::ar;
@@ -86,12 +86,12 @@ impl Container for StaticArchive<'_> {
         rewrite(self.file, replaced)
     }
 
-    fn add_surroundings(&self, surroundings: &mut Surroundings) -> Result<()> {
+    fn add_host_digests(&self, surroundings: &mut HostDigests) -> Result<()> {
         surroundings.add("the symbol index differs", indexed_members(self.file)?, &[])?;
         self.members.iter().try_for_each(|OpenedMember { name, range, container, .. }| {
             let bytes = if container.is_none() { &self.file[range.clone()] } else { &[] };
-            let complaint = format!("member {} differs", name.escape_ascii());
-            surroundings.add(complaint, Surroundings::of(container.as_deref())?, &[bytes])
+            let mismatch_message = format!("member {} differs", name.escape_ascii());
+            surroundings.add(mismatch_message, HostDigests::of(container.as_deref())?, &[bytes])
         })
     }
 }

@@ -12,7 +12,7 @@ use super::found::{FoundCode, Opener};
 use super::loose::LooseFile;
 use super::{bare_code_object, bare_image, bundle_file};
 use crate::base::{STEP, memory};
-use crate::formats::bundle::{Bundle, LARGEST_FRAME};
+use crate::formats::bundle::{Bundle, MAX_FRAME_SIZE};
 use crate::formats::catalogue;
 use crate::formats::compressed::{Check, limits};
 
@@ -36,12 +36,12 @@ pub fn open(file: &[u8], open_content: Opener) -> Result<FoundCode<'_>> {
     if ![bundle_file::recognises, bare_code_object::recognises, bare_image::recognises].iter().any(|is| is(&content)) {
         return Ok(FoundCode::unexamined(carriers::ZSTD));
     }
-    limits::ensure_zstd_within(file, LARGEST_FRAME)?;
+    limits::ensure_zstd_within(file, MAX_FRAME_SIZE)?;
     decompress_rest(reader, &mut content)?;
 
     let inner = open_content(&content).context("after decompressing it")?.code;
     let total = inner.iter().map(|code| code.raw_size).fold(0, u64::saturating_add);
-    limits::ensure_at_most("its device code", total, LARGEST_FRAME)?;
+    limits::ensure_at_most("its device code", total, MAX_FRAME_SIZE)?;
     let mut code = Vec::new();
     for (index, decompressed) in inner.iter().enumerate() {
         // Each bundle counts as stored in the same share of the file that it has of the content.

@@ -61,7 +61,7 @@ pub fn imported_slots<'a>(elf: &Elf<'a>) -> Result<Vec<ImportedSlot<'a>>> {
     let symbols = elf.object_table()?.symbols(LE, elf.file, elf::SHT_DYNSYM)?;
     let mut slots = Vec::new();
     for table in elf.sections.iter().filter(|table| table.kind == elf::SHT_RELA && table.has_flag(elf::SHF_ALLOC)) {
-        for relocation in elf.rows::<Rela64<LE>>(table)? {
+        for relocation in elf.entries::<Rela64<LE>>(table)? {
             let kind = relocation.r_type(LE, false);
             if [elf::R_X86_64_JUMP_SLOT, elf::R_X86_64_GLOB_DAT].contains(&kind) {
                 let symbol = symbols.symbol(SymbolIndex(relocation.r_sym(LE, false) as usize))?;

@@ -8,7 +8,7 @@ use object::elf::{self, Dyn64, FileHeader32, FileHeader64};
 use object::read::elf::{FileHeader, SectionTable};
 use object::{Endianness, LittleEndian as LE, Pod, SectionIndex};
 
-use super::tables::{ElfHeader, Section, Segment, SymbolRow};
+use super::tables::{ElfHeader, Section, Segment, SymbolEntry};
 use crate::formats::word_at;
 
 /// A file whose sections all lie within it. Other data may follow.
@@ -30,7 +30,7 @@ pub struct Elf<'a> {
 pub struct DefinedSymbol<'a> {
     /// Where its entry is in the file.
     entry_offset: usize,
-    entry: &'a SymbolRow,
+    entry: &'a SymbolEntry,
     pub section: usize,
 }
 
@@ -53,11 +53,11 @@ impl DefinedSymbol<'_> {
 
     /// Where its value is in the file.
     pub fn value_field(&self) -> usize {
-        self.entry_offset + offset_of!(SymbolRow, st_value)
+        self.entry_offset + offset_of!(SymbolEntry, st_value)
     }
 
     pub fn size_field(&self) -> usize {
-        self.entry_offset + offset_of!(SymbolRow, st_size)
+        self.entry_offset + offset_of!(SymbolEntry, st_size)
     }
 }
 
@@ -131,7 +131,7 @@ impl<'a> Elf<'a> {
     }
 
     /// The entries of a table section.
-    pub fn rows<T: Pod>(&self, section: &Section) -> Result<&'a [T]> {
+    pub fn entries<T: Pod>(&self, section: &Section) -> Result<&'a [T]> {
         let entries = object::slice_from_all_bytes(self.bytes(section)).ok();
         entries.with_context(|| format!("section {} ends in the middle of an entry", section.display_name()))
     }
@@ -141,7 +141,7 @@ impl<'a> Elf<'a> {
         &self,
         section: &Section,
     ) -> Result<impl Iterator<Item = (usize, &'a T)> + use<'a, T>> {
-        Ok((section.offset..).step_by(size_of::<T>()).zip(self.rows(section)?))
+        Ok((section.offset..).step_by(size_of::<T>()).zip(self.entries(section)?))
     }
 
     /// One item for each entry of a symbol table: `None` for a symbol that no section holds.

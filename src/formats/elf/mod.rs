@@ -42,4 +42,4 @@ pub use resize::{NewSection, resize, start_shift};
 pub use revision::{EmptySections, Revision};
 pub use split_debug::OLD_LAYOUT_SECTION;
 pub use start_up::FirstCode;
-pub use tables::{ElfHeader, Section, SymbolRow};
+pub use tables::{ElfHeader, Section, SymbolEntry};

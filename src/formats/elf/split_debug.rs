@@ -9,7 +9,7 @@ use object::elf;
 
 use super::file::Elf;
 use super::revision::Revision;
-use super::tables::{Segment, SymbolRow};
+use super::tables::{Segment, SymbolEntry};
 use crate::base::Joined;
 
 /// This section holds the old file's header, its program headers, and its section headers but the first.
@@ -40,6 +40,7 @@ fn may_have_debug_file(elf: &Elf) -> Result<bool> {
     }
     // A debug file can also be found by the build ID. A stripped file is told by its lack of symbols for source files,
     // which every way of stripping removes.
-    let symbols: &[SymbolRow] = elf.section_of_kind(elf::SHT_SYMTAB).map_or(Ok(&[][..]), |table| elf.rows(table))?;
+    let symbols: &[SymbolEntry] =
+        elf.section_of_kind(elf::SHT_SYMTAB).map_or(Ok(&[][..]), |table| elf.entries(table))?;
     Ok(has(".note.gnu.build-id") && !symbols.iter().any(|symbol| symbol.st_type() == elf::STT_FILE))
 }

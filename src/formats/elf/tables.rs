@@ -6,7 +6,7 @@ use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 use object::{Endian, Endianness, elf};
 
 /// An entry of a symbol table in a 64-bit little-endian file.
-pub type SymbolRow = elf::Sym64<object::LittleEndian>;
+pub type SymbolEntry = elf::Sym64<object::LittleEndian>;
 
 /// The smallest page of any CPU that we support.
 pub(super) const PAGE_SIZE: usize = 4096;

@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use super::link::Link;
-use super::{LE, SymbolRow};
+use super::{LE, SymbolEntry};
 
 /// The second bit that a name sets in the Bloom filter comes from its hash, shifted this far.
 const BLOOM_SHIFT: u32 = 26;
@@ -46,7 +46,7 @@ impl DynamicSymbols {
     }
 
     /// The rows of `.dynsym` after the null one, from those of the globals in link order.
-    pub fn sorted(&self, rows: &[SymbolRow]) -> Vec<SymbolRow> {
+    pub fn sorted(&self, rows: &[SymbolEntry]) -> Vec<SymbolEntry> {
         self.entries.iter().map(|entry| rows[entry.global]).collect()
     }
 

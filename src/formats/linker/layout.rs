@@ -5,13 +5,13 @@ use object::elf::{self, FileHeader64, ProgramHeader64, SectionHeader64};
 use object::{LittleEndian, Pod, U16, U32, U64};
 
 use super::image::{Extent, LinkedImage};
-use super::{BuildId, LE, SymbolRow};
+use super::{BuildId, LE, SymbolEntry};
 use crate::formats::code_object::{ELFOSABI_AMDGPU_HSA, Target};
 
 pub(super) const PAGE_SIZE: u64 = 4096;
 pub(super) const HEADER_SIZE: u64 = size_of::<FileHeader64<LittleEndian>>() as u64;
 pub(super) const PROGRAM_HEADER_SIZE: u64 = size_of::<ProgramHeader64<LittleEndian>>() as u64;
-pub(super) const SYMBOL_SIZE: u64 = size_of::<SymbolRow>() as u64;
+pub(super) const SYMBOL_SIZE: u64 = size_of::<SymbolEntry>() as u64;
 
 /// An output section's header, without its offset and address.
 #[derive(Clone, Copy, Default)]
@@ -124,7 +124,7 @@ impl OutputLayout {
 
     /// Adds `.symtab`: a null entry, then each run of `locals`, then `globals`. `names` is their string table.
     pub fn add_symbols(&mut self, mut locals: Vec<Bytes>, globals: Bytes, names: &'static str) {
-        locals.insert(0, encoded(&[SymbolRow::default()]));
+        locals.insert(0, encoded(&[SymbolEntry::default()]));
         let section = OutputSection {
             entry_size: SYMBOL_SIZE,
             link: names,

@@ -11,7 +11,7 @@ use super::layout::{OutputLayout, OutputSection, Placement, encoded};
 use super::names::{PooledNames, StringTable};
 use super::object::{KernelObject, SectionKind};
 use super::symbols::Globals;
-use super::{BuildId, LE, SymbolRow};
+use super::{BuildId, LE, SymbolEntry};
 use crate::formats::code_object::Target;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -117,7 +117,7 @@ impl<'names> Link<'names> {
     }
 
     /// Sets, in some of an object's symbols, the output section and value.
-    fn move_symbols(&self, object: usize, rows: &mut [SymbolRow]) {
+    fn move_symbols(&self, object: usize, rows: &mut [SymbolEntry]) {
         let moves = SectionKind::ALL.map(|kind| (self.place(kind).index, self.address(object, kind)));
         for row in rows {
             if let Some((section, shift)) = SectionKind::of(row).map(|kind| moves[kind as usize]) {
@@ -128,7 +128,7 @@ impl<'names> Link<'names> {
     }
 
     /// One of an object's symbols, with its output section and value.
-    pub fn moved(&self, object: usize, mut row: SymbolRow) -> SymbolRow {
+    pub fn moved(&self, object: usize, mut row: SymbolEntry) -> SymbolEntry {
         self.move_symbols(object, std::slice::from_mut(&mut row));
         row
     }

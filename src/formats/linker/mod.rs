@@ -34,6 +34,6 @@ pub use self::link::{LinkOptions, OutputKind};
 pub use self::names::{NamePool, ParseWorkspace, PooledNames};
 pub use self::object::KernelObject;
 pub use self::run::link;
-use super::elf::SymbolRow;
+use super::elf::SymbolEntry;
 
 const LE: LittleEndian = LittleEndian;

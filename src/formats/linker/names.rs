@@ -11,7 +11,7 @@ use bytes::Bytes;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
-use super::{LE, SymbolRow};
+use super::{LE, SymbolEntry};
 use crate::base::arena::Arena;
 use crate::formats::code_object::supported_if;
 
@@ -117,7 +117,7 @@ impl<'names> StringTable<'names> {
     }
 
     /// Turns each symbol's `st_name` from a number in the pool into an offset in this table.
-    pub fn name_rows(&mut self, rows: &mut [SymbolRow]) {
+    pub fn name_rows(&mut self, rows: &mut [SymbolEntry]) {
         for row in rows {
             row.st_name.set(LE, self.offset_of(row.st_name.get(LE)));
         }

@@ -3,7 +3,7 @@
 use bytes::BytesMut;
 use object::elf;
 
-use super::{LE, SymbolRow};
+use super::{LE, SymbolEntry};
 use crate::formats::code_object::Target;
 
 pub(super) const R_AMDGPU_REL64: u32 = 5;
@@ -48,7 +48,7 @@ impl SectionKind {
     }
 
     /// The section that holds a symbol of a [`KernelObject`]. An absolute or undefined one has none.
-    pub fn of(symbol: &SymbolRow) -> Option<Self> {
+    pub fn of(symbol: &SymbolEntry) -> Option<Self> {
         Self::ALL.get(usize::from(symbol.st_shndx.get(LE)).checked_sub(1)?).copied()
     }
 }
@@ -89,15 +89,15 @@ pub struct KernelObject {
     pub(super) target: Target,
     pub(super) sections: Vec<InputSection>,
     pub(super) relocations: Vec<Relocation>,
-    /// These bytes are entries of [`SymbolRow`].
+    /// These bytes are entries of [`SymbolEntry`].
     pub(super) locals: BytesMut,
-    pub(super) globals: Vec<SymbolRow>,
+    pub(super) globals: Vec<SymbolEntry>,
     /// The hash of `.text`, if the link may fold it into an identical one.
     pub(super) code_digest: Option<blake3::Hash>,
 }
 
 impl KernelObject {
-    pub(super) fn locals(&self) -> &[SymbolRow] {
+    pub(super) fn locals(&self) -> &[SymbolEntry] {
         object::slice_from_all_bytes(&self.locals).expect("only whole entries are added")
     }
 

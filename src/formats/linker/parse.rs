@@ -7,7 +7,7 @@ use object::{LittleEndian, bytes_of};
 
 use super::names::{NameId, ParseWorkspace};
 use super::object::{InputSection, KernelObject, R_AMDGPU_REL64, Referent, Relocation, SectionKind};
-use super::{LE, LinkOptions, SymbolRow};
+use super::{LE, LinkOptions, SymbolEntry};
 use crate::base::arena::Arena;
 use crate::formats::code_object::{self, NameReader, Target, Unsupported, supported_if};
 use crate::formats::elf::{Elf, Section};
@@ -51,7 +51,7 @@ impl KernelObject {
     /// an address of its own.
     fn foldable_code<'file>(&self, file: &'file [u8]) -> Option<&'file [u8]> {
         let text = self.sections.iter().find(|section| section.kind == SectionKind::Text)?;
-        let is_data = |symbol: &SymbolRow| {
+        let is_data = |symbol: &SymbolEntry| {
             SectionKind::of(symbol) == Some(SectionKind::Text) && symbol.st_type() == elf::STT_OBJECT
         };
         let has_relocations = text.contents.is_some();
@@ -60,7 +60,7 @@ impl KernelObject {
     }
 }
 
-/// Names the file's kind, if it is no ELF file but lld takes it as an input.
+/// Names the file's kind, if it is not an ELF file but lld takes it as an input.
 fn other_input_kind(file: &[u8]) -> Option<&'static str> {
     let is_script = || {
         let has = |text: &str| memchr::memmem::find(file, text.as_bytes()).is_some();
@@ -96,7 +96,7 @@ impl<'file> ObjectReader<'file> {
             let Some(kind) = self.classify(section)? else { continue };
 
             let align = section.alignment.max(1) as u64;
-            ensure!(align.is_power_of_two(), "section {shown} is aligned to {align}, which is no power of two");
+            ensure!(align.is_power_of_two(), "section {shown} is aligned to {align}, which is not a power of two");
             let is_usual = match (kind, section.entry_size) {
                 (SectionKind::Text | SectionKind::Rodata, 0) => align <= MAX_ALIGNMENT,
                 (SectionKind::Note, 0) => align == 4,
@@ -109,7 +109,7 @@ impl<'file> ObjectReader<'file> {
             supported_if!(is_usual && is_first, "an unusual or second section {shown}");
 
             if let Some(site) = kind.relocates() {
-                let rows: &[Rela] = self.elf.rows(section).context("damaged relocations")?;
+                let rows: &[Rela] = self.elf.entries(section).context("damaged relocations")?;
                 let changed = found.iter_mut().find(|earlier| earlier.kind == site).expect("`sh_info` named it");
                 let fits = |row: &Rela| row.r_offset.get(LE).saturating_add(8) <= changed.size;
                 for row in rows {
@@ -157,12 +157,12 @@ impl<'file> ObjectReader<'file> {
     }
 
     /// The local symbols with the null one, the global symbols, and their names.
-    fn symbol_table(&self) -> Result<(&'file [SymbolRow], &'file [SymbolRow], NameReader<'file>)> {
+    fn symbol_table(&self) -> Result<(&'file [SymbolEntry], &'file [SymbolEntry], NameReader<'file>)> {
         let symtab = self.symtab.ok_or_else(|| Unsupported("no symbol table".into()))?;
-        let rows: &[SymbolRow] = self.elf.rows(symtab).context("damaged symbol table")?;
+        let rows: &[SymbolEntry] = self.elf.entries(symtab).context("damaged symbol table")?;
         let halves = rows.split_at_checked(symtab.info).filter(|(locals, _)| !locals.is_empty());
         let (locals, globals) = halves.context("damaged symbol table: a wrong number of locals")?;
-        ensure!(symtab.entry_size == size_of::<SymbolRow>(), "damaged symbol table: a wrong size of entry");
+        ensure!(symtab.entry_size == size_of::<SymbolEntry>(), "damaged symbol table: a wrong size of entry");
         let strings = self.strings(symtab.link)?;
         // lld checks every local, even the null one and those that it then drops.
         for (index, row) in locals.iter().enumerate() {
@@ -178,7 +178,7 @@ impl<'file> ObjectReader<'file> {
     /// The contents of the string table that has this section index.
     fn strings(&self, index: usize) -> Result<&'file [u8]> {
         let section = self.elf.sections.get(index).context("truncated or damaged")?;
-        supported_if!(section.kind == elf::SHT_STRTAB, "names in a section that is no string table");
+        supported_if!(section.kind == elf::SHT_STRTAB, "names in a section that is not a string table");
         let strings = self.elf.bytes(section);
         ensure!(strings.last() == Some(&0), "truncated or damaged: a string table does not end in a zero byte");
         Ok(strings)
@@ -186,7 +186,7 @@ impl<'file> ObjectReader<'file> {
 
     fn locals(
         &self,
-        rows: &[SymbolRow],
+        rows: &[SymbolEntry],
         keep_all: bool,
         names: &mut NameReader,
         workspace: &mut ParseWorkspace,
@@ -194,7 +194,8 @@ impl<'file> ObjectReader<'file> {
         let used = self.relocations.iter().map(|(_, row)| row.r_sym(LE, false) as usize);
         let mut used: Vec<usize> = used.filter(|&index| index < rows.len()).collect();
         used.sort_unstable();
-        let mut kept = workspace.arena.buffer(size_of::<SymbolRow>() * if keep_all { rows.len() } else { used.len() });
+        let mut kept =
+            workspace.arena.buffer(size_of::<SymbolEntry>() * if keep_all { rows.len() } else { used.len() });
         let mut referents = Referents::new();
         for (index, row) in rows.iter().enumerate().skip(1) {
             let is_used = used.binary_search(&index).is_ok();
@@ -202,7 +203,7 @@ impl<'file> ObjectReader<'file> {
             let is_section = row.st_type() == elf::STT_SECTION;
             if let Some(kind) = kind.filter(|_| is_used) {
                 supported_if!(!is_section || row.st_value.get(LE) == 0, "a section symbol with a value");
-                let position = kept.len() / size_of::<SymbolRow>();
+                let position = kept.len() / size_of::<SymbolEntry>();
                 referents.push((index, if is_section { Referent::Section(kind) } else { Referent::Local(position) }));
             }
             if !is_section && (keep_all || is_used) {
@@ -219,11 +220,11 @@ impl<'file> ObjectReader<'file> {
 
     fn globals(
         &self,
-        rows: &[SymbolRow],
+        rows: &[SymbolEntry],
         names: &mut NameReader,
         workspace: &mut ParseWorkspace,
-    ) -> Result<Vec<SymbolRow>> {
-        let read = |row: &SymbolRow| {
+    ) -> Result<Vec<SymbolEntry>> {
+        let read = |row: &SymbolEntry| {
             let name = names.read(row.st_name.get(LE))?;
             let kind = self.kind_at(row.st_shndx.get(LE).into());
             let shown = name.escape_ascii();
@@ -249,14 +250,14 @@ impl<'file> ObjectReader<'file> {
 }
 
 /// The symbol in the form that a [`KernelObject`] keeps.
-fn pooled(row: &SymbolRow, name: NameId, kind: Option<SectionKind>) -> SymbolRow {
+fn pooled(row: &SymbolEntry, name: NameId, kind: Option<SectionKind>) -> SymbolEntry {
     let mut row = *row;
     row.st_name.set(LE, name);
     row.st_shndx.set(LE, kind.map_or(row.st_shndx.get(LE), SectionKind::symbol_index));
     row
 }
 
-fn is_plain_global(row: &SymbolRow, name: &[u8], kind: Option<SectionKind>) -> bool {
+fn is_plain_global(row: &SymbolEntry, name: &[u8], kind: Option<SectionKind>) -> bool {
     // lld gives these a meaning, or a definition if the inputs have none.
     const SPECIAL: [&[u8]; 6] =
         [b"_start", b"_init", b"_fini", b"_DYNAMIC", b"_GLOBAL_OFFSET_TABLE_", b"_TLS_MODULE_BASE_"];

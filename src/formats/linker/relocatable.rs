@@ -10,7 +10,7 @@ use super::layout::{OutputLayout, OutputSection, encoded};
 use super::link::{Link, LinkOptions};
 use super::names::StringTable;
 use super::object::{R_AMDGPU_REL64, Referent, SectionKind};
-use super::{LE, SymbolRow};
+use super::{LE, SymbolEntry};
 
 pub(super) fn write(mut link: Link, options: &LinkOptions) -> Result<LinkedImage> {
     let mut layout = OutputLayout::new(elf::ET_REL, 0);
@@ -72,14 +72,14 @@ impl Locals {
     }
 
     fn push(&mut self, rows: Bytes) {
-        self.next_row += rows.len() / size_of::<SymbolRow>();
+        self.next_row += rows.len() / size_of::<SymbolEntry>();
         self.runs.push(rows);
     }
 
     fn push_section(&mut self, link: &Link, kind: SectionKind) {
         self.row_by_kind[kind as usize] = self.next_row;
         let st_shndx = U16::new(LE, link.place(kind).index);
-        self.push(encoded(&[SymbolRow { st_info: elf::STT_SECTION, st_shndx, ..SymbolRow::default() }]));
+        self.push(encoded(&[SymbolEntry { st_info: elf::STT_SECTION, st_shndx, ..SymbolEntry::default() }]));
     }
 }
 

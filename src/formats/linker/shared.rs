@@ -22,7 +22,7 @@ use super::link::{Link, LinkOptions};
 use super::names::StringTable;
 use super::object::{Referent, SectionKind};
 use super::symbols::Global;
-use super::{LE, SymbolRow};
+use super::{LE, SymbolEntry};
 use crate::formats::code_object::supported_if;
 
 const COMMENT: &str = concat!("Linker: fatlink ", env!("CARGO_PKG_VERSION"), "\0");
@@ -98,7 +98,7 @@ fn add_symbol_table(
     let globals = link.global_symbols(strings);
     let with_locals = if options.keep_locals { link.objects.len() } else { 0 };
     let mut locals: Vec<_> = (0..with_locals).map(|object| link.take_locals(object, strings)).collect();
-    locals.push(encoded(&[SymbolRow {
+    locals.push(encoded(&[SymbolEntry {
         st_name: U32::new(LE, strings.append("_DYNAMIC\0".into())),
         st_info: elf::STT_NOTYPE,
         st_other: elf::STV_HIDDEN,
@@ -162,11 +162,10 @@ impl LookupTables {
 
     /// Fills `.dynsym`, once every section has its address. Returns its entries after the null one.
     fn put_symbols(&self, link: &Link, layout: &mut OutputLayout) -> Bytes {
-        let rows =
-            link.globals.all.iter().zip(&self.name_offsets).map(|(global, &name)| SymbolRow {
-                st_name: U32::new(LE, name),
-                ..link.moved(global.object, global.row)
-            });
+        let rows = link.globals.all.iter().zip(&self.name_offsets).map(|(global, &name)| SymbolEntry {
+            st_name: U32::new(LE, name),
+            ..link.moved(global.object, global.row)
+        });
         let symbols = encoded(&self.order.sorted(&rows.collect::<Vec<_>>()));
         layout.put(self.symbols.offset + SYMBOL_SIZE, Extent::Held(symbols.clone()));
         symbols

@@ -5,12 +5,12 @@ use object::elf;
 
 use super::names::PooledNames;
 use super::object::{KernelObject, SectionKind};
-use super::{LE, SymbolRow};
+use super::{LE, SymbolEntry};
 
 /// A global symbol's definition, or else its first mention.
 pub(super) struct Global {
     pub object: usize,
-    pub row: SymbolRow,
+    pub row: SymbolEntry,
 }
 
 impl Global {
@@ -55,7 +55,7 @@ impl Globals {
     }
 
     /// Where in `all` to find one of an object's globals.
-    pub fn position_of(&self, mention: &SymbolRow) -> usize {
+    pub fn position_of(&self, mention: &SymbolEntry) -> usize {
         let position = self.position_by_name[mention.st_name.get(LE) as usize];
         position.expect("every mention was resolved") as usize
     }

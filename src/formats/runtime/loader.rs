@@ -50,7 +50,7 @@ pub fn undefined_symbols(code_object: &[u8]) -> Result<BTreeSet<&[u8]>> {
     let tables = file.sections.iter().filter(|section| section.kind == elf::SHT_RELA && is_dynamic(section.link));
     for table in tables.take(1) {
         let symbols = file.object_table()?.symbol_table_by_index(LE, code_object, SectionIndex(table.link))?;
-        let used = file.rows::<Rela64<LE>>(table)?.iter().map(|relocation| relocation.r_sym(LE, false) as usize);
+        let used = file.entries::<Rela64<LE>>(table)?.iter().map(|relocation| relocation.r_sym(LE, false) as usize);
         for index in BTreeSet::from_iter(used).into_iter().filter(|&index| index != 0) {
             let symbol = symbols.symbol(SymbolIndex(index))?;
             if symbol.is_undefined(LE) {

@@ -146,7 +146,7 @@ impl Runtime {
     }
 
     /// Whether ROCm 6 may load the file, which inflates every bundle of a program when it starts.
-    pub fn may_inflate_at_start(&self) -> bool {
+    pub fn may_decompress_at_start(&self) -> bool {
         self.library.as_ref().is_some_and(|&(_, major)| major < ROCM_7.0) || self.is_before(ROCM_7)
     }
 

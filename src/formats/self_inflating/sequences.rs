@@ -10,7 +10,7 @@ const LONG_RUN: usize = 63;
 /// A token's lower two bits pick one of the recent distances. At this value, the distance is in `distances`.
 const NEW_DISTANCE: usize = 3;
 /// A number has at most this many bytes of seven bits, which is more than any range needs.
-const LONGEST_NUMBER: usize = 5;
+const MAX_NUMBER_LENGTH: usize = 5;
 
 /// The latest distances, the newest first. Zero stands for none.
 #[derive(Clone, Copy, Default)]
@@ -70,7 +70,7 @@ fn push_number(part: &mut Vec<u8>, number: usize) {
 
 fn take_number(part: &mut &[u8]) -> Option<usize> {
     let mut number = 0;
-    for _ in 0..LONGEST_NUMBER {
+    for _ in 0..MAX_NUMBER_LENGTH {
         let &byte = part.split_off_first()?;
         number = number << 7 | usize::from(byte & 0x7f);
         if byte < 0x80 {

@@ -18,8 +18,8 @@ const SMALLEST_LEVEL: i32 = 12;
 
 const PAGE: usize = 4096;
 /// A chunk starts with no history to match, which costs a few kilobytes.
-const FEWEST_PAGES: usize = 256;
-const MOST_PAGES: usize = 1024;
+const MIN_PAGES: usize = 256;
+const MAX_PAGES: usize = 1024;
 /// On average, one in this many pages can start a chunk.
 const PAGES_PER_CUT: u64 = 128;
 
@@ -31,10 +31,9 @@ pub struct DeflateChunk<'a> {
 /// The content decides where the cuts fall, so what a rewrite moves by whole pages is cut as it was before.
 pub fn chunks(mut content: &[u8]) -> Vec<DeflateChunk<'_>> {
     let mut chunks = Vec::new();
-    while content.len() > MOST_PAGES * PAGE {
+    while content.len() > MAX_PAGES * PAGE {
         let starts_chunk = |page: &usize| xxh3_64(&content[page * PAGE..][..64]).is_multiple_of(PAGES_PER_CUT);
-        let (chunk, rest) =
-            content.split_at((FEWEST_PAGES..MOST_PAGES).find(starts_chunk).unwrap_or(MOST_PAGES) * PAGE);
+        let (chunk, rest) = content.split_at((MIN_PAGES..MAX_PAGES).find(starts_chunk).unwrap_or(MAX_PAGES) * PAGE);
         chunks.push(DeflateChunk { content: chunk, is_last: false });
         content = rest;
     }

@@ -10,10 +10,10 @@ use rawzip::{CompressionMethod, ZipArchive, ZipFileHeaderRecord, ZipSliceArchive
 
 use crate::base::{STEP, Source, memory, release};
 
-const MOST_MEMBERS: u64 = 1 << 20;
+const MAX_MEMBERS: u64 = 1 << 20;
 /// A member is inflated in memory. The largest real ones are under 3 GB.
-const LARGEST_MEMBER: u64 = 16 << 30;
-const LARGEST_CONTENT: u64 = 256 << 30;
+const MAX_MEMBER_SIZE: u64 = 16 << 30;
+const MAX_CONTENT_SIZE: u64 = 256 << 30;
 /// Deflate spends at least two bits on a match of 258 bytes.
 const BEST_RATIO: u64 = 1032;
 pub(super) const CENTRAL_HEADER_SIZE: usize = 46;
@@ -44,15 +44,15 @@ pub struct ZipMember {
 impl CentralDirectory {
     pub fn parse(file: &[u8]) -> Result<Self> {
         let archive = ZipArchive::from_slice(file).context("not a whole zip file")?;
-        ensure!(archive.entries_hint() <= MOST_MEMBERS, "it has over {MOST_MEMBERS} members");
+        ensure!(archive.entries_hint() <= MAX_MEMBERS, "it has over {MAX_MEMBERS} members");
         let (mut members, mut names, mut total) = (Vec::new(), HashSet::new(), 0);
-        for header in archive.entries().take(MOST_MEMBERS as usize + 1) {
+        for header in archive.entries().take(MAX_MEMBERS as usize + 1) {
             let header = header.context("its directory is damaged")?;
             let name = name_of(&header)?;
             let member = ZipMember::new(&archive, &header, name.clone()).with_context(|| format!("member {name:?}"))?;
             ensure!(names.insert(normalised_name(&name)?), "it has the name {name:?} twice");
             total += member.size;
-            ensure!(total <= LARGEST_CONTENT, "its members claim over {} GiB", LARGEST_CONTENT >> 30);
+            ensure!(total <= MAX_CONTENT_SIZE, "its members claim over {} GiB", MAX_CONTENT_SIZE >> 30);
             members.push(member);
         }
         ensure!(members.len() as u64 == archive.entries_hint(), "its directory is damaged: the count is wrong");
@@ -101,7 +101,7 @@ impl ZipMember {
         let is_deflated = method == CompressionMethod::DEFLATE;
         ensure!(!header.flags().is_encrypted(), "it is encrypted");
         ensure!(is_deflated || method == CompressionMethod::STORE, "it is neither stored nor deflated, but {method}");
-        ensure!(size <= LARGEST_MEMBER, "it claims over {} GiB", LARGEST_MEMBER >> 30);
+        ensure!(size <= MAX_MEMBER_SIZE, "it claims over {} GiB", MAX_MEMBER_SIZE >> 30);
 
         let entry = archive.get_entry(header.wayfinder()).context("its header or size is damaged")?;
         let (local, raw_name) = (entry.local_header(), header.file_path().as_bytes());

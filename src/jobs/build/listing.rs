@@ -34,8 +34,8 @@ fn add_list(list: &Path, paths: &mut Vec<PathBuf>) -> Result<()> {
         if !line.is_empty() && (is_one_plain_word() || whole.exists()) {
             add(whole, paths)?;
         } else {
-            let words = response_files::expand(&response_files::split(line, response_files::QUOTING).at(list)?)?;
-            words.into_iter().try_for_each(|word| add(word.into(), paths))?;
+            let args = response_files::expand(&response_files::split(line, response_files::QUOTING).at(list)?)?;
+            args.into_iter().try_for_each(|arg| add(arg.into(), paths))?;
         }
     }
     ensure!(paths.len() > before, "{}: the list is empty", quoted(list));

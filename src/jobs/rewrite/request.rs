@@ -24,7 +24,7 @@ pub struct RewriteRequest<'a> {
 #[derive(Clone, Copy, Default)]
 pub struct WheelOptions {
     pub may_grow: bool,
-    /// Spend time for size when deflating.
+    /// Use the highest deflate level.
     pub smallest: bool,
 }
 

@@ -53,7 +53,7 @@ fn rewrite_wheel(job: &TreeRewrite, wheel: &Wheel, rewrite: &FileRewrite, change
     let mut members = BTreeMap::new();
     for (indices, files) in stages(&wheel.members, job.order) {
         members.extend(indices.iter().copied().zip(map_files(&files, job.request.progress, |at, file, progress| {
-            work.member(job, indices[at], &file.inflated()?, change, progress)
+            work.member(job, indices[at], &file.decompressed()?, change, progress)
         })));
     }
     let outcome = work.finish(rewrite, members.into_values().collect::<Result<_>>()?);

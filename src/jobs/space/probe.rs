@@ -10,7 +10,7 @@ use crate::base::memory;
 use crate::formats::code_object;
 use crate::formats::compressed::Check;
 use crate::formats::container::DeviceCode;
-use crate::formats::elf::SymbolRow;
+use crate::formats::elf::SymbolEntry;
 
 /// An entry that is larger than this is not decompressed to be measured.
 const MAX_ENTRY_SIZE: u64 = 512 << 20;
@@ -136,7 +136,7 @@ fn split(payload: &[u8]) -> [(Vec<&[u8]>, f64); 3] {
         match symtab {
             _ if section.name.starts_with(b".debug_") || section.name.starts_with(b".zdebug_") => dwarf.push(bytes),
             Some(symtab) if section.kind == SHT_SYMTAB => {
-                symbols.push(&bytes[..bytes.len().min(symtab.info.saturating_mul(size_of::<SymbolRow>()))]);
+                symbols.push(&bytes[..bytes.len().min(symtab.info.saturating_mul(size_of::<SymbolEntry>()))]);
             }
             Some(symtab) if index == symtab.link => symbols.push(bytes),
             _ => rest.push(bytes),

@@ -34,7 +34,7 @@ impl<'a> Scanner<'a> {
     /// Fails for damage that hides where the code is.
     pub fn scan(&self, file: &TreeFile, progress: Progress) -> Result<Examination<Report>> {
         // Damage to any member of a wheel keeps it from being installed.
-        let file = &file.inflated()?;
+        let file = &file.decompressed()?;
         let mut examined = with_all_code(file, |input, found| self.check(file, input, found, progress))?;
         // A library whose only bundle is undefined has no device code to find.
         if examined.result.is_none() && file.start(object::elf::ELFMAG.len())? == object::elf::ELFMAG {

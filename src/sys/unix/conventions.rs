@@ -17,7 +17,7 @@ pub const DEFAULT_ROCM: Option<&str> = Some("/opt/rocm");
 pub const SPARE_TEMPORARY_DIRECTORIES: &[&str] = &["/tmp", "/var/tmp", "/dev/shm"];
 
 /// Every command may have this many bytes of arguments.
-pub const LONGEST_COMMAND_LINE: usize = 128 << 10;
+pub const MAX_COMMAND_LINE_LENGTH: usize = 128 << 10;
 
 /// Whether LLVM's tools read response files by the rules of Windows.
 pub const HAS_WINDOWS_QUOTING: bool = false;

@@ -8,7 +8,7 @@ use std::path::Path;
 use windows_sys::Win32::Storage::FileSystem::FILE_FLAG_BACKUP_SEMANTICS;
 
 /// This counts UTF-16 units, and the zero at the end.
-pub const LONGEST_PATH: usize = 1 << 15;
+pub const MAX_PATH_LENGTH: usize = 1 << 15;
 
 /// Most functions report a failure by returning zero.
 pub fn checked(result: i32) -> io::Result<()> {

@@ -15,7 +15,7 @@ pub const DEFAULT_ROCM: Option<&str> = None;
 pub const SPARE_TEMPORARY_DIRECTORIES: &[&str] = &[];
 
 /// This counts the program's path too, in UTF-16.
-pub const LONGEST_COMMAND_LINE: usize = 32_767;
+pub const MAX_COMMAND_LINE_LENGTH: usize = 32_767;
 
 pub const HAS_WINDOWS_QUOTING: bool = true;
 

@@ -4,9 +4,10 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use windows_sys::Win32::Storage::FileSystem::{FILE_FLAG_OPEN_REPARSE_POINT, FILE_WRITE_ATTRIBUTES};
+use windows_sys::Win32::Foundation::ERROR_SHARING_VIOLATION;
+use windows_sys::Win32::Storage::FileSystem::{DELETE, FILE_FLAG_OPEN_REPARSE_POINT, FILE_WRITE_ATTRIBUTES};
 
-use super::call::{open, set_read_only};
+use super::call::{has_code, open, set_read_only};
 use super::files;
 use super::metadata::system_time;
 use crate::sys::shared::EntryStatus;
@@ -48,6 +49,11 @@ impl Directory {
     }
 
     pub fn hard_link(&self, original: &Path, other: &Self, path: &Path) -> io::Result<()> {
+        // A link to a file that another process holds open could not be removed again.
+        match open(&self.0.join(original), DELETE, FILE_FLAG_OPEN_REPARSE_POINT) {
+            Err(error) if has_code(&error, ERROR_SHARING_VIOLATION) => return Err(error),
+            opened => drop(opened),
+        }
         fs::hard_link(self.0.join(original), other.0.join(path))
     }
 

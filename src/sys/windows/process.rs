@@ -19,15 +19,15 @@ use windows_sys::Win32::System::Threading::{
     QueryFullProcessImageNameW,
 };
 
-use super::call::{LONGEST_PATH, checked};
-use super::conventions::LONGEST_COMMAND_LINE;
+use super::call::{MAX_PATH_LENGTH, checked};
+use super::conventions::MAX_COMMAND_LINE_LENGTH;
 use super::signals::leave_interrupts_to_child;
 
 pub use std::env::current_exe as own_program;
 
 pub fn parent_program() -> io::Result<PathBuf> {
     let mut information = PROCESS_BASIC_INFORMATION::default();
-    let mut path = vec![0; LONGEST_PATH];
+    let mut path = vec![0; MAX_PATH_LENGTH];
     let mut len = path.len() as u32;
     // SAFETY: each buffer has the type and size that its call fills, and nobody else owns the new handle. If the first
     // call fails, the second does too, since no process can be opened by the ID 0.
@@ -62,7 +62,7 @@ pub fn set_program_name(_: &mut Command, _name: &OsStr) {}
 pub fn fits_command_line(command: &Command) -> bool {
     let width = |unit| if [b'"', b'\\'].map(u16::from).contains(&unit) { 2 } else { 1 };
     let words = command.get_args().chain([command.get_program()]);
-    words.map(|word| word.encode_wide().map(width).sum::<usize>() + 3).sum::<usize>() < LONGEST_COMMAND_LINE
+    words.map(|word| word.encode_wide().map(width).sum::<usize>() + 3).sum::<usize>() < MAX_COMMAND_LINE_LENGTH
 }
 
 /// No program can take over a process here, so this one waits.

@@ -17,7 +17,7 @@ use windows_sys::Win32::Storage::FileSystem::{
     WIN32_FIND_STREAM_DATA,
 };
 
-use super::call::{LONGEST_PATH, has_code};
+use super::call::{MAX_PATH_LENGTH, has_code};
 use super::files::canonicalize;
 
 /// The stream with no name is the file's content.
@@ -57,7 +57,7 @@ fn stream_names(path: &OsString) -> io::Result<Vec<OsString>> {
 }
 
 fn path_of(file: &File) -> io::Result<OsString> {
-    let mut path = vec![0; LONGEST_PATH];
+    let mut path = vec![0; MAX_PATH_LENGTH];
     // SAFETY: the handle is open, and the pointer and the length are those of `path`.
     let len = unsafe {
         GetFinalPathNameByHandleW(file.as_raw_handle(), path.as_mut_ptr(), path.len() as u32, VOLUME_NAME_DOS)

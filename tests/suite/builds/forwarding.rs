@@ -40,7 +40,7 @@ fn start(scratch: &Scratch, route: &mut Command) -> (Child, String) {
 #[test]
 fn arguments_streams_and_status_pass_through() {
     let scratch = with_shim();
-    scratch.script("real", r#"printf '[%s]' "$@"; cat; echo complaint >&2; exit 42"#);
+    scratch.script("real", r#"printf '[%s]' "$@"; cat; echo mismatch_message >&2; exit 42"#);
     scratch.write("input", "from stdin");
     scratch.write("list", "a.o b.o");
     let arguments = [&b""[..], b"two words", b"\xff$'\"\\", b"@list"].map(OsStr::from_bytes);
@@ -49,7 +49,7 @@ fn arguments_streams_and_status_pass_through() {
         let outcome = route.args(arguments).stdin(File::open(scratch.path("input")).unwrap()).outcome();
         assert_eq!(outcome.code, Some(42), "{route:?}");
         assert!(outcome.stdout_bytes.ends_with(b"[][two words][\xff$'\"\\][@list]from stdin"), "{outcome:?}");
-        assert_eq!(outcome.stderr.split("fatlink: never called").next(), Some("complaint\n"));
+        assert_eq!(outcome.stderr.split("fatlink: never called").next(), Some("mismatch_message\n"));
     }
     assert!(scratch.log(LOG).iter().all(|call| call["status"] == 42 && call["route"] == "forward"));
 }

@@ -1,7 +1,7 @@
 //! The hashes that contexts are made of.
 
 const MULTIPLIER: u64 = 0x2545_f491_4f6c_dd1d;
-const LONGEST_ORDER: usize = 255;
+const MAX_ORDER: usize = 255;
 
 /// Folds values into a context.
 #[inline(always)]
@@ -17,7 +17,7 @@ pub fn hash_u64(value: u64) -> u32 {
 /// Returns the hash of the latest items of a sequence, in the same time for any number of them.
 pub struct RecentHashes {
     /// This ring holds a rolling hash of the whole sequence as it was after each of the latest items.
-    prefixes: [u64; LONGEST_ORDER + 1],
+    prefixes: [u64; MAX_ORDER + 1],
     newest: u8,
 }
 
@@ -42,9 +42,9 @@ impl RecentHashes {
     /// Returns the hash of the last `order` items.
     #[inline(always)]
     pub fn hash(&self, order: u8) -> u32 {
-        const POWERS: [u64; LONGEST_ORDER + 1] = {
+        const POWERS: [u64; MAX_ORDER + 1] = {
             let (mut powers, mut order) = ([1_u64; _], 1);
-            while order <= LONGEST_ORDER {
+            while order <= MAX_ORDER {
                 powers[order] = powers[order - 1].wrapping_mul(MULTIPLIER);
                 order += 1;
             }

@@ -9,7 +9,7 @@ use super::lanes::lanes;
 use super::table::SlotTable;
 
 /// Log-odds are counted in 256ths, and kept within this.
-const LARGEST_ODDS: i32 = 2815;
+const MAX_ODDS: i32 = 2815;
 const CERTAINTY: i32 = 1 << 16;
 
 /// The logistic function and its inverse.
@@ -22,12 +22,12 @@ static LOGISTIC: LazyLock<Logistic> = LazyLock::new(|| {
     const ONE: u64 = 1 << 32;
     /// e to the power of -1/256.
     const DECAY: u64 = 4_278_222_805;
-    let powers = std::iter::successors(Some(ONE), |power| Some(power * DECAY / ONE)).take(LARGEST_ODDS as usize + 1);
+    let powers = std::iter::successors(Some(ONE), |power| Some(power * DECAY / ONE)).take(MAX_ODDS as usize + 1);
     let upper: Vec<u16> = powers.map(|power| ((ONE << 16) / (ONE + power)) as u16).collect();
     let lower = upper[1..].iter().rev().map(|probability| probability.wrapping_neg());
     let probabilities: Vec<u16> = lower.chain(upper.iter().copied()).collect();
     let odds_of = |sixteenth: u16| probabilities.partition_point(|&lower| lower < sixteenth * 16 + 8) as i32;
-    let odds = std::array::from_fn(|sixteenth| (odds_of(sixteenth as u16) - LARGEST_ODDS) as i16);
+    let odds = std::array::from_fn(|sixteenth| (odds_of(sixteenth as u16) - MAX_ODDS) as i16);
     Logistic { probabilities, odds }
 });
 
@@ -202,8 +202,8 @@ impl<const N: usize, const LANES: usize> Predictor<N, LANES> {
         }
         let weights = add(add(trusted, *first), *second);
         let sum: i64 = (0..LANES).map(|input| i64::from(weights[input]) * i64::from(odds[input])).sum();
-        let mixed = (sum >> 16).clamp((-LARGEST_ODDS).into(), LARGEST_ODDS.into()) as i32;
-        let probability = i32::from(self.logistic.probabilities[(mixed + LARGEST_ODDS) as usize]);
+        let mixed = (sum >> 16).clamp((-MAX_ODDS).into(), MAX_ODDS.into()) as i32;
+        let probability = i32::from(self.logistic.probabilities[(mixed + MAX_ODDS) as usize]);
 
         let bit = coder.code(bit, probability as u32);
 

@@ -11,7 +11,7 @@ use super::region::Region;
 use super::sycl;
 use crate::base::{Joined, Source};
 use crate::formats::SkipReason;
-use crate::formats::bundle::{Bundle, EntryRow};
+use crate::formats::bundle::{Bundle, EntryHeader};
 use crate::formats::container::code::{DeviceCode, Form};
 use crate::formats::elf::{self, AddedSections, Elf, FirstCode, HollowParts, pointers};
 use crate::formats::runtime::Platform;
@@ -93,7 +93,7 @@ pub fn scan<'a>(elf: &Elf<'a>, hollow: HollowParts, id: &str, code: &mut Vec<Dev
         content.read_at(place.start as u64, &mut image)?;
         raw_so_far += place.len() as u128;
         let end = range_start + (raw_so_far * range.place.len() as u128 / total) as usize;
-        let entry = EntryRow { id: id.to_owned(), offset: 0, size: place.len() as u64 };
+        let entry = EntryHeader { id: id.to_owned(), offset: 0, size: place.len() as u64 };
         code.push(DeviceCode::new(
             &StreamedImage,
             start,

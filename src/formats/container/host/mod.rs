@@ -14,7 +14,7 @@ use self::inflating::SyclSection;
 pub use self::inflating::{with_stream, without_stream};
 use self::region::{KnownPointer, Region, SectionReferences, is_device_section};
 use super::code::{DeviceCode, Replacement, mark_read_only};
-use super::found::{CodeSpace, Container, FoundCode, Surroundings};
+use super::found::{CodeSpace, Container, FoundCode, HostDigests};
 use super::sections::{self, HIP_SECTION, MAX_SEARCHED_SECTIONS, OFFLOAD_SECTIONS};
 use super::{kpack, offload_binary};
 use crate::base::{Joined, Source};
@@ -80,11 +80,11 @@ impl Container for HostFile<'_> {
         elf::resize(revision, sections)
     }
 
-    fn add_surroundings(&self, all: &mut Surroundings) -> Result<()> {
+    fn add_host_digests(&self, all: &mut HostDigests) -> Result<()> {
         if AddedSections::find(&self.elf).is_some() {
             // A self-inflating file is compared by its plain form, which also proves that `decompress` will work.
             let plain = without_stream(self.elf.file)?.read_all()?;
-            return open(&plain)?.container.context("it has no images")?.add_surroundings(all);
+            return open(&plain)?.container.context("it has no images")?.add_host_digests(all);
         }
         surroundings::add_references(&self.regions, all)?;
         surroundings::add_sections(&self.elf, &self.regions, all)

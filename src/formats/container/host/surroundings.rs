@@ -6,11 +6,11 @@ use anyhow::Result;
 use object::elf;
 
 use super::region::{CodePointer, PointerRole, Region};
-use crate::formats::container::found::Surroundings;
+use crate::formats::container::found::HostDigests;
 use crate::formats::container::sections::bytes_around;
 use crate::formats::elf::{Elf, OLD_LAYOUT_SECTION, Section, may_move};
 
-pub fn add_references(regions: &[Region], all: &mut Surroundings) -> Result<()> {
+pub fn add_references(regions: &[Region], all: &mut HostDigests) -> Result<()> {
     for region in regions {
         let roles =
             Vec::from_iter(region.pointers.iter().map(|pointer| (pointer.code_index, discriminant(&pointer.role))));
@@ -23,7 +23,7 @@ pub fn add_references(regions: &[Region], all: &mut Surroundings) -> Result<()> 
     Ok(())
 }
 
-pub fn add_sections(elf: &Elf, regions: &[Region], all: &mut Surroundings) -> Result<()> {
+pub fn add_sections(elf: &Elf, regions: &[Region], all: &mut HostDigests) -> Result<()> {
     let mut changeable = Vec::new();
     for CodePointer { pointer, role, .. } in regions.iter().flat_map(|region| &region.pointers) {
         changeable.push(pointer.slot..pointer.slot + 8);

@@ -20,7 +20,7 @@ use self::ocloc::OclocMember;
 use super::region::{COMPRESSED_FORMAT, KnownPointer, PointerRole, UNSTATED_FORMAT};
 use crate::base::Source;
 use crate::base::memory::ok_unless_exhausted;
-use crate::formats::bundle::{Bundle, EntryRow};
+use crate::formats::bundle::{Bundle, EntryHeader};
 use crate::formats::compressed::Check;
 use crate::formats::compressed::limits::FileTotal;
 use crate::formats::container::code::{DeviceCode, Effort, Form, Replacement};
@@ -36,7 +36,7 @@ const SPIRV_FORMAT: u8 = 2;
 /// Each record version, and where it has the pointer to the image's start.
 const VERSIONS: [(u8, usize); 2] = [(2, 48), (3, 32)];
 /// Intel's default.
-const SMALLEST_COMPRESSED: usize = 512;
+const MIN_COMPRESSED_SIZE: usize = 512;
 /// Every pointer is tested against each `.tgtimg` section, of which a real file has one.
 const MAX_LISTINGS: usize = 16;
 
@@ -132,7 +132,7 @@ pub fn scan<'a>(
 }
 
 /// Returns an entry for each GPU's code, if the image is an archive made by `ocloc`.
-fn entries_by_gpu(image: &Bundle, id: &str) -> Result<Option<Vec<EntryRow>>> {
+fn entries_by_gpu(image: &Bundle, id: &str) -> Result<Option<Vec<EntryHeader>>> {
     let id = EntryId::parse(id);
     if id.architecture() != "spir64_gen" {
         return Ok(None);
@@ -141,7 +141,7 @@ fn entries_by_gpu(image: &Bundle, id: &str) -> Result<Option<Vec<EntryRow>>> {
     let content = ok_unless_exhausted(image.content(Check::Damage))?;
     let entry = |OclocMember { range, gpu }| {
         let id = format!("{}-spir64_gen-unknown-unknown--{}", id.kind, gpu.unwrap_or_default());
-        EntryRow { id, offset: range.start as u64, size: range.len() as u64 }
+        EntryHeader { id, offset: range.start as u64, size: range.len() as u64 }
     };
     Ok(content.and_then(|content| ocloc::members(&content)).map(|members| members.into_iter().map(entry).collect()))
 }
@@ -179,7 +179,7 @@ impl Form for SyclImage {
             true => content[..].into(),
             false => code.payloads(&content, Effort { smallest: false, ..effort })?.remove(0),
         };
-        if image.len() < SMALLEST_COMPRESSED {
+        if image.len() < MIN_COMPRESSED_SIZE {
             return Ok(None);
         }
         Ok(Some(frame(&image, effort)?).filter(|new| new.bytes.size() < code.stored.size()))

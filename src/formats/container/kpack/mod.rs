@@ -15,7 +15,7 @@ pub use self::archive::{Archive, Scheme, recognises};
 pub use self::reference::{KpackReference, TARGET_PLACEHOLDER};
 pub use self::split::{are_all_split, mark_if_split, references};
 use super::code::{DeviceCode, Effort, Form, Replacement};
-use super::found::{CodeSpace, Container, FoundCode, Surroundings};
+use super::found::{CodeSpace, Container, FoundCode, HostDigests};
 use crate::base::Joined;
 use crate::formats::SkipReason;
 use crate::formats::bundle::Bundle;
@@ -126,7 +126,7 @@ impl Container for Archive<'_> {
         write::archive(self, scheme, payloads.into_iter().map(|new| new.map(|(_, bytes)| bytes)).collect())
     }
 
-    fn add_surroundings(&self, all: &mut Surroundings) -> Result<()> {
+    fn add_host_digests(&self, all: &mut HostDigests) -> Result<()> {
         let records = Vec::from_iter(self.records.iter().map(|record| (record.key, record.target, record.ordinal)));
         all.add("its table of contents differs", (records, self.payloads.len()), &[])?;
         let labels = self.index.iter().filter(|(key, _)| !write::is_rewritten(*key));

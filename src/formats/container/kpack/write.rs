@@ -92,11 +92,11 @@ fn storage(scheme: Scheme, data_size: u64, blobs: &[(u64, u64)]) -> Result<(u32,
 
 /// The size of the code in a payload that is about to be written.
 fn content_size(payload: &Joined, scheme: Scheme) -> Result<u64> {
-    const LONGEST_FRAME_HEADER: u64 = 18;
+    const MAX_FRAME_HEADER_LENGTH: u64 = 18;
     if scheme == Scheme::Plain {
         return Ok(payload.size());
     }
-    let mut start = vec![0; payload.size().min(LONGEST_FRAME_HEADER) as usize];
+    let mut start = vec![0; payload.size().min(MAX_FRAME_HEADER_LENGTH) as usize];
     payload.read_at(0, &mut start)?;
     zstd::zstd_safe::get_frame_content_size(&start).ok().flatten().context("a new frame does not state its size")
 }

@@ -61,7 +61,7 @@ impl<'a> LoadedFile<'a> {
         // These are `.rela.dyn` and `.rela.plt`.
         for table in elf.sections.iter().filter(is_dynamic).take(2) {
             let symbols = elf.object_table()?.symbol_table_by_index(LE, file, SectionIndex(table.link)).ok();
-            for relocation in elf.rows::<Rela64<LE>>(table)? {
+            for relocation in elf.entries::<Rela64<LE>>(table)? {
                 let (index, addend) = (relocation.r_sym(LE, false) as usize, relocation.r_addend.get(LE));
                 let pointee = match symbols.as_ref().filter(|_| index != 0) {
                     None => Pointee::Address(addend as u64),
