@@ -27,7 +27,7 @@ pub struct Exclusions {
 
 #[derive(Args)]
 pub struct ReleaseOptions {
-    /// The oldest ROCm release that must load the files, where they cannot tell [env: FATLINK_ROCM]
+    /// The oldest ROCm release that must load the files, such as 6.2 [env: FATLINK_ROCM]
     #[arg(long, value_name = "VERSION")]
     rocm: Option<Release>,
     /// The same for Intel's SYCL runtime, as in 2025.3 [env: FATLINK_ONEAPI]

@@ -78,7 +78,7 @@ fn run(invocation: &mut Invocation) -> Result<ExitCode> {
     }
 }
 
-/// Whether the reader of a listing has seen enough, as with `| head`. A data output that is cut short stays a failure:
+/// Whether the reader of a listing has seen enough, as with `| head`. A data output that is truncated stays a failure:
 /// its error has been wrapped with the path, and so has no code of the system.
 fn is_closed_report(error: &anyhow::Error) -> bool {
     let from_the_system = error.downcast_ref::<io::Error>().filter(|error| error.raw_os_error().is_some());

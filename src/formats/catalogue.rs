@@ -11,7 +11,7 @@ use std::io::Read;
 use anyhow::{Context, Result, ensure};
 use flate2::bufread::ZlibDecoder;
 
-use super::compressed::limits;
+use super::compressed::{ensure_zstd_within, limits};
 use super::msgpack::{self, Token};
 
 /// All of hipBLASLt's catalogues for one GPU come to about half of this.
@@ -25,7 +25,7 @@ pub const ZSTD_MAGIC: [u8; 4] = zstd::zstd_safe::MAGICNUMBER.to_le_bytes();
 /// The kind is told by content, since a link or a copy may have any name.
 pub fn content(file: &[u8]) -> Result<Cow<'_, [u8]>> {
     let mut decoder: Box<dyn Read> = if file.starts_with(&ZSTD_MAGIC) {
-        limits::ensure_zstd_within(file, MAX_DECOMPRESSED_SIZE)?;
+        ensure_zstd_within(file, MAX_DECOMPRESSED_SIZE)?;
         Box::new(zstd::Decoder::with_buffer(file)?)
     } else if is_zlib(file) {
         limits::ensure_zlib_within(file, MAX_DECOMPRESSED_SIZE)?;
@@ -68,7 +68,7 @@ fn visit_plain(catalogue: &[u8], mut visit: impl FnMut(&str)) -> Result<()> {
                 visit_text(text);
             }
         });
-        ensure!(rest.is_some(), "its MessagePack is cut short or damaged");
+        ensure!(rest.is_some(), "its MessagePack is truncated or damaged");
     } else {
         // However YAML quotes or nests a name, these are the letters that it is made of.
         let is_in_name = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-+.".contains(byte);

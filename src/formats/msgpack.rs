@@ -18,7 +18,7 @@ pub enum Token<'a> {
     Other,
 }
 
-/// Takes the first token off `bytes`. Returns `None` if it is cut short or is no token.
+/// Takes the first token off `bytes`. Returns `None` if it is truncated or is no token.
 #[inline]
 pub fn take_token<'a>(bytes: &mut &'a [u8]) -> Option<Token<'a>> {
     let marker = Marker::from_u8(*bytes.split_off_first()?);

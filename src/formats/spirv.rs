@@ -105,7 +105,7 @@ impl ModuleWalk {
         let position = self.position;
         let instruction = SpirvInstruction::at(data, position).filter(|instruction| self.note(instruction).is_some());
         let SpirvInstruction { opcode, operands } =
-            instruction.with_context(|| format!("the SPIR-V module is cut short or damaged at {position:#x}"))?;
+            instruction.with_context(|| format!("the SPIR-V module is truncated or damaged at {position:#x}"))?;
         self.position += 4 * (1 + operands.len());
         Ok(opcode)
     }
@@ -132,7 +132,7 @@ impl ModuleWalk {
     fn finish(&self) -> Result<&'static str> {
         let is_whole = !self.is_in_function && self.needed.is_subset(&self.defined);
         let model = self.addressing_model.filter(|_| is_whole);
-        Ok(match model.with_context(|| format!("the SPIR-V module is cut short at {:#x}", self.position))? {
+        Ok(match model.with_context(|| format!("the SPIR-V module is truncated at {:#x}", self.position))? {
             1 => "spirv32",
             2 => "spirv64",
             _ => "spirv",

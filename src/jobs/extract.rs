@@ -102,9 +102,9 @@ impl Extractor<'_> {
 
     fn choose<'c>(&mut self, bundle_index: usize, code: &'c DeviceCode<'c>) -> WantedEntries<'c> {
         let (mut paths, mut taken_names) = (BTreeMap::new(), HashSet::new());
-        for (index, row) in code.entries.iter().enumerate() {
-            let id = EntryId::parse(&row.id);
-            if id.is_host() || row.size == 0 {
+        for (index, header) in code.entries.iter().enumerate() {
+            let id = EntryId::parse(&header.id);
+            if id.is_host() || header.size == 0 {
                 continue;
             }
             let target = id.gpu();
@@ -114,7 +114,7 @@ impl Extractor<'_> {
                     name = format!("{name}.{index}");
                 }
                 paths.insert(index, path_for(self.stem, bundle_index, code, &name));
-                self.extracted.bytes += row.size;
+                self.extracted.bytes += header.size;
             }
             self.extracted.targets.insert(target.to_string());
         }
@@ -166,7 +166,7 @@ fn harmless(text: &[u8]) -> String {
 /// An entry that is written, but does not have its name yet.
 struct EntryDraft {
     output: Output,
-    /// What is left of a code object that is cut short may still be of use, so this error waits until it is published.
+    /// What is left of a code object that is truncated may still be of use, so this error waits until it is published.
     wholeness: Result<()>,
 }
 

@@ -14,8 +14,12 @@ use crate::io::quoted;
 use crate::tree::TreeFile;
 
 /// A vendor that `keep` does not name keeps all of its code. A name of no vendor, such as `amdgcnspirv`, counts as AMD's.
+pub fn names_vendor(keep: &[Gpu], vendor: Vendor) -> bool {
+    keep.iter().any(|gpu| gpu.vendor().unwrap_or(Vendor::Amd) == vendor)
+}
+
 fn is_vendor_named(target: &Gpu, keep: &[Gpu]) -> bool {
-    target.vendor().is_none_or(|vendor| keep.iter().any(|gpu| gpu.vendor().unwrap_or(Vendor::Amd) == vendor))
+    target.vendor().is_none_or(|vendor| names_vendor(keep, vendor))
 }
 
 pub fn serves_any(target: &Gpu, keep: &[Gpu]) -> bool {
@@ -134,8 +138,8 @@ impl PruningSummary {
 }
 
 fn targets_of<'c, 'f: 'c>(code: impl Iterator<Item = &'c DeviceCode<'f>>) -> Vec<Gpu> {
-    let rows = code.flat_map(|code| &code.entries).filter(|row| row.size > 0);
-    let ids: BTreeSet<&str> = rows.map(|row| row.id.as_str()).collect();
+    let headers = code.flat_map(|code| &code.entries).filter(|header| header.size > 0);
+    let ids: BTreeSet<&str> = headers.map(|header| header.id.as_str()).collect();
     ids.into_iter().map(EntryId::parse).filter(|id| !id.is_host()).map(|id| id.gpu()).collect()
 }
 

@@ -63,16 +63,17 @@ fn list_found(file: &TreeFile, found: &FoundCode, cache: &KpackCache) -> Result<
 }
 
 fn entries_of(bundle: usize, code: &DeviceCode, stored_in: Option<&Path>) -> Vec<ListedEntry> {
-    let entries = code.entries.iter().zip(code.entry_storage()).map(|(row, (stored_size, compressed))| ListedEntry {
-        member: code.member.map(|name| String::from_utf8_lossy(name).into_owned()),
-        bundle,
-        id: row.id.clone(),
-        target: EntryId::parse(&row.id).gpu(),
-        size: row.size,
-        stored_size,
-        compressed,
-        embedded: code.is_embedded,
-        stored_in: stored_in.map(Path::to_owned),
-    });
+    let entries =
+        code.entries.iter().zip(code.entry_storage()).map(|(header, (stored_size, compressed))| ListedEntry {
+            member: code.member.map(|name| String::from_utf8_lossy(name).into_owned()),
+            bundle,
+            id: header.id.clone(),
+            target: EntryId::parse(&header.id).gpu(),
+            size: header.size,
+            stored_size,
+            compressed,
+            embedded: code.is_embedded,
+            stored_in: stored_in.map(Path::to_owned),
+        });
     entries.collect()
 }

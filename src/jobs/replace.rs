@@ -73,8 +73,8 @@ impl EntryChoice {
         }
         let bundles = found.code.iter().enumerate().filter(|(index, _)| self.bundle.is_none_or(|only| only == *index));
         let entries = bundles.flat_map(|(bundle, code)| {
-            let filled = code.entries.iter().enumerate().filter(|(_, row)| row.size > 0);
-            filled.map(move |(entry, row)| ((bundle, entry), EntryId::parse(&row.id)))
+            let filled = code.entries.iter().enumerate().filter(|(_, header)| header.size > 0);
+            filled.map(move |(entry, header)| ((bundle, entry), EntryId::parse(&header.id)))
         });
         let all = Vec::from_iter(entries.filter(|(_, id)| !id.is_host()).map(|(indices, id)| (indices, id.gpu())));
         let mut fitting = Vec::from_iter(all.iter().filter(|(_, target)| self.gpu.matches(target)));

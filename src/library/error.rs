@@ -17,7 +17,7 @@ pub enum Error {
         /// What the system said.
         source: io::Error,
     },
-    /// The bytes are of a kind that holds device code, and are cut short, inconsistent or past a limit. The text says
+    /// The bytes are of a kind that holds device code, and are truncated, inconsistent or past a limit. The text says
     /// where and how.
     #[error("{0}")]
     Damaged(String),

@@ -57,7 +57,7 @@ pub struct Reference<'file> {
 
 /// The decompressed content of a [`Bundle`]. That of a plain one is borrowed from the file.
 pub struct Content<'bundle> {
-    rows: &'bundle [EntryHeader],
+    headers: &'bundle [EntryHeader],
     bytes: Cow<'bundle, [u8]>,
 }
 
@@ -94,7 +94,7 @@ impl<'file> Bundle<'file> {
     ///
     /// [`Error::Damaged`] or [`Error::OutOfMemory`].
     pub fn content(&self) -> Result<Content<'_>, Error> {
-        Ok(Content { rows: &self.0.entries, bytes: self.0.content(Check::Damage).map_err(Error::of_reading)? })
+        Ok(Content { headers: &self.0.entries, bytes: self.0.content(Check::Damage).map_err(Error::of_reading)? })
     }
 
     /// Hands `take` each entry of [`Bundle::content`] with its code.
@@ -114,8 +114,8 @@ impl fmt::Debug for Bundle<'_> {
 }
 
 impl<'bundle> Entry<'bundle> {
-    fn of(row: &'bundle EntryHeader) -> Self {
-        Self { id: &row.id, size: row.size }
+    fn of(header: &'bundle EntryHeader) -> Self {
+        Self { id: &header.id, size: header.size }
     }
 
     /// Parses the entry's ID.
@@ -127,7 +127,7 @@ impl<'bundle> Entry<'bundle> {
 impl Content<'_> {
     /// Each entry with its code, in the order of the bundle's table.
     pub fn entries(&self) -> impl Iterator<Item = (Entry<'_>, &[u8])> {
-        self.rows.iter().map(|row| (Entry::of(row), row.payload_in(&self.bytes)))
+        self.headers.iter().map(|header| (Entry::of(header), header.payload_in(&self.bytes)))
     }
 
     /// The code of the first entry that [serves](EntryId::serves) `request`.

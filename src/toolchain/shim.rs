@@ -67,7 +67,7 @@ impl Shim {
             names.map(|name| directory.join(program_file(name))).filter(|path| *path != fatlink).collect();
         for path in &links {
             let is_free = path.symlink_metadata().is_err() || is_shim_link(path);
-            ensure!(is_free, "{} is not fatlink's, and stays; give the shim a directory of its own", quoted(path));
+            ensure!(is_free, "{} is not a link to fatlink; use a separate directory for the shim", quoted(path));
         }
         links.iter().try_for_each(|path| link(path, &fatlink))?;
         Ok(Self { directory })

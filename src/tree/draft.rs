@@ -10,10 +10,8 @@ use super::file::TreeFile;
 use crate::base::{Joined, STEP};
 use crate::formats::SkipReason;
 use crate::io::{AtPath, FileStamp, Input, Output};
-use crate::sys::files::{self, Metadata, identity, name_count};
+use crate::sys::files::{self, Metadata, identity, modified, name_count};
 use crate::sys::permissions::Permissions;
-
-const REPLACED: &str = "the file was replaced while it was read";
 
 /// A finished file that nobody else can see yet.
 pub struct Draft {
@@ -87,8 +85,9 @@ impl Draft {
     /// that somebody else has made to the file's permissions or names.
     pub fn publish(self) -> Result<()> {
         let Some(old) = self.replaced else { return self.output.commit() };
-        old.names.iter().try_for_each(|name| old.ensure_unchanged(name))?;
-        self.output.commit_with_links(&old.names[1..], |moved| old.ensure_unchanged(moved))
+        old.names.iter().try_for_each(|name| old.ensure_named(name))?;
+        self.output
+            .commit_with_links(&old.names[1..], |moved| old.ensure_unchanged(moved, &files::metadata(moved).at(moved)?))
     }
 }
 
@@ -99,12 +98,21 @@ fn filled(path: &Path, bytes: Joined) -> Result<Output> {
 }
 
 impl ReplacedFile {
-    fn ensure_unchanged(&self, path: &Path) -> Result<()> {
+    fn ensure_named(&self, path: &Path) -> Result<()> {
         let now = files::metadata(path).at(path)?;
-        ensure!(identity(&now) == identity(&self.metadata), REPLACED);
+        ensure!(identity(&now) == identity(&self.metadata), "the file was replaced while it was read");
         FileStamp::of(&self.metadata).ensure_same(&now)?;
+        self.ensure_unchanged(path, &now)
+    }
+
+    /// Moving a file out of a lower layer of overlayfs copies it, so it may have another identity and fewer names.
+    fn ensure_unchanged(&self, path: &Path, now: &Metadata) -> Result<()> {
         ensure!(
-            name_count(&now) == self.name_count && self.permissions.are_those_of(path, &now),
+            (now.len(), modified(now)) == (self.metadata.len(), modified(&self.metadata)),
+            "the file was replaced or changed while it was read"
+        );
+        ensure!(
+            name_count(now) <= self.name_count && self.permissions.are_those_of(path, now),
             SkipReason::ChangedMeanwhile
         );
         Ok(())

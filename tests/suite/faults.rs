@@ -137,7 +137,7 @@ impl Trial {
     #[track_caller]
     fn assert_failed(&self, outcome: &Outcome, cause: &str) {
         let is_told = match self.arguments {
-            // A link whose output somebody has cut short does fail.
+            // A link whose output somebody has truncated does fail.
             HOST_LINK if self.scratch.read("out/program").len() == INPUTS["out/program"].len() => {
                 outcome.code == Some(0) && self.scratch.log("log")[0]["reason"].to_string().contains(cause)
             }

@@ -71,7 +71,7 @@ impl VerifyOptions {
         }
 
         let (files, errors) = (rows.len(), failures.count());
-        let found = if errors == 0 { "no faults".to_owned() } else { counted(errors, "fault") };
+        let found = if errors == 0 { "no errors".to_owned() } else { counted(errors, "error") };
         let data = (data_files > 0).then(|| format!(" and {}", counted(data_files, "compressed data file")));
         let data = data.unwrap_or_default();
         let mut total =

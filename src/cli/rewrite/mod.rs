@@ -51,7 +51,7 @@ pub enum RewriteCommand {
         /// The GPUs to keep, such as gfx90a,gfx1100, gfx90a:xnack-, sm_90 or intel_gpu_12_60_7. Semicolons separate them too
         #[arg(long, required_unless_present = "each", value_name = "NAME,...", value_parser = gpu_list)]
         keep: Vec<GpuList>,
-        /// Write one copy for each GPU, as in PATH/gfx942/NAME: for each that is kept, or else each in the files
+        /// Write one copy per GPU to PATH/GPU/NAME, for the GPUs in --keep or else all GPUs found
         #[arg(long, requires = "output")]
         each: bool,
         /// Also delete other GPUs' code files, MIOpen databases and AOTriton images, and the data of libraries that serve no kept GPU
@@ -70,7 +70,7 @@ pub enum RewriteCommand {
         /// The entry's target, as `list` shows it
         #[arg(long, value_name = "NAME")]
         gpu: Gpu,
-        /// Take code that lacks a kernel of the old code, which the program then cannot launch
+        /// Accept code that lacks some of the old kernels; the program cannot launch those
         #[arg(long)]
         allow_missing_kernels: bool,
         #[command(flatten)]

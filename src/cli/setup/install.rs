@@ -66,7 +66,7 @@ pub struct DivertCommand {
     only: Vec<String>,
     #[command(flatten)]
     settings: SettingOptions,
-    /// Give the real tools their names back
+    /// Restore the real tools
     #[arg(long)]
     undo: bool,
     #[command(flatten)]

@@ -28,18 +28,18 @@ const ROW_SIZE: u64 = 24;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct EntryTable {
-    pub rows: Vec<EntryHeader>,
+    pub headers: Vec<EntryHeader>,
     /// Where the last payload ends.
     pub bundle_size: u64,
 }
 
 impl EntryTable {
-    /// Reads no further than the table. Every row is checked to lie within `available` bytes.
+    /// Reads no further than the table. Every header is checked to lie within `available` bytes.
     pub fn read(mut source: impl Read, available: u64) -> Result<Self> {
         ensure!(read_array::<24>(&mut source)? == MAGIC.as_bytes(), "not a binary offload bundle");
         let count = u64::from_le_bytes(read_array(&mut source)?);
         ensure!(count <= MAX_ENTRIES, "the bundle claims {count} entries; the limit is {MAX_ENTRIES}");
-        let mut rows = Vec::new();
+        let mut headers = Vec::new();
         let mut table_size = COUNT_END;
         for index in 0..count {
             let mut integer = || read_array(&mut source).map(u64::from_le_bytes);
@@ -54,13 +54,13 @@ impl EntryTable {
                 offset.checked_add(size).is_some_and(|end| end <= available),
                 "entry {id} claims {size} bytes at {offset:#x}, past the end of the bundle"
             );
-            rows.push(EntryHeader { id, offset, size });
+            headers.push(EntryHeader { id, offset, size });
         }
-        if let Some(row) = rows.iter().find(|row| row.size > 0 && row.offset < table_size) {
-            bail!("entry {} starts inside the bundle's table", row.id);
+        if let Some(header) = headers.iter().find(|header| header.size > 0 && header.offset < table_size) {
+            bail!("entry {} starts inside the bundle's table", header.id);
         }
-        let bundle_size = rows.iter().map(|row| row.offset + row.size).fold(table_size, u64::max);
-        Ok(Self { rows, bundle_size })
+        let bundle_size = headers.iter().map(|header| header.offset + header.size).fold(table_size, u64::max);
+        Ok(Self { headers, bundle_size })
     }
 }
 
@@ -71,7 +71,7 @@ fn read_array<const N: usize>(source: &mut impl Read) -> Result<[u8; N]> {
 
 fn read_exact(source: &mut impl Read, bytes: &mut [u8]) -> Result<()> {
     match source.read_exact(bytes) {
-        Err(error) if error.kind() == ErrorKind::UnexpectedEof => bail!("the bundle's table is cut short"),
+        Err(error) if error.kind() == ErrorKind::UnexpectedEof => bail!("the bundle's table is truncated"),
         other => Ok(other?),
     }
 }

@@ -23,7 +23,7 @@ pub struct Entry<'a> {
 }
 
 impl EntryHeader {
-    /// The row of an entry whose payload is a part of `content`.
+    /// The header of an entry whose payload is a part of `content`.
     pub(super) fn of(entry: Entry, content: &[u8]) -> Self {
         let offset = if entry.payload.is_empty() { 0 } else { entry.payload.as_ptr().addr() - content.as_ptr().addr() };
         Self { id: entry.id.to_owned(), offset: offset as u64, size: entry.payload.len() as u64 }

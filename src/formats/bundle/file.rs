@@ -38,7 +38,7 @@ impl<'a> BundleFile<'a> {
         if !matches!(layout, Layout::Text(_)) && is_bundle(file) && (!is_compressed || holds_binary_bundle(file)?) {
             let bundles = Vec::from_iter(walk(file, Bundle::parse)?.into_iter().map(|(_, bundle)| bundle));
             let entries = bundles.iter().enumerate().flat_map(|(index, bundle)| {
-                llvm_order(&bundle.entries, |row| &row.id).into_iter().map(move |row| (index, row.clone()))
+                llvm_order(&bundle.entries, |header| &header.id).into_iter().map(move |header| (index, header.clone()))
             });
             return Ok(Self { entries: entries.collect(), bundles, file, is_object: false });
         }
@@ -51,18 +51,18 @@ impl<'a> BundleFile<'a> {
             Layout::Text(comment) => text::read(content, comment)?,
             _ if is_object => object::read(content)?,
             _ if content.len() >= 4 && MAGIC.as_bytes().starts_with(content) => {
-                bail!("the bundle's table is cut short")
+                bail!("the bundle's table is truncated")
             }
             _ => Vec::new(),
         };
         bundle.entries = entries.into_iter().map(|entry| EntryHeader::of(entry, content)).collect();
-        let entries = bundle.entries.iter().map(|row| (0, row.clone())).collect();
+        let entries = bundle.entries.iter().map(|header| (0, header.clone())).collect();
         Ok(Self { entries, bundles: vec![bundle], file, is_object })
     }
 
     /// The other methods know an entry by its position here.
     pub fn ids(&self) -> impl ExactSizeIterator<Item = &str> {
-        self.entries.iter().map(|(_, row)| row.id.as_str())
+        self.entries.iter().map(|(_, header)| header.id.as_str())
     }
 
     /// Whether [`Self::extract`] decompresses as it writes, and so finds damage only after it has written.
@@ -72,13 +72,13 @@ impl<'a> BundleFile<'a> {
 
     /// An entry's payload, if the file holds it as it is.
     pub fn borrowed(&self, entry: usize) -> Option<&'a [u8]> {
-        let (bundle, row) = &self.entries[entry];
+        let (bundle, header) = &self.entries[entry];
         let plain = Some(&self.bundles[*bundle]).filter(|bundle| !bundle.is_compressed())?.stored;
-        Some(row.payload_in(plain)).filter(|_| !self.is_host_object(row, plain))
+        Some(header.payload_in(plain)).filter(|_| !self.is_host_object(header, plain))
     }
 
-    fn is_host_object(&self, row: &EntryHeader, content: &[u8]) -> bool {
-        self.is_object && object::is_placeholder(&Entry { id: &row.id, payload: row.payload_in(content) })
+    fn is_host_object(&self, header: &EntryHeader, content: &[u8]) -> bool {
+        self.is_object && object::is_placeholder(&Entry { id: &header.id, payload: header.payload_in(content) })
     }
 
     /// Writes each picked entry to its sink, decompressing every bundle once. Even one with no pick is checked, since
@@ -86,11 +86,11 @@ impl<'a> BundleFile<'a> {
     pub fn extract(&self, picks: &mut [(usize, impl Write + Send)], check: Check) -> Result<()> {
         let mut streamed: Vec<Vec<_>> = self.bundles.iter().map(|_| Vec::new()).collect();
         for (entry, sink) in picks {
-            let (bundle, row) = &self.entries[*entry];
+            let (bundle, header) = &self.entries[*entry];
             match self.bundles[*bundle].content_in_memory() {
-                Some(content) if self.is_host_object(row, content) => object::host(content)?.write_buffered(sink)?,
-                Some(content) => sink.write_all(row.payload_in(content))?,
-                None => streamed[*bundle].push((row, sink)),
+                Some(content) if self.is_host_object(header, content) => object::host(content)?.write_buffered(sink)?,
+                Some(content) => sink.write_all(header.payload_in(content))?,
+                None => streamed[*bundle].push((header, sink)),
             }
         }
         let mut compressed_bundles =
@@ -98,9 +98,10 @@ impl<'a> BundleFile<'a> {
         compressed_bundles.try_for_each(|(bundle, mut picks)| {
             bundle.stream(check, |offset, chunk| {
                 let offset_in_chunk = |position: u64| position.saturating_sub(offset).min(chunk.len() as u64) as usize;
-                let part =
-                    |row: &EntryHeader| &chunk[offset_in_chunk(row.offset)..offset_in_chunk(row.offset + row.size)];
-                Ok(picks.iter_mut().try_for_each(|(row, sink)| sink.write_all(part(row)))?)
+                let part = |header: &EntryHeader| {
+                    &chunk[offset_in_chunk(header.offset)..offset_in_chunk(header.offset + header.size)]
+                };
+                Ok(picks.iter_mut().try_for_each(|(header, sink)| sink.write_all(part(header)))?)
             })
         })
     }

@@ -100,12 +100,12 @@ impl<'a> Bundle<'a> {
     pub fn parse(data: &'a [u8]) -> Result<Self> {
         if !data.starts_with(compressed::MAGIC) {
             let table = EntryTable::read(data, data.len() as u64)?;
-            return Ok(Self::plain(&data[..table.bundle_size as usize], table.rows));
+            return Ok(Self::plain(&data[..table.bundle_size as usize], table.headers));
         }
         let compressed = CompressedBundle::parse(data)?;
         let (stored, raw_size) = (&data[..compressed.header.total_size as usize], compressed.header.raw_size);
         let table = EntryTable::read(compressed.reader()?, raw_size)?;
-        Ok(Self { compression: Compression::Bundle(compressed), raw_size, ..Self::plain(stored, table.rows) })
+        Ok(Self { compression: Compression::Bundle(compressed), raw_size, ..Self::plain(stored, table.headers) })
     }
 
     /// Counts the bundle against the limits on what its file may decompress to.
@@ -148,7 +148,7 @@ impl<'a> Bundle<'a> {
     }
 
     pub fn ids(&self) -> impl Iterator<Item = &str> {
-        self.entries.iter().map(|row| row.id.as_str())
+        self.entries.iter().map(|header| header.id.as_str())
     }
 
     /// The content, if it is in memory already.
@@ -183,7 +183,7 @@ impl<'a> Bundle<'a> {
 
     /// The entries, given the content.
     pub fn entries_in<'c>(&'c self, content: &'c [u8]) -> impl Iterator<Item = Entry<'c>> {
-        self.entries.iter().map(|row| Entry { id: &row.id, payload: row.payload_in(content) })
+        self.entries.iter().map(|header| Entry { id: &header.id, payload: header.payload_in(content) })
     }
 
     /// Hands over the content a little at a time, each part with its offset. Only success means that it was sound.

@@ -17,7 +17,7 @@ fn marker(comment: &str, which: &str) -> String {
 /// Adds an entry to a planned bundle.
 pub fn push<'a>(bundle: &mut Joined<'a>, comment: &str, id: &str, payload: &'a [u8]) -> Result<()> {
     let end = marker(comment, "END");
-    ensure!(find(payload, &end).is_none(), "it holds a bundle's END marker, at which its entry would be cut short");
+    ensure!(find(payload, &end).is_none(), "it holds a bundle's END marker, at which its entry would be truncated");
     bundle.push(format!("{}{id}\n", marker(comment, "START")).into_bytes());
     bundle.push(payload);
     bundle.push(format!("{end}{id}\n").into_bytes());
@@ -31,7 +31,7 @@ pub fn read<'a>(mut text: &'a [u8], comment: &str) -> Result<Vec<Entry<'a>>> {
     let mut entries = Vec::new();
     while let Some(at) = find(text, &any_marker) {
         let line = text[at..].strip_prefix(start.as_bytes()).context("a bundle marker is not the START of an entry")?;
-        let line_end = memchr(b'\n', line).context("a START marker is cut short")?;
+        let line_end = memchr(b'\n', line).context("a START marker is truncated")?;
         let (id, body) = (stored_id(line[..line_end].trim_ascii_end())?, &line[line_end + 1..]);
         let size = find(body, &end).with_context(|| format!("entry {id} has no END marker"))?;
         text = body[size + end.len()..]
@@ -46,7 +46,7 @@ pub fn read<'a>(mut text: &'a [u8], comment: &str) -> Result<Vec<Entry<'a>>> {
     let last_line = &text[memchr::memrchr(b'\n', text).unwrap_or(text.len())..];
     // A shorter line, which ends before `__CL`, could be any comment.
     let is_cut_marker = last_line.len() > comment.len() + 6 && any_marker.as_bytes().starts_with(last_line);
-    ensure!(!is_cut_marker, "a START marker is cut short");
+    ensure!(!is_cut_marker, "a START marker is truncated");
     Ok(entries)
 }
 

@@ -50,8 +50,8 @@ fn parse(mut map: &[u8]) -> Result<MetadataNote> {
     let mut metadata = MetadataNote::default();
     for _ in 0..rmp::decode::read_map_len(&mut map)? {
         let key = rmp::decode::read_str_from_slice(map).map_or("", |(key, _)| key);
-        let value = skip_value(map).context("a key is cut short")?;
-        map = skip_value(value).context("a value is cut short")?;
+        let value = skip_value(map).context("a key is truncated")?;
+        map = skip_value(value).context("a value is truncated")?;
         match key {
             "amdhsa.version" => metadata.version = Some(parse_version(value)?),
             "amdhsa.printf" => metadata.has_printf = true,

@@ -43,7 +43,7 @@ pub fn with_smallest_symbol_table(file: &[u8]) -> Result<Option<Vec<u8>>> {
         return Ok(None);
     }
 
-    let globals = elf.entries(symtab).ok().and_then(|rows| rows.get(symtab.info..)).context("damaged symbol table")?;
+    let globals = elf.entries(symtab).ok().and_then(|all| all.get(symtab.info..)).context("damaged symbol table")?;
     let old_names = || NameReader::new(elf.bytes(strtab), file.len());
     let (symbols, names, link) = match equal_dynamic_symbols(&elf, globals, old_names()) {
         Some(dynsym) => (elf.entries(dynsym)?.to_vec(), vec![0], dynsym.link),

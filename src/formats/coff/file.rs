@@ -111,8 +111,8 @@ impl<'a> Coff<'a> {
         image: Option<PeImage<'a>>,
     ) -> Result<Self> {
         let mut table_start = start as u64;
-        let header = Header::parse(file, &mut table_start).context("its header is cut short")?;
-        let section_table = header.sections(file, table_start).ok().context("its section table is cut short")?;
+        let header = Header::parse(file, &mut table_start).context("its header is truncated")?;
+        let section_table = header.sections(file, table_start).ok().context("its section table is truncated")?;
         let (symbols, strings) = match symbol_ranges(file, header) {
             // Windows does not read an image's symbols, so tools that cut them off need not say so.
             None if image.is_some() => (0..0, 0..0),
@@ -202,7 +202,7 @@ impl<'a> Coff<'a> {
             return Ok(&[]);
         }
         let relocations = section.header.coff_relocations(self.file).ok();
-        relocations.with_context(|| format!("the relocations of section {} are cut short", section.display_name()))
+        relocations.with_context(|| format!("the relocations of section {} are truncated", section.display_name()))
     }
 }
 

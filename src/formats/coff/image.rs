@@ -33,7 +33,7 @@ impl<'a> PeImage<'a> {
             Ok(pe::IMAGE_NT_OPTIONAL_HDR32_MAGIC) => Self::parse_as::<ImageNtHeaders32>(file, signature_offset),
             _ => Self::parse_as::<ImageNtHeaders64>(file, signature_offset),
         };
-        image.context("its PE header is cut short or malformed")
+        image.context("its PE header is truncated or malformed")
     }
 
     fn parse_as<Headers: ImageNtHeaders>(file: &'a [u8], offset: usize) -> Result<Self> {

@@ -120,7 +120,7 @@ fn file_header(coff: &Coff, section_count: usize, symbols_start: u32, symbol_cou
         true => from_bytes::<AnonObjectHeaderBigobj>(coff.file).map(|(old, _)| (old.time_date_stamp, U16::default())),
         false => from_bytes::<ImageFileHeader>(coff.file).map(|(old, _)| (old.time_date_stamp, old.characteristics)),
     };
-    let (time_date_stamp, characteristics) = kept.ok().context("its header is cut short")?;
+    let (time_date_stamp, characteristics) = kept.ok().context("its header is truncated")?;
     let (short, long) = (|value| U16::new(LE, value), |value| U32::new(LE, value));
     let (machine, pointer_to_symbol_table, number_of_symbols) =
         (short(coff.machine), long(symbols_start), long(symbol_count));

@@ -37,7 +37,7 @@ impl Coff<'_> {
         let parts = self.parts()?;
         ensure!(parts.is_sorted_by(|a, b| a.end <= b.start), "its sections overlap");
         let end = parts.last().map_or(0, |part| part.end);
-        ensure!(end <= self.file.len(), "its last part is cut short");
+        ensure!(end <= self.file.len(), "its last part is truncated");
         self.image.as_ref().map_or(Ok(()), |image| ensure_regular_image(self, image, end))
     }
 }

@@ -16,10 +16,10 @@ use xxhash_rust::xxh64::Xxh64;
 
 use super::Directive;
 use super::backend::Encoder;
-use super::frames::{FRAME_MAGIC, HAS_CHECKSUM, IS_SINGLE_SEGMENT};
+use super::frames::{FRAME_MAGIC, HAS_CHECKSUM, frame_header};
 use super::header::MAGIC;
 use super::magic::{ForcedBlockEnds, MAX_ATTEMPTS, contains_magic};
-use super::matches::{MAX_BLOCK_SIZE, SearchResult, WINDOW_LOG};
+use super::matches::{MAX_BLOCK_SIZE, SearchResult};
 use super::options::Options;
 use super::search::{LOOKAHEAD, MatchSearch, SAMPLE_SIZE};
 use super::shared_buffer::SharedBuffer;
@@ -157,25 +157,6 @@ impl<'a, S: Sink> FrameWriter<'a, S> {
         [&seam, bytes].into_iter().filter(|output| contains_magic(output)).try_for_each(on_magic)?;
         self.state.tail = *bytes.last_chunk().or(seam.last_chunk()).expect("the seam includes the old tail");
         Ok(self.sink.write_all(bytes)?)
-    }
-}
-
-/// The header that zstd itself writes for this much content, unless the size would spell the magic.
-pub fn frame_header(size: u64) -> Vec<u8> {
-    const WINDOW: u8 = (WINDOW_LOG as u8 - 10) << 3;
-    let (width_code, field) = match size {
-        0..0x100 => (0, vec![size as u8]),
-        0x100..0x1_0100 => (1, ((size - 0x100) as u16).to_le_bytes().to_vec()),
-        0x1_0100..0xffff_ffff => (2, (size as u32).to_le_bytes().to_vec()),
-        _ => (3, size.to_le_bytes().to_vec()),
-    };
-    let descriptor = width_code << 6 | HAS_CHECKSUM;
-    if contains_magic(&field) {
-        [&FRAME_MAGIC[..], &[HAS_CHECKSUM, WINDOW]].concat()
-    } else if size <= 1 << WINDOW_LOG {
-        [&FRAME_MAGIC[..], &[descriptor | IS_SINGLE_SEGMENT], &field].concat()
-    } else {
-        [&FRAME_MAGIC[..], &[descriptor, WINDOW], &field].concat()
     }
 }
 

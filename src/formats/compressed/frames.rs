@@ -3,7 +3,8 @@
 use anyhow::{Result, anyhow};
 use zstd::zstd_safe::{find_frame_compressed_size, get_error_name, get_frame_content_size};
 
-use super::matches::MAX_BLOCK_SIZE;
+use super::magic::contains_magic;
+use super::matches::{MAX_BLOCK_SIZE, WINDOW_LOG};
 
 pub const FRAME_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
 /// The bit of the descriptor which says that the frame ends in a checksum.
@@ -37,6 +38,25 @@ pub struct SizeBounds {
     pub max: u64,
 }
 
+/// The header that zstd itself writes for this much content, unless the size would spell the magic.
+pub fn frame_header(size: u64) -> Vec<u8> {
+    const WINDOW: u8 = (WINDOW_LOG as u8 - 10) << 3;
+    let (width_code, field) = match size {
+        0..0x100 => (0, vec![size as u8]),
+        0x100..0x1_0100 => (1, ((size - 0x100) as u16).to_le_bytes().to_vec()),
+        0x1_0100..0xffff_ffff => (2, (size as u32).to_le_bytes().to_vec()),
+        _ => (3, size.to_le_bytes().to_vec()),
+    };
+    let descriptor = width_code << 6 | HAS_CHECKSUM;
+    if contains_magic(&field) {
+        [&FRAME_MAGIC[..], &[HAS_CHECKSUM, WINDOW]].concat()
+    } else if size <= 1 << WINDOW_LOG {
+        [&FRAME_MAGIC[..], &[descriptor | IS_SINGLE_SEGMENT], &field].concat()
+    } else {
+        [&FRAME_MAGIC[..], &[descriptor, WINDOW], &field].concat()
+    }
+}
+
 /// The frames at the start of `data`. An error is the last item.
 pub fn frames(mut data: &[u8]) -> impl Iterator<Item = Result<Frame<'_>>> {
     std::iter::from_fn(move || {
@@ -49,7 +69,7 @@ pub fn frames(mut data: &[u8]) -> impl Iterator<Item = Result<Frame<'_>>> {
     })
 }
 
-/// Bounds the size that the frames at the start of `data` decompress to, if they are sound.
+/// Bounds the size that the frames at the start of `data` decompress to, if they are intact.
 pub fn size_bounds(data: &[u8]) -> Result<SizeBounds> {
     frames(data).try_fold(SizeBounds::default(), |sum, frame| Ok(sum.plus(frame?.size_bounds())))
 }
@@ -92,7 +112,7 @@ impl<'a> Frame<'a> {
 
     /// Whether its header is the one that we write for content of this size, with a checksum.
     pub fn has_our_header(self, content_size: u64) -> bool {
-        self.0.starts_with(&super::frame_writer::frame_header(content_size))
+        self.0.starts_with(&frame_header(content_size))
     }
 
     /// The frame must not be a skippable one.

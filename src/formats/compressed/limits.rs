@@ -5,9 +5,6 @@ use std::io::{self, Read};
 use anyhow::{Result, ensure};
 use flate2::bufread::ZlibDecoder;
 
-use super::frames::size_bounds;
-use super::read::zstd_reader;
-
 const GIB: u64 = 1 << 30;
 /// RCCL's bundle for nine GPUs, the largest in ROCm 7.2, has 1.1 GiB.
 const MAX_BUNDLE_SIZE: u64 = 16 * GIB;
@@ -29,15 +26,7 @@ pub fn ensure_at_most(subject: &'static str, size: u64, limit: u64) -> Result<()
     Ok(())
 }
 
-/// Fails with [`TooLarge`] if zstd frames decompress to over `limit`, whether or not they say so. It keeps no content.
-pub fn ensure_zstd_within(frames: &[u8], limit: u64) -> Result<()> {
-    match size_bounds(frames) {
-        Ok(bounds) if bounds.min > limit || bounds.max <= limit => ensure_at_most("its content", bounds.min, limit),
-        _ => ensure_ends_within(zstd_reader(frames)?, limit),
-    }
-}
-
-/// As [`ensure_zstd_within`], for a zlib stream.
+/// Fails with [`TooLarge`] if a zlib stream decompresses to over `limit`. It keeps no content.
 pub fn ensure_zlib_within(stream: &[u8], limit: u64) -> Result<()> {
     /// Deflate needs two bits for its longest match, of 258 bytes.
     const MAX_DEFLATE_RATIO: u64 = 1032;
@@ -49,7 +38,7 @@ pub fn ensure_zlib_within(stream: &[u8], limit: u64) -> Result<()> {
 }
 
 /// Damage is left for the caller to find and report.
-fn ensure_ends_within(content: impl Read, limit: u64) -> Result<()> {
+pub(super) fn ensure_ends_within(content: impl Read, limit: u64) -> Result<()> {
     let mut content = io::BufReader::with_capacity(128 << 10, content).take(limit + 1);
     ensure_at_most("its content", io::copy(&mut content, &mut io::sink()).unwrap_or(0), limit)
 }
@@ -76,6 +65,7 @@ impl FileTotal {
 mod tests {
     use std::io::Write;
 
+    use super::super::read::ensure_zstd_within;
     use super::*;
 
     #[test]

@@ -40,7 +40,7 @@ pub use frames::size_bounds;
 pub use hashes::hash_together;
 pub use header::{Format, Header, HeaderHash, MAGIC, Method};
 pub use options::{DEFAULT_LEVEL, Options, SMALLEST_LEVEL};
-pub use read::{Check, CompressedBundle};
+pub use read::{Check, CompressedBundle, ensure_zstd_within};
 pub use write::{compress, compress_to_frame, compress_to_vec, compress_with_hash};
 
 /// LLVM reads any window that the format allows. Only the part that a frame fills is ever touched.

@@ -10,7 +10,7 @@ use super::backend::{Decoder, decompress_into};
 use super::compare::is_frame_of;
 use super::frames::{Frame, frames, size_bounds};
 use super::header::{Format, Header, Method, truncated};
-use super::limits::FileTotal;
+use super::limits::{FileTotal, ensure_at_most, ensure_ends_within};
 use crate::base::{STEP, memory, release, threads};
 
 /// A chunk is small enough to stay in cache between the thread that decompresses it and the one that hashes it.
@@ -184,8 +184,16 @@ fn unrecorded_size(header: Header, data: &[u8]) -> Result<usize> {
     }
 }
 
+/// Fails with `TooLarge` if zstd frames decompress to over `limit`, whether or not they say so. It keeps no content.
+pub fn ensure_zstd_within(frames: &[u8], limit: u64) -> Result<()> {
+    match size_bounds(frames) {
+        Ok(bounds) if bounds.min > limit || bounds.max <= limit => ensure_at_most("its content", bounds.min, limit),
+        _ => ensure_ends_within(zstd_reader(frames)?, limit),
+    }
+}
+
 /// Reads the content of consecutive zstd frames.
-pub(super) fn zstd_reader(frames: &[u8]) -> Result<Decompressor<'_>> {
+fn zstd_reader(frames: &[u8]) -> Result<Decompressor<'_>> {
     Ok(Decompressor::Zstd { decoder: Decoder::new()?, rest: frames, in_frame: false })
 }
 

@@ -101,13 +101,14 @@ impl Form for BinaryBundle {
     }
 
     fn subset<'c>(&self, code: &'c DeviceCode, kept: &[usize]) -> Result<Option<Replacement<'c>>> {
-        let rows = || kept.iter().map(|&index| &code.entries[index]);
-        let ids = self.storage(code).spellings(rows().map(|row| row.id.as_str()));
+        let headers = || kept.iter().map(|&index| &code.entries[index]);
+        let ids = self.storage(code).spellings(headers().map(|header| header.id.as_str()));
         if !code.is_compressed() {
-            return Replacement::plain(layout(code, &ids, rows().map(|row| row.payload_in(code.stored)))).map(Some);
+            return Replacement::plain(layout(code, &ids, headers().map(|header| header.payload_in(code.stored))))
+                .map(Some);
         }
         let content = code.content(Check::Damage)?;
-        let plain = layout(code, &ids, rows().map(|row| row.payload_in(&content)));
+        let plain = layout(code, &ids, headers().map(|header| header.payload_in(&content)));
         code.within_old_size(Effort::default(), |effort| compress(&plain, effort)).map(Some)
     }
 
@@ -135,8 +136,8 @@ fn options(effort: Effort) -> compressed::Options {
 
 /// A plain bundle whose payloads are aligned as those of `old` are, up to a page.
 fn layout<'p, P: Source + 'p>(old: &Bundle, ids: &[String], payloads: impl IntoIterator<Item = P>) -> Joined<'p> {
-    let filled = old.entries.iter().filter(|row| row.size > 0);
-    let offsets = filled.fold(PAGE.get(), |bits, row| bits | row.offset as u32);
+    let filled = old.entries.iter().filter(|header| header.size > 0);
+    let offsets = filled.fold(PAGE.get(), |bits, header| bits | header.offset as u32);
     let alignment = NonZeroU32::new(1 << offsets.trailing_zeros()).unwrap_or(PAGE);
     binary::layout(ids.iter().map(String::as_str).zip(payloads), alignment)
 }

@@ -20,9 +20,10 @@ impl DeviceCode<'_> {
     /// Shows `visit` each entry with its index, in no set order. Only success means that they were sound.
     pub fn for_each_entry(&self, check: Check, mut visit: impl FnMut(usize, Entry) -> Result<()> + Send) -> Result<()> {
         if self.is_compressed() && self.has_independent_entries() {
-            for (index, (entry, row)) in FatBinary::parse(self.stored)?.entries.iter().zip(&self.entries).enumerate() {
+            for (index, (entry, header)) in FatBinary::parse(self.stored)?.entries.iter().zip(&self.entries).enumerate()
+            {
                 let code = entry.code().with_context(|| format!("entry {index} ({})", entry.target))?;
-                visit(index, Entry { id: &row.id, payload: &code })?;
+                visit(index, Entry { id: &header.id, payload: &code })?;
                 release(entry.stored);
             }
             return Ok(());
@@ -46,9 +47,9 @@ struct EntryGatherer<'a> {
 }
 
 impl<'a> EntryGatherer<'a> {
-    fn new(rows: &'a [EntryHeader]) -> Self {
-        let mut waiting = Vec::from_iter(rows.iter().enumerate());
-        waiting.sort_by_key(|&(index, row)| std::cmp::Reverse((row.offset, index)));
+    fn new(headers: &'a [EntryHeader]) -> Self {
+        let mut waiting = Vec::from_iter(headers.iter().enumerate());
+        waiting.sort_by_key(|&(index, header)| std::cmp::Reverse((header.offset, index)));
         Self { waiting, buffer: Vec::new() }
     }
 
@@ -56,11 +57,11 @@ impl<'a> EntryGatherer<'a> {
         let (start, end) = (offset - self.buffer.len() as u64, offset + chunk.len() as u64);
         memory::refusable(|| self.buffer.try_reserve(chunk.len()))?;
         self.buffer.extend_from_slice(chunk);
-        while let Some((index, row)) = self.waiting.pop_if(|(_, row)| row.offset + row.size <= end) {
-            let payload = &self.buffer[(row.offset - start) as usize..][..row.size as usize];
-            visit(index, Entry { id: &row.id, payload })?;
+        while let Some((index, header)) = self.waiting.pop_if(|(_, header)| header.offset + header.size <= end) {
+            let payload = &self.buffer[(header.offset - start) as usize..][..header.size as usize];
+            visit(index, Entry { id: &header.id, payload })?;
         }
-        let next_start = self.waiting.last().map_or(end, |(_, row)| row.offset.min(end));
+        let next_start = self.waiting.last().map_or(end, |(_, header)| header.offset.min(end));
         self.buffer.drain(..(next_start - start) as usize);
         Ok(())
     }
@@ -81,8 +82,8 @@ mod tests {
             chunk_size in 1..250usize,
         ) {
             let content = Vec::from_iter(0..200);
-            let rows = Vec::from_iter(places.iter().map(|&(offset, size)| EntryHeader { id: String::new(), offset, size }));
-            let (mut gatherer, mut seen) = (EntryGatherer::new(&rows), Vec::new());
+            let headers = Vec::from_iter(places.iter().map(|&(offset, size)| EntryHeader { id: String::new(), offset, size }));
+            let (mut gatherer, mut seen) = (EntryGatherer::new(&headers), Vec::new());
             for (offset, chunk) in (0..).step_by(chunk_size).zip(content.chunks(chunk_size)) {
                 let visit = |index, entry: Entry| {
                     seen.push((index, entry.payload.to_vec()));
@@ -91,7 +92,7 @@ mod tests {
                 gatherer.add(offset, chunk, visit).unwrap();
             }
             seen.sort();
-            prop_assert_eq!(seen, Vec::from_iter(rows.iter().map(|row| row.payload_in(&content).to_vec()).enumerate()));
+            prop_assert_eq!(seen, Vec::from_iter(headers.iter().map(|header| header.payload_in(&content).to_vec()).enumerate()));
         }
     }
 }

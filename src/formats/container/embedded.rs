@@ -29,7 +29,7 @@ const GAVE_UP: &str = "so much of its data resembles device code that the search
 /// False starts can overlap, so the parsers together may read only this many times the data, and a little more.
 const READS_PER_BYTE: usize = 4;
 const FREE_READS: usize = 16 << 20;
-/// The table of a real bundle has only a few dozen rows.
+/// The table of a real bundle has only a few dozen entries.
 const MAX_TABLE_SIZE: u64 = 1 << 20;
 /// To read anything of a compressed bundle is to decompress one of zstd's blocks.
 const DECOMPRESSED_BLOCK: usize = 128 << 10;
@@ -138,13 +138,16 @@ fn read_table(source: impl Read, available: u64, bytes_read: &mut usize) -> Resu
     let table = EntryTable::read(&mut source, available);
     *bytes_read += (MAX_TABLE_SIZE - source.limit()) as usize;
     // The magic alone, as a string with zeros after it, would pass for a bundle.
-    ensure!(table.as_ref().map_or(true, |table| table.rows.iter().any(|row| row.size > 0)), "the bundle is empty");
+    ensure!(
+        table.as_ref().map_or(true, |table| table.headers.iter().any(|header| header.size > 0)),
+        "the bundle is empty"
+    );
     table
 }
 
 fn plain_bundle<'a>(data: &'a [u8], bytes_read: &mut usize) -> Result<EmbeddedFile<'a>> {
-    let EntryTable { rows, bundle_size } = read_table(data, data.len() as u64, bytes_read)?;
-    Ok(EmbeddedFile::Code(&BinaryBundle, Bundle::plain(&data[..bundle_size as usize], rows)))
+    let EntryTable { headers, bundle_size } = read_table(data, data.len() as u64, bytes_read)?;
+    Ok(EmbeddedFile::Code(&BinaryBundle, Bundle::plain(&data[..bundle_size as usize], headers)))
 }
 
 fn compressed_bundle<'a>(data: &'a [u8], bytes_read: &mut usize) -> Result<EmbeddedFile<'a>> {

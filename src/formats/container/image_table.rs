@@ -96,7 +96,7 @@ impl ImageTables {
             let range = match entry {
                 _ if bytes.is_empty() => None,
                 None => Some(0..bytes.len()),
-                Some(id) => offload_binary::parse(bytes)?.entries.iter().find(|row| row.id == *id).map(range_of),
+                Some(id) => offload_binary::parse(bytes)?.entries.iter().find(|header| header.id == *id).map(range_of),
             };
             Ok(range.map(|range| (*code_index, range)))
         };
@@ -148,12 +148,12 @@ impl ImageRecord {
         if inside == (0..binary.stored.len()) {
             return Some(Self { code_index, entry: None });
         }
-        let row = binary.entries.iter().find(|row| row.size > 0 && range_of(row) == inside)?;
-        let is_unique = binary.ids().filter(|&id| id == row.id).count() == 1;
-        is_unique.then(|| Self { code_index, entry: Some(row.id.clone()) })
+        let header = binary.entries.iter().find(|header| header.size > 0 && range_of(header) == inside)?;
+        let is_unique = binary.ids().filter(|&id| id == header.id).count() == 1;
+        is_unique.then(|| Self { code_index, entry: Some(header.id.clone()) })
     }
 }
 
-fn range_of(row: &EntryHeader) -> Range<usize> {
-    row.offset as usize..(row.offset + row.size) as usize
+fn range_of(header: &EntryHeader) -> Range<usize> {
+    header.offset as usize..(header.offset + header.size) as usize
 }

@@ -22,7 +22,7 @@ use crate::formats::runtime::Storage;
 use crate::formats::{is_zero, next_nonzero, span, word_at};
 
 const MAGIC: &[u8] = b"\x10\xff\x10\xad";
-const CUT_SHORT: &str = "an offload binary is cut short";
+const TRUNCATED: &str = "an offload binary is truncated";
 const HEADER_SIZE: u64 = 32;
 const ENTRY_SIZE: u64 = 40;
 const ALIGNMENT: u64 = 8;
@@ -124,20 +124,20 @@ impl ImageEntry<'_> {
 impl<'a> ParsedBinary<'a> {
     fn read(bytes: &'a [u8]) -> Result<Self> {
         let (version, size) = (word(bytes, 0)? >> 32, word(bytes, 8)?);
-        let bytes = span(bytes, 0, size).filter(|_| size >= HEADER_SIZE).context(CUT_SHORT)?;
+        let bytes = span(bytes, 0, size).filter(|_| size >= HEADER_SIZE).context(TRUNCATED)?;
         let (count, string_size) = match version {
             1 => (1, 16),
             2 => (word(bytes, 24)?, 24),
             _ => bail!("offload binary version {version} is not supported"),
         };
         ensure!(count <= MAX_ENTRIES, "an offload binary claims {count} entries; the limit is {MAX_ENTRIES}");
-        let table = span(bytes, word(bytes, 16)?, count * ENTRY_SIZE).context(CUT_SHORT)?;
+        let table = span(bytes, word(bytes, 16)?, count * ENTRY_SIZE).context(TRUNCATED)?;
         let mut string_bytes_left = bytes.len();
         let entries = table.chunks(ENTRY_SIZE as usize).map(|record| {
             let count = word(record, 16)?;
             ensure!(count <= STRING_LIMIT as u64, "an offload binary has more than {STRING_LIMIT} strings");
-            let strings = span(bytes, word(record, 8)?, count * string_size as u64).context(CUT_SHORT)?;
-            string_bytes_left = string_bytes_left.checked_sub(strings.len()).context(CUT_SHORT)?;
+            let strings = span(bytes, word(record, 8)?, count * string_size as u64).context(TRUNCATED)?;
+            string_bytes_left = string_bytes_left.checked_sub(strings.len()).context(TRUNCATED)?;
             Ok(ImageEntry {
                 first_word: word(record, 0)?,
                 strings,
@@ -221,7 +221,7 @@ impl<'a> ParsedBinary<'a> {
         let (mut records, mut texts) = (Vec::new(), DistinctParts::default());
         for record in entries.iter().flat_map(|entry| entry.strings.chunks(self.string_size)) {
             let strings = self.terminated_string(word(record, 0)?).zip(self.value(record));
-            let (key, value) = strings.context("a string of an offload binary is cut short or too long")?;
+            let (key, value) = strings.context("a string of an offload binary is truncated or too long")?;
             let offsets = [key, value].map(|text| texts_start + texts.add(text, |size| size + 1));
             records.extend([offsets[0], offsets[1], value.size()]);
         }
@@ -269,5 +269,5 @@ impl<'a> DistinctParts<'a> {
 }
 
 fn word(bytes: &[u8], offset: usize) -> Result<u64> {
-    word_at(bytes, offset).context(CUT_SHORT)
+    word_at(bytes, offset).context(TRUNCATED)
 }

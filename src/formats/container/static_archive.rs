@@ -189,7 +189,7 @@ impl SymbolIndex {
             false => bytes.iter().fold(0, add_digit),
         };
         let mut numbers = file.get(self.start..).unwrap_or_default().chunks_exact(self.width).map(decode);
-        let count = numbers.next().context("the symbol index is cut short")?;
+        let count = numbers.next().context("the symbol index is truncated")?;
         Ok(numbers.take(count as usize).collect())
     }
 

@@ -14,7 +14,7 @@ use super::{bare_code_object, bare_image, bundle_file};
 use crate::base::{STEP, memory};
 use crate::formats::bundle::{Bundle, MAX_FRAME_SIZE};
 use crate::formats::catalogue;
-use crate::formats::compressed::{Check, limits};
+use crate::formats::compressed::{Check, ensure_zstd_within, limits};
 
 /// This much of the content tells what it is.
 const SNIFFED_CONTENT: u64 = 512;
@@ -36,7 +36,7 @@ pub fn open(file: &[u8], open_content: Opener) -> Result<FoundCode<'_>> {
     if ![bundle_file::recognises, bare_code_object::recognises, bare_image::recognises].iter().any(|is| is(&content)) {
         return Ok(FoundCode::unexamined(carriers::ZSTD));
     }
-    limits::ensure_zstd_within(file, MAX_FRAME_SIZE)?;
+    ensure_zstd_within(file, MAX_FRAME_SIZE)?;
     decompress_rest(reader, &mut content)?;
 
     let inner = open_content(&content).context("after decompressing it")?.code;

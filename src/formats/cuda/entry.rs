@@ -82,7 +82,7 @@ pub struct Entry<'a> {
 
 impl<'a> Entry<'a> {
     pub(super) fn parse(data: &'a [u8]) -> Result<Self> {
-        let header = data.get(..MIN_HEADER_SIZE).context("its header is cut short")?;
+        let header = data.get(..MIN_HEADER_SIZE).context("its header is truncated")?;
         let (header_size, padded_size) = (HEADER_SIZE.get(header) as usize, PADDED_SIZE.get(header));
         ensure!(header_size >= MIN_HEADER_SIZE, "its header claims {header_size} bytes, fewer than {MIN_HEADER_SIZE}");
         let payload = span(data, header_size as u64, padded_size).with_context(|| {

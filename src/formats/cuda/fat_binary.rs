@@ -34,7 +34,7 @@ impl<'a> FatBinary<'a> {
     /// Parses the fat binary at the start of `data`. Only headers are read.
     pub fn parse(data: &'a [u8]) -> Result<Self> {
         ensure!(data.starts_with(START), "not a CUDA fat binary of version 1");
-        let size = word_at(data, START.len()).context("its header is cut short")?;
+        let size = word_at(data, START.len()).context("its header is truncated")?;
         let mut rest = span(data, HEADER_SIZE, size)
             .with_context(|| format!("it claims {size} bytes of entries, past the end of its section or file"))?;
         let (stored, mut entries) = (&data[..HEADER_SIZE as usize + rest.len()], Vec::new());

@@ -11,7 +11,7 @@ pub fn extent(data: &[u8], bytes_read: &mut usize) -> Option<usize> {
     let header = FileHeader64::<LE>::parse(data).ok()?;
     let (sections, segments) = (header.section_headers(LE, data).ok()?, header.program_headers(LE, data).ok()?);
     *bytes_read += size_of_val(sections) + size_of_val(segments);
-    // Where the file is cut short, other data stands in the place of its last table.
+    // Where the file is truncated, other data stands in the place of its last table.
     let names = sections.get(header.shstrndx(LE, data).ok()? as usize)?;
     let has_names = sections[0].sh_type(LE) == SHT_NULL && names.sh_type(LE) == SHT_STRTAB;
     if !has_names || sections.iter().any(|section| u64::from(section.sh_name(LE)) >= names.sh_size(LE)) {

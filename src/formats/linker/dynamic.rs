@@ -33,7 +33,7 @@ impl DynamicSymbols {
         let mut entries: Vec<HashedSymbol> =
             (0..globals.len()).map(|global| HashedSymbol { global, gnu_hash: 0, sysv_hash: 0 }).collect();
         entries.par_chunks_mut(LANES).with_min_len(32).for_each(|entries| {
-            let name = |entry: &HashedSymbol| link.names.get(globals[entry.global].row.st_name.get(LE));
+            let name = |entry: &HashedSymbol| link.names.get(globals[entry.global].entry.st_name.get(LE));
             let hashes = hash_together(std::array::from_fn(|lane| name(&entries[lane % entries.len()])));
             for (entry, hashes) in entries.iter_mut().zip(hashes) {
                 (entry.gnu_hash, entry.sysv_hash) = hashes;
@@ -45,9 +45,9 @@ impl DynamicSymbols {
         Self { entries, undefined, buckets }
     }
 
-    /// The rows of `.dynsym` after the null one, from those of the globals in link order.
-    pub fn sorted(&self, rows: &[SymbolEntry]) -> Vec<SymbolEntry> {
-        self.entries.iter().map(|entry| rows[entry.global]).collect()
+    /// The entries of `.dynsym` after the null one, from those of the globals in link order.
+    pub fn sorted(&self, symbols: &[SymbolEntry]) -> Vec<SymbolEntry> {
+        self.entries.iter().map(|entry| symbols[entry.global]).collect()
     }
 
     /// `.gnu.hash` is a header, a Bloom filter, each bucket's first symbol, and each defined symbol's hash, whose lowest

@@ -144,9 +144,9 @@ impl OutputLayout {
         self.add_joined(strings(".strtab"), symbol_names);
 
         let mut name_offset = 0;
-        let rows = self.sections.iter().map(|(section, place)| {
+        let entries = self.sections.iter().map(|(section, place)| {
             let link = names.iter().position(|name| *name == section.link);
-            let row = SectionHeader64 {
+            let entry = SectionHeader64 {
                 sh_name: U32::new(LE, name_offset),
                 sh_type: U32::new(LE, section.kind),
                 sh_flags: U64::new(LE, section.flags.into()),
@@ -159,11 +159,11 @@ impl OutputLayout {
                 sh_entsize: U64::new(LE, section.entry_size),
             };
             name_offset += section.name.len() as u32 + 1;
-            row
+            entry
         });
-        let rows: Vec<_> = rows.collect();
+        let entries: Vec<_> = entries.collect();
         let table_offset = self.offset.next_multiple_of(8);
-        self.put(table_offset, Extent::Held(encoded(&rows)));
+        self.put(table_offset, Extent::Held(encoded(&entries)));
 
         let if_loadable = |value: u64| if segments.is_empty() { 0 } else { value };
         let header = FileHeader64 {
@@ -186,11 +186,11 @@ impl OutputLayout {
             e_ehsize: U16::new(LE, HEADER_SIZE as u16),
             e_phentsize: U16::new(LE, if_loadable(PROGRAM_HEADER_SIZE) as u16),
             e_phnum: U16::new(LE, segments.len() as u16),
-            e_shentsize: U16::new(LE, size_of_val(&rows[0]) as u16),
-            e_shnum: U16::new(LE, rows.len() as u16),
+            e_shentsize: U16::new(LE, size_of_val(&entries[0]) as u16),
+            e_shnum: U16::new(LE, entries.len() as u16),
             e_shstrndx: U16::new(LE, section_names.index),
         };
-        let segments: Vec<_> = segments.iter().map(OutputSegment::row).collect();
+        let segments: Vec<_> = segments.iter().map(OutputSegment::entry).collect();
         self.put(0, Extent::Held(encoded(&[header])));
         self.put(HEADER_SIZE, Extent::Held(encoded(&segments)));
         LinkedImage::new(self.extents, self.build_id_offset)
@@ -198,8 +198,8 @@ impl OutputLayout {
 }
 
 /// ELF table entries as the file holds them.
-pub(super) fn encoded(rows: &[impl Pod]) -> Bytes {
-    Bytes::copy_from_slice(object::bytes_of_slice(rows))
+pub(super) fn encoded(entries: &[impl Pod]) -> Bytes {
+    Bytes::copy_from_slice(object::bytes_of_slice(entries))
 }
 
 fn total_size(extents: &[Bytes]) -> u64 {
@@ -213,7 +213,7 @@ impl OutputSegment {
         Self { kind, flags, offset: first.offset, address: first.address, file_size: size, memory_size: size, align }
     }
 
-    fn row(&self) -> ProgramHeader64<LittleEndian> {
+    fn entry(&self) -> ProgramHeader64<LittleEndian> {
         ProgramHeader64 {
             p_type: U32::new(LE, self.kind),
             p_flags: U32::new(LE, self.flags),

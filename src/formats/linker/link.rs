@@ -117,36 +117,37 @@ impl<'names> Link<'names> {
     }
 
     /// Sets, in some of an object's symbols, the output section and value.
-    fn move_symbols(&self, object: usize, rows: &mut [SymbolEntry]) {
+    fn move_symbols(&self, object: usize, entries: &mut [SymbolEntry]) {
         let moves = SectionKind::ALL.map(|kind| (self.place(kind).index, self.address(object, kind)));
-        for row in rows {
-            if let Some((section, shift)) = SectionKind::of(row).map(|kind| moves[kind as usize]) {
-                row.st_shndx.set(LE, section);
-                row.st_value.set(LE, row.st_value.get(LE).wrapping_add(shift));
+        for entry in entries {
+            if let Some((section, shift)) = SectionKind::of(entry).map(|kind| moves[kind as usize]) {
+                entry.st_shndx.set(LE, section);
+                entry.st_value.set(LE, entry.st_value.get(LE).wrapping_add(shift));
             }
         }
     }
 
     /// One of an object's symbols, with its output section and value.
-    pub fn moved(&self, object: usize, mut row: SymbolEntry) -> SymbolEntry {
-        self.move_symbols(object, std::slice::from_mut(&mut row));
-        row
+    pub fn moved(&self, object: usize, mut entry: SymbolEntry) -> SymbolEntry {
+        self.move_symbols(object, std::slice::from_mut(&mut entry));
+        entry
     }
 
     /// Takes an object's locals, as entries for the output.
     pub fn take_locals(&mut self, object: usize, strings: &mut StringTable) -> Bytes {
         let mut bytes = take(&mut self.objects[object].locals);
-        let rows = object::slice_from_all_bytes_mut(&mut bytes).expect("only whole entries are added");
-        self.move_symbols(object, rows);
-        strings.name_rows(rows);
+        let entries = object::slice_from_all_bytes_mut(&mut bytes).expect("only whole entries are added");
+        self.move_symbols(object, entries);
+        strings.name_entries(entries);
         bytes.freeze()
     }
 
     /// The globals in link order, as entries for the output.
     pub fn global_symbols(&self, strings: &mut StringTable) -> Bytes {
-        let mut rows: Vec<_> = self.globals.all.iter().map(|global| self.moved(global.object, global.row)).collect();
-        strings.name_rows(&mut rows);
-        encoded(&rows)
+        let mut entries: Vec<_> =
+            self.globals.all.iter().map(|global| self.moved(global.object, global.entry)).collect();
+        strings.name_entries(&mut entries);
+        encoded(&entries)
     }
 
     /// Hands the objects' code, descriptors and notes to the layout.

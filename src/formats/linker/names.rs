@@ -117,9 +117,9 @@ impl<'names> StringTable<'names> {
     }
 
     /// Turns each symbol's `st_name` from a number in the pool into an offset in this table.
-    pub fn name_rows(&mut self, rows: &mut [SymbolEntry]) {
-        for row in rows {
-            row.st_name.set(LE, self.offset_of(row.st_name.get(LE)));
+    pub fn name_entries(&mut self, symbols: &mut [SymbolEntry]) {
+        for symbol in symbols {
+            symbol.st_name.set(LE, self.offset_of(symbol.st_name.get(LE)));
         }
     }
 

@@ -109,14 +109,14 @@ impl<'file> ObjectReader<'file> {
             supported_if!(is_usual && is_first, "an unusual or second section {shown}");
 
             if let Some(site) = kind.relocates() {
-                let rows: &[Rela] = self.elf.entries(section).context("damaged relocations")?;
+                let entries: &[Rela] = self.elf.entries(section).context("damaged relocations")?;
                 let changed = found.iter_mut().find(|earlier| earlier.kind == site).expect("`sh_info` named it");
-                let fits = |row: &Rela| row.r_offset.get(LE).saturating_add(8) <= changed.size;
-                for row in rows {
-                    let r_type = row.r_type(LE, false);
+                let fits = |entry: &Rela| entry.r_offset.get(LE).saturating_add(8) <= changed.size;
+                for entry in entries {
+                    let r_type = entry.r_type(LE, false);
                     supported_if!(r_type == R_AMDGPU_REL64, "a relocation of type {r_type}");
-                    ensure!(fits(row), "a relocation in {shown} lies outside its section");
-                    self.relocations.push((site, row));
+                    ensure!(fits(entry), "a relocation in {shown} lies outside its section");
+                    self.relocations.push((site, entry));
                 }
                 let bytes = &self.elf.file[changed.offset as usize..][..changed.size as usize];
                 changed.contents.get_or_insert_with(|| arena.copy(bytes));
@@ -159,16 +159,16 @@ impl<'file> ObjectReader<'file> {
     /// The local symbols with the null one, the global symbols, and their names.
     fn symbol_table(&self) -> Result<(&'file [SymbolEntry], &'file [SymbolEntry], NameReader<'file>)> {
         let symtab = self.symtab.ok_or_else(|| Unsupported("no symbol table".into()))?;
-        let rows: &[SymbolEntry] = self.elf.entries(symtab).context("damaged symbol table")?;
-        let halves = rows.split_at_checked(symtab.info).filter(|(locals, _)| !locals.is_empty());
+        let entries: &[SymbolEntry] = self.elf.entries(symtab).context("damaged symbol table")?;
+        let halves = entries.split_at_checked(symtab.info).filter(|(locals, _)| !locals.is_empty());
         let (locals, globals) = halves.context("damaged symbol table: a wrong number of locals")?;
         ensure!(symtab.entry_size == size_of::<SymbolEntry>(), "damaged symbol table: a wrong size of entry");
         let strings = self.strings(symtab.link)?;
         // lld checks every local, even the null one and those that it then drops.
-        for (index, row) in locals.iter().enumerate() {
-            ensure!(row.st_bind() == elf::STB_LOCAL, "damaged symbol table: symbol {index} is not local");
-            ensure!((row.st_name.get(LE) as usize) < strings.len(), "a symbol's name lies outside the string table");
-            let section = row.st_shndx.get(LE);
+        for (index, entry) in locals.iter().enumerate() {
+            ensure!(entry.st_bind() == elf::STB_LOCAL, "damaged symbol table: symbol {index} is not local");
+            ensure!((entry.st_name.get(LE) as usize) < strings.len(), "a symbol's name lies outside the string table");
+            let section = entry.st_shndx.get(LE);
             let is_placed = usize::from(section) < self.elf.sections.len().min(elf::SHN_LORESERVE.into());
             supported_if!(is_placed || section == elf::SHN_ABS, "a local symbol in section {section}");
         }
@@ -186,33 +186,33 @@ impl<'file> ObjectReader<'file> {
 
     fn locals(
         &self,
-        rows: &[SymbolEntry],
+        entries: &[SymbolEntry],
         keep_all: bool,
         names: &mut NameReader,
         workspace: &mut ParseWorkspace,
     ) -> Result<(BytesMut, Referents)> {
-        let used = self.relocations.iter().map(|(_, row)| row.r_sym(LE, false) as usize);
-        let mut used: Vec<usize> = used.filter(|&index| index < rows.len()).collect();
+        let used = self.relocations.iter().map(|(_, entry)| entry.r_sym(LE, false) as usize);
+        let mut used: Vec<usize> = used.filter(|&index| index < entries.len()).collect();
         used.sort_unstable();
         let mut kept =
-            workspace.arena.buffer(size_of::<SymbolEntry>() * if keep_all { rows.len() } else { used.len() });
+            workspace.arena.buffer(size_of::<SymbolEntry>() * if keep_all { entries.len() } else { used.len() });
         let mut referents = Referents::new();
-        for (index, row) in rows.iter().enumerate().skip(1) {
+        for (index, entry) in entries.iter().enumerate().skip(1) {
             let is_used = used.binary_search(&index).is_ok();
-            let kind = self.kind_at(row.st_shndx.get(LE).into());
-            let is_section = row.st_type() == elf::STT_SECTION;
+            let kind = self.kind_at(entry.st_shndx.get(LE).into());
+            let is_section = entry.st_type() == elf::STT_SECTION;
             if let Some(kind) = kind.filter(|_| is_used) {
-                supported_if!(!is_section || row.st_value.get(LE) == 0, "a section symbol with a value");
+                supported_if!(!is_section || entry.st_value.get(LE) == 0, "a section symbol with a value");
                 let position = kept.len() / size_of::<SymbolEntry>();
                 referents.push((index, if is_section { Referent::Section(kind) } else { Referent::Local(position) }));
             }
             if !is_section && (keep_all || is_used) {
-                let name = names.read(row.st_name.get(LE))?;
-                let is_usual = row.st_bind() == elf::STB_LOCAL
-                    && matches!(row.st_type(), elf::STT_NOTYPE | elf::STT_OBJECT | elf::STT_FUNC | elf::STT_FILE)
-                    && (kind.is_some() || row.st_shndx.get(LE) == elf::SHN_ABS);
+                let name = names.read(entry.st_name.get(LE))?;
+                let is_usual = entry.st_bind() == elf::STB_LOCAL
+                    && matches!(entry.st_type(), elf::STT_NOTYPE | elf::STT_OBJECT | elf::STT_FUNC | elf::STT_FILE)
+                    && (kind.is_some() || entry.st_shndx.get(LE) == elf::SHN_ABS);
                 supported_if!(is_usual, "the unusual local symbol {}", name.escape_ascii());
-                kept.extend_from_slice(bytes_of(&pooled(row, workspace.intern(name), kind)));
+                kept.extend_from_slice(bytes_of(&pooled(entry, workspace.intern(name), kind)));
             }
         }
         Ok((kept, referents))
@@ -220,56 +220,56 @@ impl<'file> ObjectReader<'file> {
 
     fn globals(
         &self,
-        rows: &[SymbolEntry],
+        entries: &[SymbolEntry],
         names: &mut NameReader,
         workspace: &mut ParseWorkspace,
     ) -> Result<Vec<SymbolEntry>> {
-        let read = |row: &SymbolEntry| {
-            let name = names.read(row.st_name.get(LE))?;
-            let kind = self.kind_at(row.st_shndx.get(LE).into());
+        let read = |entry: &SymbolEntry| {
+            let name = names.read(entry.st_name.get(LE))?;
+            let kind = self.kind_at(entry.st_shndx.get(LE).into());
             let shown = name.escape_ascii();
-            supported_if!(is_plain_global(row, name, kind), "the weak, hidden, absolute or special symbol {shown}");
-            Ok(pooled(row, workspace.intern(name), kind))
+            supported_if!(is_plain_global(entry, name, kind), "the weak, hidden, absolute or special symbol {shown}");
+            Ok(pooled(entry, workspace.intern(name), kind))
         };
-        rows.iter().map(read).collect()
+        entries.iter().map(read).collect()
     }
 
     fn relocations(&self, locals: usize, globals: usize, referents: &Referents) -> Result<Vec<Relocation>> {
-        let read = |&(site, row): &(SectionKind, &Rela)| {
-            let index = row.r_sym(LE, false) as usize;
+        let read = |&(site, entry): &(SectionKind, &Rela)| {
+            let index = entry.r_sym(LE, false) as usize;
             ensure!(index < locals + globals, "a relocation names symbol {index}, which does not exist");
             let referent = match referents.binary_search_by_key(&index, |pair| pair.0) {
                 Ok(position) => referents[position].1,
                 Err(_) if index >= locals => Referent::Global(index - locals),
                 Err(_) => bail!(Unsupported("a relocation against an absolute value".into())),
             };
-            Ok(Relocation { site, offset: row.r_offset.get(LE), referent, addend: row.r_addend.get(LE) as u64 })
+            Ok(Relocation { site, offset: entry.r_offset.get(LE), referent, addend: entry.r_addend.get(LE) as u64 })
         };
         self.relocations.iter().map(read).collect()
     }
 }
 
 /// The symbol in the form that a [`KernelObject`] keeps.
-fn pooled(row: &SymbolEntry, name: NameId, kind: Option<SectionKind>) -> SymbolEntry {
-    let mut row = *row;
-    row.st_name.set(LE, name);
-    row.st_shndx.set(LE, kind.map_or(row.st_shndx.get(LE), SectionKind::symbol_index));
-    row
+fn pooled(entry: &SymbolEntry, name: NameId, kind: Option<SectionKind>) -> SymbolEntry {
+    let mut entry = *entry;
+    entry.st_name.set(LE, name);
+    entry.st_shndx.set(LE, kind.map_or(entry.st_shndx.get(LE), SectionKind::symbol_index));
+    entry
 }
 
-fn is_plain_global(row: &SymbolEntry, name: &[u8], kind: Option<SectionKind>) -> bool {
+fn is_plain_global(entry: &SymbolEntry, name: &[u8], kind: Option<SectionKind>) -> bool {
     // lld gives these a meaning, or a definition if the inputs have none.
     const SPECIAL: [&[u8]; 6] =
         [b"_start", b"_init", b"_fini", b"_DYNAMIC", b"_GLOBAL_OFFSET_TABLE_", b"_TLS_MODULE_BASE_"];
     let is_boundary = matches!(name.strip_prefix(b"_").unwrap_or(name), b"end" | b"etext" | b"edata");
     let is_plain_reference = || {
-        (row.st_shndx.get(LE), row.st_value.get(LE), row.st_size.get(LE)) == (elf::SHN_UNDEF, 0, 0)
+        (entry.st_shndx.get(LE), entry.st_value.get(LE), entry.st_size.get(LE)) == (elf::SHN_UNDEF, 0, 0)
             && !name.starts_with(b"__")
     };
     let is_versioned = memchr::memchr(b'@', name).is_some();
-    row.st_bind() == elf::STB_GLOBAL
-        && matches!(row.st_type(), elf::STT_NOTYPE | elf::STT_OBJECT | elf::STT_FUNC)
-        && matches!(row.st_other, elf::STV_DEFAULT | elf::STV_PROTECTED)
+    entry.st_bind() == elf::STB_GLOBAL
+        && matches!(entry.st_type(), elf::STT_NOTYPE | elf::STT_OBJECT | elf::STT_FUNC)
+        && matches!(entry.st_other, elf::STV_DEFAULT | elf::STV_PROTECTED)
         && (kind.is_some() || is_plain_reference())
         && !(name.is_empty() || is_versioned || is_boundary || SPECIAL.contains(&name))
 }

@@ -39,27 +39,27 @@ pub(super) fn write(mut link: Link, options: &LinkOptions) -> Result<LinkedImage
     Ok(layout.finish(link.target, &[], strings.finish()?))
 }
 
-/// The output's local symbols, and the row numbers by which relocations name them.
+/// The output's local symbols, and the entry numbers by which relocations name them.
 #[derive(Default)]
 struct Locals {
     runs: Vec<Bytes>,
-    next_row: usize,
-    first_row_by_object: Vec<usize>,
-    row_by_kind: [usize; SectionKind::ALL.len()],
+    next_entry: usize,
+    first_entry_by_object: Vec<usize>,
+    entry_by_kind: [usize; SectionKind::ALL.len()],
 }
 
 impl Locals {
     /// Each section gets a symbol. lld puts it after the locals of the first object that has the
     /// section, or after all locals if that object has none.
     fn take(link: &mut Link, strings: &mut StringTable) -> Self {
-        let mut locals = Self { next_row: 1, ..Self::default() };
+        let mut locals = Self { next_entry: 1, ..Self::default() };
         let mut waiting = link.kinds.clone();
         waiting.retain(|(kind, _)| kind.relocates().is_none());
         for object in 0..link.objects.len() {
-            let rows = link.take_locals(object, strings);
-            locals.first_row_by_object.push(locals.next_row);
-            if !rows.is_empty() {
-                locals.push(rows);
+            let entries = link.take_locals(object, strings);
+            locals.first_entry_by_object.push(locals.next_entry);
+            if !entries.is_empty() {
+                locals.push(entries);
                 for (kind, _) in waiting.extract_if(.., |(_, first)| *first == object) {
                     locals.push_section(link, kind);
                 }
@@ -71,13 +71,13 @@ impl Locals {
         locals
     }
 
-    fn push(&mut self, rows: Bytes) {
-        self.next_row += rows.len() / size_of::<SymbolEntry>();
-        self.runs.push(rows);
+    fn push(&mut self, entries: Bytes) {
+        self.next_entry += entries.len() / size_of::<SymbolEntry>();
+        self.runs.push(entries);
     }
 
     fn push_section(&mut self, link: &Link, kind: SectionKind) {
-        self.row_by_kind[kind as usize] = self.next_row;
+        self.entry_by_kind[kind as usize] = self.next_entry;
         let st_shndx = U16::new(LE, link.place(kind).index);
         self.push(encoded(&[SymbolEntry { st_info: elf::STT_SECTION, st_shndx, ..SymbolEntry::default() }]));
     }
@@ -87,14 +87,16 @@ fn relocations(link: &Link, site: SectionKind, locals: &Locals) -> Vec<u8> {
     let mut bytes = Vec::new();
     for (index, object) in link.objects.iter().enumerate() {
         for relocation in object.relocations.iter().filter(|relocation| relocation.site == site) {
-            let (row, shift) = match relocation.referent {
-                Referent::Section(kind) => (locals.row_by_kind[kind as usize], link.address(index, kind)),
-                Referent::Local(local) => (locals.first_row_by_object[index] + local, 0),
-                Referent::Global(mention) => (locals.next_row + link.globals.position_of(&object.globals[mention]), 0),
+            let (entry, shift) = match relocation.referent {
+                Referent::Section(kind) => (locals.entry_by_kind[kind as usize], link.address(index, kind)),
+                Referent::Local(local) => (locals.first_entry_by_object[index] + local, 0),
+                Referent::Global(mention) => {
+                    (locals.next_entry + link.globals.position_of(&object.globals[mention]), 0)
+                }
             };
             bytes.extend_from_slice(bytes_of(&Rela64 {
                 r_offset: U64::new(LE, link.address(index, site) + relocation.offset),
-                r_info: Rela64::r_info(LE, false, row as u32, R_AMDGPU_REL64),
+                r_info: Rela64::r_info(LE, false, entry as u32, R_AMDGPU_REL64),
                 r_addend: I64::new(LE, relocation.addend.wrapping_add(shift) as i64),
             }));
         }

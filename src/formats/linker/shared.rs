@@ -73,7 +73,7 @@ pub(super) fn write(mut link: Link, options: &LinkOptions) -> Result<LinkedImage
 
     relocate(&mut link)?;
     // lld leaves an undefined protected symbol out of `.dynsym`.
-    let is_plain = |global: &Global| global.is_defined() || global.row.st_other == elf::STV_DEFAULT;
+    let is_plain = |global: &Global| global.is_defined() || global.entry.st_other == elf::STV_DEFAULT;
     supported_if!(link.globals.all.iter().all(is_plain), "a protected symbol that nothing defines or uses");
     link.put_contents(&mut layout);
     let exported = tables.put_symbols(&link, &mut layout);
@@ -125,7 +125,7 @@ impl LookupTables {
         let order = DynamicSymbols::new(link);
         let mut strings = StringTable::new(link.names);
         let name_offsets: Vec<u32> =
-            link.globals.all.iter().map(|global| strings.offset_of(global.row.st_name.get(LE))).collect();
+            link.globals.all.iter().map(|global| strings.offset_of(global.entry.st_name.get(LE))).collect();
         let table = |name, sh_type, align, entry_size, link| OutputSection {
             entry_size,
             link,
@@ -162,11 +162,11 @@ impl LookupTables {
 
     /// Fills `.dynsym`, once every section has its address. Returns its entries after the null one.
     fn put_symbols(&self, link: &Link, layout: &mut OutputLayout) -> Bytes {
-        let rows = link.globals.all.iter().zip(&self.name_offsets).map(|(global, &name)| SymbolEntry {
+        let entries = link.globals.all.iter().zip(&self.name_offsets).map(|(global, &name)| SymbolEntry {
             st_name: U32::new(LE, name),
-            ..link.moved(global.object, global.row)
+            ..link.moved(global.object, global.entry)
         });
-        let symbols = encoded(&self.order.sorted(&rows.collect::<Vec<_>>()));
+        let symbols = encoded(&self.order.sorted(&entries.collect::<Vec<_>>()));
         layout.put(self.symbols.offset + SYMBOL_SIZE, Extent::Held(symbols.clone()));
         symbols
     }
@@ -190,21 +190,21 @@ fn relocate(link: &mut Link) -> Result<()> {
 
 fn address_of(link: &Link, index: usize, referent: Referent) -> Result<u64> {
     let object = &link.objects[index];
-    let row = match referent {
+    let entry = match referent {
         Referent::Section(kind) => return Ok(link.address(index, kind)),
         Referent::Local(local) => link.moved(index, object.locals()[local]),
         Referent::Global(mention) => {
             let global = &link.globals.all[link.globals.position_of(&object.globals[mention])];
-            let name = link.names.get(global.row.st_name.get(LE)).escape_ascii();
-            let is_protected = global.row.st_other == elf::STV_PROTECTED;
+            let name = link.names.get(global.entry.st_name.get(LE)).escape_ascii();
+            let is_protected = global.entry.st_other == elf::STV_PROTECTED;
             let visibility = if is_protected { "protected " } else { "" };
             // Even without `--no-undefined` lld fails, as no dynamic relocation can hold a distance.
             ensure!(global.is_defined(), "undefined {visibility}symbol: {name}, referenced by {}", object.label);
             supported_if!(is_protected, "{}: a relocation against {name}, which can be preempted", object.label);
-            link.moved(global.object, global.row)
+            link.moved(global.object, global.entry)
         }
     };
-    Ok(row.st_value.get(LE))
+    Ok(entry.st_value.get(LE))
 }
 
 impl SegmentBounds {

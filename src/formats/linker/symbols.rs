@@ -10,12 +10,12 @@ use super::{LE, SymbolEntry};
 /// A global symbol's definition, or else its first mention.
 pub(super) struct Global {
     pub object: usize,
-    pub row: SymbolEntry,
+    pub entry: SymbolEntry,
 }
 
 impl Global {
     pub fn is_defined(&self) -> bool {
-        SectionKind::of(&self.row).is_some()
+        SectionKind::of(&self.entry).is_some()
     }
 }
 
@@ -30,9 +30,9 @@ impl Globals {
         let mut all: Vec<Global> = Vec::new();
         let mut position_by_name = vec![None; names.count()];
         for (index, object) in objects.iter().enumerate() {
-            for &row in &object.globals {
-                let name = row.st_name.get(LE);
-                let mention = Global { object: index, row };
+            for &entry in &object.globals {
+                let name = entry.st_name.get(LE);
+                let mention = Global { object: index, entry };
                 let position = *position_by_name[name as usize].get_or_insert(all.len() as u32);
                 let Some(known) = all.get_mut(position as usize) else {
                     all.push(mention);
@@ -42,12 +42,12 @@ impl Globals {
                     let (name, first) = (names.get(name).escape_ascii(), &objects[known.object].label);
                     bail!("duplicate symbol: {name}, defined in {first} and in {}", object.label);
                 }
-                let is_protected = [known.row, row].iter().any(|row| row.st_other == elf::STV_PROTECTED);
+                let is_protected = [known.entry, entry].iter().any(|entry| entry.st_other == elf::STV_PROTECTED);
                 if mention.is_defined() {
                     *known = mention;
                 }
                 if is_protected {
-                    known.row.st_other = elf::STV_PROTECTED;
+                    known.entry.st_other = elf::STV_PROTECTED;
                 }
             }
         }

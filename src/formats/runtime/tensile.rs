@@ -26,7 +26,7 @@ impl<'a> Catalogue<'a> {
     pub fn parse(content: &'a [u8]) -> Result<Self> {
         let (mut catalogue, mut rest) = (Self::default(), content);
         if let Some(Token::Map(pairs)) = take_token(&mut rest) {
-            catalogue.read_message_pack(rest, pairs).context("its MessagePack is cut short or damaged")?;
+            catalogue.read_message_pack(rest, pairs).context("its MessagePack is truncated or damaged")?;
         } else {
             visit_names(content, |name| {
                 catalogue.placeholders.extend(name.starts_with("TensileLibrary_").then(|| name.to_owned()));

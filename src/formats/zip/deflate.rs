@@ -71,7 +71,7 @@ impl DeflateChunk<'_> {
     fn unmark_last_block(&self, stream: &mut [u8]) -> Result<(usize, usize)> {
         let (mut content, mut filled, mut start) = (vec![0; self.content.len() + 1], 0, 0usize);
         loop {
-            let (first_byte, mark) = (stream.get_mut(start / 8).context("it is cut short")?, 1 << (start % 8));
+            let (first_byte, mark) = (stream.get_mut(start / 8).context("it is truncated")?, 1 << (start % 8));
             let is_last = *first_byte & mark != 0;
             *first_byte &= !mark;
             let next_byte = start.div_ceil(8);

@@ -50,6 +50,8 @@ pub struct Entries<'a> {
     pub top: PathBuf,
     /// What lies beside the command's paths and was not named.
     pub siblings: Vec<PathBuf>,
+    /// The links that `--exclude` matches. Any GPU may use what they lead to.
+    pub excluded_links: Vec<PathBuf>,
 }
 
 impl<'a> Entries<'a> {
@@ -113,7 +115,8 @@ impl<'a> Entries<'a> {
         let parents =
             BTreeSet::from_iter(roots.iter().map(|(root, _)| parent(root)).filter(|path| path.starts_with(&top)));
         let siblings = parents.into_iter().flat_map(children).filter(|path| !by_real_path.contains_key(path)).collect();
-        Ok(Self { by_real_path, top, siblings })
+        let excluded_links = tree.links().filter(|name| tree.is_excluded(name)).map(|name| paths.of(&name.path));
+        Ok(Self { by_real_path, top, siblings, excluded_links: excluded_links.collect::<Result<_>>()? })
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&Path, &Entry<'a>)> {

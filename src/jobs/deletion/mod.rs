@@ -85,6 +85,7 @@ pub fn plan(
     })
     .any(|path| reachable.contains(path));
     reachable.extend(paths_where(|one| !one.is_candidate), Depth::Entry)?;
+    reachable.extend(entries.excluded_links.iter().map(PathBuf::as_path), Depth::Contents)?;
     for sibling in &entries.siblings {
         // `DIR/*` leaves out the hidden names.
         let may_be_used = file_name(sibling).starts_with('.') || names.of(sibling, None) == NamedFor::KeptGpu;

@@ -6,7 +6,8 @@
 
 use std::path::Path;
 
-use crate::formats::gpu::{Gpu, Processor};
+use crate::formats::gpu::{Gpu, Processor, Vendor};
+use crate::jobs::keep::names_vendor;
 
 const OWN_ENDINGS: &[&str] = &[".fdb.txt", ".tn.model", ".ktn.model"];
 /// Other programs use these too.
@@ -35,7 +36,7 @@ pub(super) fn is_named_for_any(processor: &str, keep: &[Gpu]) -> bool {
     keep.iter().any(|gpu| match &*gpu.processor {
         "gfx802" => processor == "gfx802" || processor == "gfx803",
         kept => kept.starts_with(processor),
-    })
+    }) || !names_vendor(keep, Vendor::Amd)
 }
 
 /// MIOpen up to ROCm 7.2 loads gfx908's model on every GPU but gfx90a and gfx942, and throws if it is missing.

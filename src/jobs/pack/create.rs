@@ -73,7 +73,11 @@ impl<'a> Packing<'a> {
             let file = Input::open(&path)?;
             self.stamps[number].ensure_same(file.metadata()).at(&path)?;
             // The files of /proc and /sys state a size that they do not have.
-            ensure!(file.len() as u64 == member.size(), "{}: it is not as long as it claims", quoted(&path));
+            ensure!(
+                file.len() as u64 == member.size(),
+                "{}: the bytes read do not match the file's reported size",
+                quoted(&path)
+            );
             if let Some(original) = copies.original_of(number, &file) {
                 writer.add_copy(original)?;
                 progress(member.size());

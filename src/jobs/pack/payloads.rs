@@ -59,7 +59,7 @@ pub fn write_content(file: &[u8], content: &mut dyn Write) -> Result<()> {
 }
 
 pub fn remake(mut content: &[u8], level: i32, file: &mut dyn Write) -> Result<()> {
-    const DAMAGED: &str = "the archive is damaged: the content of a kpack archive is cut short";
+    const DAMAGED: &str = "the archive is damaged: the content of a kpack archive is truncated";
     let mut parts = Vec::new();
     while !content.is_empty() {
         let size = u64::from_le_bytes(content.split_off(..size_of::<u64>()).context(DAMAGED)?.try_into()?);

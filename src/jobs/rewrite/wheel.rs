@@ -57,7 +57,9 @@ fn rewrite_wheel(job: &TreeRewrite, wheel: &Wheel, rewrite: &FileRewrite, change
         })));
     }
     let outcome = work.finish(rewrite, members.into_values().collect::<Result<_>>()?);
-    wheel.zip.close();
+    if job.request.output.is_none() {
+        wheel.zip.close();
+    }
     outcome
 }
 

@@ -7,5 +7,5 @@ mod sampler;
 mod savings;
 
 pub use self::inventory::{FileCode, Inventory, Kind};
-pub use self::sampler::{Sampler, SamplingEffort, Treatment};
-pub use self::savings::{CompressOption, Savings};
+pub use self::sampler::{Sampler, SamplingEffort};
+pub use self::savings::{CompressOption, Savings, Treatment};

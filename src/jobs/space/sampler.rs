@@ -10,7 +10,7 @@ use std::sync::Mutex;
 use anyhow::Result;
 
 use super::probe::{Composition, Parts, probe};
-use super::savings::Savings;
+use super::savings::{Savings, Treatment};
 use crate::base::memory::ok_unless_exhausted;
 use crate::base::threads::lock;
 use crate::formats::container::{DeviceCode, FoundCode};
@@ -18,18 +18,6 @@ use crate::tree::{Tree, TreeFile};
 
 /// The bundles of one file are alike, so more points than this would add little.
 const MAX_POINTS_PER_FILE: u64 = 24;
-
-/// What `compress` would do with some device code.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Treatment {
-    /// It is compressed, or will be.
-    Compressed,
-    /// It is compressed only if the user names a ROCm release.
-    NeedsRocmRelease,
-    /// It stays plain, but can lose its DWARF.
-    Plain,
-    Unchangeable,
-}
 
 #[derive(Clone, Copy)]
 pub struct SamplingEffort {

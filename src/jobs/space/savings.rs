@@ -3,12 +3,23 @@
 use std::collections::BTreeMap;
 
 use super::probe::{Composition, Parts};
-use super::sampler::Treatment;
 
 /// The size of device code at the highest level of compression, as a share of its size at the default level.
 const SHARE_AT_HIGHEST_LEVEL: f64 = 0.8;
 /// The share of their size that catalogues and databases lose.
 const DATA_SAVING: f64 = 0.94;
+
+/// What `compress` would do with some device code.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Treatment {
+    /// It is compressed, or will be.
+    Compressed,
+    /// It is compressed only if the user names a ROCm release.
+    NeedsRocmRelease,
+    /// It stays plain, but can lose its DWARF.
+    Plain,
+    Unchangeable,
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum CompressOption {

@@ -51,5 +51,5 @@ gpus_of() { "$LLVM/llvm-objdump" --offloading "$1" | awk '$1 == "arch" && $2 ~ /
 has_gpus() {
     [[ $(gpus_of "$1") == "$2" ]] || fail "LLVM finds '$(gpus_of "$1")' in $1, not '$2'"
     [[ $(fatlink list --json "$1" | grep -oP '"target": ?"\Kgfx\w+' | tr '\n' ' ') == "$2" ]] || fail "list $1"
-    says 'no faults' fatlink verify "$1"
+    says 'no errors' fatlink verify "$1"
 }

@@ -57,7 +57,7 @@ fn a_shim_is_renewed_but_takes_nobody_elses_place() {
     assert_eq!(fs::canonicalize(link).unwrap(), fs::canonicalize(FATLINK).unwrap());
 
     scratch.write("tools/ld.gold", "precious");
-    scratch.fatlink("shim tools").fails_with("ld.gold' is not fatlink's");
+    scratch.fatlink("shim tools").fails_with("ld.gold' is not a link to fatlink");
     assert_eq!(scratch.text("tools/ld.gold"), "precious");
     assert_eq!(fs::read_dir(scratch.path("tools")).unwrap().count(), 1);
 }

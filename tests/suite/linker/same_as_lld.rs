@@ -221,7 +221,7 @@ fn smallest_drops_local_symbols() {
 fn icf_folds_what_lld_folds() {
     let scratch = Scratch::new();
     let other = |name| kernel_source(name).replace(", 16\nLoop", ", 17\nLoop");
-    let aligned = kernel_source("e").replace(".p2align 8", ".p2align 10");
+    let aligned = kernel_source("e").replace(".p2align 8", ".p2align 9");
     let sources = [other("a"), kernel_source("b"), other("c"), kernel_source("d"), aligned];
     let inputs = ["a.o", "b.o", "c.o", "d.o", "e.o"];
     inputs.iter().zip(sources).for_each(|(name, source)| assemble(&scratch, name, "", &source));

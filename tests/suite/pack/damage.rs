@@ -1,4 +1,4 @@
-//! Archives that are cut short, damaged, too new, or written by something else.
+//! Archives that are truncated, damaged, too new, or written by something else.
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
@@ -97,7 +97,7 @@ fn no_name_or_link_leads_out_of_the_tree() {
     for name in ["..", ".", "../escaped", "/escaped", "a/b", ""] {
         assert_refused(&archive(&[&index(&[(1, EMPTY_FILE)], name)]), "is not the name of a file");
     }
-    assert_refused(&archive(&[&index(&[(1, SYMLINK), (2, EMPTY_FILE)], "link .. escaped")]), "is no directory");
+    assert_refused(&archive(&[&index(&[(1, SYMLINK), (2, EMPTY_FILE)], "link .. escaped")]), "is not a directory");
     assert_refused(&archive(&[&index(&[(1, SYMLINK), (1, DIRECTORY)], "link .. link")]), "repeated or out of order");
     assert_refused(&archive(&[&index(&[(0, DIRECTORY)], "other")]), "more than one root");
     for original in [0, 1, 9] {

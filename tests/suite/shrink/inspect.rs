@@ -111,7 +111,7 @@ fn verify_passes_sound_files() {
     project.scratch.write("fat", bundle(&[("gfx90a:xnack+", &code_for(GFX90A)), ("gfx1030", &code_for(GFX1030))]));
     assert_eq!(
         project.scratch.fatlink("verify .").succeeds().stdout,
-        "14 code objects in 4 files checked: no faults\n"
+        "14 code objects in 4 files checked: no errors\n"
     );
 }
 

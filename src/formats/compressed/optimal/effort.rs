@@ -11,7 +11,7 @@ pub struct ParserEffort {
     pub paths: usize,
     /// How much more than the cheapest a way may cost.
     pub margin: u32,
-    /// Whether to weigh a match that is no longer than one already found, and a match cut short.
+    /// Whether to weigh a match that is no longer than one already found, and a match truncated.
     pub is_thorough: bool,
 }
 

@@ -20,8 +20,7 @@ use crate::formats::elf::{Elf, pointers};
 const WRAPPER_STARTS: [u64; 2] = [0x1_4662_43b1, 0x2_4662_43b1];
 /// The runtime also takes a fat binary of another version, a bare cubin or PTX.
 const OTHER_IMAGES: [&[u8]; 3] = [crate::formats::cuda::MAGIC, &object::elf::ELFMAG, b"//"];
-const UNREGISTERED: &str =
-    "it has a CUDA fat binary that it does not register, which stays as it is with those before it";
+const UNREGISTERED: &str = "an unregistered CUDA fat binary and those before it stay unchanged";
 
 /// Adds the fat binaries of a section to `code`. Fails with a [`SkipReason`] if none of them can be replaced.
 pub fn scan<'a>(elf: &Elf<'a>, index: usize, code: &mut Vec<DeviceCode<'a>>) -> Result<SectionReferences<'a>> {

@@ -43,7 +43,7 @@ pub enum PointerRole {
     Registration { format_field: Option<usize> },
     /// The pointer to the end of a SYCL image.
     End,
-    /// A row of `.tgtimg`, which also has the size of the image.
+    /// An entry of `.tgtimg`, which also has the size of the image.
     Listing { size_field: usize },
 }
 
@@ -239,8 +239,10 @@ impl<'a> Region<'a> {
             let header_end = start + if is_bundle { HEADER_BYTES_SEARCHED.min(code.stored.len()) } else { 1 };
             let is_named = is_bundle && named.contains(&SymbolTarget::Code(index));
             targets.push(WantedAddresses { addresses: start..header_end, is_named });
-            let plain_entries = code.entries.iter().filter(|row| row.size > 0 && is_named && !code.is_compressed());
-            let starts = plain_entries.map(|row| start + row.offset as usize).filter(|&entry| entry >= header_end);
+            let plain_entries =
+                code.entries.iter().filter(|header| header.size > 0 && is_named && !code.is_compressed());
+            let starts =
+                plain_entries.map(|header| start + header.offset as usize).filter(|&entry| entry >= header_end);
             targets.extend(starts.map(|entry| WantedAddresses { addresses: entry..entry + 1, is_named: false }));
         }
         let end = section.addresses().end;

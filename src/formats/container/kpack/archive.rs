@@ -79,7 +79,7 @@ fn describe(key: &[u8], target: &str) -> String {
 impl<'a> Archive<'a> {
     pub fn parse(file: &'a [u8]) -> Result<Self> {
         ensure!(recognises(file), "not a kpack archive");
-        let mut header = file.get(MAGIC.len()..HEADER_SIZE).context("its kpack header is cut short")?;
+        let mut header = file.get(MAGIC.len()..HEADER_SIZE).context("its kpack header is truncated")?;
         let (version, offset) = (u32::from_le_bytes(take(&mut header)?), u64::from_le_bytes(take(&mut header)?));
         ensure!(version == VERSION, "it has kpack version {version}, and only {VERSION} is known");
         ensure!(
@@ -91,7 +91,7 @@ impl<'a> Archive<'a> {
     }
 
     fn with_index_at(file: &'a [u8], index_offset: usize) -> Result<Self> {
-        let map = Value::first_in(&file[index_offset..]).context("its MessagePack is cut short or damaged")?;
+        let map = Value::first_in(&file[index_offset..]).context("its MessagePack is truncated or damaged")?;
         let index = Vec::from_iter(map.pairs().context("not a map")?.take(MAX_INDEX_KEYS + 1));
         ensure!(index.len() <= MAX_INDEX_KEYS, "it has more than {MAX_INDEX_KEYS} keys");
         let (payloads, records, listed_targets) = Default::default();
@@ -227,7 +227,7 @@ fn stated_size(payload: &[u8]) -> Result<Option<u64>> {
 }
 
 fn take<const N: usize>(bytes: &mut &[u8]) -> Result<[u8; N]> {
-    Ok(bytes.split_off(..N).context("the data is cut short")?.try_into()?)
+    Ok(bytes.split_off(..N).context("the data is truncated")?.try_into()?)
 }
 
 fn number(map: Value, name: &str) -> Result<u64> {

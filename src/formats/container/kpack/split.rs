@@ -58,7 +58,7 @@ pub fn mark_if_split(code: &mut [DeviceCode]) -> bool {
 
 fn read_marker(marker: &[u8]) -> Result<Marker<'_>> {
     let map = Value::first_in(&marker[..marker.len().min(MAX_MARKER_SIZE)]);
-    let map = map.context("its MessagePack is cut short, damaged or longer than the runtime reads")?;
+    let map = map.context("its MessagePack is truncated, damaged or longer than the runtime reads")?;
     let kernel_name = map.get("kernel_name").and_then(Value::text).context("it has no kernel_name")?;
     let paths = map.get("kpack_search_paths").and_then(Value::items);
     let paths = Vec::from_iter(paths.into_iter().flatten().filter_map(Value::text));

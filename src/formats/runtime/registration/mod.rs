@@ -6,7 +6,7 @@
 
 mod x86;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use anyhow::Result;
 use object::elf::{self, Rela64};
@@ -87,37 +87,6 @@ impl<'a> LoadedFile<'a> {
             _ => None,
         });
         undefined.collect()
-    }
-
-    /// The registrations that could be read, in the order in which they run. Only x86-64 code is read.
-    pub fn registrations(&self) -> Vec<Registration<'a>> {
-        let Some(array) = self.elf.section_of_kind(elf::SHT_INIT_ARRAY) else { return Vec::new() };
-        if self.elf.header.machine != elf::EM_X86_64 {
-            return Vec::new();
-        }
-        let constructors = slots(array, size_of::<u64>()).filter_map(|slot| self.address_in(slot));
-        let (mut registrations, mut host_symbols) = (Vec::<Registration>::new(), HashSet::new());
-        let mut tracer = x86::Tracer::new(self);
-        for constructor in constructors {
-            let mut current = None;
-            for call in tracer.calls_of(constructor) {
-                match call {
-                    x86::Call::Bundle { wrapper } => {
-                        registrations.extend(current.take());
-                        current = wrapper.and_then(|wrapper| self.registration_of(wrapper));
-                    }
-                    // Several bundles may register one template instance. The runtime keeps the first.
-                    x86::Call::Symbol { kind, host_symbol, name } if host_symbols.insert(host_symbol) => {
-                        if let Some((registration, name)) = current.as_mut().zip(self.string_at(name)) {
-                            registration.symbols.push((kind, name));
-                        }
-                    }
-                    x86::Call::Symbol { .. } => {}
-                }
-            }
-            registrations.extend(current);
-        }
-        registrations
     }
 
     fn registration_of(&self, wrapper: u64) -> Option<Registration<'a>> {

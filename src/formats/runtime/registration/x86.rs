@@ -3,9 +3,12 @@
 //! Compilers emit these as straight-line code with constant arguments. The tracer falls through every conditional jump,
 //! and tracks the registers whose values are constants. A call whose arguments it cannot tell is left out.
 
-use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};
+use std::collections::HashSet;
 
-use super::{LoadedFile, SymbolKind};
+use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};
+use object::elf;
+
+use super::{LoadedFile, Registration, SymbolKind, slots};
 
 /// A PLT entry jumps through its slot within this many instructions.
 const MAX_PLT_INSTRUCTIONS: usize = 3;
@@ -148,5 +151,38 @@ impl<'f, 'a> Tracer<'f, 'a> {
         self.registers = [None; 16];
         // A traced callee restores these with `pop`, which leaves them unknown.
         CALLEE_SAVED.into_iter().zip(saved).for_each(|(register, value)| self.registers[register.number()] = value);
+    }
+}
+
+impl<'a> LoadedFile<'a> {
+    /// The registrations that could be read, in the order in which they run. Only x86-64 code is read.
+    pub fn registrations(&self) -> Vec<Registration<'a>> {
+        let Some(array) = self.elf.section_of_kind(elf::SHT_INIT_ARRAY) else { return Vec::new() };
+        if self.elf.header.machine != elf::EM_X86_64 {
+            return Vec::new();
+        }
+        let constructors = slots(array, size_of::<u64>()).filter_map(|slot| self.address_in(slot));
+        let (mut registrations, mut host_symbols) = (Vec::<Registration>::new(), HashSet::new());
+        let mut tracer = Tracer::new(self);
+        for constructor in constructors {
+            let mut current = None;
+            for call in tracer.calls_of(constructor) {
+                match call {
+                    Call::Bundle { wrapper } => {
+                        registrations.extend(current.take());
+                        current = wrapper.and_then(|wrapper| self.registration_of(wrapper));
+                    }
+                    // Several bundles may register one template instance. The runtime keeps the first.
+                    Call::Symbol { kind, host_symbol, name } if host_symbols.insert(host_symbol) => {
+                        if let Some((registration, name)) = current.as_mut().zip(self.string_at(name)) {
+                            registration.symbols.push((kind, name));
+                        }
+                    }
+                    Call::Symbol { .. } => {}
+                }
+            }
+            registrations.extend(current);
+        }
+        registrations
     }
 }
