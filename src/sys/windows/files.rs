@@ -7,7 +7,7 @@ use std::os::windows::io::AsHandle;
 use std::path::{self, Path, PathBuf};
 
 use windows_sys::Win32::Foundation::{ERROR_SHARING_VIOLATION, ERROR_SWAPERROR, GENERIC_READ};
-use windows_sys::Win32::Storage::FileSystem::FILE_SHARE_DELETE;
+use windows_sys::Win32::Storage::FileSystem::{DELETE, FILE_SHARE_DELETE};
 
 use super::call::{has_code, open, set_read_only};
 pub use super::metadata::{
@@ -103,8 +103,10 @@ pub fn rename(from: &Path, to: &Path) -> io::Result<()> {
         set_read_only(to, false)?;
         fs::rename(from, to).inspect_err(|_| _ = set_read_only(to, true))
     });
+    // Windows says only that access is denied where the file is open or running. Our rights to it tell the two apart.
+    let may_delete = || open(to, DELETE, 0).map_or_else(|error| has_code(&error, ERROR_SHARING_VIOLATION), |_| true);
     let in_use = || io::Error::from_raw_os_error(ERROR_SHARING_VIOLATION.cast_signed());
-    renamed.map_err(|error| if is_refused(&error) && is_open(to) { in_use() } else { error })
+    renamed.map_err(|error| if is_refused(&error) && may_delete() { in_use() } else { error })
 }
 
 /// Windows has no such tools.
